@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.18)
+project(feedline LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+# Without fused multiply-adds, every instruction set rounds alike and gives the same bits.
+set(KERNEL_OPTIONS -O3 -Wall -Wextra -ffp-contract=off)
+
+add_library(kernels STATIC
+  native/arrays.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
+  native/example_writer.cpp native/files.cpp native/permutation.cpp native/spectral.cpp
+  native/tfrecord.cpp native/wav.cpp)
+target_compile_options(kernels PRIVATE ${KERNEL_OPTIONS})
+target_include_directories(kernels PUBLIC native)
+
+# One source, compiled for each instruction set; cpu.cpp chooses among them at run time.
+function(add_vector_kernels name lanes)
+  add_library(${name} OBJECT native/vector_kernels.cpp)
+  target_compile_definitions(${name} PRIVATE KERNEL_TABLE=${name} LANES=${lanes})
+  target_compile_options(${name} PRIVATE ${KERNEL_OPTIONS} ${ARGN})
+  target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+add_vector_kernels(portable_kernels 4)
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" TARGET_IS_X86_64)
+if(TARGET_IS_X86_64)
+  add_vector_kernels(avx2_kernels 8 -mavx2)
+  add_vector_kernels(avx512_kernels 16 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+nanobind_add_module(_native NOMINSIZE
+  native/python/module.cpp native/python/bind_arrays.cpp native/python/bind_audio.cpp
+  native/python/bind_files.cpp native/python/bind_records.cpp)
+target_link_libraries(_native PRIVATE kernels)
+install(TARGETS _native LIBRARY DESTINATION feedline)

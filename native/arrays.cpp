@@ -1,0 +1,71 @@
+#include "arrays.h"
+
+#include <new>
+
+namespace feedline {
+namespace {
+
+class Padder {
+ public:
+  Padder(const std::vector<int64_t>& target, const std::string& fill) : target_(target), fill_(fill) {}
+
+  uint8_t* copy(const uint8_t* from, const int64_t* shape, size_t axis, uint8_t* to) const {
+    size_t from_stride = fill_.size(), to_stride = fill_.size();
+    bool same_inside = true;
+    for (size_t inner = axis + 1; inner < target_.size(); ++inner) {
+      from_stride *= shape[inner];
+      to_stride *= target_[inner];
+      same_inside &= shape[inner] == target_[inner];
+    }
+    size_t kept = std::min(shape[axis], target_[axis]);
+    if (same_inside) {
+      if (kept && to_stride) std::memcpy(to, from, kept * to_stride);
+      to += kept * to_stride;
+    } else {
+      for (size_t i = 0; i < kept; ++i) to = copy(from + i * from_stride, shape, axis + 1, to);
+    }
+    return fill(to, (target_[axis] - kept) * to_stride);
+  }
+
+ private:
+  uint8_t* fill(uint8_t* to, size_t size) const {
+    if (fill_.find_first_not_of(fill_[0]) == std::string::npos) {
+      std::memset(to, fill_[0], size);
+    } else if (size) {
+      std::memcpy(to, fill_.data(), fill_.size());
+      for (size_t done = fill_.size(); done < size; done *= 2) {
+        std::memcpy(to + done, to, std::min(done, size - done));
+      }
+    }
+    return to + size;
+  }
+
+  const std::vector<int64_t>& target_;
+  const std::string& fill_;
+};
+
+}  // namespace
+
+Buffer<uint8_t> gather(const Spans& spans) {
+  size_t total = 0;
+  for (size_t i = 0; i < spans.count; ++i) total += spans.size(i);
+  Buffer<uint8_t> out(total);
+  uint8_t* to = out.data();
+  for (size_t i = 0; i < spans.count; ++i) to = std::copy(spans.begin(i), spans.end(i), to);
+  return out;
+}
+
+Buffer<uint8_t> pad(const Spans& rows, const int64_t* shapes, const std::vector<int64_t>& target,
+                    const std::string& fill) {
+  size_t total = rows.count * fill.size();
+  for (int64_t size : target) {
+    if (__builtin_mul_overflow(total, size, &total)) throw std::bad_alloc();
+  }
+  Buffer<uint8_t> out(total);
+  Padder padder(target, fill);
+  uint8_t* to = out.data();
+  for (size_t i = 0; i < rows.count; ++i) to = padder.copy(rows.begin(i), shapes + i * target.size(), 0, to);
+  return out;
+}
+
+}  // namespace feedline

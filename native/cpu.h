@@ -1,0 +1,15 @@
+// The choice of instruction set, made once at run time.
+#pragma once
+
+#include "vector_kernels.h"
+
+namespace feedline {
+
+enum class Simd { kPortable, kAvx2, kAvx512 };
+
+// The best that the processor has, or less if the environment variable FEEDLINE_SIMD says so.
+Simd simd_level();
+const char* simd_name();
+const VectorKernels& vector_kernels();
+
+}  // namespace feedline

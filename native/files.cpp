@@ -1,0 +1,135 @@
+#include "files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace feedline {
+namespace {
+
+// An open file. Once `fault` is set, further calls do nothing.
+class File {
+ public:
+  File(const Spans& paths, size_t i) {
+    std::string path(paths.begin(i), paths.end(i));
+    if (path.find('\0') != std::string::npos) {
+      fault = ENOENT;
+      return;
+    }
+    // O_NONBLOCK keeps a named pipe from blocking here; regular files ignore it.
+    do {
+      descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    } while (descriptor_ < 0 && errno == EINTR);
+    if (descriptor_ < 0 || fstat(descriptor_, &status_)) {
+      fault = errno;
+    } else if (!S_ISREG(status_.st_mode)) {
+      fault = S_ISDIR(status_.st_mode) ? EISDIR : kNotARegularFile;
+    }
+  }
+  File(const File&) = delete;
+  ~File() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  size_t size() const { return fault ? 0 : status_.st_size; }
+
+  void expect(const Stamp& stamp) {
+#ifdef __APPLE__
+    timespec modified = status_.st_mtimespec;
+#else
+    timespec modified = status_.st_mtim;
+#endif
+    bool same = stamp.size == status_.st_size && stamp.inode == static_cast<int64_t>(status_.st_ino) &&
+                stamp.modified_ns == modified.tv_sec * 1'000'000'000 + modified.tv_nsec;
+    if (!fault && !same) fault = kFileChanged;
+  }
+
+  void read(uint8_t* into, int64_t offset, size_t size) {
+    while (size && !fault) {
+      ssize_t got = pread(descriptor_, into, std::min<size_t>(size, 1 << 30), offset);
+      if (got > 0) {
+        into += got, offset += got, size -= got;
+      } else if (got == 0) {
+        fault = kFileChanged;
+      } else if (errno != EINTR) {
+        fault = errno;
+      }
+    }
+  }
+
+  int fault = 0;
+
+ private:
+  int descriptor_ = -1;
+  struct stat status_ {};
+};
+
+std::vector<size_t> in_file_order(const Ranges& ranges) {
+  std::vector<size_t> order(ranges.count);
+  std::iota(order.begin(), order.end(), 0);
+  auto earlier = [&](size_t a, size_t b) {
+    return std::tie(ranges.files[a], ranges.offsets[a]) < std::tie(ranges.files[b], ranges.offsets[b]);
+  };
+  if (!std::is_sorted(order.begin(), order.end(), earlier)) std::sort(order.begin(), order.end(), earlier);
+  return order;
+}
+
+// Reads the given rows, which are all of one file and in its order, onto the end of the data.
+void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t* last, FileBytes& out) {
+  while (row != last) {
+    int64_t offset = ranges.offsets[*row], size = 0;
+    for (; row != last && ranges.offsets[*row] == offset + size; ++row) {
+      out.starts[*row] = out.data.size() + size;
+      size += ranges.sizes[*row];
+      out.ends[*row] = out.data.size() + size;
+    }
+    file.read(out.data.extend(size), offset, size);
+  }
+}
+
+}  // namespace
+
+FileBytes read_files(const Spans& paths) {
+  FileBytes out;
+  for (size_t i = 0; i < paths.count && !out.fault; ++i) {
+    File file(paths, i);
+    // Neighbouring files tend to be alike, so the first gives a guess at the total.
+    if (i == 0) out.data.room(std::min<size_t>(file.size() * paths.count, 64 << 20));
+    out.starts.push(out.data.size());
+    file.read(out.data.extend(file.size()), 0, file.size());
+    out.ends.push(out.data.size());
+    out.fault = file.fault;
+    out.fault_row = i;
+  }
+  return out;
+}
+
+FileBytes read_ranges(const Spans& paths, const Stamp* stamps, const Ranges& ranges) {
+  FileBytes out;
+  out.starts.extend(ranges.count);
+  out.ends.extend(ranges.count);
+  out.data.room(std::accumulate(ranges.sizes, ranges.sizes + ranges.count, size_t{0}));
+  out.fault_row = ranges.count;
+  std::vector<size_t> order = in_file_order(ranges);
+  for (const size_t *row = order.data(), *end = row + order.size(); row != end;) {
+    int64_t number = ranges.files[*row];
+    const size_t* last = std::find_if(row, end, [&](size_t r) { return ranges.files[r] != number; });
+    File file(paths, number);
+    file.expect(stamps[number]);
+    read_rows(file, ranges, row, last, out);
+    if (file.fault && *std::min_element(row, last) < out.fault_row) {
+      out.fault = file.fault;
+      out.fault_row = *std::min_element(row, last);
+    }
+    row = last;
+  }
+  return out;
+}
+
+}  // namespace feedline

@@ -1,0 +1,92 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "convert.h"
+#include "example.h"
+#include "tfrecord.h"
+
+namespace feedline {
+namespace {
+
+nb::tuple find(Bytes data, size_t limit) {
+  Framing found = without_gil([&] { return find_records(data.data(), data.size(), limit); });
+  return nb::make_tuple(to_numpy(found.starts), to_numpy(found.ends), found.bad_header);
+}
+
+size_t count_sound(Bytes data, Ints starts, Ints ends) {
+  Spans payloads = checked_spans(data, starts, ends, kRecordHeader, kRecordFooter);
+  return without_gil([&] { return count_sound_records(payloads); });
+}
+
+template <class T>
+nb::object unless_empty(Buffer<T>& buffer) {
+  return buffer.size() ? to_numpy(buffer) : nb::none();
+}
+
+// What all records share is given as a number, since making an array for it would hold the GIL longer.
+nb::tuple to_python(ParsedFeature& feature) {
+  return nb::make_tuple(nb::bytes(feature.name.data(), feature.name.size()),
+                        feature.common_kind < 0 ? to_numpy(feature.kinds) : nb::int_(feature.common_kind),
+                        feature.common_count < 0 ? to_numpy(feature.counts) : nb::int_(feature.common_count),
+                        unless_empty(feature.spans), unless_empty(feature.floats), unless_empty(feature.ints),
+                        unless_empty(feature.steps), unless_empty(feature.step_counts));
+}
+
+nb::tuple parse(Bytes data, Ints starts, Ints ends, std::vector<std::string> names, int others) {
+  Spans records = checked_spans(data, starts, ends);
+  ParsedExamples parsed =
+      without_gil([&] { return parse_examples(records, data.size(), names, static_cast<Others>(others)); });
+  nb::list features, notes;
+  for (ParsedFeature& feature : parsed.features) features.append(to_python(feature));
+  for (const Note& note : parsed.notes) {
+    notes.append(nb::make_tuple(note.row, nb::bytes(data.data() + note.start, note.end - note.start)));
+  }
+  return nb::make_tuple(features, notes, static_cast<int>(parsed.fault), parsed.fault_row);
+}
+
+// The tuple keeps its arrays alive, so none may be converted on the way.
+template <class Array>
+Array item(nb::handle tuple, size_t i) {
+  return nb::cast<Array>(tuple[i], /*convert=*/false);
+}
+
+// From (name, kind, offsets, values), or for bytes (name, kind, offsets, data, starts, ends).
+FeatureToWrite from_python(nb::handle tuple, size_t count) {
+  FeatureToWrite feature{};
+  feature.name = nb::cast<std::string>(tuple[0]);
+  feature.kind = static_cast<Kind>(nb::cast<int>(tuple[1]));
+  size_t values;
+  if (feature.kind == kInt) {
+    feature.ints = item<Ints>(tuple, 3).data();
+    values = item<Ints>(tuple, 3).size();
+  } else if (feature.kind == kFloat) {
+    feature.floats = item<In<float>>(tuple, 3).data();
+    values = item<In<float>>(tuple, 3).size();
+  } else {
+    require(feature.kind == kBytes, "unknown kind");
+    feature.strings = checked_spans(item<Bytes>(tuple, 3), item<Ints>(tuple, 4), item<Ints>(tuple, 5));
+    values = feature.strings.count;
+  }
+  Ints offsets = item<Ints>(tuple, 2);
+  check_offsets(offsets, count, values);
+  feature.offsets = offsets.data();
+  return feature;
+}
+
+nb::object write(nb::list columns, size_t count, std::string note, size_t limit) {
+  std::vector<FeatureToWrite> features;
+  for (nb::handle column : columns) features.push_back(from_python(column, count));
+  return to_numpy(without_gil([&] { return write_examples(features, count, note, limit); }));
+}
+
+}  // namespace
+
+void bind_records(nb::module_& module) {
+  module.attr("MOST_FEATURES") = kMostCollectedNames;
+  module.def("find_records", find);
+  module.def("count_sound_records", count_sound);
+  module.def("parse_examples", parse);
+  module.def("write_examples", write);
+}
+
+}  // namespace feedline

@@ -1,0 +1,12 @@
+#include "convert.h"
+#include "cpu.h"
+
+NB_MODULE(_native, module) {
+  // Plans that are cached for the life of the process are no leak.
+  nanobind::set_leak_warnings(false);
+  module.attr("SIMD") = feedline::simd_name();
+  feedline::bind_arrays(module);
+  feedline::bind_audio(module);
+  feedline::bind_files(module);
+  feedline::bind_records(module);
+}

@@ -1,0 +1,58 @@
+#include "tfrecord.h"
+
+#include "crc32c.h"
+
+namespace feedline {
+namespace {
+
+uint32_t masked(uint32_t crc) { return ((crc >> 15) | (crc << 17)) + 0xa282ead8u; }
+
+bool is_followed_by_checksum(Crc32c crc, const uint8_t* data, size_t size) {
+  return masked(crc(data, size)) == load<uint32_t>(data + size);
+}
+
+}  // namespace
+
+Framing find_records(const uint8_t* data, size_t size, size_t limit) {
+  Crc32c crc = best_crc32c();
+  Framing found;
+  size_t most = std::min(limit, size / (kRecordHeader + kRecordFooter)), count = 0;
+  int64_t* starts = found.starts.room(most);
+  int64_t* ends = found.ends.room(most);
+  for (size_t at = 0; count < limit && size - at >= kRecordHeader; ++count) {
+    if (!is_followed_by_checksum(crc, data + at, 8)) {
+      found.bad_header = true;
+      break;
+    }
+    uint64_t length = load<uint64_t>(data + at), left = size - at - kRecordHeader;
+    if (left < kRecordFooter || length > left - kRecordFooter) break;
+    starts[count] = at + kRecordHeader;
+    ends[count] = at + kRecordHeader + length;
+    at += kRecordHeader + length + kRecordFooter;
+  }
+  found.starts.commit(count);
+  found.ends.commit(count);
+  return found;
+}
+
+size_t count_sound_records(const Spans& payloads) {
+  Crc32c crc = best_crc32c();
+  for (size_t i = 0; i < payloads.count; ++i) {
+    const uint8_t* header = payloads.begin(i) - kRecordHeader;
+    if (load<uint64_t>(header) != payloads.size(i) || !is_followed_by_checksum(crc, header, 8) ||
+        !is_followed_by_checksum(crc, payloads.begin(i), payloads.size(i))) {
+      return i;
+    }
+  }
+  return payloads.count;
+}
+
+void frame_record(uint8_t* payload, size_t size) {
+  static const Crc32c crc = best_crc32c();
+  uint8_t* header = payload - kRecordHeader;
+  store<uint64_t>(header, size);
+  store(header + 8, masked(crc(header, 8)));
+  store(payload + size, masked(crc(payload, size)));
+}
+
+}  // namespace feedline

@@ -1,0 +1,177 @@
+// Compiled once for each instruction set, with LANES and KERNEL_TABLE set by the build.
+//
+// Use no inline function from a header here. The linker keeps one copy of each, and might keep the AVX-512
+// one for everybody.
+#include "vector_kernels.h"
+
+namespace feedline {
+namespace {
+
+typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
+
+struct Complex {
+  Vector re, im;
+};
+
+Complex operator+(const Complex& a, const Complex& b) { return {a.re + b.re, a.im + b.im}; }
+Complex operator-(const Complex& a, const Complex& b) { return {a.re - b.re, a.im - b.im}; }
+
+// Multiplies by exp(-2 pi i k / fft_size).
+Complex rotate(const Complex& a, const SpectralTables& tables, size_t k) {
+  float cosine = tables.cosines[k], sine = tables.sines[k];
+  return {a.re * cosine - a.im * sine, a.re * sine + a.im * cosine};
+}
+
+// Each pass splits a transform of `size` points, in place, into `radix` smaller ones.
+
+void pass_of_2(const SpectralTables& tables, Complex* x, size_t size) {
+  size_t part = size / 2, step = tables.fft_size / size;
+  for (size_t j = 0; j < part; ++j) {
+    Complex a = x[j], b = x[j + part];
+    x[j] = a + b;
+    x[j + part] = rotate(a - b, tables, j * step);
+  }
+}
+
+void pass_of_4(const SpectralTables& tables, Complex* x, size_t size) {
+  size_t part = size / 4, step = tables.fft_size / size;
+  for (size_t j = 0; j < part; ++j) {
+    Complex a = x[j], b = x[j + part], c = x[j + 2 * part], d = x[j + 3 * part];
+    Complex even = a + c, odd = b + d, across = a - c, turned = {b.im - d.im, d.re - b.re};
+    Complex first = across + turned, second = even - odd, third = across - turned;
+    x[j] = even + odd;
+    x[j + part] = j ? rotate(first, tables, j * step) : first;
+    x[j + 2 * part] = j ? rotate(second, tables, 2 * j * step) : second;
+    x[j + 3 * part] = j ? rotate(third, tables, 3 * j * step) : third;
+  }
+}
+
+// Inputs r and radix - r meet conjugate factors, as do outputs q and radix - q: that saves three quarters.
+void pass_of_odd(const SpectralTables& tables, Complex* x, size_t size, size_t radix, Complex* spare) {
+  size_t part = size / radix, step = tables.fft_size / size, turn = tables.fft_size / radix, half = radix / 2;
+  for (size_t j = 0; j < part; ++j) {
+    Complex first = x[j], total = first;
+    for (size_t r = 1; r <= half; ++r) {
+      spare[r] = x[j + r * part] + x[j + (radix - r) * part];
+      spare[radix - r] = x[j + r * part] - x[j + (radix - r) * part];
+      total = total + spare[r];
+    }
+    x[j] = total;
+    for (size_t q = 1; q <= half; ++q) {
+      Complex even = first, odd = {};
+      for (size_t r = 1, k = q; r <= half; ++r, k += k + q >= radix ? q - radix : q) {
+        float cosine = tables.cosines[k * turn], sine = tables.sines[k * turn];
+        even = even + Complex{spare[r].re * cosine, spare[r].im * cosine};
+        odd = odd + Complex{spare[radix - r].im * -sine, spare[radix - r].re * sine};
+      }
+      x[j + q * part] = rotate(even + odd, tables, q * j * step);
+      x[j + (radix - q) * part] = rotate(even - odd, tables, (radix - q) * j * step);
+    }
+  }
+}
+
+void fft(const SpectralTables& tables, Complex* x, Complex* spare) {
+  size_t size = tables.points;
+  for (size_t level = 0; level < tables.radix_count; ++level) {
+    size_t radix = tables.radixes[level];
+    for (Complex* block = x; block != x + tables.points; block += size) {
+      if (radix == 4) {
+        pass_of_4(tables, block, size);
+      } else if (radix == 2) {
+        pass_of_2(tables, block, size);
+      } else {
+        pass_of_odd(tables, block, size, radix, spare);
+      }
+    }
+    size /= radix;
+  }
+}
+
+// An even number of real samples is transformed as half as many complex ones.
+void load_frames(const SpectralTables& tables, const float* const* frames, Vector* x) {
+  size_t stride = tables.points == tables.fft_size ? 2 : 1;
+  size_t first_zero = stride == 1 ? tables.window_size : 0;
+  __builtin_memset(x + first_zero, 0, (2 * tables.points - first_zero) * sizeof(Vector));
+  for (size_t n = 0; n < tables.window_size; ++n) {
+    Vector samples;
+    for (int lane = 0; lane < LANES; ++lane) samples[lane] = frames[lane][n];
+    x[n * stride] = samples * tables.window[n];
+  }
+}
+
+Complex bin(const SpectralTables& tables, const Complex* x, size_t k) {
+  if (tables.points == tables.fft_size) return x[tables.places[k]];
+  // Separates the transforms of the even and the odd samples, and joins them.
+  Complex a = x[tables.places[k == tables.points ? 0 : k]], b = x[tables.places[k ? tables.points - k : 0]];
+  Complex twice = Complex{a.re + b.re, a.im - b.im} + rotate({a.im + b.im, b.re - a.re}, tables, k);
+  return {twice.re * 0.5f, twice.im * 0.5f};
+}
+
+Vector band(const SpectralTables& tables, const Vector* power, size_t number) {
+  Vector sum = {};
+  power += tables.band_starts[number];
+  for (size_t i = tables.band_offsets[number]; i < tables.band_offsets[number + 1]; ++i) {
+    sum += *power++ * tables.band_weights[i];
+  }
+  return sum;
+}
+
+void transform_frames(const SpectralTables& tables, const float* const* frames, size_t count, float* scratch,
+                      float* out) {
+  Complex* x = reinterpret_cast<Complex*>(scratch);
+  Complex* spare = x + tables.points;
+  Vector* power = reinterpret_cast<Vector*>(spare);
+  load_frames(tables, frames, reinterpret_cast<Vector*>(x));
+  fft(tables, x, spare);
+
+  size_t bins = tables.fft_size / 2 + 1, width = tables.bands ? tables.bands : bins;
+  for (size_t k = 0; k < bins; ++k) {
+    Complex value = bin(tables, x, k);
+    power[k] = value.re * value.re + value.im * value.im;
+  }
+  for (size_t column = 0; column < width; ++column) {
+    Vector values = tables.bands ? band(tables, power, column) : power[column];
+    for (size_t lane = 0; lane < count; ++lane) out[lane * width + column] = values[lane];
+  }
+}
+
+template <class T>
+void scale(const uint8_t* data, size_t count, float factor, float* out) {
+  for (size_t i = 0; i < count; ++i) {
+    T value;
+    __builtin_memcpy(&value, data + i * sizeof(T), sizeof(T));
+    out[i] = static_cast<float>(value) * factor;
+  }
+}
+
+void pcm_to_float(const uint8_t* data, size_t count, size_t width, bool is_float, float* out) {
+  if (is_float) return width == 4 ? scale<float>(data, count, 1, out) : scale<double>(data, count, 1, out);
+  if (width == 2) return scale<int16_t>(data, count, 0x1p-15f, out);
+  if (width == 4) return scale<int32_t>(data, count, 0x1p-31f, out);
+  if (width == 1) {
+    for (size_t i = 0; i < count; ++i) out[i] = (data[i] - 128) * 0x1p-7f;
+    return;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const uint8_t* at = data + 3 * i;
+    out[i] = (at[0] + at[1] * 256 + static_cast<int8_t>(at[2]) * 65536) * 0x1p-23f;
+  }
+}
+
+void mix_down(const float* samples, size_t frames, size_t channels, float* out) {
+  if (channels == 2) {  // A stride that is known lets the compiler use vectors.
+    for (size_t i = 0; i < frames; ++i) out[i] = (samples[2 * i] + samples[2 * i + 1]) / 2;
+    return;
+  }
+  for (size_t i = 0; i < frames; ++i, samples += channels) {
+    float sum = samples[0];
+    for (size_t channel = 1; channel < channels; ++channel) sum += samples[channel];
+    out[i] = sum / channels;
+  }
+}
+
+}  // namespace
+
+const VectorKernels KERNEL_TABLE = {LANES, transform_frames, pcm_to_float, mix_down};
+
+}  // namespace feedline

@@ -1,0 +1,39 @@
+// The loops that are compiled once for each instruction set. All of them give the same bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace feedline {
+
+constexpr size_t kMostLanes = 16;
+
+// The tables of a SpectralPlan, as plain pointers.
+struct SpectralTables {
+  const float* window;
+  size_t window_size;
+  size_t fft_size;
+  size_t points;  // Of the complex transform: half of an even fft_size, all of an odd one.
+  const size_t* radixes;
+  size_t radix_count;
+  const float *cosines, *sines;  // exp(-2 pi i k / fft_size)
+  const size_t* places;          // Where the transform leaves each of its results.
+  size_t bands;                  // Zero for a plain spectrogram.
+  const size_t *band_starts, *band_offsets;
+  const float* band_weights;
+};
+
+struct VectorKernels {
+  size_t lanes;
+
+  // Transforms `lanes` frames at once, one in each lane, and writes the first `count` as rows.
+  // `scratch` is aligned, with room for 4 * fft_size vectors.
+  void (*transform_frames)(const SpectralTables& tables, const float* const* frames, size_t count,
+                           float* scratch, float* out);
+  void (*pcm_to_float)(const uint8_t* data, size_t count, size_t width, bool is_float, float* out);
+  void (*mix_down)(const float* samples, size_t frames, size_t channels, float* out);
+};
+
+extern const VectorKernels portable_kernels, avx2_kernels, avx512_kernels;
+
+}  // namespace feedline

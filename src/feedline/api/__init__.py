@@ -1,0 +1,1 @@
+"""The fluent front, which builds a plan and hands it on."""

@@ -1,0 +1,208 @@
+"""The Dataset class."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+
+from feedline.api.mapping import filter_node, map_node, seed_of
+from feedline.api.splitting import split_nodes
+from feedline.bridges.selection import Selection, Selector
+from feedline.core.errors import NoLengthError, PlanError, brief, printable, warn, whole_number
+from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration
+from feedline.engine import indexed
+from feedline.engine.iterator import DatasetIterator, Pass
+from feedline.engine.pool import Scope
+from feedline.plan.batching import Sizes, plan_batching
+from feedline.plan.nodes import Batch, Node, Repeat, Select, Shuffle, Slice
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class Dataset:
+    """A recipe for records or batches, which are dicts by column name. Make one with a `from_*` function.
+
+    A dataset never changes: each method returns a new one.
+    """
+
+    __module__ = "feedline"
+
+    def __init__(self, _node: Node, _workers: int | None = None) -> None:
+        if not isinstance(_node, Node):
+            raise PlanError("Make a dataset with from_csv, from_arrays or another from_* function.")
+        self._node, self._workers = _node, _workers
+        self._finished = False
+
+    def _then(self, node: Node) -> Dataset:
+        return Dataset(node, self._workers)
+
+    @property
+    def schema(self) -> Schema:
+        """The types of the columns. After `batch` they include the batch's axis."""
+        return self._node.schema
+
+    def map(
+        self,
+        step: Callable[..., Any],
+        *columns: str,
+        into: str | None = None,
+        seed: int | None = None,
+        batched: bool = False,
+        schema: ColumnType | SchemaLike | None = None,
+        workers: int | None = None,
+    ) -> Dataset:
+        """Applies a step, or any function, to each record.
+
+        The result replaces the first column, unless `into` names another; a dict adds all its columns. With no
+        column, the function gets the whole record. It is called once now, to find its dtype and rank.
+
+        Args:
+            seed: Passes a NumPy generator as the last argument, distinct for each step, epoch and record.
+            batched: Passes the columns of many records at once. Each record's result must depend on it alone.
+            schema: The type of the result, like "float32[?, 64]", or a schema for a dict.
+            workers: The most threads that may be in the function at once.
+        """
+        return self._then(map_node(self._node, step, columns, into, seed, batched, schema, workers))
+
+    def filter(self, predicate: Callable[..., Any], *columns: str) -> Dataset:
+        """Keeps the records for which `predicate`, given these columns or else the record, is true.
+
+        On the columns of a manifest it is worked out once, and the dataset stays indexed.
+        """
+        return self._then(filter_node(self._node, predicate, columns))
+
+    def select(self, *columns: str) -> Dataset:
+        """Keeps these columns. What only the others needed is no longer read or computed."""
+        return self._then(Select(self._node, columns))
+
+    def shuffle(self, seed: int = 0, *, window: int | None = None) -> Dataset:
+        """Gives all records in a new order each epoch. A stream needs `window`: how many to hold and mix at a time."""
+        size = None if window is None else whole_number(window, "window", 1)
+        return self._then(Shuffle(self._node, seed_of(seed), size))
+
+    def split(self, shares: Mapping[str, float], seed: int = 0) -> dict[str, Dataset]:
+        """Deals the records at random into parts, like `{"train": 0.8, "test": 0.2}`, each in the source's order."""
+        return {name: self._then(part) for name, part in split_nodes(self._node, shares, seed_of(seed)).items()}
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """Runs through `count` epochs, or without end."""
+        return self._then(Repeat(self._node, None if count is None else whole_number(count, "count")))
+
+    def take(self, count: int) -> Dataset:
+        """The first `count` records. After a shuffle, those are others in each epoch."""
+        return self._then(Slice(self._node, 0, whole_number(count, "count", 0, indexed.ENDLESS - 1)))
+
+    def skip(self, count: int) -> Dataset:
+        """All but the first `count` records."""
+        return self._then(Slice(self._node, whole_number(count, "count", 0, 2**48), None))
+
+    def batch(
+        self,
+        size: int,
+        *,
+        pad: Any = None,
+        mask: bool = False,
+        pad_to: Sizes = None,
+        pad_multiple: Sizes = None,
+        ragged: bool = False,
+        drop_last: bool = False,
+    ) -> Dataset:
+        """Stacks `size` records. Their shapes must be equal, unless they are padded or ragged.
+
+        Args:
+            pad: The value that pads each column whose type has a `?`, or a dict of values by column. Adds
+                `<name>_length`, or `<name>_shape` if several axes vary.
+            mask: Also adds `<name>_mask`, true where there is data.
+            pad_to: Pads to this size, and refuses longer values. One size, one for each padded axis, or a dict.
+            pad_multiple: Pads to a multiple of this size, given like `pad_to`.
+            ragged: Gives columns whose first axis varies as `Ragged`.
+            drop_last: Leaves out a last batch that is not full.
+        """
+        batching = plan_batching(
+            self.schema, size, pad=pad, mask=mask, pad_to=pad_to, pad_multiple=pad_multiple, ragged=ragged, drop_last=drop_last
+        )
+        return self._then(Batch(self._node, batching))
+
+    def options(self, *, workers: int | None = None) -> Dataset:
+        """Sets the number of threads: None for the cores that the process may use, 0 to work in the caller's."""
+        return Dataset(self._node, None if workers is None else whole_number(workers, "workers", 0, 1024))
+
+    def iterate(self, *, epoch: int | None = None) -> DatasetIterator:
+        """Runs one epoch, by default number 0."""
+        number = 0 if epoch is None else whole_number(epoch, "epoch")
+        on_end = self._note_finished if epoch is None and self._node.shuffled else None
+        return DatasetIterator(self._pass(self.schema, number), on_end)
+
+    def __iter__(self) -> DatasetIterator:
+        return self.iterate()
+
+    def _pass(self, columns: Iterable[str], epoch: int) -> Pass:
+        return Pass(self._node, columns, epoch, self._workers)
+
+    def _note_finished(self) -> None:
+        if self._finished:
+            warn(
+                "This shuffled dataset was run twice at epoch 0, so the order was the same. "
+                "For a new order each time, loop over iterate(epoch=n), or use repeat()."
+            )
+        self._finished = True
+
+    def head(self, count: int = 5) -> list[dict[str, Any]]:
+        """The first records, or batches, of epoch 0."""
+        return list(self.take(count).options(workers=0).iterate(epoch=0))
+
+    def __len__(self) -> int:
+        if reason := self._node.why_no_positions("len()"):
+            raise NoLengthError(reason)
+        return indexed.length(self._node)
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        """The record, or batch, at this position of epoch 0."""
+        if not hasattr(index, "__index__"):
+            raise TypeError(f"A dataset is indexed by one whole number, not {brief(index)}. See select, take and skip.")
+        position = operator.index(index)
+        if (not self._node.indexed or position < 0) and (reason := self._node.why_no_positions(f"[{position}]")):
+            raise PlanError(reason)
+        size = indexed.length(self._node)
+        if not -size <= position < size:
+            raise IndexError(f"Position {position:,} is outside a dataset of length {size:,}.")
+        read = indexed.reader(self._node, self.schema.keys(), Scope(0))
+        chunk = read(np.array([position % size]), np.zeros(1, np.uint64))
+        if chunk.error:
+            raise chunk.error
+        return {name: chunk.columns[name].rows()[0] for name in self.schema}
+
+    def __bool__(self) -> bool:
+        """Always true, so that `if dataset:` reads no file."""
+        return True
+
+    def __repr__(self) -> str:
+        source, *others = (node.label for node in reversed(list(self._node.chain())))
+        plan = [f"  {source}", *(f"  .{label}" for label in others)]
+        columns = [f"  {declaration(name, kind)}" for name, kind in self.schema.items()]
+        title = f"Dataset ({'indexed' if self._node.indexed else 'streamed'})"
+        return "\n".join(printable(line) for line in [title, *plan, "Schema", *columns])
+
+    def to_tf(
+        self,
+        x: Selector = None,
+        y: Selector = None,
+        weight: Selector = None,
+        *,
+        sparse: bool | str | Iterable[str] = False,
+        epoch: int = 0,
+    ) -> tf.data.Dataset:
+        """A `tf.data.Dataset` that feedline's threads feed. Each pass over it is the next epoch, from `epoch` on.
+
+        Args:
+            x, y, weight: Each is a column name (for a tensor), a sequence of names (a tuple), or a dict from
+                input name to column (a dict). Without them, each element is a dict of all columns.
+            sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
+        """
+        from feedline.bridges.tensorflow.feed import feed
+
+        return feed(self._node, self._workers, Selection.of(self._node, x, y, weight), sparse, whole_number(epoch, "epoch"))

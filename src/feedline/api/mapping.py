@@ -1,0 +1,93 @@
+"""Binds the arguments of `map` and `filter` to a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from feedline.core.errors import PlanError, brief, whole_number
+from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.engine.calls import VERDICT
+from feedline.engine.inference import infer_outputs
+from feedline.plan.call import Call, stated_type
+from feedline.plan.nodes import Filter, Map, Node
+from feedline.steps.base import Kernel, Step
+
+
+def seed_of(seed: int) -> int:
+    return whole_number(seed, "seed", 0, 2**64 - 1)
+
+
+def _bind(child: Node, function: Callable[..., Any], columns: tuple[str, ...]) -> Call:
+    child.check_columns(columns)
+    inputs = columns or tuple(child.schema)
+    return Call(function, inputs, tuple(child.schema[name] for name in inputs), not columns, on_batches=child.batched)
+
+
+def filter_node(child: Node, predicate: Callable[..., Any], columns: tuple[str, ...]) -> Filter:
+    call = replace(_bind(child, predicate, columns), target=VERDICT).with_stated(ColumnType("bool"))
+    call.check_signature()
+    return Filter(child, call)
+
+
+def map_node(
+    child: Node,
+    step: Callable[..., Any],
+    columns: tuple[str, ...],
+    into: str | None,
+    seed: int | None,
+    batched: bool,
+    schema: ColumnType | SchemaLike | None,
+    workers: int | None,
+) -> Map:
+    if into is not None and not isinstance(into, str):
+        raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
+    if batched and seed is not None and not child.batched:
+        remedy = "Leave out batched=True, or put the step after batch(), where it gets one generator for each batch."
+        raise PlanError(f"With batched=True, random draws would depend on how records are grouped. {remedy}")
+    call = replace(
+        _bind(child, step, columns),
+        target=into if into is not None else columns[0] if columns else None,
+        seed=None if seed is None else seed_of(seed),
+        stream=sum(isinstance(node, Map) and node.call.seed is not None for node in child.chain()),
+        batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None)) and not child.batched,
+        workers=None if workers is None else whole_number(workers, "workers", 1),
+    )
+    if isinstance(step, Kernel):
+        _check_built_in(call, bool(batched) or schema is not None or workers is not None)
+    call.check_signature()
+    call = _typed_step(call, step, schema) if isinstance(step, Step) else _typed_function(child, call, schema)
+    if into is not None and call.target is None:
+        raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
+    if not call.on_batches and any(kind.ragged for kind in call.outputs.values()):
+        raise PlanError("Only batches are ragged. Declare the type of one record.")
+    return Map(child, call if isinstance(step, Kernel) else call.with_rates())
+
+
+def _check_built_in(call: Call, has_options: bool) -> None:
+    name = type(call.function).__name__
+    if call.takes_record or len(call.inputs) != 1:
+        raise PlanError(f"{name} takes one column, as in map({name}(...), {next(iter(call.inputs), 'x')!r}, into='y').")
+    if call.on_batches:
+        raise PlanError(f"{name} works on records, not batches. Put it before batch(); it is just as fast there.")
+    if has_options or call.seed is not None:
+        raise PlanError(f"seed, batched, schema and workers are for Python functions; {name} takes none of them.")
+
+
+def _typed_step(call: Call, step: Step, schema: ColumnType | SchemaLike | None) -> Call:
+    if schema is not None:
+        raise PlanError(f"{call.name} states its own output type, so schema= does not apply.")
+    given = [Schema(dict(zip(call.inputs, call.input_types, strict=True)))] if call.takes_record else call.input_types
+    try:
+        stated = stated_type(step.output_type(*given) if callable(step.output_type) else step.output_type)
+    except PlanError as error:
+        raise PlanError(f"Cannot map {', '.join(map(repr, call.inputs))}: {error}") from None
+    return call.with_stated(stated)
+
+
+def _typed_function(child: Node, call: Call, schema: ColumnType | SchemaLike | None) -> Call:
+    stated = Schema() if schema is None else stated_type(schema)
+    if isinstance(stated, ColumnType):
+        return call.with_stated(stated)
+    return infer_outputs(child, call, stated)

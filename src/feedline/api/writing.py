@@ -1,0 +1,208 @@
+"""Writes TFRecords."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from feedline.api.dataset import Dataset
+from feedline.api.sources import from_arrays
+from feedline.core.columns import Column, concatenate, size_of
+from feedline.core.dtypes import describe
+from feedline.core.errors import PlanError, RowError, warn
+from feedline.core.records import collect_records, infer_records
+from feedline.core.schema import Schema, SchemaLike
+from feedline.core.values import collect, keep
+from feedline.formats.example.decode import check_storable
+from feedline.formats.tfrecord_writer import ShardWriter
+from feedline.sources.arrays import is_table
+from feedline.storage.files import PathLike, path_text
+
+_GROUP_RECORDS, _GROUP_BYTES = 1024, 4 << 20
+
+
+class _Output:
+    """Deals records to shards: in runs if their number is known, so that reading keeps their order; else in turn."""
+
+    def __init__(self, path: PathLike, schema: SchemaLike | None, shards: int, compression: str | None) -> None:
+        self.name = path_text(path)
+        self.schema = None if schema is None else Schema(schema)
+        check_storable(self.schema or Schema())
+        self.declared = schema is not None
+        self.files = ShardWriter(self.name, shards, compression)
+        self.total: int | None = None
+        self.count = 0
+
+    @contextlib.contextmanager
+    def placing(self, first: int) -> Iterator[None]:
+        try:
+            yield
+        except RowError as error:
+            raise error.at(f"{self.name}, record {first + error.row}") from None
+
+    def columns_of(self, records: Sequence[Any], first: int) -> dict[str, Column]:
+        with self.placing(first):
+            schema = infer_records(records) if self.schema is None else self.schema
+            columns = collect_records(records, schema, self.declared)
+        self.schema = schema
+        return columns
+
+    def write(self, columns: dict[str, Column], count: int) -> None:
+        numbers, shards = np.arange(self.count, self.count + count), len(self.files.paths)
+        targets = numbers % shards if self.total is None else numbers * shards // self.total
+        for shard in np.unique(targets).tolist():
+            rows = np.flatnonzero(targets == shard)
+            part = columns if len(rows) == count else {name: column.take(rows) for name, column in columns.items()}
+            with self.placing(self.count):
+                self.files.write(shard, part, self.schema or Schema(), len(rows))
+        self.count += count
+
+
+class TFRecordWriter:
+    """Writes records one at a time. The files appear when it is closed, or when its `with` block ends without error.
+
+    A record that breaks the schema is refused and leaves no trace, so writing can go on. The arguments are those
+    of `write_tfrecord`; shards take turns.
+    """
+
+    __module__ = "feedline"
+
+    def __init__(
+        self, path: PathLike, schema: SchemaLike | None = None, *, shards: int = 1, compression: str | None = None
+    ) -> None:
+        self._output = _Output(path, schema, shards, compression)
+        self._waiting: list[dict[str, Column]] = []
+        self._bytes = 0
+        self._lock = threading.RLock()
+        self._failed = False
+        message = f"A TFRecordWriter was never closed, so {self._output.name} was not written. Use a with block."
+        self._open = weakref.finalize(self, warn, message)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self._output.files.paths)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        with self._lock:
+            if not self._open.alive:
+                raise PlanError("This TFRecordWriter is closed.")
+            columns = self._output.columns_of([keep(record)], self._output.count + len(self._waiting))
+            self._waiting.append(columns)
+            self._bytes += sum(column.nbytes for column in columns.values())
+            if len(self._waiting) >= _GROUP_RECORDS or self._bytes >= _GROUP_BYTES:
+                with self._all_or_nothing():
+                    self._flush()
+
+    def _flush(self) -> None:
+        waiting, self._waiting, self._bytes = self._waiting, [], 0
+        if waiting:
+            self._output.write({name: concatenate([row[name] for row in waiting]) for name in waiting[0]}, len(waiting))
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._failed = True
+            self._discard()
+            raise
+
+    def _discard(self) -> None:
+        self._open.detach()
+        self._output.files.discard()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._failed:
+                raise PlanError(f"{self._output.name} was not written, because an earlier write failed.")
+            if self._open.detach():
+                with self._all_or_nothing():
+                    self._flush()
+                    self._output.files.publish()
+
+    def __enter__(self) -> TFRecordWriter:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._discard()
+
+
+def write_tfrecord(
+    path: PathLike, data: Any, schema: SchemaLike | None = None, *, shards: int = 1, compression: str | None = None
+) -> list[str]:
+    """Writes Examples, and returns the paths of the files. They appear whole or not at all.
+
+    Args:
+        data: Dicts, one for each record; or a dataset; or whatever `from_arrays` takes.
+        schema: The type of every column. By default, that of the data.
+        shards: How many files. `train.tfrecord` becomes `train-00000-of-00004.tfrecord` and so on.
+        compression: "gzip", "zlib" or "none". By default, gzip for a name that ends in `.gz`.
+    """
+    if not isinstance(data, Iterable) and not is_table(data) or isinstance(data, str | bytes):
+        raise PlanError(f"Expected dicts, a dataset or a dict of arrays to write, found {describe(data)}.")
+    if is_table(data):
+        data = from_arrays(data, schema, paths=())
+    output = _Output(path, schema, shards, compression)
+    try:
+        if isinstance(data, Dataset):
+            _write_dataset(output, data)
+        else:
+            _write_records(output, data)
+        output.files.publish()
+    finally:
+        output.files.discard()
+    return output.files.paths
+
+
+def _write_dataset(output: _Output, dataset: Dataset) -> None:
+    node = dataset._node
+    if node.batched or node.endless:
+        raise PlanError(f"Cannot write a dataset that {'is batched' if node.batched else 'repeats without end'}.")
+    schema = output.schema = dataset.schema if output.schema is None else output.schema
+    node.check_columns(tuple(schema))
+    if left_out := [name for name in dataset.schema if name not in schema]:
+        raise PlanError(f"The schema lacks {left_out[0]!r}. Declare it too, or leave it out with select.")
+    output.total = len(dataset) if node.indexed and len(output.files.paths) > 1 else None
+    retyped = Schema({name: kind for name, kind in schema.items() if kind != dataset.schema[name]})
+    with dataset._pass(schema, 0) as chunks:
+        for chunk in chunks:
+            try:
+                converted = {name: _convert(name, chunk.columns[name], retyped) for name in retyped}
+            except RowError as error:
+                raise error.at(chunk.origins.describe(error.row)) from None
+            output.write(chunk.columns | converted, len(chunk))
+
+
+def _convert(name: str, column: Column, schema: Schema) -> Column:
+    try:
+        return collect(column.rows(), schema[name], True)
+    except RowError as error:
+        raise error.moved(field=name) from None
+
+
+def _write_records(output: _Output, records: Iterable[Any]) -> None:
+    output.total = len(records) if isinstance(records, Sequence) else None
+    for group in _groups(records):
+        output.write(output.columns_of(group, output.count), len(group))
+
+
+def _groups(records: Iterable[Any]) -> Iterator[list[Any]]:
+    group, size = [], 0
+    is_settled = isinstance(records, list | tuple)  # A generator may reuse its arrays.
+    for record in records:
+        group.append(record if is_settled else keep(record))
+        size += sum(map(size_of, record.values())) if isinstance(record, dict) else 0
+        if len(group) >= _GROUP_RECORDS or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

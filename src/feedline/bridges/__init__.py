@@ -1,0 +1,1 @@
+"""Hands batches to frameworks. Each bridge imports its framework only when called."""

@@ -1,0 +1,1 @@
+"""Types, columns and errors: what every other layer shares."""

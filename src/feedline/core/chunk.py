@@ -1,0 +1,115 @@
+"""The unit of work: some consecutive records, column by column."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column, concatenate
+from feedline.core.dtypes import Array
+from feedline.core.errors import RowError
+
+
+@dataclass(frozen=True, slots=True)
+class Origins:
+    """Where each row came from.
+
+    Attributes:
+        place: Words an id and an offset for a message.
+        ids: The same for a record however it was reached.
+        offsets: The byte at which the record starts, for sources that have one.
+        epochs: In which pass over the source it was read.
+    """
+
+    place: Callable[[int, int], str]
+    ids: Array
+    offsets: Array
+    epochs: Array
+
+    def __getitem__(self, rows: slice | Array) -> Origins:
+        return Origins(self.place, self.ids[rows], self.offsets[rows], self.epochs[rows])
+
+    def describe(self, row: int) -> str:
+        return self.place(int(self.ids[row]), int(self.offsets[row]))
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Rows, and the failure that came right after them, if any.
+
+    A failure travels with the good rows before it, so what is delivered does not depend on where chunks end.
+
+    Attributes:
+        peak: The most bytes that these rows took at any stage so far. It steers the size of later chunks.
+    """
+
+    columns: dict[str, Column]
+    origins: Origins
+    error: BaseException | None = None
+    peak: int = 0
+
+    def __len__(self) -> int:
+        return len(self.origins.ids)
+
+    def with_columns(self, columns: dict[str, Column]) -> Chunk:
+        size = sum(column.nbytes for name, column in columns.items() if self.columns.get(name) is not column)
+        return Chunk(columns, self.origins, self.error, self.peak + size)
+
+    def with_error(self, error: BaseException | None) -> Chunk:
+        return Chunk(self.columns, self.origins, error, self.peak)
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        """Some of the rows, without the failure."""
+        start, stop = min(start, len(self)), min(stop, len(self))
+        columns = {name: column.slice(start, stop) for name, column in self.columns.items()}
+        return Chunk(columns, self.origins[start:stop], None, self.peak * (stop - start) // max(len(self), 1))
+
+    def take(self, rows: Array) -> Chunk:
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Chunk(columns, self.origins[rows], self.error, self.peak)
+
+    def until(self, fault: RowError) -> Chunk:
+        """The rows before a fault, followed by it."""
+        return self.slice(0, fault.row).with_error(fault.at(self.origins.describe(fault.row)))
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        if not self.columns:
+            return ({} for _ in range(len(self)))
+        rows = zip(*(column.rows() for column in self.columns.values()), strict=True)
+        return map(dict, map(zip, itertools.repeat(list(self.columns)), rows))
+
+
+def attempt(chunk: Chunk, work: Callable[[Chunk], dict[str, Column]]) -> Chunk:
+    """Gives the chunk the columns that `work` makes of it, as far as the first row that fails.
+
+    Work that goes column by column may meet a later row's fault first, so the rows before it are tried again.
+    """
+    while len(chunk):
+        try:
+            return chunk.with_columns(work(chunk))
+        except RowError as fault:
+            chunk = chunk.until(fault)
+    return Chunk({}, chunk.origins, chunk.error)
+
+
+def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
+    """One chunk of all the rows, up to the first failure."""
+    failed = next((i for i, chunk in enumerate(chunks) if chunk.error), len(chunks) - 1)
+    error = chunks[failed].error
+    filled = [chunk for chunk in chunks[: failed + 1] if len(chunk)] or [chunks[failed]]
+    if len(filled) == 1:
+        return filled[0].with_error(error)
+    columns = {name: concatenate([chunk.columns[name] for chunk in filled]) for name in filled[0].columns}
+    parts = [(chunk.origins.ids, chunk.origins.offsets, chunk.origins.epochs) for chunk in filled]
+    origins = Origins(filled[0].origins.place, *map(np.concatenate, zip(*parts, strict=True)))
+    return Chunk(columns, origins, error, sum(chunk.peak for chunk in filled))
+
+
+def empty_chunk(error: BaseException | None = None) -> Chunk:
+    """A chunk without rows has no columns either."""
+    nothing = np.empty(0, np.int64)
+    return Chunk({}, Origins(lambda *_: "", nothing, nothing, nothing.view(np.uint64)), error)

@@ -1,0 +1,285 @@
+"""How the values of one column lie in memory, for many records at once.
+
+A column whose type has a `?` may be Dense, if its rows happen to be alike, and strings may be Dense objects.
+`as_jagged` and `as_strings` give kernels the one form that they take.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.dtypes import Array, object_array
+from feedline.core.errors import RowError
+from feedline.core.ragged import Ragged
+
+
+class Column(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def rows(self) -> list[Any]:
+        """Each record's value. Arrays are views of the column."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Column:
+        """Shares memory. The bounds must lie within the column."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> Column:
+        """Copies."""
+
+    def copy(self) -> Column:
+        return self.take(np.arange(len(self)))
+
+
+class Dense(Column):
+    """Rows of one shape, stacked on the first axis."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.array)
+
+    def rows(self) -> list[Any]:
+        return list(self.array)
+
+    def slice(self, start: int, stop: int) -> Dense:
+        return Dense(self.array[start:stop])
+
+    def take(self, rows: Array) -> Dense:
+        if not self.array.flags.c_contiguous:  # np.take would copy all of it first.
+            return Dense(np.ascontiguousarray(self.array[rows]))
+        out = empty((len(rows), *self.array.shape[1:]), self.array.dtype)
+        return Dense(np.take(self.array, rows, axis=0, out=out, mode="clip"))  # "raise" copies twice.
+
+
+class Jagged(Column):
+    """Rows of one rank and any shapes: row `i` is `values[offsets[i]:offsets[i + 1]].reshape(shapes[i])`."""
+
+    __slots__ = ("offsets", "shapes", "values")
+
+    def __init__(self, values: Array, shapes: Array, offsets: Array | None = None) -> None:
+        self.values, self.shapes = values, shapes
+        self.offsets = offsets_of(shapes[:, 0] if shapes.shape[1] == 1 else shapes.prod(axis=1)) if offsets is None else offsets
+
+    @classmethod
+    def of_lengths(cls, values: Array, lengths: Array, inner: Sequence[int] = ()) -> Jagged:
+        shapes = np.empty((len(lengths), 1 + len(inner)), np.int64)
+        shapes[:, 0], shapes[:, 1:] = lengths, inner
+        return cls(values.reshape(-1), shapes)
+
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[Array], dtype: np.dtype[Any], rank: int) -> Jagged:
+        shapes = np.array([array.shape for array in arrays], np.int64).reshape(len(arrays), rank)
+        return cls(join([array.reshape(-1) for array in arrays] if rank != 1 else arrays, dtype), shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.values) + self.shapes.nbytes
+
+    def rows(self) -> list[Any]:
+        flat = [self.values[start:end] for start, end in itertools.pairwise(self.offsets.tolist())]
+        if self.shapes.shape[1] == 1:
+            return flat
+        return [row.reshape(shape) for row, shape in zip(flat, self.shapes.tolist(), strict=True)]
+
+    def slice(self, start: int, stop: int) -> Jagged:
+        offsets = self.offsets[start : stop + 1]
+        return Jagged(self.values[offsets[0] : offsets[-1]], self.shapes[start:stop], offsets - offsets[0])
+
+    def take(self, rows: Array) -> Jagged:
+        return Jagged(gather(self.values, self.offsets[rows], self.offsets[rows + 1]), self.shapes[rows])
+
+    def padded(self, target: Sequence[int], fill: Any) -> Array:
+        """One array of shape [rows, *target]; what lies beyond the target is cut off."""
+        dtype = self.values.dtype
+        if dtype.hasobject:
+            out = np.full((len(self), *target), fill, object)
+            for into, row in zip(out, self.rows(), strict=True):
+                kept = tuple(slice(min(pair)) for pair in zip(row.shape, target, strict=True))
+                into[kept] = row[kept]
+            return out
+        bounds, element = self.offsets * dtype.itemsize, np.array(fill, dtype).tobytes()
+        data = _native.pad(self.values.view(np.uint8), bounds[:-1], bounds[1:], self.shapes, target, element)
+        return data.view(dtype).reshape(len(self), *target)
+
+
+class Strings(Column):
+    """One string a row, as spans of a shared block, so that no Python object exists until one is asked for."""
+
+    __slots__ = ("data", "ends", "is_text", "starts")
+
+    def __init__(self, data: Array, starts: Array, ends: Array, is_text: bool = False) -> None:
+        self.data, self.starts, self.ends, self.is_text = data, starts, ends, is_text
+
+    @classmethod
+    def of(cls, items: Sequence[Any], is_text: bool = False) -> Strings:
+        encoded = encode_texts(items) if is_text else items
+        offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets[:-1], offsets[1:], is_text)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def spans(self) -> tuple[Array, Array, Array]:
+        return self.data, self.starts, self.ends
+
+    @property
+    def nbytes(self) -> int:
+        return int((self.ends - self.starts).sum()) + 16 * len(self)
+
+    def view(self, row: int) -> memoryview:
+        return self.data[self.starts[row] : self.ends[row]].data
+
+    def rows(self) -> list[Any]:
+        return _native.split_strings(*self.spans, self.is_text)
+
+    def slice(self, start: int, stop: int) -> Strings:
+        return Strings(self.data, self.starts[start:stop], self.ends[start:stop], self.is_text)
+
+    def take(self, rows: Array) -> Strings:
+        starts, ends = self.starts[rows], self.ends[rows]
+        offsets = offsets_of(ends - starts)
+        return Strings(_native.gather(self.data, starts, ends), offsets[:-1], offsets[1:], self.is_text)
+
+
+def encode_texts(texts: Sequence[str]) -> list[bytes]:
+    encoded: list[bytes] = []
+    try:
+        encoded.extend(text.encode("utf-8", "surrogateescape") for text in texts)
+    except UnicodeEncodeError:
+        raise RowError(len(encoded), "expected text, found half of a surrogate pair") from None
+    return encoded
+
+
+class Listed(Column):
+    """One object a row. After `batch`, each row is a batch: an array or a Ragged."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(size_of, self.items))
+
+    def rows(self) -> list[Any]:
+        return self.items
+
+    def slice(self, start: int, stop: int) -> Listed:
+        return Listed(self.items[start:stop])
+
+    def take(self, rows: Array) -> Listed:
+        return Listed([snapshot(self.items[row]) for row in rows.tolist()])
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that later changes to the value cannot reach."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, Ragged):
+        return Ragged(value.values.copy(), value.offsets.copy())
+    return value
+
+
+def size_of(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes + sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else value.nbytes
+    return size_of(value.values) if isinstance(value, Ragged) else sys.getsizeof(value)
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    """Like np.empty, but aligned, and from recycled memory."""
+    if dtype.hasobject:
+        return np.empty(shape, dtype)
+    return _native.empty(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def join(arrays: Sequence[Array], dtype: np.dtype[Any]) -> Array:
+    if not arrays:
+        return np.empty(0, dtype)
+    return np.concatenate(arrays, out=empty((sum(map(len, arrays)), *arrays[0].shape[1:]), dtype))
+
+
+def offsets_of(sizes: Array) -> Array:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def gather(values: Array, starts: Array, ends: Array) -> Array:
+    """The runs `values[start:end]`, one after another."""
+    if values.dtype.hasobject:
+        offsets = offsets_of(ends - starts)
+        return np.asarray(values[np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1])])
+    size = values.dtype.itemsize
+    return _native.gather(values.view(np.uint8), starts * size, ends * size).view(values.dtype)
+
+
+def as_dense(column: Column) -> Dense:
+    """For a column whose rows are known to have one shape."""
+    if isinstance(column, Dense):
+        return column
+    if isinstance(column, Jagged):
+        shape = column.shapes[0] if len(column) else [0] * column.shapes.shape[1]
+        return Dense(column.values.reshape(len(column), *shape))
+    return Dense(object_array(column.rows()))
+
+
+def as_jagged(column: Column) -> Jagged:
+    if isinstance(column, Jagged):
+        return column
+    array = np.ascontiguousarray(as_dense(column).array)
+    return Jagged(array.reshape(-1), np.tile(np.array(array.shape[1:], np.int64), (len(array), 1)))
+
+
+def as_strings(column: Column, is_text: bool) -> Strings:
+    return column if isinstance(column, Strings) else Strings.of(column.rows(), is_text)
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    filled = [column for column in columns if len(column)]
+    if len(filled) < 2:
+        return (filled or columns)[0]
+    if isinstance(filled[0], Listed):
+        return Listed([item for column in filled for item in column.rows()])
+    if len(strings := [column for column in filled if isinstance(column, Strings)]) == len(filled):
+        offsets = offsets_of(np.concatenate([part.ends - part.starts for part in strings]))
+        data = join([_native.gather(*part.spans) for part in strings], np.dtype(np.uint8))
+        return Strings(data, offsets[:-1], offsets[1:], strings[0].is_text)
+    arrays = [as_dense(column).array for column in filled if not isinstance(column, Jagged)]
+    if len(arrays) == len(filled) and len({array.shape[1:] for array in arrays}) == 1:
+        return Dense(join(arrays, arrays[0].dtype))
+    parts = [as_jagged(column) for column in filled]
+    values = join([part.values for part in parts], parts[0].values.dtype)
+    return Jagged(values, np.concatenate([part.shapes for part in parts]))

@@ -1,0 +1,107 @@
+"""The errors, and the wording that they share."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+
+class PlanError(ValueError):
+    """A pipeline that cannot work, whatever the data."""
+
+    __module__ = "feedline"
+
+
+class DataError(ValueError):
+    """Bad data. The message gives the place, the field, the fact and the remedy, as far as each is known."""
+
+    __module__ = "feedline"
+
+    def __init__(self, fact: str, *, place: str | None = None, field: str | None = None, remedy: str | None = None):
+        self.fact, self.place, self.field, self.remedy = fact, place, field, remedy
+        where = ", ".join(part for part in (place, None if field is None else repr(field)) if part)
+        message = f"{where}: {fact}" if where else fact
+        super().__init__(printable(message.rstrip(".")) + "." + (f"\n{printable(remedy)}" if remedy else ""))
+
+
+class FeedlineWarning(UserWarning):
+    """Something that is allowed, but seldom meant."""
+
+    __module__ = "feedline"
+
+
+class NoLengthError(PlanError, TypeError):
+    """Also a TypeError, because `list()` asks for the length first and goes on only after that kind."""
+
+
+class RowError(Exception):
+    """A fault in one row of a column. Lower layers raise it; whoever knows where the row came from adds that."""
+
+    def __init__(self, row: int, fact: str, *, field: str | None = None, remedy: str | None = None):
+        super().__init__(fact)
+        self.row, self.fact, self.field, self.remedy = int(row), fact, field, remedy
+
+    def moved(self, row: int | None = None, *, field: str | None = None, within: str | None = None) -> RowError:
+        """Renumbers the row, names the field unless it is named, or puts a file's name before the fact."""
+        self.row = self.row if row is None else int(row)
+        self.field = field if self.field is None else self.field
+        self.fact = self.fact if within is None else f"{within}: {self.fact}"
+        return self
+
+    def at(self, place: str | None) -> DataError:
+        error = DataError(self.fact, place=place, field=self.field, remedy=self.remedy)
+        error.__cause__ = self.__cause__
+        return error
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that text from data cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def brief(value: object, limit: int = 60) -> str:
+    text = repr(value[: limit + 1] if isinstance(value, str | bytes | list) else value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?', or nothing if no known name is close."""
+    folded = {other.casefold(): other for other in known}
+    close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def unknown_column(name: object, known: Iterable[str]) -> PlanError:
+    names = list(known)
+    if not isinstance(name, str):
+        return PlanError(f"A column is named by a string, not by {brief(name)}.")
+    listed = ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")
+    return PlanError(f"There is no column {name!r}.{suggestion(name, names)} The columns are: {listed or 'none'}.")
+
+
+def whole_number(value: Any, name: str, least: int = 0, most: int = 2**63 - 1) -> int:
+    """Checks an argument."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise PlanError(f"{name} must be a whole number, not {brief(value)}.")
+    number = operator.index(value)
+    if number < least or number > most:
+        raise PlanError(f"{name} must be {f'at least {least:,}' if number < least else f'at most {most:,}'}, not {number:,}.")
+    return number
+
+
+def warn(message: str) -> None:
+    """Warns at the line of the user's code that led here."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("feedline."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), FeedlineWarning, stacklevel=level)

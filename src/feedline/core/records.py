@@ -1,0 +1,75 @@
+"""Dicts, one for each record, to columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column
+from feedline.core.dtypes import describe
+from feedline.core.errors import RowError, suggestion
+from feedline.core.schema import ColumnType, Schema, default_of
+from feedline.core.values import collect, infer_from_all
+
+
+def infer_records(records: Sequence[Any]) -> Schema:
+    """The names of the first record, with their dtypes and ranks."""
+    _check_dict(records[0], 0)
+    types = {}
+    for name in records[0]:
+        if not isinstance(name, str):
+            raise RowError(0, f"expected a string to name a column, found {describe(name)}")
+        rows = [row for row, record in enumerate(records) if isinstance(record, Mapping) and record.get(name) is not None]
+        try:
+            kind = infer_from_all([records[row][name] for row in rows])
+        except RowError as error:
+            raise error.moved(rows[error.row], field=name) from None
+        if kind is None or kind.ragged:
+            raise RowError(0, f"cannot tell the type of {describe(records[0][name])}", field=name, remedy="Declare it with schema=.")
+        types[name] = kind
+    return Schema(types)
+
+
+def collect_records(records: Sequence[Any], schema: Schema, declared: bool) -> dict[str, Column]:
+    """Raises for the first record that does not fit."""
+    try:
+        names = set(schema)
+        for row, record in enumerate(records):
+            if type(record) is not dict or record.keys() != names:
+                _check_names(record, schema, row)
+        return {name: _column(records, name, kind, declared) for name, kind in schema.items()}
+    except RowError as error:
+        if error.row:  # A later column may fail in an earlier record.
+            collect_records(records[: error.row], schema, declared)
+        raise
+
+
+def _check_dict(record: Any, row: int) -> None:
+    if not isinstance(record, Mapping):
+        raise RowError(row, f"expected a dict by column name, found {describe(record)}")
+
+
+def _check_names(record: Any, schema: Schema, row: int) -> None:
+    _check_dict(record, row)
+    for name in record:
+        if name not in schema:
+            remedy = f"Declare every column with schema=.{suggestion(name, schema)}"
+            raise RowError(row, "the schema has no such column", field=name, remedy=remedy)
+    for name, kind in schema.items():
+        if name not in record and kind.default is None:
+            raise RowError(row, f"expected {kind}, but the record lacks it", field=name, remedy="Add it, or declare a default.")
+
+
+def _column(records: Sequence[Any], name: str, kind: ColumnType, declared: bool) -> Column:
+    values = [record.get(name) for record in records]
+    if kind.default is not None:
+        default = np.array(default_of(kind))
+        values = [default if value is None else value for value in values]
+    try:
+        return collect(values, kind, declared)
+    except RowError as error:
+        if not declared:
+            error.remedy = error.remedy or "The type comes from the first records. Declare another with schema=."
+        raise error.moved(field=name) from None

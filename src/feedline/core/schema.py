@@ -1,0 +1,196 @@
+"""The type of a column, and of a record."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from feedline.core import notation
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, object_array
+from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
+
+Shape = tuple[int | None, ...]
+
+MOST_DIMENSIONS = 30
+_MOST_ELEMENTS = 2**40
+_OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ColumnType:
+    """What each record holds in one column, such as `float32[?, 64]`.
+
+    Attributes:
+        dtype: The name of a NumPy dtype, or "bytes", "text" or "path".
+        shape: One size for each axis; None where it varies.
+        default: The value for records that lack one; None makes that an error.
+        sample_rate: Of audio, in Hz; "?" if it differs between records; None if it is not known.
+        ragged: Whether the value is a `Ragged`, as in a batch.
+    """
+
+    dtype: str
+    shape: Shape = ()
+    default: Any = field(default=None, kw_only=True)
+    sample_rate: int | Literal["?"] | None = field(default=None, kw_only=True)
+    ragged: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.dtype not in NUMBERS + STRINGS:
+            other = _OTHER_NAMES.get(self.dtype)
+            hint = f" Did you mean {other!r}?" if other else suggestion(self.dtype, NUMPY_DTYPES)
+            raise PlanError(f"There is no dtype {self.dtype!r}.{hint} The dtypes are: {', '.join(NUMPY_DTYPES)}.")
+        shape = tuple(size if size is None else whole_number(size, "A dimension") for size in self.shape)
+        object.__setattr__(self, "shape", shape)
+        if len(shape) > MOST_DIMENSIONS or math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
+            raise PlanError(f"A type has at most {MOST_DIMENSIONS} dimensions and 2**40 elements.")
+        if self.ragged and (len(shape) < 2 or shape[1] is not None):
+            raise PlanError("A ragged type has a second dimension that varies, like 'ragged int64[?, ?]'.")
+        if self.sample_rate not in (None, "?"):
+            object.__setattr__(self, "sample_rate", whole_number(self.sample_rate, "A sample rate", 1))
+        if self.default is not None:
+            default_of(self)
+
+    @classmethod
+    def parse(cls, text: str) -> ColumnType:
+        """Reads a type without a name: `ColumnType.parse("int64[?]")`."""
+        parts = notation.type_parts(text)
+        dtype = parts.dtype.lower()
+        dims = parts.dims.split(",") if parts.dims and parts.dims.strip() else []
+        return cls(
+            dtype,
+            tuple(_dimension(dim.strip()) for dim in dims),
+            default=None if parts.default is None else _default(parts.default, dtype),
+            sample_rate=None if parts.rate is None else "?" if parts.rate == "?" else int(parts.rate.replace("_", "")),
+            ragged=parts.ragged is not None,
+        )
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        text = ("ragged " if self.ragged else "") + self.dtype + write_shape(self.shape)
+        text += "" if self.sample_rate is None else f" @ {self.sample_rate}"
+        return text if self.default is None else f"{text} = {notation.write_literal(self.default)}"
+
+    def __repr__(self) -> str:
+        return f"ColumnType.parse({str(self)!r})"
+
+    # By the notation, so that a default of NaN equals itself.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ColumnType) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def _dimension(text: str) -> int | None:
+    if text == "?":
+        return None
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise PlanError(f"A dimension is a whole number, or '?' if it varies; found {brief(text)}.")
+    return int(text)
+
+
+def _default(text: str, dtype: str) -> Any:
+    is_bare_word = dtype in STRINGS and not re.match(r"""b?["']|\[""", text)
+    return text.strip() if is_bare_word else notation.literal(text)
+
+
+def write_shape(shape: Iterable[int | None]) -> str:
+    dims = ", ".join("?" if size is None else str(size) for size in shape)
+    return f"[{dims}]" if dims else ""
+
+
+def fits(found: Iterable[int | None], shape: Shape) -> bool:
+    found = tuple(found)
+    return len(found) == len(shape) and all(want in (None, size) for size, want in zip(found, shape, strict=True))
+
+
+def default_of(kind: ColumnType) -> Array:
+    """The default as an array of the type. A single value fills a fixed shape."""
+    try:
+        if kind.dtype in STRINGS:
+            given = np.array(kind.default, object)
+            items = [v.encode() if kind.dtype == "bytes" and isinstance(v, str) else v for v in given.flat]
+            value = object_array([as_string(item, kind.dtype) for item in items]).reshape(given.shape)
+        else:
+            given = np.array(kind.default)
+            if given.dtype.kind not in "biufc":
+                raise ValueError
+            value = cast(given, kind.dtype, rounding=True)
+        if value.shape == (0,) and None in kind.shape:
+            return value.reshape([size or 0 for size in kind.shape])
+        if value.ndim == 0 and None not in kind.shape:
+            return np.broadcast_to(value, [size or 0 for size in kind.shape])
+        if fits(value.shape, kind.shape):
+            return value
+    except (RowError, ValueError):
+        pass
+    raise PlanError(f"The default {brief(kind.default)} does not fit {kind.dtype}{write_shape(kind.shape)}.")
+
+
+def widest(first: ColumnType, second: ColumnType) -> ColumnType | None:
+    """The type that covers both, if they differ only in sizes and rates."""
+    if (first.dtype, first.rank, first.ragged) != (second.dtype, second.rank, second.ragged):
+        return None
+    shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    rate = first.sample_rate if first.sample_rate == second.sample_rate else "?"
+    return replace(first, shape=shape, sample_rate=rate, default=first.default if shape == first.shape else None)
+
+
+class Schema(Mapping[str, ColumnType]):
+    """The columns of a record, in order. `str()` gives the notation back.
+
+    >>> Schema("label: int64; mel: float32[?, 64]")["mel"].shape
+    (None, 64)
+    """
+
+    __module__ = "feedline"
+
+    def __init__(self, columns: SchemaLike = "") -> None:
+        if not isinstance(columns, str | Mapping):
+            raise PlanError(f"A schema is text like 'label: int64; x: float32[?]', not {brief(columns)}.")
+        self._types: dict[str, ColumnType] = {}
+        for name, kind in notation.entries(columns) if isinstance(columns, str) else columns.items():
+            if not isinstance(name, str) or not isinstance(kind, str | ColumnType):
+                raise PlanError(f"A schema maps names to types like 'int64[?]'; found {brief(name)}: {brief(kind)}.")
+            if name in self._types:
+                raise PlanError(f"The schema names {name!r} twice.")
+            try:
+                self._types[name] = ColumnType.parse(kind) if isinstance(kind, str) else kind
+            except PlanError as error:
+                raise PlanError(f"In the type of {name!r}: {error}") from None
+
+    def __getitem__(self, name: str) -> ColumnType:
+        return self._types[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._types
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._types)
+
+    def __len__(self) -> int:
+        return len(self._types)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._types.items()))
+
+    def __str__(self) -> str:
+        return "; ".join(declaration(name, kind) for name, kind in self._types.items())
+
+    def __repr__(self) -> str:
+        return f"Schema({str(self)!r})"
+
+
+SchemaLike = str | Mapping[str, str | ColumnType]
+
+
+def declaration(name: str, kind: ColumnType) -> str:
+    return f"{notation.write_name(name)}: {kind}"

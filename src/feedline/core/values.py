@@ -1,0 +1,265 @@
+"""Python values to columns: finds the type of a value, and holds later values to it.
+
+Where a type was `declared`, any number that it can hold is accepted, and floats are rounded to it. Where it
+was inferred, NumPy values must keep their dtype.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column, Dense, Jagged, Listed, as_dense, as_jagged, offsets_of, snapshot
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, describe, object_array
+from feedline.core.errors import PlanError, RowError, brief, plural
+from feedline.core.ragged import Ragged, trusted_ragged
+from feedline.core.schema import MOST_DIMENSIONS, ColumnType, default_of, fits, write_shape
+
+_PLAIN = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
+_IMMUTABLE = frozenset({*_PLAIN, str, bytes, *(dtype.type for dtype in NUMPY_DTYPES.values())})
+_WIDENING = list(_PLAIN.values())
+
+
+def keep(value: Any) -> Any:
+    """A copy of a value from user code, which may go on to reuse its buffer."""
+    if type(value) in _IMMUTABLE:
+        return value
+    if isinstance(value, np.ndarray | Ragged):
+        return snapshot(value)
+    if isinstance(value, list | tuple):
+        return list(value) if _IMMUTABLE.issuperset(map(type, value)) else [keep(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: keep(item) for name, item in value.items()}
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    return np.asarray(value).copy() if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
+
+
+def infer_type(value: Any) -> ColumnType | None:
+    """The dtype and rank of a value. None for an empty list, which has no dtype."""
+    if isinstance(value, Ragged):
+        inner = infer_type(value.values)
+        return inner and ColumnType(inner.dtype, (None, *inner.shape), ragged=True)
+    array, dtype, _ = _read(value)
+    return None if dtype is None else ColumnType(dtype, (None,) * array.ndim)
+
+
+def infer_from_all(values: Sequence[Any]) -> ColumnType | None:
+    """Like `infer_type`, but plain whole numbers become floats if floats are among them."""
+    found = None
+    for row, value in enumerate(values):
+        try:
+            kind = infer_type(value)
+        except RowError as error:
+            raise error.moved(row) from None
+        if kind and (found is None or (found.dtype == "int64" and kind.dtype.startswith("float"))):
+            found = kind
+    return found
+
+
+def _read(value: Any) -> tuple[Array, str | None, bool]:
+    """The value as an array that loses nothing, its dtype, and whether it is made of plain Python values."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise RowError(0, "found an array with masked values", remedy="Fill them in with .filled().")
+    if hasattr(value, "__array__") and not isinstance(value, Ragged):
+        array = np.asarray(value)
+        if array.dtype.name in NUMBERS:
+            return array, array.dtype.name, False
+        if array.dtype.kind not in "OSUT":
+            raise RowError(0, f"found {array.dtype}, which is not a supported dtype", remedy="Convert it to numbers.")
+        if array.size == 0:
+            return array.astype(object), {"O": None, "S": "bytes"}.get(array.dtype.kind, "text"), True
+        value = array.tolist()
+    shape, leaves = _flatten(value)
+    kinds = set(map(type, leaves))
+    if not kinds:
+        return np.empty(shape), None, True
+    for dtype, classes in (("bytes", (bytes, bytearray, memoryview)), ("path", os.PathLike), ("text", (str, os.PathLike))):
+        if all(issubclass(kind, classes) for kind in kinds):
+            return object_array(leaves).reshape(shape), dtype, True
+    return _read_numbers(value, shape, leaves, kinds)
+
+
+def _flatten(value: Any) -> tuple[list[int], list[Any]]:
+    shape: list[int] = []
+    leaves = [value]
+    while leaves and isinstance(leaves[0], list | tuple | range):
+        size = len(leaves[0])
+        if len(shape) == MOST_DIMENSIONS or any(not hasattr(v, "__len__") or len(v) != size for v in leaves):
+            raise _uneven(value)
+        shape.append(size)
+        leaves = list(itertools.chain.from_iterable(leaves))
+    return shape, leaves
+
+
+def _uneven(value: Any) -> RowError:
+    remedy = "Give the parts as separate columns, in a dict."
+    return RowError(0, f"expected one array, found parts that differ in length or kind: {describe(value)}", remedy=remedy)
+
+
+def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[type]) -> tuple[Array, str, bool]:
+    if any(hasattr(kind, "__array__") for kind in kinds):
+        try:
+            array = np.array(leaves)
+        except (ValueError, TypeError):
+            raise _uneven(value) from None
+        if array.dtype.name not in NUMBERS:
+            raise _uneven(value)
+        return array.reshape(*shape, *array.shape[1:]), array.dtype.name, False
+    names = {next((name for base, name in _PLAIN.items() if issubclass(kind, base)), "") for kind in kinds}
+    if "" in names:
+        odd = next(leaf for leaf in leaves if not isinstance(leaf, int | float | complex))
+        if shape and isinstance(odd, str | bytes | list | tuple):
+            raise _uneven(value)
+        raise RowError(0, f"expected a number, string or array, found {describe(odd)}")
+    dtype = max(names, key=_WIDENING.index)
+    return _plain_array(leaves, dtype).reshape(shape), dtype, True
+
+
+def _plain_array(numbers: Sequence[Any], dtype: str) -> Array:
+    try:
+        return np.array(numbers, {"float32": "float64", "complex64": "complex128"}.get(dtype, dtype))
+    except OverflowError:
+        if dtype == "int64" and min(numbers) >= 0 and max(numbers) < 2**64:
+            return np.array(numbers, np.uint64)
+        raise RowError(0, "found a whole number that does not fit in 64 bits") from None
+
+
+def conform(value: Any, kind: ColumnType, declared: bool) -> Any:
+    """The value as an array of this type (a Ragged, if the type is), or a RowError."""
+    if kind.ragged != isinstance(value, Ragged):
+        raise RowError(0, f"expected {_bare(kind)}, found {describe(value)}")
+    if kind.ragged:
+        return trusted_ragged(conform(value.values, ColumnType(kind.dtype, kind.shape[1:]), declared), value.offsets)
+    array, dtype, is_plain = _read(value)
+    if array.shape == (0,) and dtype is None and None in kind.shape:
+        array = array.reshape([size or 0 for size in kind.shape])
+    if not fits(array.shape, kind.shape) or not _converts(dtype, kind.dtype, is_plain, declared):
+        raise RowError(0, f"expected {_bare(kind)}, found {dtype or 'a list '}{write_shape(array.shape)}")
+    if kind.dtype in STRINGS:
+        return object_array([as_string(item, kind.dtype) for item in array.flat]).reshape(array.shape)
+    try:
+        return cast(array, kind.dtype, rounding=True)
+    except RowError as error:
+        raise error.moved(0) from None
+
+
+def _bare(kind: ColumnType) -> ColumnType:
+    return replace(kind, default=None, sample_rate=None)
+
+
+def _converts(found: str | None, wanted: str, is_plain: bool, declared: bool) -> bool:
+    if found is None or found == wanted:
+        return True
+    if found in STRINGS or wanted in STRINGS:
+        return {found, wanted} == {"text", "path"}
+    return declared or (is_plain and np.dtype(wanted).kind in {"int64": "iufc", "float32": "fc"}.get(found, "c"))
+
+
+def collect(values: Sequence[Any], kind: ColumnType, declared: bool, *, batches: bool = False) -> Column:
+    """One column from each record's value, or from each batch's."""
+    if not batches and (column := _collect_alike(values, kind, declared)) is not None:
+        return column
+    arrays: list[Any] = []
+    try:
+        arrays.extend(conform(value, kind, declared) for value in values)
+    except RowError as error:
+        raise error.moved(len(arrays)) from None
+    if batches:
+        return Listed([array if kind.shape else array[()] for array in arrays])
+    return _packed(Jagged.of_arrays(arrays, NUMPY_DTYPES[kind.dtype], kind.rank), kind)
+
+
+def _packed(column: Jagged, kind: ColumnType) -> Column:
+    if None in kind.shape:
+        return column
+    return Dense(column.values.reshape(len(column), *(size or 0 for size in kind.shape)))
+
+
+def _collect_alike(values: Sequence[Any], kind: ColumnType, declared: bool) -> Column | None:
+    """The common cases, without a Python step for each value. Leaves all else, and every error, to `conform`."""
+    classes, dtype = set(map(type, values)), NUMPY_DTYPES[kind.dtype]
+    if not kind.shape:
+        flat = _scalars(values, classes, kind, declared)
+        return None if flat is None else Dense(flat)
+    if classes == {np.ndarray} and not dtype.hasobject:
+        if {(value.dtype, value.ndim) for value in values} != {(dtype, kind.rank)}:
+            return None
+        column = Jagged.of_arrays(values, dtype, kind.rank)
+    elif classes == {list} and kind.rank == 1:
+        leaves = list(itertools.chain.from_iterable(values))
+        if (flat := _scalars(leaves, set(map(type, leaves)), kind, declared)) is None:
+            return None
+        column = Jagged.of_lengths(flat, np.fromiter(map(len, values), np.int64, len(values)))
+    else:
+        return None
+    return _packed(column, kind) if first_misfit(column, kind) is None else None
+
+
+def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declared: bool) -> Array | None:
+    dtype = NUMPY_DTYPES[kind.dtype]
+    if dtype.hasobject:
+        return object_array(list(values)) if classes == {bytes if kind.dtype == "bytes" else str} else None
+    if classes == {dtype.type}:
+        return np.fromiter(values, dtype, len(values))
+    plain = _PLAIN.get(classes.pop()) if len(classes) == 1 else None
+    if plain is None or not _converts(plain, kind.dtype, True, declared):
+        return None
+    try:
+        return cast(_plain_array(values, plain), kind.dtype, rounding=True)
+    except RowError:
+        return None
+
+
+def first_misfit(column: Jagged, kind: ColumnType) -> int | None:
+    """The first row whose shape differs from the type's on a fixed axis."""
+    axes = [axis for axis, size in enumerate(kind.shape) if size is not None]
+    wrong = (column.shapes[:, axes] != [kind.shape[axis] for axis in axes]).any(axis=1)
+    return int(wrong.argmax()) if wrong.any() else None
+
+
+def whole(column: Column, kind: ColumnType) -> Array | Ragged:
+    """A column as user code gets it at once. The form follows the type, never the rows that happen to be in it."""
+    if None not in kind.shape:
+        return as_dense(column).array
+    if None in kind.shape[1:]:
+        return object_array(column.rows())
+    jagged = as_jagged(column)
+    offsets = offsets_of(jagged.shapes[:, 0])
+    return trusted_ragged(jagged.values.reshape(offsets[-1], *(size or 0 for size in kind.shape[1:])), offsets)
+
+
+def split_whole(value: Any, count: int) -> Any:
+    """Checks that what user code gave for a whole column has a value for each record."""
+    is_sized = isinstance(value, list | tuple | Ragged) or (isinstance(value, np.ndarray) and value.ndim)
+    if not is_sized or len(value) != count:
+        raise RowError(0, f"expected one value for each of {plural(count, 'record')}, found {describe(value)}")
+    return value
+
+
+def collect_whole(value: Any, kind: ColumnType, declared: bool) -> Column:
+    """The reverse of `whole`; a list of the records' values will do too."""
+    array = value.values if isinstance(value, Ragged) else value
+    if type(array) is np.ndarray and array.dtype == NUMPY_DTYPES[kind.dtype] and kind.dtype not in STRINGS:
+        if isinstance(value, Ragged) and fits((None, *array.shape[1:]), kind.shape):
+            return Jagged.of_lengths(np.ascontiguousarray(array), value.lengths, array.shape[1:])
+        if value is array and fits(array.shape[1:], kind.shape):
+            return Dense(array)
+    return collect(list(value), kind, declared)
+
+
+def fill_value(pad: Any, kind: ColumnType) -> Any:
+    """`pad` as an element of the type. Strings are padded with empty ones, unless `pad` is a string."""
+    if kind.dtype in STRINGS and not isinstance(pad, str | bytes):
+        pad = ""
+    try:
+        if pad is not None:
+            return default_of(ColumnType(kind.dtype, default=pad))[()]
+    except PlanError:
+        pass
+    raise PlanError(f"Cannot pad {kind.dtype} values with {brief(pad)}.")

@@ -1,0 +1,1 @@
+"""Runs a plan on threads, in chunks of columns."""

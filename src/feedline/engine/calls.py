@@ -1,0 +1,175 @@
+"""Applies a step or a function to a chunk."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, attempt
+from feedline.core.columns import Column, as_dense
+from feedline.core.dtypes import describe
+from feedline.core.errors import DataError, RowError
+from feedline.core.values import collect, collect_whole, keep, split_whole, whole
+from feedline.engine.pool import Cancelled, Scope
+from feedline.engine.randomness import generators
+from feedline.plan.call import Call
+from feedline.steps.base import Kernel
+
+Stage = Callable[[Chunk], Chunk]
+
+VERDICT = "keep"
+
+
+def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
+    """Adds the call's outputs, and drops the columns that nothing later wants."""
+    run = _kernel(call, call.function._only(wanted)) if isinstance(call.function, Kernel) else _python(call, scope)
+
+    def stage(chunk: Chunk) -> Chunk:
+        done = run(chunk) if len(chunk) else chunk
+        return done.with_columns({name: column for name, column in done.columns.items() if name in wanted})
+
+    return stage
+
+
+def filter_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
+    def verdict(*values: Any) -> bool:
+        answer = call.function(*values)
+        if answer is None or np.ndim(answer):
+            raise DataError(f"expected True or False from {call.name}, found {describe(answer)}")
+        return bool(answer)
+
+    verdict.__name__ = call.name
+    judge = _python(replace(call, function=verdict), scope)
+
+    def stage(chunk: Chunk) -> Chunk:
+        judged = judge(chunk) if len(chunk) else chunk
+        if not len(judged):
+            return judged
+        kept = Chunk({name: chunk.columns[name] for name in wanted}, chunk.origins, judged.error, chunk.peak)
+        return kept.take(np.flatnonzero(as_dense(judged.columns[VERDICT]).array))
+
+    return stage
+
+
+def _kernel(call: Call, step: Kernel) -> Stage:
+    def work(chunk: Chunk) -> dict[str, Column]:
+        try:
+            result = step._run(chunk.columns[call.inputs[0]], call.input_types[0])
+        except RowError as error:
+            raise error.moved(field=call.inputs[0]) from error.__cause__
+        return chunk.columns | ({call.target or "": result} if isinstance(result, Column) else result)
+
+    return lambda chunk: attempt(chunk, work)
+
+
+def _python(call: Call, scope: Scope) -> Stage:
+    turn = threading.Semaphore(call.workers) if call.workers else contextlib.nullcontext()
+
+    def stage(chunk: Chunk) -> Chunk:
+        if call.batched:
+            with turn:
+                return attempt(chunk, lambda rows: rows.columns | _whole_columns(call, call_whole(call, rows)))
+        with turn:
+            results, fault = call_each(call, chunk, scope)
+        good = chunk if fault is None else chunk.until(fault)
+        return attempt(good, lambda rows: rows.columns | _columns(call, results[: len(rows)]))
+
+    return stage
+
+
+def arguments(call: Call, chunk: Chunk) -> Iterator[tuple[Any, ...]]:
+    """For each record. The arrays are copies, which the function may change."""
+    own = [chunk.columns[name].copy().rows() for name in call.inputs]
+    if call.takes_record:
+        own = [[dict(zip(call.inputs, values, strict=True)) for values in zip(*own, strict=True)]]
+    return zip(*own, *([] if call.seed is None else [generators(call.seed, call.stream, chunk.origins)]), strict=False)
+
+
+def call_each(call: Call, chunk: Chunk, scope: Scope) -> tuple[list[Any], RowError | None]:
+    """The results, as far as the first record for which the function raised."""
+    results: list[Any] = []
+    function = call.function
+    for values in arguments(call, chunk):
+        try:
+            results.append(keep(function(*values)))
+        except Exception as error:
+            return results, user_fault(call, len(results), error)
+        if scope.closed:
+            raise Cancelled
+    return results, None
+
+
+def call_whole(call: Call, chunk: Chunk) -> dict[str, Any]:
+    """The result of a batched function, by column name."""
+
+    def run(rows: Chunk) -> Any:
+        own = [whole(rows.columns[name].copy(), kind) for name, kind in zip(call.inputs, call.input_types, strict=True)]
+        function = getattr(call.function, "apply_column", call.function)
+        return keep(function(dict(zip(call.inputs, own, strict=True))) if call.takes_record else function(*own))
+
+    try:
+        result = run(chunk)
+    except Exception as error:
+        raise _first_failing(call, chunk, run) or user_fault(call, 0, error, len(chunk)) from error
+    named = result if isinstance(result, dict) else {call.target or "": result}
+    return {name: split_whole(value, len(chunk)) for name, value in named.items()}
+
+
+def _first_failing(call: Call, chunk: Chunk, run: Callable[[Chunk], Any]) -> RowError | None:
+    """The function saw many records at once, so it is asked again, one at a time, which of them it minds."""
+    for row in range(len(chunk)):
+        try:
+            run(chunk.slice(row, row + 1))
+        except Exception as error:
+            return user_fault(call, row, error)
+    return None
+
+
+def user_fault(call: Call, row: int, error: Exception, together: int = 1) -> RowError:
+    field = None if call.takes_record else call.inputs[0]
+    if isinstance(error, DataError):
+        fault = RowError(row, error.fact, field=error.field or field, remedy=error.remedy).moved(within=error.place)
+    else:
+        among = f", given this record and the next {together - 1}," if together > 1 else ""
+        fault = RowError(row, f"{call.name}{among} raised {type(error).__name__}: {error}".removesuffix(": "), field=field)
+    fault.__cause__ = error
+    return fault
+
+
+def _check_names(call: Call, result: Any, row: int) -> None:
+    if not isinstance(result, Mapping) or result.keys() != call.outputs.keys():
+        found = f"the columns {list(result)}" if isinstance(result, Mapping) else describe(result)
+        raise RowError(row, f"expected the columns {list(call.outputs)} from {call.name}, found {found}")
+
+
+def _columns(call: Call, results: list[Any]) -> dict[str, Column]:
+    def gather(values: Any, name: str) -> Column:
+        return collect(values, call.outputs[name], name in call.declared, batches=call.on_batches)
+
+    if call.target is not None:
+        return _checked(call, {call.target: results}, gather)
+    for row, result in enumerate(results):
+        _check_names(call, result, row)
+    return _checked(call, {name: [result[name] for result in results] for name in call.outputs}, gather)
+
+
+def _whole_columns(call: Call, results: dict[str, Any]) -> dict[str, Column]:
+    _check_names(call, results, 0)
+    return _checked(call, results, lambda values, name: collect_whole(values, call.outputs[name], name in call.declared))
+
+
+def _checked(call: Call, results: dict[str, Any], gather: Callable[[Any, str], Column]) -> dict[str, Column]:
+    columns = {}
+    for name, values in results.items():
+        try:
+            columns[name] = gather(values, name)
+        except RowError as error:
+            basis = "as declared" if name in call.declared else "like its first result, or declare a type with schema="
+            error.remedy = error.remedy or f"Make each result of {call.name} {basis}."
+            raise error.moved(field=name) from None
+    return columns

@@ -1,0 +1,147 @@
+"""Reads an indexed plan at any positions.
+
+Each node rewrites the positions and passes them down, so a shuffle written after the steps still costs nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Set
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.chunk import Chunk
+from feedline.core.columns import offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError
+from feedline.engine.batches import make_batches
+from feedline.engine.calls import filter_stage, map_stage
+from feedline.engine.pool import Scope
+from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice
+
+Reader = Callable[[Array, Array], Chunk]  # From positions and their epochs.
+Rewrite = Callable[[Array, Array], tuple[Array, Array]]
+
+ENDLESS = 2**62
+_ROWS_AT_ONCE = 1 << 14
+
+
+def length(node: Node) -> int:
+    """ENDLESS for a plan that repeats forever, unless there is nothing to repeat."""
+    match node:
+        case Read():
+            return node.source.length()
+        case Filter():
+            return len(_kept(node).rows)
+        case Part():
+            return len(node.rows)
+    below = length(node.child)
+    match node:
+        case Repeat(count=None):
+            return ENDLESS if below else 0
+        case Repeat(count=int(count)):
+            if below * count >= ENDLESS:
+                raise PlanError(f"{node.label} gives too many records to count. Use repeat() without a count.")
+            return below * count
+        case Slice(take=int(most)):
+            return min(below, most)
+        case Slice() if below != ENDLESS:
+            return max(below - node.skip, 0)
+        case Batch(batching=batching) if below != ENDLESS:
+            return below // batching.size if batching.drop_last else -(-below // batching.size)
+    return below
+
+
+def reader(node: Node, wanted: Set[str], scope: Scope) -> Reader:
+    if isinstance(node, Read):
+        return functools.partial(node.source.read, wanted=wanted)
+    # An indexed filter has already seen its columns.
+    below = reader(node.child, wanted if isinstance(node, Filter) else node.needs(wanted), scope)
+    match node:
+        case Map() if node.is_needed(wanted):
+            stage = map_stage(node.call, wanted, scope)
+            return lambda positions, epochs: stage(below(positions, epochs))
+        case Map() | Select():
+            return below
+        case Batch():
+            return _batch_reader(node, below, wanted)
+    rewrite = _rewrite(node)
+    return lambda positions, epochs: below(*rewrite(positions, epochs))
+
+
+def _rewrite(node: Node) -> Rewrite:
+    size = length(node.child)
+    match node:
+        case Shuffle(seed=seed):
+            return lambda positions, epochs: (_native.permute(positions, epochs, size, seed), epochs)
+        case Repeat(stride=stride):
+            return lambda positions, epochs: (positions % size, epochs * np.uint64(stride) + (positions // size).view(np.uint64))
+        case Slice(skip=skip):
+            return lambda positions, epochs: (positions + skip, epochs)
+        case Part(rows=rows):
+            return lambda positions, epochs: (rows[positions], epochs)
+        case Filter():
+            return _filter_rewrite(node)
+    raise NotImplementedError(node)
+
+
+def _batch_reader(node: Batch, below: Reader, wanted: Set[str]) -> Reader:
+    size, records = node.batching.size, length(node.child)
+
+    def read(positions: Array, epochs: Array) -> Chunk:
+        firsts = positions * size
+        sizes = np.minimum(size, records - firsts)
+        bounds = offsets_of(sizes)
+        rows = np.repeat(firsts - bounds[:-1], sizes) + np.arange(bounds[-1])
+        return make_batches(below(rows, np.repeat(epochs, sizes)), bounds.tolist(), node.batching, wanted)
+
+    return read
+
+
+class _Kept:
+    """What passes a filter: the records' ids, and their positions in epoch 0."""
+
+    def __init__(self, node: Filter) -> None:
+        scope = Scope(0)
+        stage = filter_stage(node.call, set(), scope)
+        self.ids = np.unique(_ids(node.child, 0, node.needs(set()), stage))
+        self.rows = self.rows_in(node, 0)
+
+    def rows_in(self, node: Filter, epoch: int) -> Array:
+        return np.flatnonzero(np.isin(_ids(node.child, epoch, set(), lambda chunk: chunk), self.ids))
+
+
+def _ids(node: Node, epoch: int, wanted: Set[str], stage: Callable[[Chunk], Chunk]) -> Array:
+    read, size, parts = reader(node, wanted, Scope(0)), length(node), [np.empty(0, np.int64)]
+    for start in range(0, size, _ROWS_AT_ONCE):
+        positions = np.arange(start, min(start + _ROWS_AT_ONCE, size))
+        chunk = stage(read(positions, np.full(len(positions), epoch, np.uint64)))
+        if chunk.error:
+            raise chunk.error
+        parts.append(chunk.origins.ids)
+    return np.concatenate(parts)
+
+
+_verdicts: weakref.WeakKeyDictionary[Filter, _Kept] = weakref.WeakKeyDictionary()
+
+
+def _kept(node: Filter) -> _Kept:
+    return _verdicts.get(node) or _verdicts.setdefault(node, _Kept(node))
+
+
+def _filter_rewrite(node: Filter) -> Rewrite:
+    kept = _kept(node)
+    if not node.child.shuffled:
+        return lambda positions, epochs: (kept.rows[positions], epochs)
+    # After a shuffle the same records pass, but they stand elsewhere in each epoch.
+    rows_in = functools.lru_cache(maxsize=4)(lambda epoch: kept.rows_in(node, epoch) if epoch else kept.rows)
+
+    def rewrite(positions: Array, epochs: Array) -> tuple[Array, Array]:
+        rows = np.empty_like(positions)
+        for epoch in np.unique(epochs):
+            rows[epochs == epoch] = rows_in(int(epoch))[positions[epochs == epoch]]
+        return rows, epochs
+
+    return rewrite

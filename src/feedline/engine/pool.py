@@ -1,0 +1,151 @@
+"""Runs tasks on threads and delivers their chunks in order."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Generator
+from pathlib import Path
+
+from feedline.core.chunk import Chunk, empty_chunk
+
+Jobs = Generator[Callable[[], Chunk], None, None]
+
+# A user's function cannot be interrupted. Ctrl-C waits this long for it, and then leaves it to finish alone.
+_JOIN_SECONDS = 2.0
+
+
+class Cancelled(BaseException):
+    """Unwinds work whose result nobody will take."""
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _container_cores() or cores)
+
+
+def _container_cores() -> int | None:
+    """A container often sees all of the host's cores, but may use only a share of their time."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = (int(word) for name in names for word in Path("/sys/fs/cgroup", name).read_text().split())
+        except (OSError, ValueError):
+            continue
+        return -(-quota // period) if quota > 0 else None
+    return None
+
+
+class Scope:
+    """The lifetime of some work. Closing it stops its threads and those of the scopes inside it."""
+
+    def __init__(self, workers: int, parent: Scope | None = None) -> None:
+        self.workers = workers
+        self.changed: threading.Condition = parent.changed if parent else threading.Condition()
+        self._parent, self._closed = parent, False
+        self._threads: set[threading.Thread] = set()  # Also those of inner scopes.
+        self._process = os.getpid()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or (self._parent is not None and self._parent.closed)
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def inner(self) -> Scope:
+        return Scope(self.workers, self)
+
+    def start(self, work: Callable[[], None]) -> None:
+        # Daemons, because Python waits for other threads before it runs the exit handler that would stop them.
+        thread = threading.Thread(target=work, name="feedline", daemon=True)
+        with self.changed:
+            if self.closed:
+                raise Cancelled
+            thread.start()
+            scope: Scope | None = self
+            while scope:
+                scope._threads = {other for other in scope._threads if other.is_alive()} | {thread}
+                scope = scope._parent
+
+    def close(self) -> None:
+        self._closed = True
+        if self.forked:
+            return
+        with self.changed:
+            self.changed.notify_all()
+        if threading.current_thread() in self._threads:  # The garbage collector may run on any thread.
+            return
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def in_order(jobs: Jobs, scope: Scope) -> Generator[Chunk, None, None]:
+    """The jobs' chunks, up to and including the first that failed. Closes the scope when it ends."""
+    try:
+        for chunk in _Pool(jobs, scope).results() if scope.workers else (job() for job in jobs):
+            yield chunk
+            if chunk.error:
+                return
+    finally:
+        scope.close()
+        if not scope.workers:
+            jobs.close()
+
+
+class _Pool:
+    """Workers take turns to draw a job, so the serial part of reading is off the consumer's thread too."""
+
+    def __init__(self, jobs: Jobs, scope: Scope) -> None:
+        self._jobs, self._scope = jobs, scope
+        self._drawing = threading.Lock()
+        self._done: dict[int, Chunk | None] = {}  # None marks the end.
+        self._drawn = self._delivered = 0
+        self._exhausted = False
+
+    def results(self) -> Generator[Chunk, None, None]:
+        scope = self._scope
+        for _ in range(scope.workers):
+            scope.start(self._work)
+        while True:
+            with scope.changed:
+                scope.changed.wait_for(lambda: self._delivered in self._done or scope.closed)
+                if scope.closed:
+                    raise Cancelled
+                chunk = self._done.pop(self._delivered)
+                self._delivered += 1
+                scope.changed.notify_all()
+            if chunk is None:
+                return
+            yield chunk
+
+    def _work(self) -> None:
+        while self._do_one():
+            pass
+
+    def _do_one(self) -> bool:
+        number = None
+        try:
+            with self._drawing:
+                if not self._wait_for_room():
+                    self._jobs.close()
+                    return False
+                number, self._drawn = self._drawn, self._drawn + 1
+                job = next(self._jobs, None)
+            result = None if job is None else job()
+        except BaseException as error:
+            result = empty_chunk(error)
+        with self._scope.changed:
+            if number is not None:
+                self._done[number] = result
+            self._exhausted |= result is None or result.error is not None
+            self._scope.changed.notify_all()
+        return True
+
+    def _wait_for_room(self) -> bool:
+        scope = self._scope
+        with scope.changed:
+            scope.changed.wait_for(lambda: self._drawn - self._delivered < scope.workers + 2 or self._exhausted or scope.closed)
+            return not (self._exhausted or scope.closed)

@@ -1,0 +1,137 @@
+"""Turns one epoch of a plan into tasks.
+
+A task takes its rows through as many nodes as it can. Only nodes that must see rows in order (on streams: take,
+skip, repeat, a windowed shuffle, and a filter before a batch) wait for the tasks before them and start new ones.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.chunk import Chunk
+from feedline.engine import indexed, sizing, streams
+from feedline.engine.batches import make_batches
+from feedline.engine.calls import Stage, filter_stage, map_stage
+from feedline.engine.pool import Jobs, Scope, in_order
+from feedline.engine.streams import Chunks
+from feedline.plan.nodes import Batch, Filter, Map, Node, Read, Repeat, Select, Shuffle, Slice
+from feedline.sources.base import Task, Tasks
+from feedline.steps.base import Decoder, Kernel
+
+
+def run_epoch(node: Node, wanted: Set[str], epoch: int, outer: Scope) -> Chunks:
+    """Starts nothing until the first chunk is asked for."""
+    scope = outer.inner()
+    flow = _Scheduler(epoch % 2**64, scope, _most_records(node)).flow(node, wanted, 1)
+    yield from in_order(flow.jobs(), scope)
+
+
+@dataclass(frozen=True)
+class _Flow:
+    """Tasks, the stages that each one's chunk goes through, and what sizes them."""
+
+    tasks: Tasks
+    sizer: sizing.Sizer
+    stages: tuple[Stage, ...] = ()
+
+    def then(self, stage: Stage) -> _Flow:
+        return _Flow(self.tasks, self.sizer, (*self.stages, stage))
+
+    def jobs(self) -> Jobs:
+        with contextlib.closing(self.tasks):
+            for task in self.tasks:
+                yield functools.partial(self.sizer.run, Task(task.rows, functools.partial(self._run, task)))
+
+    def _run(self, task: Task) -> Chunk:
+        chunk = task.run()
+        for stage in self.stages:
+            chunk = stage(chunk)
+        return chunk
+
+
+@dataclass(frozen=True)
+class _Scheduler:
+    epoch: int
+    scope: Scope
+    most_records: int
+
+    def flow(self, node: Node, wanted: Set[str], multiple: int) -> _Flow:
+        """Each task but the last gives a multiple of `multiple` rows."""
+        if node.indexed and not is_better_scanned(node):
+            sizer = self._sizer(node, multiple)
+            return _Flow(self._by_position(node, wanted, sizer), sizer)
+        needed = node.needs(wanted)
+        match node:
+            case Read():
+                sizer = self._sizer(node, multiple)
+                return _Flow(node.source.scan(self.epoch, wanted, sizer.next_size, multiple), sizer)
+            case Map() if node.is_needed(wanted):
+                return self.flow(node.child, needed, multiple).then(map_stage(node.call, wanted, self.scope))
+            case Map() | Select():
+                return self.flow(node.child, needed, multiple)
+            case Filter() if multiple == 1:
+                return self.flow(node.child, needed, 1).then(filter_stage(node.call, wanted, self.scope))
+            case Batch():
+                records = self.flow(node.child, needed, multiple * node.batching.size)
+                return records.then(functools.partial(_batches, node, wanted))
+        sizer = self._sizer(node, multiple)
+        return _Flow(streams.regrouped(self._serial(node, wanted), sizer.next_size, multiple), sizer)
+
+    def _serial(self, node: Node, wanted: Set[str]) -> Chunks:
+        def run(part: Node, epoch: int = self.epoch) -> Chunks:
+            return run_epoch(part, wanted, epoch, self.scope)
+
+        match node:
+            case Filter():
+                return run(node)
+            case Slice():
+                return streams.sliced(run(node.child), node.skip, node.take)
+            case Shuffle(window=int(window)):
+                return streams.window_shuffled(run(node.child), window, node.seed, self.epoch)
+            case Repeat(stride=stride):
+                return streams.repeated(lambda repetition: run(node.child, self.epoch * stride + repetition), node.count)
+        raise NotImplementedError(node)
+
+    def _by_position(self, node: Node, wanted: Set[str], sizer: sizing.Sizer) -> Tasks:
+        read, total, start = indexed.reader(node, wanted, self.scope), indexed.length(node), 0
+
+        def run(start: int, stop: int) -> Chunk:
+            return read(np.arange(start, stop), np.full(stop - start, self.epoch, np.uint64))
+
+        while start < total:
+            stop = min(start + sizer.next_size(), total)
+            yield Task(stop - start, functools.partial(run, start, stop))
+            start = stop
+
+    def _sizer(self, node: Node, multiple: int) -> sizing.Sizer:
+        records_a_row = next((below.batching.size for below in node.chain() if isinstance(below, Batch)), 1)
+        return sizing.Sizer(multiple, self.most_records // records_a_row)
+
+
+def _batches(node: Batch, wanted: Set[str], chunk: Chunk) -> Chunk:
+    size = node.batching.size
+    bounds = list(range(0, len(chunk) + 1, size))
+    if len(chunk) % size and not chunk.error and not node.batching.drop_last:
+        bounds.append(len(chunk))
+    return make_batches(chunk, bounds, node.batching, wanted)
+
+
+def is_better_scanned(node: Node) -> bool:
+    """Reading in order needs no index, so the first batch of a large file comes at once."""
+    return all(
+        below.source.scannable
+        if isinstance(below, Read)
+        else isinstance(below, Map | Select | Batch | Repeat) or (isinstance(below, Slice) and not below.skip)
+        for below in node.chain()
+    )
+
+
+def _most_records(node: Node) -> int:
+    steps: list[Callable[..., object]] = [below.call.function for below in node.chain() if isinstance(below, Map)]
+    is_open_ended = any(isinstance(step, Decoder) or not isinstance(step, Kernel) for step in steps)
+    return sizing.MOST_OPEN_ENDED_RECORDS if is_open_ended else sizing.MOST_RECORDS

@@ -1,0 +1,126 @@
+"""Audio files to float32 samples: PCM and float WAV natively, everything else through soundfile."""
+
+from __future__ import annotations
+
+import io
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.columns import Jagged, Strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import RowError, brief, warn
+
+# As in native/wav.h.
+_DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHED = range(6)
+
+_CUT_SHORT = "Copy or record the file again."
+_FRAMES_AT_ONCE = 1 << 20
+MOST_SAMPLES = 2**31
+
+
+class Clips(NamedTuple):
+    samples: Jagged  # [frames], or [frames, channels]
+    rates: Array
+
+
+def decode_audio(files: Strings, mono: bool) -> Clips:
+    values, infos = _native.decode_wavs(*files.spans, mono)
+    status, rates, channels, frames, declared = infos.reshape(-1, 5).T
+    native = status == _DECODED
+    shapes = np.column_stack([frames * native] if mono else [frames * native, channels])
+    samples = Jagged(values, shapes)
+    if native.all():
+        return Clips(samples, rates)
+    clips = samples.rows()
+    for row in np.flatnonzero(~native):
+        try:
+            _check_wav(status[row], frames[row], declared[row])
+            clips[row], rates[row] = _decode_other(bytes(files.view(row)), mono)
+        except RowError as error:
+            raise error.moved(row) from None
+    return Clips(Jagged.of_arrays(clips, values.dtype, shapes.shape[1]), rates)
+
+
+def _check_wav(status: int, present: int, declared: int) -> None:
+    if status == _CUT_IN_HEADER:
+        raise RowError(0, "the WAV file is cut short: it ends before its samples begin", remedy=_CUT_SHORT)
+    if status == _CUT_IN_DATA:
+        fact = f"the WAV file is cut short: expected {declared:,} bytes of samples, found {present:,}"
+        raise RowError(0, fact, remedy=_CUT_SHORT)
+    if status == _UNFINISHED:
+        fact = "the WAV header says that there are no samples, yet bytes follow it"
+        raise RowError(0, fact, remedy="Its writer was probably never closed. Repair or record it again.")
+    if status == _INCONSISTENT:
+        warn("A WAV header's frame size disagrees with its sample size. soundfile's reading is used, and may be noise.")
+
+
+def _decode_other(content: bytes, mono: bool) -> tuple[Array, int]:
+    import soundfile
+
+    try:
+        with soundfile.SoundFile(io.BytesIO(content)) as file:
+            samples = _read_all(file)
+            if _is_cut_short(file, content, len(samples)):
+                raise RowError(0, f"the {file.format} file is cut short, after {len(samples):,} frames", remedy=_CUT_SHORT)
+            return _mix_down(samples) if mono else samples, file.samplerate
+    except soundfile.LibsndfileError as error:
+        found = f"it starts with {brief(content[:12])}" if content else "it is empty"
+        raise RowError(0, f"cannot decode it as audio ({error.error_string.rstrip('.')}); {found}") from None
+
+
+def _read_all(file: Any) -> Array:
+    """In parts, because a damaged header may claim any length."""
+    at_once, parts, total = max(1, _FRAMES_AT_ONCE * 16 // max(file.channels, 16)), [], 0
+    # MP3 is read whole: soundfile seeks between reads, which disturbs that decoder.
+    at_once = min(file.frames + 1, MOST_SAMPLES // file.channels if file.format == "MP3" else at_once)
+    if file.seekable():
+        file.seek(0)  # As soundfile.read does; the MP3 decoder's rounding depends on it.
+    while not parts or len(parts[-1]) == at_once:
+        parts.append(file.read(at_once, "float32", always_2d=True))
+        total += parts[-1].size
+        if total >= MOST_SAMPLES:
+            raise RowError(0, "the audio has more than 2**31 samples", remedy="Cut it into shorter files.")
+    return np.concatenate(parts)
+
+
+def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
+    """libsndfile reads what there is without complaint, so each container needs its own evidence."""
+    if file.format == "OGG":
+        return not _ogg_is_whole(content)
+    if file.format == "MP3":  # Only a Xing or Info tag makes the stated length exact.
+        return bool(frames < file.frames and re.search(rb"\xff[\xe0-\xff].{11,36}(Xing|Info)\0\0\0", content, re.DOTALL))
+    if file.format == "NIST":
+        stated = re.search(rb"sample_count -i (\d{1,18})", content[:1024])
+        return stated is not None and frames < int(stated[1])
+    if file.format == "CAF":
+        return not _caf_is_whole(content)
+    corrected = re.findall(r"(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", file.extra_info)
+    return frames < file.frames < 2**62 or any(int(stated) > int(found) for stated, found in corrected)
+
+
+def _ogg_is_whole(content: bytes) -> bool:
+    at, ended = 0, False
+    while content[at : at + 4] == b"OggS" and at + 27 <= len(content):
+        ended, segments = bool(content[at + 5] & 4), content[at + 26]
+        at += 27 + segments + sum(content[at + 27 : at + 27 + segments])
+    return ended and at <= len(content)
+
+
+def _caf_is_whole(content: bytes) -> bool:
+    at = 8
+    while at + 12 <= len(content):
+        size = int.from_bytes(content[at + 4 : at + 12], "big", signed=True)
+        at = len(content) if size < 0 else at + 12 + size  # A size of -1 runs to the end.
+    return at <= len(content)
+
+
+def _mix_down(samples: Array) -> Array:
+    """Adds the channels in the native kernel's order, so that a WAV and a FLAC of one sound give the same bits."""
+    total = samples[:, 0].copy()
+    for channel in samples.T[1:]:
+        total += channel
+    total /= samples.shape[1]
+    return total

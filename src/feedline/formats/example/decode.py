@@ -1,0 +1,260 @@
+"""Examples to typed columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Set
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.core.columns import Column, Dense, Jagged, Strings, concatenate, gather
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, object_array
+from feedline.core.errors import PlanError, RowError, plural, suggestion
+from feedline.core.schema import ColumnType, Schema, declaration, default_of, fits, write_shape
+from feedline.core.values import collect
+from feedline.formats import tensor_proto
+from feedline.formats.example.features import (
+    BYTES,
+    DTYPE_OF_KIND,
+    FLOAT,
+    INT,
+    MISSING,
+    STEP_LENGTHS,
+    Feature,
+    Others,
+    parse_features,
+)
+
+
+def list_kind(dtype: str) -> int | None:
+    """The list of an Example from which this dtype can be read."""
+    return BYTES if dtype in STRINGS else {"f": FLOAT, "c": None}.get(NUMPY_DTYPES[dtype].kind, INT)
+
+
+def check_storable(schema: Schema) -> None:
+    for name, kind in schema.items():
+        if kind.ragged:
+            raise PlanError(f"{name!r} is ragged, which only batches are. Declare the type of one record.")
+
+
+def only(schema: Schema, wanted: Set[str]) -> Schema:
+    """The part of the schema that it takes to decode the wanted columns."""
+    with_lengths = {*wanted, *(name + STEP_LENGTHS for name in wanted)}
+    return Schema({name: kind for name, kind in schema.items() if name in with_lengths})
+
+
+def decode_examples(
+    records: Strings, schema: Schema, others: Others = Others.IGNORE
+) -> tuple[dict[str, Column], list[tuple[int, bytes]]]:
+    """The schema's columns, and any notes that the records carry."""
+    lists = [name.removesuffix(STEP_LENGTHS) for name in schema if name.endswith(STEP_LENGTHS)]
+    features, notes = parse_features(records, [*schema, *lists], others)
+    for name in lists:
+        _flatten_list(features, name)
+    columns = {}
+    for name, kind in schema.items():
+        try:
+            columns[name] = _decode(name, kind, features.get(name, Feature()), records)
+        except RowError as error:
+            raise error.moved(field=name) from None
+    return columns, notes
+
+
+def _flatten_list(features: dict[str, Feature], name: str) -> None:
+    feature = features.get(name)
+    if feature is not None and feature.steps is not None:
+        features[name + STEP_LENGTHS] = Feature(INT, feature.steps, ints=feature.step_counts)
+        features[name] = feature._replace(steps=None, step_counts=None)
+
+
+def _decode(name: str, kind: ColumnType, feature: Feature, records: Strings) -> Column:
+    kinds, counts, steps = feature.kinds, feature.counts, feature.steps
+    if isinstance(kinds, int) and isinstance(counts, int) and steps is None:
+        # The usual case, in which no record needs a look of its own.
+        is_fixed = None not in kind.shape and counts == math.prod(size or 0 for size in kind.shape)
+        if is_fixed and kinds == list_kind(kind.dtype):
+            return _Decoder(name, kind, feature, records).fixed(len(records))
+    return _Decoder(name, kind, feature, records).any_shape()
+
+
+class _Decoder:
+    """Turns one feature into one column."""
+
+    def __init__(self, name: str, kind: ColumnType, feature: Feature, records: Strings) -> None:
+        self.name, self.kind, self.feature, self.records = name, kind, feature, records
+
+    @property
+    def counts(self) -> Array:
+        return np.broadcast_to(self.feature.counts, len(self.records))
+
+    def fixed(self, rows: int) -> Column:
+        if self.kind.dtype == "bytes" and not self.kind.shape:
+            return self.feature.strings(self.records.data)
+        return Dense(self._values().reshape(rows, *(size or 0 for size in self.kind.shape)))
+
+    def any_shape(self) -> Column:
+        kinds = np.broadcast_to(self.feature.kinds, len(self.records))
+        present = kinds != MISSING if self.feature.steps is None else (kinds != MISSING) | (self.feature.steps > 0)
+        filled = self.counts > 0
+        is_tensor = filled & (kinds == BYTES) & self._may_be_tensor()
+        wrong = filled & ~is_tensor & (kinds != list_kind(self.kind.dtype))
+        if wrong.any():
+            raise self._wrong_kind(int(wrong.argmax()), int(kinds[wrong.argmax()]))
+        in_lists, in_tensors = np.flatnonzero(present & ~is_tensor), np.flatnonzero(is_tensor)
+        groups = [(in_lists, self._from_lists), (in_tensors, self._from_tensors), (np.flatnonzero(~present), self._absent)]
+        used = [(rows, make) for rows, make in groups if len(rows)] or groups[:1]
+        column = concatenate([make(rows) for rows, make in used])
+        return column if len(used) == 1 else column.take(np.argsort(np.concatenate([rows for rows, _ in used])))
+
+    def _may_be_tensor(self) -> Array | bool:
+        if self.kind.dtype not in STRINGS:
+            return True
+        if self.kind.rank < 2 or None not in self.kind.shape or self.feature.steps is not None:
+            return False
+        strings, firsts = self.feature.strings(self.records.data), np.cumsum(self.counts) - self.counts
+        holds_bytes = np.broadcast_to(self.feature.kinds, len(firsts)) == BYTES
+        return np.array(
+            [
+                is_bytes and count == 1 and first < len(strings) and strings.view(first)[:3] == b"\x08\x07\x12"
+                for is_bytes, count, first in zip(holds_bytes, self.counts, firsts, strict=True)
+            ],
+            bool,
+        )
+
+    def _values(self) -> Array:
+        """Those of all records whose list is of the right kind, flat."""
+        wanted = list_kind(self.kind.dtype) or FLOAT
+        try:
+            if wanted == BYTES:
+                return _as_strings(self.feature.strings(self.records.data).rows(), self.kind.dtype)
+            return cast(self.feature.numbers(wanted), self.kind.dtype, rounding=True)
+        except RowError as error:
+            counts = np.where(np.asarray(self.feature.kinds) == wanted, self.counts, 0)
+            error.remedy = self._declare("Declare it", dtype=DTYPE_OF_KIND[wanted])
+            raise error.moved(int(np.searchsorted(np.cumsum(counts), error.row, "right"))) from None
+
+    def _from_lists(self, rows: Array) -> Column:
+        counts, shape = self.counts[rows], self.kind.shape
+        shapes = np.tile(np.array([size or 0 for size in shape], np.int64), (len(rows), 1))
+        free = [axis for axis, size in enumerate(shape) if size is None]
+        if self.feature.steps is not None and shape:
+            steps = self.feature.steps[rows]
+            self._check_steps(rows, steps)
+            shapes[:, 0], free = steps, [axis for axis in free if axis]
+        if len(free) > 1 and counts.any():
+            remedy = "Declare all dimensions but one, or store it as a serialized tensor."
+            raise RowError(rows[counts.argmax()], f"a flat list cannot fill {write_shape(shape)}", remedy=remedy)
+        if len(free) == 1:
+            shapes[:, free[0]] = counts // np.maximum(np.delete(shapes, free[0], axis=1).prod(axis=1), 1)
+        wrong = shapes.prod(axis=1) != counts
+        if wrong.any():
+            raise self._wrong_count(int(rows[wrong.argmax()]), int(shapes[wrong.argmax()].prod()))
+        if None not in shape:
+            return self.fixed(len(rows))
+        values = self._values()
+        if len(values) != counts.sum():  # Strings, of which some records hold a tensor.
+            values = self._of_rows(values, self.counts, rows)
+        return Jagged(values, shapes)
+
+    @staticmethod
+    def _of_rows(values: Array, counts: Array, rows: Array) -> Array:
+        ends = np.cumsum(counts)[rows]
+        return gather(values, ends - counts[rows], ends)
+
+    def _check_steps(self, rows: Array, steps: Array) -> None:
+        if self.kind.shape[0] is not None and (wrong := steps != self.kind.shape[0]).any():
+            fact = f"expected {plural(self.kind.shape[0], 'step')}, found {steps[wrong.argmax()]}"
+            remedy = self._declare("If its length varies, declare it", shape=(None, *self.kind.shape[1:]))
+            raise RowError(rows[wrong.argmax()], fact, remedy=remedy)
+        if self.feature.steps is None or self.feature.step_counts is None:
+            return
+        sizes = self._of_rows(self.feature.step_counts, self.feature.steps, rows)
+        firsts = np.repeat(np.cumsum(steps) - steps, steps)
+        inner = self.kind.shape[1:]
+        expected = sizes[firsts] if None in inner else np.full(len(sizes), math.prod(size or 0 for size in inner))
+        if (wrong := sizes != expected).any():
+            at = int(wrong.argmax())
+            flat = Schema({self.name: ColumnType(self.kind.dtype, (None,)), self.name + STEP_LENGTHS: "int64[?]"})
+            fact = f"expected {plural(expected[at], 'value')} in step {at - firsts[at]}, found {sizes[at]}"
+            raise RowError(np.repeat(rows, steps)[at], fact, remedy=f"If its steps vary, declare it as {str(flat)!r}.")
+
+    def _from_tensors(self, rows: Array) -> Column:
+        counts = np.where(np.asarray(self.feature.kinds) == BYTES, self.counts, 0)
+        messages, firsts = self.feature.strings(self.records.data).rows(), (np.cumsum(counts) - counts)[rows]
+        try:
+            if self.feature.steps is not None:
+                arrays = [self._stacked(messages, first, counts[row], i) for i, (first, row) in enumerate(zip(firsts, rows, strict=True))]
+            elif (several := counts[rows] != 1).any():
+                raise RowError(several.argmax(), "found several strings")
+            else:
+                arrays = tensor_proto.parse_all([messages[first] for first in firsts.tolist()])
+        except RowError as error:
+            raise self._wrong_kind(int(rows[error.row]), BYTES) from None
+        dtype = NUMPY_DTYPES[self.kind.dtype]
+        for row, array in zip(rows.tolist(), arrays, strict=True):
+            if array.dtype != dtype or (array.shape != self.kind.shape and not fits(array.shape, self.kind.shape)):
+                raise self._wrong_tensor(row, array)
+        column = Jagged.of_arrays(arrays, dtype, self.kind.rank)
+        if dtype.hasobject:
+            try:
+                column.values = _as_strings(column.values.tolist(), self.kind.dtype)
+            except RowError as error:
+                raise error.moved(rows[np.searchsorted(column.offsets, error.row, "right") - 1]) from None
+        return column if None in self.kind.shape else Dense(column.values.reshape(len(rows), *arrays[0].shape))
+
+    @staticmethod
+    def _stacked(messages: list[bytes], first: int, count: int, row: int) -> Array:
+        """A feature list with one tensor in each step."""
+        try:
+            return np.stack(tensor_proto.parse_all(messages[first : first + count]), casting="no")
+        except (RowError, ValueError, TypeError):
+            raise RowError(row, "found steps that are not tensors of one shape") from None
+
+    def _absent(self, rows: Array) -> Column:
+        kind = self.kind
+        if kind.default is None and None not in kind.shape:
+            raise self._missing(int(rows[0]))
+        value = default_of(kind if kind.default is not None else replace(kind, default=[]))
+        return collect([np.array(value)], kind, True).take(np.zeros(len(rows), np.int64))
+
+    def _declare(self, opening: str, **changes: object) -> str:
+        return f"{opening} as {declaration(self.name, replace(self.kind, **{'default': None, **changes}))!r}."  # type: ignore[arg-type]
+
+    def _missing(self, row: int) -> RowError:
+        others = parse_features(self.records.slice(row, row + 1), [], Others.COLLECT).features.keys() - {self.name}
+        remedy = self._declare("If some records lack it, declare it", default="" if self.kind.dtype in STRINGS else 0)
+        return RowError(row, "the record has no such feature", remedy=remedy + suggestion(self.name, others))
+
+    def _wrong_kind(self, row: int, found: int) -> RowError:
+        if found not in DTYPE_OF_KIND:
+            return RowError(row, "found a feature list of mixed kinds", remedy="Read the records with raw=True.")
+        dtype, count = DTYPE_OF_KIND[found], int(self.counts[row])
+        shape = self.kind.shape if found != BYTES else () if count == 1 else (None,)
+        fact = f"expected {self.kind.dtype}, found {plural(count, dtype + ' value')}"
+        return RowError(row, fact, remedy=self._declare("Declare it", dtype=dtype, shape=shape))
+
+    def _wrong_count(self, row: int, expected: int) -> RowError:
+        count, shape = int(self.counts[row]), self.kind.shape
+        if None in shape:
+            fact = f"expected a multiple of {math.prod(size or 1 for size in shape):,} values, found {count:,}"
+            return RowError(row, fact, remedy=self._declare("To read it flat, declare it", shape=(None,)))
+        inner = shape[1:] if count % math.prod(size or 1 for size in shape[1:]) == 0 else ()
+        remedy = self._declare("If its length varies, declare it", shape=(None, *inner))
+        return RowError(row, f"expected {plural(expected, 'value')}, found {count:,}", remedy=remedy)
+
+    def _wrong_tensor(self, row: int, array: Array) -> RowError:
+        dtype = "bytes" if array.dtype.hasobject else array.dtype.name
+        fact = f"expected {self.kind.dtype}{write_shape(self.kind.shape)}, found a tensor of {dtype}{write_shape(array.shape)}"
+        return RowError(row, fact, remedy=self._declare("Declare it", dtype=dtype, shape=(None,) * array.ndim))
+
+
+def _as_strings(items: list[bytes], dtype: str) -> Array:
+    if dtype == "bytes":
+        return object_array(items)
+    texts: list[str] = []
+    try:
+        texts.extend(item.decode("utf-8", "strict" if dtype == "text" else "surrogateescape") for item in items)
+    except UnicodeDecodeError:
+        raise RowError(len(texts), "expected text, found bytes that are not UTF-8") from None
+    return object_array(texts)

@@ -1,0 +1,1 @@
+"""Tables of text and of Arrow arrays."""

@@ -1,0 +1,57 @@
+"""Splits delimited text into columns of strings."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from feedline.core.errors import DataError
+from feedline.formats.tables.dialect import Dialect
+
+
+def split_cells(text: str, dialect: Dialect) -> list[Any]:
+    """An Arrow string array for each column, holding the rows of `dialect.data_rows`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    body = text[dialect.start(text) :]
+    if not dialect.width or body.isspace() or not body:
+        return [pa.array([], pa.large_string())] * dialect.width
+    try:
+        columns = [column.combine_chunks() for column in _read(body, dialect).columns]
+    except pa.ArrowInvalid as error:
+        for _ in dialect.data_rows(text):  # Raises, with the line.
+            pass
+        raise DataError(f"cannot read the table ({error})", place=dialect.name) from None
+    if not pc.any(_is_blank(columns[0])).as_py():
+        return columns
+    filled = pc.invert(functools.reduce(pc.and_, map(_is_blank, columns)))
+    return [column.filter(filled) for column in columns]
+
+
+def _is_blank(cells: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.or_(pc.utf8_is_space(cells), pc.equal(cells, ""))
+
+
+def _read(body: str, dialect: Dialect) -> Any:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    def skip_blanks_and_comments(row: Any) -> str:
+        parsed = next(Dialect(dialect.name, dialect.delimiter, False).rows(row.text.replace('"', "")), None)
+        return "skip" if parsed is None or parsed.is_comment else "error"
+
+    names = [str(number) for number in range(dialect.width)]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(body.encode()),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 25),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char='"' if dialect.quotes else False,
+            newlines_in_values=dialect.quotes and '"' in body,
+            invalid_row_handler=skip_blanks_and_comments,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )

@@ -1,0 +1,212 @@
+"""Works out how a delimited text file is written: its delimiter, its quoting, and where its table begins."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from feedline.core.errors import DataError, plural
+
+_DELIMITERS = "\t|;,"  # On a tie the earlier wins, because it is less likely to be part of a value.
+_SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 30
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_FILE_NAME = re.compile(r".*[^\s.]\.([A-Za-z][A-Za-z0-9]{1,7})")
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].lstrip().startswith("#")
+
+
+class BadQuotes(DataError):
+    pass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`skip` counts the lines before the first row of data, and `width` the cells in a row."""
+
+    name: str
+    delimiter: str
+    quotes: bool
+    skip: int = 0
+    width: int = 0
+    header: tuple[str, ...] | None = None
+
+    def rows(self, text: str) -> Iterator[Row]:
+        """Those that are not blank."""
+        lines = (found[0] for found in _LINE.finditer(text, self.start(text)))
+        quoting = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        # The module's limit on a cell is one for the whole process, so it is only ever raised.
+        csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+        reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.skip + 1
+        try:
+            for cells in reader:
+                if "".join(cells).strip():
+                    yield Row(line, self.skip + reader.line_num, cells)
+                line = self.skip + reader.line_num + 1
+        except csv.Error as error:
+            remedy = 'Double each quote inside a quoted cell (""), or pass quotes=False if quotes are ordinary text.'
+            raise BadQuotes(f"cannot read the row ({error})", place=f"{self.name}, line {line}", remedy=remedy) from None
+
+    def data_rows(self, text: str) -> Iterator[Row]:
+        """Also leaves out comments, and raises at a row of the wrong width."""
+        for row in self.rows(text):
+            if len(row.cells) == self.width:
+                yield row
+            elif not row.is_comment:
+                fact = f"expected {plural(self.width, 'cell')}, found {len(row.cells)}"
+                remedy = (
+                    f"Put quotes around cells that contain {self.delimiter!r}. If that is not the delimiter, pass "
+                    "delimiter=; if lines come before the table, pass skip_lines=."
+                )
+                raise DataError(fact, place=f"{self.name}, line {row.line}", remedy=remedy)
+
+    def start(self, text: str) -> int:
+        last = None
+        for last in itertools.islice(_LINE.finditer(text), self.skip):  # noqa: B007
+            pass
+        return last.end() if last else 0
+
+
+def find_dialect(
+    name: str, text: str, *, delimiter: str | None, quotes: bool | None, header: bool | None, skip_lines: int
+) -> Dialect:
+    """Whatever is None is found from the text."""
+    if stated := re.match(r'"?sep=(.)"?[^\w\n]*\n', text, re.IGNORECASE):
+        delimiter, skip_lines = delimiter or stated[1], max(skip_lines, 1)
+    options = [Dialect(name, mark, quotes is not False, skip_lines) for mark in delimiter or _DELIMITERS]
+    dialect = max(options, key=lambda option: _regularity(option, text))
+    dialect = _find_table(dialect, _sample(dialect, text), header)
+    if '"' in text and quotes is not False:
+        dialect = replace(dialect, quotes=_uses_quotes(dialect, text, is_stated=bool(quotes)))
+    return dialect
+
+
+def _sample(dialect: Dialect, text: str) -> list[Row]:
+    try:
+        return list(itertools.islice(dialect.rows(text), _SAMPLE_ROWS))
+    except BadQuotes:
+        return list(itertools.islice(replace(dialect, quotes=False).rows(text), _SAMPLE_ROWS))
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, float]:
+    """The commonest number of cells, and the share of rows that have it."""
+    widths = Counter(len(row.cells) for row in [row for row in rows if not row.is_comment] or rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return width, widths[width] / max(widths.total(), 1)
+
+
+def _regularity(dialect: Dialect, text: str) -> tuple[float, bool]:
+    rows = _sample(dialect, text)
+    # Titles above the table do not count against a delimiter, as long as they are few.
+    titles = next((i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if row.filled > 1), 0)
+    width, share = _usual_width(rows[titles:])
+    if width < 2 or titles > max(len(rows) - titles, 4):
+        return 0, dialect.delimiter == ","
+    return share - titles / 1000, False
+
+
+def _find_table(dialect: Dialect, rows: list[Row], header: bool | None) -> Dialect:
+    width = _usual_width(rows)[0]
+    rows = list(itertools.dropwhile(lambda row: row.is_comment and len(row.cells) != width, rows))
+    if not rows:
+        return dialect
+    top = _count_titles(rows) if header is not False else 0
+    if header is None:
+        header = _is_header(rows[top], rows[top + 1 :])
+    if not header:
+        return replace(dialect, skip=rows[0].line - 1, width=len(rows[0].cells))
+    return replace(dialect, skip=rows[top].last_line, width=len(rows[top].cells), header=tuple(rows[top].cells))
+
+
+def _count_titles(rows: list[Row]) -> int:
+    """Rows of one cell and comments are titles, but only above a row that is clearly a header."""
+    top = next((i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if row.filled > 1 and not row.is_comment), 0)
+    if top == 0 or not _is_header(rows[top], rows[top + 1 :]):
+        return 0
+    narrow = all(len(row.cells) < len(rows[top].cells) for row in rows[:top])
+    return top if narrow or _stands_out(rows[top], rows[top + 1 :]) else 0
+
+
+def _columns(top: Row, below: list[Row]) -> Iterator[tuple[str, list[str]]]:
+    alike = [row.cells for row in below if len(row.cells) == len(top.cells)]
+    for i, cell in enumerate(top.cells):
+        yield cell.strip(), [cells[i].strip() for cells in alike if cells[i].strip()]
+
+
+def _kind(cell: str) -> str:
+    return "number" if _NUMBER.fullmatch(cell) else "file" if _FILE_NAME.fullmatch(cell) else "word"
+
+
+def _stands_out(top: Row, below: list[Row]) -> bool:
+    """Whether a word stands above a column of numbers or file names."""
+    return any(
+        cell and _kind(cell) == "word" and values and all(_kind(value) != "word" for value in values)
+        for cell, values in _columns(top, below)
+    )
+
+
+def _is_header(top: Row, below: list[Row]) -> bool:
+    columns = [(cell, values) for cell, values in _columns(top, below) if cell]
+    if any(_kind(cell) == "file" and _shares_ending(cell, values) for cell, values in columns):
+        return False
+    if _stands_out(top, below):
+        return True
+    return not any(_is_like(cell, values) for cell, values in columns)
+
+
+def _shares_ending(cell: str, values: list[str]) -> bool:
+    ending = cell[cell.rindex(".") :].lower()
+    is_media = ending in (".wav", ".flac", ".mp3", ".ogg", ".jpg", ".png", ".npy", ".bin")
+    return is_media or any(value.lower().endswith(ending) for value in values)
+
+
+def _is_like(cell: str, values: list[str]) -> bool:
+    """Whether the cell could be one more of the values."""
+    if _kind(cell) == "number" or len(cell) > 64 or cell in values:
+        return True
+    pattern = re.sub(r"\d+", "0", cell)
+    return "0" in pattern and any(re.sub(r"\d+", "0", value) == pattern for value in values)
+
+
+def _uses_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> bool:
+    """Transcripts often hold stray quotes. Taking those for quoting would merge rows."""
+    literal = replace(dialect, quotes=False)
+    try:
+        spanning = [row for row in dialect.data_rows(text) if row.line != row.last_line]
+    except DataError:
+        if is_stated or not _is_regular(literal, text) or _quotes_whole_cells(literal, text):
+            raise
+        return False
+    if spanning and not is_stated and _is_regular(literal, text):
+        fact = f"a quote opens here and closes on line {spanning[0].last_line}, yet each line is a whole row by itself"
+        remedy = "Pass quotes=False if quotes are ordinary text, or quotes=True if this is one cell."
+        raise DataError(fact, place=f"{dialect.name}, line {spanning[0].line}", remedy=remedy)
+    return True
+
+
+def _is_regular(dialect: Dialect, text: str) -> bool:
+    return all(len(row.cells) == dialect.width or row.is_comment for row in dialect.rows(text))
+
+
+def _quotes_whole_cells(literal: Dialect, text: str) -> bool:
+    """Whether a program quoted the cells, so that a stray quote is damage rather than text."""
+    quoted = [any(re.fullmatch(r'".*"', cell) for cell in row.cells) for row in literal.rows(text)]
+    return any(quoted) if literal.delimiter in ",;" else sum(quoted) > len(quoted) / 2

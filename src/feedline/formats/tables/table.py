@@ -1,0 +1,32 @@
+"""A column of a table in memory, with its bad cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from feedline.core.columns import Column
+from feedline.core.dtypes import STRINGS, Array
+from feedline.core.errors import RowError
+from feedline.core.schema import ColumnType, declaration
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A bad cell holds a placeholder and fails only when it is read, so columns that nobody uses may have gaps."""
+
+    kind: ColumnType
+    values: Column
+    bad: Array | None = None
+    explain: Callable[[int], RowError] | None = None
+
+    def take(self, rows: Array) -> Column:
+        if self.bad is not None and self.explain and (bad := self.bad[rows]).any():
+            raise self.explain(int(rows[bad.argmax()])).moved(bad.argmax())
+        return self.values.take(rows)
+
+
+def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
+    default = [] if None in kind.shape else "" if kind.dtype in STRINGS else 0
+    example = declaration(name, replace(kind, default=default))
+    return RowError(0, f"expected {kind}, found {found}", remedy=f"Fill it in, or declare a default: schema={example!r}.")

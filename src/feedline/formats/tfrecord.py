@@ -1,0 +1,133 @@
+"""TFRecord framing: finds the records of a file and verifies their checksums."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.columns import Strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, RowError, plural
+from feedline.storage.compression import Compression, Inflater, compression_of
+from feedline.storage.files import File
+
+HEADER, FOOTER = 12, 4
+LARGEST_RECORD = 2**31 - 1  # Protobuf's own limit.
+BLOCK_BYTES = 4 << 20
+
+_DAMAGED = "The file is damaged: copy or write it again."
+
+
+def record_place(file: File, record: int, offset: int) -> str:
+    return f"{file.name}, record {record} (byte {offset})"
+
+
+def detect_compression(file: File) -> Compression | None:
+    with file.open() as opened:
+        head = opened.read(HEADER)
+    # A record's length can look like gzip's magic number, so a sound header settles the matter.
+    _, _, bad_header = _native.find_records(np.frombuffer(head, np.uint8), 1)
+    return compression_of(head) if bad_header or len(head) < HEADER else None
+
+
+def verify(payloads: Strings) -> None:
+    """Each payload must still lie between its header and footer."""
+    sound = _native.count_sound_records(*payloads.spans)
+    if sound < len(payloads):
+        raise RowError(sound, "the record does not match its checksum", remedy=_DAMAGED)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive records whose payloads are not yet verified. Offsets count bytes after inflating."""
+
+    payloads: Strings
+    first_record: int
+    offsets: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.payloads.ends[-1]) + FOOTER
+
+
+class RecordReader:
+    """Reads one file from start to end."""
+
+    def __init__(self, file: File, compression: Compression | None) -> None:
+        self._file, self._compression = file, compression
+        self._opened = file.open()
+        self._stream: Any = Inflater(self._opened, compression) if compression else self._opened
+        self._left = np.empty(0, np.uint8)  # Read, but not yet handed out.
+        self._failure: str | None = None  # Of the stream; it is raised once the records before it are out.
+        self._at_end = False
+        self._record = self._offset = 0
+
+    def __enter__(self) -> RecordReader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def read(self, most: int) -> Block | None:
+        """Between one and `most` records, or None at the end of the file."""
+        typical = self._offset / self._record if self._record else 1024
+        wanted = min(BLOCK_BYTES, int(typical * most * 1.05) + 4096)
+        while True:
+            self._fill(wanted)
+            starts, ends, bad_header = _native.find_records(self._left, most)
+            if len(starts):
+                return self._hand_out(starts, ends)
+            self._check_rest(bad_header)
+            if self._at_end:
+                return None
+            # Growing in steps means that a false length in a compressed file cannot claim memory by itself.
+            wanted = min(self._next_size() + 4096, 8 * max(len(self._left), BLOCK_BYTES))
+
+    def _fill(self, size: int) -> None:
+        have = len(self._left)
+        if have >= size or self._at_end:
+            return
+        buffer = _native.empty(size)
+        buffer[:have] = self._left
+        try:
+            while have < size and (got := self._stream.readinto(buffer[have:].data)):
+                have += got
+        except DataError as error:
+            self._failure = error.fact
+        except OSError as error:
+            self._failure = f"cannot read it: {error.strerror}"
+        self._file.check_unchanged(self._opened)
+        self._left, self._at_end = buffer[:have], have < size
+
+    def _hand_out(self, starts: Array, ends: Array) -> Block:
+        block = Block(Strings(self._left, starts, ends), self._record, starts + (self._offset - HEADER))
+        used = int(ends[-1]) + FOOTER
+        self._left, self._offset, self._record = self._left[used:], self._offset + used, self._record + len(block)
+        return block
+
+    def _next_size(self) -> int:
+        return HEADER + int.from_bytes(self._left[:8].tobytes(), "little") + FOOTER
+
+    def _check_rest(self, bad_header: bool) -> None:
+        """Raises unless the bytes in hand could still become a record."""
+        if bad_header:
+            remedy = _DAMAGED if self._record else "This is not a TFRecord file, or its first bytes are damaged."
+            raise self._error("the record's length does not match its checksum", remedy)
+        if self._failure:
+            raise self._error(self._failure)
+        present = len(self._left) if self._compression else self._file.size - self._offset
+        needed = self._next_size() if len(self._left) >= HEADER else HEADER
+        if present and needed > present and (self._at_end or not self._compression):
+            part = "record" if needed > HEADER else "record's header"
+            raise self._error(f"the file is cut short: the {part} needs {plural(needed, 'byte')}, found {present:,}")
+        if needed > HEADER + LARGEST_RECORD + FOOTER:
+            raise self._error(f"the record claims {needed:,} bytes; the limit is 2 GiB", "Write smaller records.")
+
+    def _error(self, fact: str, remedy: str = _DAMAGED) -> DataError:
+        return DataError(fact, place=record_place(self._file, self._record, self._offset), remedy=remedy)

@@ -1,0 +1,69 @@
+"""Writes columns to one or more TFRecord files, which appear together when all are complete."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+
+from feedline.core.columns import Column
+from feedline.core.errors import PlanError, RowError, whole_number
+from feedline.core.schema import Schema
+from feedline.formats.example.encode import encode_examples
+from feedline.formats.example.note import write_note
+from feedline.storage.atomic import PendingFile
+from feedline.storage.compression import Compression, compressor
+
+_BY_ENDING: dict[str, Compression] = {".gz": "gzip", ".zz": "zlib", ".zlib": "zlib"}
+
+
+def shard_paths(path: str, shards: int) -> list[str]:
+    """train.tfrecord.gz becomes train-00000-of-00004.tfrecord.gz and so on."""
+    if whole_number(shards, "shards", 1, 99_999) == 1:
+        return [path]
+    ending = re.search(r"(\.[A-Za-z]\w*)?(\.gz|\.zz|\.zlib)?$", os.path.basename(path))
+    cut = len(path) - len(ending[0] if ending else "")
+    return [f"{path[:cut]}-{number:05}-of-{shards:05}{path[cut:]}" for number in range(shards)]
+
+
+def choose_compression(path: str, given: str | None) -> Compression | None:
+    if given is None:
+        return _BY_ENDING.get(os.path.splitext(path)[1].lower())
+    choices: dict[str, Compression | None] = {"gzip": "gzip", "zlib": "zlib", "none": None, "": None}
+    if str(given).lower() not in choices:
+        raise PlanError(f"compression must be 'gzip', 'zlib' or 'none', not {given!r}.")
+    return choices[given.lower()]
+
+
+class ShardWriter:
+    def __init__(self, path: str, shards: int, compression: str | None) -> None:
+        if path.endswith(os.sep):
+            raise PlanError(f"Cannot write {path!r}: give the name of a file, not of a folder.")
+        self.paths = shard_paths(path, shards)
+        kind = choose_compression(path, compression)
+        self._files = [PendingFile(name) for name in self.paths]
+        self._compressors = [compressor(kind) if kind else None for _ in self.paths]
+        self._started: set[int] = set()
+
+    def write(self, shard: int, columns: dict[str, Column], schema: Schema, count: int) -> None:
+        # Every record is written whole, so defaults would only mislead a reader.
+        stored = Schema({name: replace(kind, default=None) for name, kind in schema.items()})
+        try:
+            data = encode_examples(columns, schema, count, "" if shard in self._started else write_note(stored))
+        except ValueError:
+            raise RowError(0, "this record or one of the next is larger than 2 GiB, which is protobuf's limit") from None
+        packer = self._compressors[shard]
+        self._files[shard].write(packer.compress(data) if packer else data)
+        self._started.add(shard)
+
+    def publish(self) -> None:
+        for file, packer in zip(self._files, self._compressors, strict=True):
+            if packer:
+                file.write(packer.flush())
+            file.sync()
+        for file in self._files:
+            file.publish()
+
+    def discard(self) -> None:
+        for file in self._files:
+            file.discard()

@@ -1,0 +1,1 @@
+"""What to run, as plain data, checked when it is built."""

@@ -1,0 +1,260 @@
+"""The nodes of a plan. Each refuses, when it is made, what could not keep its promises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from functools import cached_property
+
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, unknown_column
+from feedline.core.schema import Schema
+from feedline.plan.batching import Batching
+from feedline.plan.call import Call
+from feedline.sources.base import Source
+
+
+class Node:
+    """Compared by identity. Unless it says otherwise, a node has the properties of its child."""
+
+    child: Node
+
+    @property
+    def label(self) -> str:
+        raise NotImplementedError
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.child.schema
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        """Why positions cannot be known, or None if they can."""
+        return self.child.streamed_by
+
+    @cached_property
+    def endless(self) -> bool:
+        return self.child.endless
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        """The child's columns that it takes to give the wanted ones."""
+        return wanted
+
+    def chain(self) -> Iterator[Node]:
+        """This node and all that come before it, back to the source."""
+        node = self
+        while not isinstance(node, Read):
+            yield node
+            node = node.child
+        yield node
+
+    @property
+    def indexed(self) -> bool:
+        return self.streamed_by is None
+
+    @property
+    def batched(self) -> bool:
+        return any(isinstance(node, Batch) for node in self.chain())
+
+    @property
+    def shuffled(self) -> bool:
+        return any(isinstance(node, Shuffle) for node in self.chain())
+
+    def check_columns(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            if not isinstance(name, str) or name not in self.schema:
+                raise unknown_column(name, self.schema)
+
+    def why_no_positions(self, purpose: str) -> str | None:
+        if self.streamed_by:
+            return f"{purpose} needs an indexed dataset, but this one is streamed: {self.streamed_by}"
+        return f"{purpose} needs an end, but repeat() has none. Do it before repeat, or give that a count." if self.endless else None
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Node):
+    source: Source
+
+    @property
+    def label(self) -> str:
+        return self.source.label
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.source.schema
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        return None if self.source.indexed else "compressed files can only be read from their start."
+
+    @cached_property
+    def endless(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Node):
+    child: Node
+    call: Call
+
+    @property
+    def label(self) -> str:
+        return self.call.label("map")
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema({**self.child.schema, **self.call.outputs})
+
+    def is_needed(self, wanted: Set[str]) -> bool:
+        return not wanted.isdisjoint(self.call.outputs)
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return {*wanted - self.call.outputs.keys(), *self.call.inputs} if self.is_needed(wanted) else wanted
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Node):
+    child: Node
+    call: Call
+
+    @property
+    def label(self) -> str:
+        return self.call.label("filter")
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        if self.child.streamed_by:
+            return self.child.streamed_by
+        for node in self.child.chain():
+            if node.endless or isinstance(node, Batch) or (isinstance(node, Slice) and node.shuffled):
+                return f"{self.label} comes after {node.label}. It stays indexed if it comes before."
+            is_decoded = isinstance(node, Map) and node.is_needed(set(self.call.inputs))
+            if is_decoded or (isinstance(node, Read) and not node.source.in_memory):
+                return f"{self.label} needs decoded values. It stays indexed if it names only columns of a manifest."
+        return None
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return {*wanted, *self.call.inputs}
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Node):
+    child: Node
+    names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.child.check_columns(self.names)
+        if not self.names or len(set(self.names)) < len(self.names):
+            raise PlanError("select takes one or more column names, each once.")
+
+    @property
+    def label(self) -> str:
+        return f"select({', '.join(map(repr, self.names))})"
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema({name: self.child.schema[name] for name in self.names})
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(Node):
+    child: Node
+    seed: int
+    window: int | None
+
+    def __post_init__(self) -> None:
+        if self.window is None and (reason := self.child.why_no_positions("A global shuffle")):
+            raise PlanError(f"{reason} To mix nearby records instead, use shuffle({self.seed}, window=10_000).")
+
+    @property
+    def label(self) -> str:
+        return f"shuffle(seed={self.seed}{f', window={self.window}' if self.window else ''})"
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        return self.child.streamed_by or ("a shuffle with window= reads in order." if self.window else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Node):
+    child: Node
+    count: int | None
+
+    def __post_init__(self) -> None:
+        if self.child.endless:
+            raise PlanError("This dataset already repeats without end.")
+
+    @property
+    def label(self) -> str:
+        return f"repeat({'' if self.count is None else self.count})"
+
+    @cached_property
+    def endless(self) -> bool:
+        return self.count is None
+
+    @property
+    def stride(self) -> int:
+        """Repetition r of epoch e is the child's epoch e * stride + r, so that no two are alike."""
+        return 2**32 if self.count is None else self.count
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Node):
+    """`take` and `skip`."""
+
+    child: Node
+    skip: int
+    take: int | None
+
+    def __post_init__(self) -> None:
+        # take(n) and skip(n) of one shuffle look like a split, but trade records in each epoch.
+        for node in self.child.chain() if self.skip else ():
+            if isinstance(node, Repeat) and node.count != 1:
+                break
+            if isinstance(node, Shuffle):
+                raise PlanError(
+                    "skip after shuffle would leave out other records in each epoch, so test records would leak into "
+                    "training. Use split({'train': 0.8, 'test': 0.2}, seed=0) before shuffle, or skip before it."
+                )
+
+    @property
+    def label(self) -> str:
+        return f"skip({self.skip})" if self.take is None else f"take({self.take})"
+
+    @cached_property
+    def endless(self) -> bool:
+        return self.child.endless and self.take is None
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Node):
+    """One part of a split: the child's rows at these positions."""
+
+    child: Node
+    name: str
+    rows: Array
+
+    @property
+    def label(self) -> str:
+        return f"split(...)[{self.name!r}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Node):
+    child: Node
+    batching: Batching
+
+    def __post_init__(self) -> None:
+        if self.child.batched:
+            raise PlanError("This dataset is already batched.")
+
+    @property
+    def label(self) -> str:
+        return self.batching.label
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.batching.schema
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return {rule.name for rule in self.batching.rules if not wanted.isdisjoint(rule.outputs)}

@@ -1,0 +1,52 @@
+"""Which columns of a manifest name files, and where those files are."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from feedline.core.columns import as_strings
+from feedline.core.errors import PlanError, unknown_column
+from feedline.core.schema import Schema
+from feedline.formats.tables.arrow import arrow_strings, to_arrow
+from feedline.formats.tables.table import TableColumn
+
+PathColumns = str | Iterable[str] | None
+
+_PATH_NAME = re.compile(r"(?:^|[^a-z])(?:file|(?:file[^a-z]?|f)name|(?:file|f)?path)s?[^a-z]?\d*$")
+
+
+def is_named_like_a_path(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return _PATH_NAME.search(words) is not None
+
+
+def stated_paths(paths: PathColumns, declared: Schema, names: Iterable[str]) -> set[str]:
+    """The columns that `paths=` or `schema=` call paths. Also checks that both name only columns that exist."""
+    names, stated = list(names), [paths] if isinstance(paths, str) else list(paths or ())
+    for name in (*stated, *declared):
+        if name not in names:
+            raise unknown_column(name, names)
+        if name in stated and name in declared and declared[name].dtype not in ("path", "text"):
+            raise PlanError(f"paths= names {name!r}, but the schema declares it as {declared[name]}.")
+    return {*stated, *(name for name, kind in declared.items() if kind.dtype == "path")}
+
+
+def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
+    """Makes the column's type `path`, and starts its relative paths at `root`."""
+    if column.kind.dtype not in ("text", "path") or column.kind.shape:
+        raise PlanError(f"{name!r} cannot hold paths: its type is {column.kind}.")
+    column = replace(column, kind=replace(column.kind, dtype="path"))
+    if root is None:
+        return column
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cells = to_arrow(as_strings(column.values, True))
+    cells = pc.replace_substring(cells, "\\", "/")  # Manifests are often written on Windows.
+    folder, nothing = (pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(root, ""), ""))
+    is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))
+    joined = pc.binary_join_element_wise(pc.if_else(is_complete, nothing, folder), cells, nothing)
+    return replace(column, values=arrow_strings(joined, True))

@@ -1,0 +1,36 @@
+"""A table in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Set
+
+from feedline.core.chunk import Chunk, Origins, attempt
+from feedline.core.columns import Column
+from feedline.core.dtypes import Array
+from feedline.core.errors import RowError
+from feedline.core.schema import Schema
+from feedline.formats.tables.table import TableColumn
+from feedline.sources.base import Source
+
+
+class TableSource(Source):
+    in_memory = True
+
+    def __init__(self, label: str, columns: dict[str, TableColumn], place: Callable[[int, int], str]) -> None:
+        self.label, self._columns, self._place = label, columns, place
+        self.schema = Schema({name: column.kind for name, column in columns.items()})
+
+    def length(self) -> int:
+        return next((len(column.values) for column in self._columns.values()), 0)
+
+    def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        def take(chunk: Chunk) -> dict[str, Column]:
+            return {name: self._take(name, chunk.origins.ids) for name in self._columns if name in wanted}
+
+        return attempt(Chunk({}, Origins(self._place, rows, rows, epochs)), take)
+
+    def _take(self, name: str, rows: Array) -> Column:
+        try:
+            return self._columns[name].take(rows)
+        except RowError as error:
+            raise error.moved(field=name) from None

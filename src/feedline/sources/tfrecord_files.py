@@ -1,0 +1,96 @@
+"""The payloads of a set of TFRecord files, in order or by position, not yet verified."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Sequence
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk
+from feedline.core.columns import Column, Strings, offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError
+from feedline.formats import tfrecord
+from feedline.formats.tfrecord import FOOTER, HEADER, Block, RecordReader
+from feedline.formats.tfrecord_index import record_bounds
+from feedline.storage.files import File, RangeReader
+
+RECORD = "record"
+
+# A record's id is its file's number and its own, so that it is the same with and without an index.
+_RECORD_BITS = 40
+
+_indexing = threading.Lock()
+
+
+class _Index:
+    def __init__(self, files: Sequence[File]) -> None:
+        bounds = [record_bounds(file) for file in files]
+        self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
+        # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
+        self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
+        self.reader = RangeReader(files)
+
+
+class RecordFiles:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.files = [File.at(path) for path in paths]
+        self.compressions = [tfrecord.detect_compression(file) for file in self.files]
+        self._built: _Index | None = None
+
+    @property
+    def _index(self) -> _Index:
+        if self._built is None:
+            with _indexing:
+                self._built = self._built or _Index(self.files)
+        return self._built
+
+    def length(self) -> int:
+        return int(self._index.firsts[-1])
+
+    def place(self, record_id: int, offset: int) -> str:
+        number, record = divmod(record_id, 1 << _RECORD_BITS)
+        return tfrecord.record_place(self.files[number], record, offset)
+
+    def read(self, rows: Array, epochs: Array) -> Chunk:
+        index = self._index
+        numbers = np.searchsorted(index.firsts, rows, "right") - 1
+        offsets = index.bounds[rows + numbers]
+        sizes = index.bounds[rows + numbers + 1] - offsets
+
+        def load(chunk: Chunk) -> dict[str, Column]:
+            framed = index.reader.read(numbers[: len(chunk)], offsets[: len(chunk)], sizes[: len(chunk)])
+            return {RECORD: Strings(framed.data, framed.starts + HEADER, framed.ends - FOOTER)}
+
+        ids = (numbers << _RECORD_BITS) + rows - index.firsts[numbers]
+        return attempt(Chunk({}, Origins(self.place, ids, offsets, epochs)), load)
+
+    def reader(self, number: int) -> RecordReader:
+        return RecordReader(self.files[number], self.compressions[number])
+
+    def chunk_of(self, number: int, block: Block, epoch: int) -> Chunk:
+        first = (number << _RECORD_BITS) + block.first_record
+        epochs = np.full(len(block), epoch, np.uint64)
+        origins = Origins(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
+        return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
+
+    def scan(self, epoch: int, next_size: Callable[[], int], multiple: int) -> Generator[list[Chunk], None, None]:
+        """Groups of records, as `Source.scan` describes them, each in the parts in which it was read."""
+        parts: list[Chunk] = []
+        needed = next_size()
+        try:
+            for number in range(len(self.files)):
+                with self.reader(number) as reader:
+                    while block := reader.read(needed):
+                        parts.append(self.chunk_of(number, block, epoch))
+                        needed -= len(block)
+                        if sum(part.peak for part in parts) >= tfrecord.BLOCK_BYTES:
+                            needed %= multiple  # The records are larger than expected.
+                        if needed == 0:
+                            yield parts
+                            parts, needed = [], next_size()
+        except DataError as error:
+            parts.append(empty_chunk(error))
+        if parts:
+            yield parts

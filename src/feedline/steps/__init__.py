@@ -1,0 +1,1 @@
+"""The built-in steps, and the base class for users' own."""

@@ -1,0 +1,37 @@
+"""Gives every value the same length."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from feedline.core.columns import Column, Dense, Jagged, as_jagged
+from feedline.core.errors import whole_number
+from feedline.core.schema import ColumnType
+from feedline.core.values import fill_value
+from feedline.steps.base import Kernel
+
+
+@dataclass(frozen=True)
+class FixLength(Kernel):
+    """Cuts or pads the end of the first axis to `length`."""
+
+    length: int
+    pad: Any = 0
+
+    def __post_init__(self) -> None:
+        whole_number(self.length, "length", 0, 2**31)
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if not given.shape:
+            raise self._refuse(given, "an array")
+        fill_value(self.pad, given)
+        return replace(given, shape=(self.length, *given.shape[1:]), default=None)
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        rows, fill = as_jagged(column), fill_value(self.pad, given)
+        inner = rows.shapes[:, 1:]
+        if (inner == inner[0]).all():
+            return Dense(rows.padded([self.length, *inner[0]], fill))
+        alone = [rows.slice(i, i + 1).padded([self.length, *inner[i]], fill)[0] for i in range(len(rows))]
+        return Jagged.of_arrays(alone, rows.values.dtype, given.rank)

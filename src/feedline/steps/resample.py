@@ -1,0 +1,81 @@
+"""Changes the sample rate."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.columns import Column, Jagged
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, RowError, whole_number
+from feedline.core.schema import ColumnType
+from feedline.steps.base import Kernel
+
+# The filter has 20 taps for each unit of the reduced ratio. A damaged header must not make it, or the result, huge.
+_LARGEST_TERM = 400_000
+_MOST_GROWTH = 256
+
+
+@dataclass(frozen=True)
+class Resample(Kernel):
+    """Resamples along the first axis, as `scipy.signal.resample_poly` does. Gives float32."""
+
+    from_rate: int
+    to_rate: int
+
+    def __post_init__(self) -> None:
+        try:
+            _ratio(whole_number(self.from_rate, "from_rate", 1), whole_number(self.to_rate, "to_rate", 1))
+        except RowError as error:
+            raise PlanError(f"Resample {error.fact}.") from None
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if not given.dtype.startswith("float") or given.rank not in (1, 2):
+            raise self._refuse(given, "float audio, [samples] or [samples, channels]")
+        check_rate(self, given, self.from_rate)
+        length = given.shape[0] and -(-given.shape[0] * self.to_rate // self.from_rate)
+        return ColumnType("float32", (length, *given.shape[1:]), sample_rate=self.to_rate)
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        clips = [resample(clip, self.from_rate, self.to_rate) for clip in column.rows()]
+        return Jagged.of_arrays(clips, np.dtype(np.float32), given.rank)
+
+
+def check_rate(step: Kernel, given: ColumnType, expected: int | None) -> None:
+    name = type(step).__name__
+    if given.sample_rate == "?":
+        remedy = f"Decode it with Audio(sample_rate={expected or 16_000}), which resamples where needed."
+        raise PlanError(f"{name} needs one sample rate, but each file keeps its own. {remedy}")
+    if expected and given.sample_rate and given.sample_rate != expected:
+        remedy = f"Use the same rate in both places, or add Resample({given.sample_rate}, {expected})."
+        raise PlanError(f"{name} expects {expected} Hz, but the audio is at {given.sample_rate} Hz. {remedy}")
+
+
+def resample(clip: Array, from_rate: int, to_rate: int) -> Array:
+    up, down = _ratio(from_rate, to_rate)
+    clip = clip.astype(np.float32, copy=False)
+    if up == down or not clip.size:
+        return np.resize(clip, (-(-len(clip) * up // down), *clip.shape[1:]))
+    import scipy.signal
+
+    return np.asarray(scipy.signal.resample_poly(clip, up, down, window=_low_pass(max(up, down))))
+
+
+def _ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
+    divisor = math.gcd(from_rate, to_rate)
+    up, down = to_rate // divisor, from_rate // divisor
+    if max(up, down) > _LARGEST_TERM or up > _MOST_GROWTH * down:
+        limits = f"at most {_MOST_GROWTH} times the samples, and terms up to {_LARGEST_TERM:,}"
+        raise RowError(0, f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})")
+    return up, down
+
+
+@functools.lru_cache(maxsize=8)
+def _low_pass(term: int) -> Array:
+    """SciPy's default filter, which it would otherwise design again for each clip."""
+    import scipy.signal
+
+    return np.asarray(scipy.signal.firwin(20 * term + 1, 1 / term, window=("kaiser", 5.0)), np.float32)

@@ -1,0 +1,206 @@
+"""Spectrograms, log-mel features and MFCCs. All give `float32[frames, features]`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.columns import Column, Jagged, as_jagged
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, whole_number
+from feedline.core.schema import ColumnType
+from feedline.steps.base import Kernel, one_of
+from feedline.steps.mel import hann_window, mel_filters
+from feedline.steps.resample import check_rate
+
+Convention = Literal["tensorflow", "librosa"]
+
+LARGEST_FFT = 1 << 16
+MOST_BANDS = 1024
+LOG_OFFSET = 1e-6
+
+
+class _Spectral(Kernel):
+    """Cuts audio into windowed frames and takes their power spectra."""
+
+    window: int
+    hop: int
+    fft: int | None
+    convention: Convention
+
+    def __post_init__(self) -> None:
+        one_of(self.convention, "convention", ("tensorflow", "librosa"))
+        whole_number(self.window, "window, in samples,", 1, LARGEST_FFT)
+        whole_number(self.hop, "hop, in samples,", 1, 2**31)
+        whole_number(self._fft, "fft", self.window, LARGEST_FFT)
+
+    @property
+    def _fft(self) -> int:
+        if self.fft is not None:
+            return self.fft
+        return self.window if self.convention == "librosa" else 1 << (int(self.window) - 1).bit_length()
+
+    @property
+    @abstractmethod
+    def _width(self) -> int: ...
+
+    @abstractmethod
+    def _finish(self, power: Array, frames: Array) -> Array:
+        """From the kernel's rows, which it may overwrite, to the result's."""
+
+    def _filters(self) -> Array:
+        return np.empty((0, self._fft // 2 + 1), np.float32)
+
+    def _frames(self, samples: Any) -> Any:
+        spare = samples - (self._fft % 2 if self.convention == "librosa" else self.window)
+        return np.maximum(0, 1 + spare // self.hop)
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if not given.dtype.startswith("float") or given.rank != 1:
+            remedy = "Decode it with Audio first." if given.dtype in ("path", "bytes") else ""
+            raise self._refuse(given, "one channel of float audio, like float32[?]", remedy)
+        check_rate(self, given, getattr(self, "sample_rate", None))
+        length = given.shape[0]
+        return ColumnType("float32", (None if length is None else int(self._frames(length)), self._width))
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        clips = as_jagged(column)
+        frames = self._frames(clips.shapes[:, 0])
+        plan, width = _plan(self)
+        power = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, frames)
+        return Jagged.of_lengths(self._finish(power.reshape(-1, width), frames), frames, (self._width,))
+
+
+@functools.lru_cache(maxsize=32)
+def _plan(step: _Spectral) -> tuple[_native.SpectralPlan, int]:
+    # librosa centres the FFT on each hop and the window in the FFT. Power does not depend on where in the FFT
+    # the window lies, so it is enough to start each frame earlier.
+    lead = step._fft // 2 - (step._fft - step.window) // 2 if step.convention == "librosa" else 0
+    filters = step._filters()
+    plan = _native.SpectralPlan(hann_window(step.window, step.convention), step._fft, step.hop, lead, filters)
+    return plan, filters.shape[0] or filters.shape[1]
+
+
+@dataclass(frozen=True)
+class Spectrogram(_Spectral):
+    """The power spectrum of Hann-windowed frames: `float32[frames, fft // 2 + 1]`.
+
+    Args:
+        window: Samples in a frame.
+        hop: Samples from one frame to the next.
+        fft: The FFT size. By default the next power of two, or `window` in librosa's convention.
+        power: 2 for power, 1 for magnitude.
+        sample_rate: If given, audio at another rate is refused.
+        convention: "tensorflow" follows tf.signal; "librosa" centres the frames.
+    """
+
+    window: int
+    hop: int
+    _: KW_ONLY
+    fft: int | None = None
+    power: Literal[1, 2] = 2
+    sample_rate: int | None = None
+    convention: Convention = "tensorflow"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(self.power, "power", (1, 2))
+
+    @property
+    def _width(self) -> int:
+        return self._fft // 2 + 1
+
+    def _finish(self, power: Array, frames: Array) -> Array:
+        return power if self.power == 2 else np.sqrt(power, out=power)
+
+
+@dataclass(frozen=True)
+class _Mel(_Spectral):
+    sample_rate: int
+    window: int
+    hop: int
+    bands: int
+    _: KW_ONLY
+    fft: int | None = None
+    fmin: float = 0.0
+    fmax: float | None = None
+    convention: Convention = "tensorflow"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number(self.sample_rate, "sample_rate", 1)
+        whole_number(self.bands, "bands", 1, MOST_BANDS)
+        if not 0 <= self.fmin < self._fmax <= self.sample_rate / 2:
+            found = f"fmin={self.fmin} and fmax={self._fmax}"
+            raise PlanError(f"The bands must lie between 0 and {self.sample_rate / 2:g} Hz, half the rate; found {found}.")
+
+    @property
+    def _fmax(self) -> float:
+        return self.sample_rate / 2 if self.fmax is None else self.fmax
+
+    def _filters(self) -> Array:
+        return mel_filters(self.sample_rate, self._fft, self.bands, self.fmin, self._fmax, self.convention)
+
+
+def _log(mel: Array) -> Array:
+    mel += np.float32(LOG_OFFSET)
+    return np.log(mel, out=mel)
+
+
+@dataclass(frozen=True)
+class LogMel(_Mel):
+    """`log(mel power + 1e-6)`: `float32[frames, bands]`.
+
+    The bands run from `fmin` to `fmax`, which is half the sample rate by default. `window`, `hop`, `fft` and
+    `convention` are as in `Spectrogram`; librosa's convention also means Slaney's mel scale and normalisation.
+    """
+
+    @property
+    def _width(self) -> int:
+        return self.bands
+
+    def _finish(self, power: Array, frames: Array) -> Array:
+        return _log(power)
+
+
+@dataclass(frozen=True)
+class MFCC(_Mel):
+    """Mel-frequency cepstral coefficients: `float32[frames, coefficients]`.
+
+    Takes the arguments of `LogMel`. Without `coefficients`, all are kept, or 20 in librosa's convention.
+    """
+
+    coefficients: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number(self._width, "coefficients", 1, self.bands)
+
+    @property
+    def _width(self) -> int:
+        if self.coefficients is not None:
+            return self.coefficients
+        return min(20, self.bands) if self.convention == "librosa" else self.bands
+
+    def _finish(self, power: Array, frames: Array) -> Array:
+        import scipy.fft
+
+        if self.convention == "librosa":
+            cepstra = scipy.fft.dct(_decibels(power, frames), norm="ortho")
+        else:
+            cepstra = scipy.fft.dct(_log(power)) * np.float32(1 / math.sqrt(2 * self.bands))
+        return np.ascontiguousarray(cepstra[:, : self._width])
+
+
+def _decibels(mel: Array, frames: Array) -> Array:
+    """As librosa.power_to_db: nothing lies more than 80 dB below its own clip's peak."""
+    levels = 10 * np.log10(np.maximum(mel, np.float32(1e-10)))
+    for clip in np.split(levels, np.cumsum(frames)[:-1]):
+        np.maximum(clip, clip.max(initial=-np.inf) - 80, out=clip)
+    return levels

@@ -1,0 +1,1 @@
+"""Local files: finding, reading, inflating and replacing them."""

@@ -1,0 +1,131 @@
+"""Finds local files, and reads many of them at once."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.columns import Strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, RowError, brief
+
+PathLike = str | os.PathLike[str]
+
+# Faults from native/files.h; all others are errno values.
+_CHANGED, _NOT_REGULAR = -1, -2
+_REMEDIES = {
+    _CHANGED: "Make the dataset again, once nothing is writing to the file.",
+    errno.ENOENT: "Check the path. Paths in a manifest start from its folder, unless root= names another.",
+}
+
+
+def _reason(fault: int) -> str:
+    own = {_CHANGED: "the file changed after it was opened", _NOT_REGULAR: "not a regular file"}
+    return own.get(fault) or os.strerror(fault).lower()
+
+
+def _unreadable(name: str, fault: int | None) -> DataError:
+    remedy = f"The working folder is {os.getcwd()}." if fault == errno.ENOENT and not os.path.isabs(name) else None
+    return DataError(_reason(fault or errno.EIO), place=name, remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else remedy)
+
+
+def path_text(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise PlanError(f"Expected a path, found {brief(path)}.")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when a dataset was made. `name` is for messages; `path` survives a change of folder."""
+
+    name: str
+    path: str
+    size: int
+    modified_ns: int
+    inode: int
+
+    @classmethod
+    def at(cls, path: PathLike) -> File:
+        name = path_text(path)
+        try:
+            status = os.stat(name)
+        except OSError as error:
+            raise _unreadable(name, error.errno) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise _unreadable(name, errno.EISDIR if stat.S_ISDIR(status.st_mode) else _NOT_REGULAR)
+        return cls(name, os.path.join(os.getcwd(), name), *_stamp(status))
+
+    @property
+    def stamp(self) -> tuple[int, int, int]:
+        return self.size, self.modified_ns, self.inode
+
+    def open(self) -> BinaryIO:
+        try:
+            return open(self.path, "rb", buffering=0)
+        except OSError as error:
+            raise _unreadable(self.name, error.errno) from None
+
+    def check_unchanged(self, opened: BinaryIO) -> None:
+        if _stamp(os.fstat(opened.fileno())) != self.stamp:
+            raise _unreadable(self.name, _CHANGED)
+
+    def read(self) -> bytes:
+        with self.open() as opened:
+            content = opened.read()
+            self.check_unchanged(opened)
+        return content
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    signed_inode = (status.st_ino + 2**63) % 2**64 - 2**63
+    return status.st_size, status.st_mtime_ns, signed_inode
+
+
+def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
+    """Expands globs, each into sorted order. A name that exists is taken as it is, brackets and all."""
+    found: list[str] = []
+    for given in patterns if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes) else [patterns]:
+        pattern = path_text(given)
+        if os.path.isdir(pattern):
+            remedy = f"Name the files in it, as in {os.path.join(pattern, '*')!r}."
+            raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
+        if os.path.lexists(pattern) or not any(sign in pattern for sign in "*?["):
+            found.append(pattern)
+        elif matches := [name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name)]:
+            found += sorted(matches)
+        else:
+            raise DataError("no file matches", place=pattern, remedy=f"The working folder is {os.getcwd()}.")
+    if not found:
+        raise PlanError("The list of files is empty.")
+    return found
+
+
+def read_files(paths: Strings) -> Strings:
+    data, starts, ends, fault, row = _native.read_files(*paths.spans)
+    if fault:
+        name = paths.slice(row, row + 1).rows()[0]
+        raise RowError(row, f"cannot read {name}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
+    return Strings(data, starts, ends)
+
+
+class RangeReader:
+    """Reads parts of files. It keeps none of them open, so any number of shards will do."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._paths = Strings.of([os.fsencode(file.path) for file in files])
+        self._stamps = np.array([file.stamp for file in files], np.int64)
+
+    def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
+        data, starts, ends, fault, row = _native.read_ranges(*self._paths.spans, self._stamps, files, offsets, sizes)
+        if fault:
+            raise RowError(row, _reason(fault), remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else None)
+        return Strings(data, starts, ends)
