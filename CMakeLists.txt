@@ -38,4 +38,4 @@ nanobind_add_module(_native NOMINSIZE
   native/python/module.cpp native/python/bind_arrays.cpp native/python/bind_audio.cpp
   native/python/bind_files.cpp native/python/bind_records.cpp)
 target_link_libraries(_native PRIVATE kernels)
-install(TARGETS _native LIBRARY DESTINATION feedline)
+install(TARGETS _native LIBRARY DESTINATION feedline/core)

@@ -18,8 +18,8 @@ constexpr uint32_t kNoteField = 1000;
 struct ParsedFeature {
   std::string name;
   bool is_list = false;
-  Buffer<uint8_t> kinds;   // One a record.
-  Buffer<int64_t> counts;  // Values in each record.
+  Buffer<uint8_t> kinds;        // One a record.
+  Buffer<int64_t> counts;       // Values in each record.
   Buffer<int64_t> ints, spans;  // A span is a start and an end.
   Buffer<float> floats;
   Buffer<int64_t> steps, step_counts;  // Feature lists only: steps in each record, values in each step.

@@ -52,7 +52,8 @@ uint8_t* put_entry(uint8_t* at, const FeatureToWrite& feature, size_t row, const
     at = put_header(at, 1, sizes.values);
     for (int64_t i = first; i < last; ++i) at = put_varint(at, feature.ints[i]);
   } else {
-    for (int64_t i = first; i < last; ++i) at = put_bytes(at, 1, feature.strings.begin(i), feature.strings.size(i));
+    for (int64_t i = first; i < last; ++i)
+      at = put_bytes(at, 1, feature.strings.begin(i), feature.strings.size(i));
   }
   return at;
 }

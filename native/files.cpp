@@ -67,7 +67,7 @@ class File {
 
  private:
   int descriptor_ = -1;
-  struct stat status_ {};
+  struct stat status_{};
 };
 
 std::vector<size_t> in_file_order(const Ranges& ranges) {

@@ -64,9 +64,9 @@ const float* SpectralPlan::frame_at(const float* clip, int64_t size, int64_t sta
 Buffer<float> SpectralPlan::run(const float* samples, const int64_t* offsets, const int64_t* frames,
                                 size_t clips) const {
   const VectorKernels& kernels = vector_kernels();
-  const SpectralTables tables{window_.data(),  window_.size(),      fft_size_,           points_,
-                              radixes_.data(), radixes_.size(),     cosines_.data(),     sines_.data(),
-                              places_.data(),  bands_,              band_starts_.data(), band_offsets_.data(),
+  const SpectralTables tables{window_.data(),      window_.size(),  fft_size_,           points_,
+                              radixes_.data(),     radixes_.size(), cosines_.data(),     sines_.data(),
+                              places_.data(),      bands_,          band_starts_.data(), band_offsets_.data(),
                               band_weights_.data()};
   Buffer<float> out, scratch(4 * fft_size_ * kernels.lanes), edges(window_.size() * kernels.lanes);
   out.room(std::accumulate(frames, frames + clips, size_t{0}) * width());

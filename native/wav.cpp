@@ -35,7 +35,8 @@ class HeaderReader {
     for (size_t at = 12; at + 8 <= size_;) {
       uint64_t size = u32(at + 4);
       size_t body = at + 8;
-      if (is(data_ + at, "data")) return read_data(body, size == 0xffffffff && long_size_ ? long_size_ : size);
+      if (is(data_ + at, "data"))
+        return read_data(body, size == 0xffffffff && long_size_ ? long_size_ : size);
       if (size > size_ - body) break;
       if (is(data_ + at, "fmt ") && size >= 16) read_format(body, size);
       if (is(data_ + at, "ds64") && size >= 16) long_size_ = load<uint64_t>(data_ + body + 8);
@@ -95,7 +96,8 @@ class HeaderReader {
       return with_status(kCutInData);
     }
     if (size == 0 && present && !is_chunk(at)) return with_status(kUnfinished);
-    if (wav_.encoding == kPcm && wav_.block != wav_.info.channels * wav_.width) return with_status(kInconsistent);
+    if (wav_.encoding == kPcm && wav_.block != wav_.info.channels * wav_.width)
+      return with_status(kInconsistent);
     if (!is_native()) return wav_;
     wav_.samples = data_ + at;
     wav_.info.frames = size / wav_.block;

@@ -7,7 +7,7 @@ namespace feedline {
 
 enum WavStatus : int64_t {
   kDecoded,
-  kOtherFormat,  // Not WAV, or a whole WAV in an encoding that is left to libsndfile.
+  kOtherFormat,   // Not WAV, or a whole WAV in an encoding that is left to libsndfile.
   kInconsistent,  // Likewise left to it: the frame size is not channels times sample size.
   kCutInHeader,
   kCutInData,

@@ -28,7 +28,8 @@ nb::list split_strings(Bytes data, Ints starts, Ints ends, bool text) {
   return strings;
 }
 
-nb::object pad_rows(Bytes data, Ints starts, Ints ends, Ints shapes, std::vector<int64_t> target, nb::bytes fill) {
+nb::object pad_rows(Bytes data, Ints starts, Ints ends, Ints shapes, std::vector<int64_t> target,
+                    nb::bytes fill) {
   Spans rows = checked_spans(data, starts, ends);
   std::string element(fill.c_str(), fill.size());
   size_t rank = target.size();

@@ -20,7 +20,8 @@ nb::tuple file_ranges(Bytes data, Ints starts, Ints ends, Ints stamps, Ints file
   require(stamps.size() == 3 * paths.count && offsets.size() == ranges.count && sizes.size() == ranges.count,
           "arrays differ in length");
   for (size_t i = 0; i < ranges.count; ++i) {
-    require(static_cast<size_t>(ranges.files[i]) < paths.count && ranges.sizes[i] >= 0, "a range is impossible");
+    require(static_cast<size_t>(ranges.files[i]) < paths.count && ranges.sizes[i] >= 0,
+            "a range is impossible");
   }
   const Stamp* expected = reinterpret_cast<const Stamp*>(stamps.data());
   return to_python(without_gil([&] { return read_ranges(paths, expected, ranges); }));

@@ -12,6 +12,7 @@ from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.splitting import split_nodes
 from feedline.bridges.selection import Selection, Selector
 from feedline.core.errors import NoLengthError, PlanError, brief, printable, warn, whole_number
+from feedline.core.optional import require
 from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration
 from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Pass
@@ -123,7 +124,14 @@ class Dataset:
             drop_last: Leaves out a last batch that is not full.
         """
         batching = plan_batching(
-            self.schema, size, pad=pad, mask=mask, pad_to=pad_to, pad_multiple=pad_multiple, ragged=ragged, drop_last=drop_last
+            self.schema,
+            size,
+            pad=pad,
+            mask=mask,
+            pad_to=pad_to,
+            pad_multiple=pad_multiple,
+            ragged=ragged,
+            drop_last=drop_last,
         )
         return self._then(Batch(self._node, batching))
 
@@ -203,6 +211,9 @@ class Dataset:
                 input name to column (a dict). Without them, each element is a dict of all columns.
             sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
         """
+        require("tensorflow", "tensorflow")
         from feedline.bridges.tensorflow.feed import feed
 
-        return feed(self._node, self._workers, Selection.of(self._node, x, y, weight), sparse, whole_number(epoch, "epoch"))
+        return feed(
+            self._node, self._workers, Selection.of(self._node, x, y, weight), sparse, whole_number(epoch, "epoch")
+        )

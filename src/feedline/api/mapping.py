@@ -51,7 +51,8 @@ def map_node(
         target=into if into is not None else columns[0] if columns else None,
         seed=None if seed is None else seed_of(seed),
         stream=sum(isinstance(node, Map) and node.call.seed is not None for node in child.chain()),
-        batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None)) and not child.batched,
+        batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None))
+        and not child.batched,
         workers=None if workers is None else whole_number(workers, "workers", 1),
     )
     if isinstance(step, Kernel):

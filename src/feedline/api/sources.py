@@ -68,7 +68,9 @@ def from_arrays(
     return Dataset(Read(arrays_source(data, schema, paths, root)))
 
 
-def from_tfrecord(path: PathLike | Iterable[PathLike], schema: SchemaLike | None = None, *, raw: bool = False) -> Dataset:
+def from_tfrecord(
+    path: PathLike | Iterable[PathLike], schema: SchemaLike | None = None, *, raw: bool = False
+) -> Dataset:
     """The Examples or SequenceExamples in a file, a glob, or a list of either. Compression is found by content.
 
     Args:

@@ -20,7 +20,9 @@ _SPLIT_EPOCH = 2**64 - 1
 def split_nodes(node: Node, shares: Mapping[str, float], seed: int) -> dict[str, Part]:
     is_share = isinstance(shares, Mapping) and all(isinstance(v, numbers.Real) and v >= 0 for v in shares.values())
     if not is_share or not math.isclose(sum(shares.values()), 1, abs_tol=1e-6):
-        raise PlanError(f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}.")
+        raise PlanError(
+            f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}."
+        )
     for below in node.chain():
         if isinstance(below, Shuffle | Repeat | Batch):
             raise PlanError(f"split must come before {below.label}, so that each record stays in one part.")

@@ -129,7 +129,9 @@ class TFRecordWriter:
     def __enter__(self) -> TFRecordWriter:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         if kind is None:
             self.close()
         else:
@@ -147,7 +149,7 @@ def write_tfrecord(
         shards: How many files. `train.tfrecord` becomes `train-00000-of-00004.tfrecord` and so on.
         compression: "gzip", "zlib" or "none". By default, gzip for a name that ends in `.gz`.
     """
-    if not isinstance(data, Iterable) and not is_table(data) or isinstance(data, str | bytes):
+    if (not isinstance(data, Iterable) and not is_table(data)) or isinstance(data, str | bytes):
         raise PlanError(f"Expected dicts, a dataset or a dict of arrays to write, found {describe(data)}.")
     if is_table(data):
         data = from_arrays(data, schema, paths=())

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import RowError
 from feedline.core.ragged import Ragged
@@ -82,7 +82,9 @@ class Jagged(Column):
 
     def __init__(self, values: Array, shapes: Array, offsets: Array | None = None) -> None:
         self.values, self.shapes = values, shapes
-        self.offsets = offsets_of(shapes[:, 0] if shapes.shape[1] == 1 else shapes.prod(axis=1)) if offsets is None else offsets
+        self.offsets = (
+            offsets_of(shapes[:, 0] if shapes.shape[1] == 1 else shapes.prod(axis=1)) if offsets is None else offsets
+        )
 
     @classmethod
     def of_lengths(cls, values: Array, lengths: Array, inner: Sequence[int] = ()) -> Jagged:

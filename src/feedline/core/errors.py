@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
+from typing import Any, SupportsInt
 
 
 class PlanError(ValueError):
@@ -42,11 +42,11 @@ class NoLengthError(PlanError, TypeError):
 class RowError(Exception):
     """A fault in one row of a column. Lower layers raise it; whoever knows where the row came from adds that."""
 
-    def __init__(self, row: int, fact: str, *, field: str | None = None, remedy: str | None = None):
+    def __init__(self, row: SupportsInt, fact: str, *, field: str | None = None, remedy: str | None = None):
         super().__init__(fact)
         self.row, self.fact, self.field, self.remedy = int(row), fact, field, remedy
 
-    def moved(self, row: int | None = None, *, field: str | None = None, within: str | None = None) -> RowError:
+    def moved(self, row: SupportsInt | None = None, *, field: str | None = None, within: str | None = None) -> RowError:
         """Renumbers the row, names the field unless it is named, or puts a file's name before the fact."""
         self.row = self.row if row is None else int(row)
         self.field = field if self.field is None else self.field
@@ -94,7 +94,9 @@ def whole_number(value: Any, name: str, least: int = 0, most: int = 2**63 - 1) -
         raise PlanError(f"{name} must be a whole number, not {brief(value)}.")
     number = operator.index(value)
     if number < least or number > most:
-        raise PlanError(f"{name} must be {f'at least {least:,}' if number < least else f'at most {most:,}'}, not {number:,}.")
+        raise PlanError(
+            f"{name} must be {f'at least {least:,}' if number < least else f'at most {most:,}'}, not {number:,}."
+        )
     return number
 
 

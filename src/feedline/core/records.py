@@ -21,13 +21,20 @@ def infer_records(records: Sequence[Any]) -> Schema:
     for name in records[0]:
         if not isinstance(name, str):
             raise RowError(0, f"expected a string to name a column, found {describe(name)}")
-        rows = [row for row, record in enumerate(records) if isinstance(record, Mapping) and record.get(name) is not None]
+        rows = [
+            row for row, record in enumerate(records) if isinstance(record, Mapping) and record.get(name) is not None
+        ]
         try:
             kind = infer_from_all([records[row][name] for row in rows])
         except RowError as error:
             raise error.moved(rows[error.row], field=name) from None
         if kind is None or kind.ragged:
-            raise RowError(0, f"cannot tell the type of {describe(records[0][name])}", field=name, remedy="Declare it with schema=.")
+            raise RowError(
+                0,
+                f"cannot tell the type of {describe(records[0][name])}",
+                field=name,
+                remedy="Declare it with schema=.",
+            )
         types[name] = kind
     return Schema(types)
 
@@ -59,7 +66,9 @@ def _check_names(record: Any, schema: Schema, row: int) -> None:
             raise RowError(row, "the schema has no such column", field=name, remedy=remedy)
     for name, kind in schema.items():
         if name not in record and kind.default is None:
-            raise RowError(row, f"expected {kind}, but the record lacks it", field=name, remedy="Add it, or declare a default.")
+            raise RowError(
+                row, f"expected {kind}, but the record lacks it", field=name, remedy="Add it, or declare a default."
+            )
 
 
 def _column(records: Sequence[Any], name: str, kind: ColumnType, declared: bool) -> Column:

@@ -124,7 +124,7 @@ def default_of(kind: ColumnType) -> Array:
             if given.dtype.kind not in "biufc":
                 raise ValueError
             value = cast(given, kind.dtype, rounding=True)
-        if value.shape == (0,) and None in kind.shape:
+        if value.ndim == 1 and not value.size and None in kind.shape:
             return value.reshape([size or 0 for size in kind.shape])
         if value.ndim == 0 and None not in kind.shape:
             return np.broadcast_to(value, [size or 0 for size in kind.shape])
@@ -133,6 +133,12 @@ def default_of(kind: ColumnType) -> Array:
     except (RowError, ValueError):
         pass
     raise PlanError(f"The default {brief(kind.default)} does not fit {kind.dtype}{write_shape(kind.shape)}.")
+
+
+def with_default(kind: ColumnType) -> ColumnType:
+    """With its own default, or else an empty or zero one."""
+    blank: Any = [] if None in kind.shape else "" if kind.dtype in STRINGS else 0
+    return kind if kind.default is not None else replace(kind, default=blank)
 
 
 def widest(first: ColumnType, second: ColumnType) -> ColumnType | None:

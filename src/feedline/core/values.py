@@ -79,7 +79,11 @@ def _read(value: Any) -> tuple[Array, str | None, bool]:
     kinds = set(map(type, leaves))
     if not kinds:
         return np.empty(shape), None, True
-    for dtype, classes in (("bytes", (bytes, bytearray, memoryview)), ("path", os.PathLike), ("text", (str, os.PathLike))):
+    for dtype, classes in (
+        ("bytes", (bytes, bytearray, memoryview)),
+        ("path", os.PathLike),
+        ("text", (str, os.PathLike)),
+    ):
         if all(issubclass(kind, classes) for kind in kinds):
             return object_array(leaves).reshape(shape), dtype, True
     return _read_numbers(value, shape, leaves, kinds)
@@ -99,7 +103,9 @@ def _flatten(value: Any) -> tuple[list[int], list[Any]]:
 
 def _uneven(value: Any) -> RowError:
     remedy = "Give the parts as separate columns, in a dict."
-    return RowError(0, f"expected one array, found parts that differ in length or kind: {describe(value)}", remedy=remedy)
+    return RowError(
+        0, f"expected one array, found parts that differ in length or kind: {describe(value)}", remedy=remedy
+    )
 
 
 def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[type]) -> tuple[Array, str, bool]:

@@ -35,7 +35,11 @@ def make_batches(chunk: Chunk, bounds: list[int], batching: Batching, wanted: Se
             if rule.how != "pad" and rule.name in wanted:
                 split = _stacked if rule.how == "stack" else _ragged
                 columns[rule.name] = Listed(split(chunk.columns[rule.name], cuts, rule, chunk.origins))
-            elif rule.how == "pad" and not wanted.isdisjoint((rule.name, rule.sizes_name, rule.mask_name)) and rule.name in chunk.columns:
+            elif (
+                rule.how == "pad"
+                and not wanted.isdisjoint((rule.name, rule.sizes_name, rule.mask_name))
+                and rule.name in chunk.columns
+            ):
                 padded = _padded(as_jagged(chunk.columns[rule.name]), cuts, rule, wanted)
                 peak += sum(column.nbytes for column in padded.values())
                 columns |= padded
@@ -60,7 +64,9 @@ def _stacked(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[A
     remedy = "Pad them with batch(..., pad=0), or keep their lengths with batch(..., ragged=True)."
     _check_alike(column, 0, cuts, origins, remedy)
     values, offsets, shapes = column.values, column.offsets, column.shapes
-    return _aligned([values[offsets[start] : offsets[stop]].reshape(stop - start, *shapes[start]) for start, stop in cuts])
+    return _aligned(
+        [values[offsets[start] : offsets[stop]].reshape(stop - start, *shapes[start]) for start, stop in cuts]
+    )
 
 
 def _ragged(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[Any]:
@@ -72,7 +78,9 @@ def _ragged(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[An
     batches = []
     for start, stop in cuts:
         own = offsets_of(rows.shapes[start:stop, 0])
-        batches.append(trusted_ragged(values[offsets[start] : offsets[stop]].reshape(own[-1], *rows.shapes[start, 1:]), own))
+        batches.append(
+            trusted_ragged(values[offsets[start] : offsets[stop]].reshape(own[-1], *rows.shapes[start, 1:]), own)
+        )
     return batches
 
 
@@ -92,16 +100,21 @@ def _padded(column: Jagged, cuts: Cuts, rule: Rule, wanted: Set[str]) -> dict[st
     sizes = shapes[:, rule.axes[0]].copy() if len(rule.axes) == 1 else shapes.copy()
     columns: dict[str, Column] = {rule.sizes_name: Listed([sizes[start:stop] for start, stop in cuts])}
     if rule.name in wanted:
-        columns[rule.name] = Listed([column.slice(*cut).padded(to, rule.fill) for cut, to in zip(cuts, targets, strict=True)])
+        columns[rule.name] = Listed(
+            [column.slice(*cut).padded(to, rule.fill) for cut, to in zip(cuts, targets, strict=True)]
+        )
     if rule.mask and rule.mask_name in wanted:
-        columns[rule.mask_name] = Listed([_mask(shapes[a:b], to, rule) for (a, b), to in zip(cuts, targets, strict=True)])
+        columns[rule.mask_name] = Listed(
+            [_mask(shapes[a:b], to, rule) for (a, b), to in zip(cuts, targets, strict=True)]
+        )
     return columns
 
 
 def _targets(shapes: Array, cuts: Cuts, rule: Rule, element_bytes: int) -> list[list[int]]:
     """The shape to which each batch's records are padded."""
     if rule.pad_to and (over := (shapes[:, rule.axes] > rule.pad_to).any(axis=1)).any():
-        fact = f"expected at most {write_shape(rule.pad_to)}, as in pad_to, found {write_shape(shapes[over.argmax(), rule.axes])}"
+        found = write_shape(shapes[over.argmax(), rule.axes])
+        fact = f"expected at most {write_shape(rule.pad_to)}, as in pad_to, found {found}"
         raise RowError(over.argmax(), fact, remedy="Raise pad_to, or cut the values with FixLength.")
     targets: list[list[int]] = np.maximum.reduceat(shapes, [start for start, _ in cuts]).tolist()
     for (start, stop), target in zip(cuts, targets, strict=True):
@@ -109,7 +122,9 @@ def _targets(shapes: Array, cuts: Cuts, rule: Rule, element_bytes: int) -> list[
             target[axis] = rule.padded_size(i, target[axis]) or 0
         if (size := (stop - start) * math.prod(target) * element_bytes) > LARGEST_PADDED_BYTES:
             fact = f"padding its batch to {write_shape(target)} would take {size / 2**30:,.0f} GiB; the limit is 16"
-            raise RowError(start + shapes[start:stop].max(axis=1).argmax(), fact, remedy="Use smaller batches, or ragged=True.")
+            raise RowError(
+                start + shapes[start:stop].max(axis=1).argmax(), fact, remedy="Use smaller batches, or ragged=True."
+            )
     return targets
 
 

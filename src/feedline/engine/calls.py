@@ -136,7 +136,9 @@ def user_fault(call: Call, row: int, error: Exception, together: int = 1) -> Row
         fault = RowError(row, error.fact, field=error.field or field, remedy=error.remedy).moved(within=error.place)
     else:
         among = f", given this record and the next {together - 1}," if together > 1 else ""
-        fault = RowError(row, f"{call.name}{among} raised {type(error).__name__}: {error}".removesuffix(": "), field=field)
+        fault = RowError(
+            row, f"{call.name}{among} raised {type(error).__name__}: {error}".removesuffix(": "), field=field
+        )
     fault.__cause__ = error
     return fault
 
@@ -160,7 +162,9 @@ def _columns(call: Call, results: list[Any]) -> dict[str, Column]:
 
 def _whole_columns(call: Call, results: dict[str, Any]) -> dict[str, Column]:
     _check_names(call, results, 0)
-    return _checked(call, results, lambda values, name: collect_whole(values, call.outputs[name], name in call.declared))
+    return _checked(
+        call, results, lambda values, name: collect_whole(values, call.outputs[name], name in call.declared)
+    )
 
 
 def _checked(call: Call, results: dict[str, Any], gather: Callable[[Any, str], Column]) -> dict[str, Column]:

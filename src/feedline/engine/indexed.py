@@ -11,7 +11,7 @@ from collections.abc import Callable, Set
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.chunk import Chunk
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
@@ -77,7 +77,10 @@ def _rewrite(node: Node) -> Rewrite:
         case Shuffle(seed=seed):
             return lambda positions, epochs: (_native.permute(positions, epochs, size, seed), epochs)
         case Repeat(stride=stride):
-            return lambda positions, epochs: (positions % size, epochs * np.uint64(stride) + (positions // size).view(np.uint64))
+            return lambda positions, epochs: (
+                positions % size,
+                epochs * np.uint64(stride) + (positions // size).view(np.uint64),
+            )
         case Slice(skip=skip):
             return lambda positions, epochs: (positions + skip, epochs)
         case Part(rows=rows):

@@ -38,7 +38,7 @@ def infer_outputs(child: Node, call: Call, declared: Schema) -> Call:
             except DataError as error:
                 first_error = first_error or error
     if declared:
-        return call.with_stated(declared[call.target] if list(declared) == [call.target] else declared)
+        return call.with_stated(declared[call.target or ""] if list(declared) == [call.target] else declared)
     raise first_error or PlanError(
         f"There is no record, or no value, from which to infer what {call.name} returns. Declare it with schema=."
     )
@@ -63,7 +63,7 @@ def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
         results, unchanged = _results(call, row)
         call = _with_target(call, results, declared)
         types = {}
-        for name, value in (results if isinstance(results, Mapping) else {call.target: results}).items():
+        for name, value in (results if isinstance(results, Mapping) else {call.target or "": results}).items():
             kind = declared.get(name) or unchanged.get(name) or _type_of(call, name, value)
             if kind is None:
                 return None
@@ -114,4 +114,6 @@ def _type_of(call: Call, name: str, value: Any) -> ColumnType | None:
         raise PlanError(f"{call.name} returned a Ragged for one record. Return its values and lengths, in a dict.")
     # A function that edits a path in place gives a path.
     replaced = dict(zip(call.inputs, call.input_types, strict=True)).get(name)
-    return replace(kind, dtype="path") if kind and kind.dtype == "text" and replaced and replaced.dtype == "path" else kind
+    return (
+        replace(kind, dtype="path") if kind and kind.dtype == "text" and replaced and replaced.dtype == "path" else kind
+    )

@@ -147,5 +147,7 @@ class _Pool:
     def _wait_for_room(self) -> bool:
         scope = self._scope
         with scope.changed:
-            scope.changed.wait_for(lambda: self._drawn - self._delivered < scope.workers + 2 or self._exhausted or scope.closed)
+            scope.changed.wait_for(
+                lambda: self._drawn - self._delivered < scope.workers + 2 or self._exhausted or scope.closed
+            )
             return not (self._exhausted or scope.closed)

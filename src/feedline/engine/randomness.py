@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.chunk import Origins
 from feedline.core.dtypes import Array
 

@@ -94,7 +94,9 @@ class _Scheduler:
             case Shuffle(window=int(window)):
                 return streams.window_shuffled(run(node.child), window, node.seed, self.epoch)
             case Repeat(stride=stride):
-                return streams.repeated(lambda repetition: run(node.child, self.epoch * stride + repetition), node.count)
+                return streams.repeated(
+                    lambda repetition: run(node.child, self.epoch * stride + repetition), node.count
+                )
         raise NotImplementedError(node)
 
     def _by_position(self, node: Node, wanted: Set[str], sizer: sizing.Sizer) -> Tasks:

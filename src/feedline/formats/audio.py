@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.columns import Jagged, Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError, brief, warn
@@ -35,7 +35,7 @@ def decode_audio(files: Strings, mono: bool) -> Clips:
     if native.all():
         return Clips(samples, rates)
     clips = samples.rows()
-    for row in np.flatnonzero(~native):
+    for row in np.flatnonzero(~native).tolist():
         try:
             _check_wav(status[row], frames[row], declared[row])
             clips[row], rates[row] = _decode_other(bytes(files.view(row)), mono)
@@ -64,7 +64,9 @@ def _decode_other(content: bytes, mono: bool) -> tuple[Array, int]:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
             samples = _read_all(file)
             if _is_cut_short(file, content, len(samples)):
-                raise RowError(0, f"the {file.format} file is cut short, after {len(samples):,} frames", remedy=_CUT_SHORT)
+                raise RowError(
+                    0, f"the {file.format} file is cut short, after {len(samples):,} frames", remedy=_CUT_SHORT
+                )
             return _mix_down(samples) if mono else samples, file.samplerate
     except soundfile.LibsndfileError as error:
         found = f"it starts with {brief(content[:12])}" if content else "it is empty"
@@ -73,7 +75,8 @@ def _decode_other(content: bytes, mono: bool) -> tuple[Array, int]:
 
 def _read_all(file: Any) -> Array:
     """In parts, because a damaged header may claim any length."""
-    at_once, parts, total = max(1, _FRAMES_AT_ONCE * 16 // max(file.channels, 16)), [], 0
+    parts: list[Array] = []
+    at_once, total = _FRAMES_AT_ONCE * 16 // max(file.channels, 16), 0
     # MP3 is read whole: soundfile seeks between reads, which disturbs that decoder.
     at_once = min(file.frames + 1, MOST_SAMPLES // file.channels if file.format == "MP3" else at_once)
     if file.seekable():
@@ -91,7 +94,9 @@ def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
     if file.format == "OGG":
         return not _ogg_is_whole(content)
     if file.format == "MP3":  # Only a Xing or Info tag makes the stated length exact.
-        return bool(frames < file.frames and re.search(rb"\xff[\xe0-\xff].{11,36}(Xing|Info)\0\0\0", content, re.DOTALL))
+        return bool(
+            frames < file.frames and re.search(rb"\xff[\xe0-\xff].{11,36}(Xing|Info)\0\0\0", content, re.DOTALL)
+        )
     if file.format == "NIST":
         stated = re.search(rb"sample_count -i (\d{1,18})", content[:1024])
         return stated is not None and frames < int(stated[1])

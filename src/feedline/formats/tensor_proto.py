@@ -15,9 +15,21 @@ from feedline.core.schema import MOST_DIMENSIONS
 
 # Each dtype's number in TensorFlow, and the field that lists its values one by one.
 _DTYPES = {
-    **{"float32": (1, 5), "float64": (2, 6), "int32": (3, 7), "uint8": (4, 7), "int16": (5, 7), "int8": (6, 7)},
-    **{"bytes": (7, 8), "complex64": (8, 9), "int64": (9, 10), "bool": (10, 11), "uint16": (17, 7)},
-    **{"complex128": (18, 12), "float16": (19, 13), "uint32": (22, 16), "uint64": (23, 17)},
+    "float32": (1, 5),
+    "float64": (2, 6),
+    "int32": (3, 7),
+    "uint8": (4, 7),
+    "int16": (5, 7),
+    "int8": (6, 7),
+    "bytes": (7, 8),
+    "complex64": (8, 9),
+    "int64": (9, 10),
+    "bool": (10, 11),
+    "uint16": (17, 7),
+    "complex128": (18, 12),
+    "float16": (19, 13),
+    "uint32": (22, 16),
+    "uint64": (23, 17),
 }
 _NAMES = {number: name for name, (number, _) in _DTYPES.items()}
 _DTYPE, _SHAPE, _CONTENT, _STRING = 1, 2, 4, 8

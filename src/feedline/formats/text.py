@@ -30,7 +30,9 @@ def read_text(file: File, encoding: str | None = None, *, quiet: bool = False) -
         raise DataError(f"expected text, found {_NOT_TEXT[content[:4]]}", place=file.name, remedy="Save it as text.")
     text = _decode(file, content, encoding or _evident_encoding(content), quiet).lstrip("\ufeff").removesuffix("\x1a")
     if "\0" in text:
-        raise DataError("expected text, found a zero byte", place=f"{file.name}, line {line_at(text, text.index(chr(0)))}")
+        raise DataError(
+            "expected text, found a zero byte", place=f"{file.name}, line {line_at(text, text.index(chr(0)))}"
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -69,7 +71,11 @@ def _decode(file: File, content: bytes, encoding: str | None, quiet: bool) -> st
     place = f"{file.name}, line {line_at(before, len(before))}"
     # A file with sound UTF-8 beyond ASCII is damaged or mixed; reading it as Windows-1252 would garble that part.
     if encoding or b"\0" in content or not content.decode("utf-8", "ignore").isascii():
-        raise DataError(f"found bytes that are not {encoding or 'UTF-8'} text", place=place, remedy="Name the encoding with encoding=.")
+        raise DataError(
+            f"found bytes that are not {encoding or 'UTF-8'} text",
+            place=place,
+            remedy="Name the encoding with encoding=.",
+        )
     text = _decode(file, content, "cp1252", quiet)
     if not quiet:
         warn(f"{place} is not UTF-8, so the file is read as Windows-1252. Pass encoding= to confirm or correct that.")

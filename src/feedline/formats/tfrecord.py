@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural

@@ -51,7 +51,9 @@ class ShardWriter:
         try:
             data = encode_examples(columns, schema, count, "" if shard in self._started else write_note(stored))
         except ValueError:
-            raise RowError(0, "this record or one of the next is larger than 2 GiB, which is protobuf's limit") from None
+            raise RowError(
+                0, "this record or one of the next is larger than 2 GiB, which is protobuf's limit"
+            ) from None
         packer = self._compressors[shard]
         self._files[shard].write(packer.compress(data) if packer else data)
         self._started.add(shard)

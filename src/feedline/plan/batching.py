@@ -45,7 +45,9 @@ class Rule:
             shape[axis] = self.padded_size(i, shape[axis])
         sizes = ColumnType("int64", () if len(self.axes) == 1 else (kind.rank,))
         types = {self.name: replace(kind, shape=tuple(shape)), self.sizes_name: sizes}
-        return types | ({self.mask_name: ColumnType("bool", tuple(shape[axis] for axis in self.axes))} if self.mask else {})
+        return types | (
+            {self.mask_name: ColumnType("bool", tuple(shape[axis] for axis in self.axes))} if self.mask else {}
+        )
 
     def padded_size(self, i: int, longest: int | None) -> int | None:
         """Of padded axis number `i`."""
@@ -69,40 +71,71 @@ class Batching:
         for rule in self.rules:
             for name, kind in rule.outputs.items():
                 if name != rule.name and any(name == other.name for other in self.rules):
-                    raise PlanError(f"Padding {rule.name!r} adds {name!r}, but that column exists. Leave it out with select.")
+                    raise PlanError(
+                        f"Padding {rule.name!r} adds {name!r}, but that column exists. Leave it out with select."
+                    )
                 types[name] = replace(kind, shape=(rows, *kind.shape), ragged=rule.how == "ragged")
         return Schema(types)
 
 
 def plan_batching(
-    schema: Schema, size: int, *, pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes, ragged: bool, drop_last: bool
+    schema: Schema,
+    size: int,
+    *,
+    pad: Any,
+    mask: bool,
+    pad_to: Sizes,
+    pad_multiple: Sizes,
+    ragged: bool,
+    drop_last: bool,
 ) -> Batching:
     size = whole_number(size, "The batch size", 1, 2**31)
     _check_options(pad, mask, pad_to, pad_multiple, ragged)
-    fills = pad if isinstance(pad, Mapping) else {name: pad for name, kind in schema.items() if pad is not None and None in kind.shape}
+    fills = (
+        pad
+        if isinstance(pad, Mapping)
+        else {name: pad for name, kind in schema.items() if pad is not None and None in kind.shape}
+    )
     for name in fills:
         if name not in schema:
             raise unknown_column(name, schema)
     for option, sizes in (("pad_to", pad_to), ("pad_multiple", pad_multiple)):
         for name in sizes if isinstance(sizes, Mapping) else ():
             if name not in fills:
-                raise PlanError(f"{option} names {name!r}, which is not padded.") if name in schema else unknown_column(name, schema)
+                raise (
+                    PlanError(f"{option} names {name!r}, which is not padded.")
+                    if name in schema
+                    else unknown_column(name, schema)
+                )
         if sizes is not None and not fills:
-            raise PlanError(f"{option} has no effect, because no column's type has a '?'. Name the columns, as in pad={{'x': 0}}.")
+            raise PlanError(
+                f"{option} has no effect, because no column's type has a '?'. Name the columns, as in pad={{'x': 0}}."
+            )
     rules = tuple(
         _padding(name, kind, fills[name], mask, pad_to, pad_multiple)
         if name in fills
         else Rule(name, kind, "ragged" if ragged and kind.shape[:1] == (None,) else "stack")
         for name, kind in schema.items()
     )
-    options = {"pad": pad, "mask": mask, "pad_to": pad_to, "pad_multiple": pad_multiple, "ragged": ragged, "drop_last": drop_last}
-    shown = "".join(f", {name}={value!r}" for name, value in options.items() if value is not None and value is not False)
+    options = {
+        "pad": pad,
+        "mask": mask,
+        "pad_to": pad_to,
+        "pad_multiple": pad_multiple,
+        "ragged": ragged,
+        "drop_last": drop_last,
+    }
+    shown = "".join(
+        f", {name}={value!r}" for name, value in options.items() if value is not None and value is not False
+    )
     return Batching(size, bool(drop_last), rules, f"batch({size}{shown})")
 
 
 def _check_options(pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes, ragged: bool) -> None:
     if isinstance(pad, bool):
-        raise PlanError(f"pad is the value to pad with, as in pad=0. To pad a column with {pad}, name it: pad={{'x': {pad}}}.")
+        raise PlanError(
+            f"pad is the value to pad with, as in pad=0. To pad a column with {pad}, name it: pad={{'x': {pad}}}."
+        )
     if pad is None and (mask or pad_to is not None or pad_multiple is not None):
         raise PlanError("mask, pad_to and pad_multiple apply to padded batches. Add pad=0.")
     if ragged and pad is not None and not isinstance(pad, Mapping):
@@ -129,5 +162,7 @@ def _per_axis(sizes: Sizes, option: str, name: str, axes: tuple[int, ...]) -> tu
         return None
     each = list(given) if isinstance(given, Sequence) else [given] * len(axes)
     if len(each) != len(axes):
-        raise PlanError(f"{option} needs one size for each of the {len(axes)} padded axes of {name!r}, not {len(each)}.")
+        raise PlanError(
+            f"{option} needs one size for each of the {len(axes)} padded axes of {name!r}, not {len(each)}."
+        )
     return tuple(whole_number(size, option, 1, 2**31) for size in each)

@@ -68,7 +68,11 @@ class Node:
     def why_no_positions(self, purpose: str) -> str | None:
         if self.streamed_by:
             return f"{purpose} needs an indexed dataset, but this one is streamed: {self.streamed_by}"
-        return f"{purpose} needs an end, but repeat() has none. Do it before repeat, or give that a count." if self.endless else None
+        return (
+            f"{purpose} needs an end, but repeat() has none. Do it before repeat, or give that a count."
+            if self.endless
+            else None
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, describe
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, describe
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.ragged import Ragged
-from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits
+from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits, with_default
 from feedline.core.values import collect, infer_from_all
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tables.arrow import arrow_column, arrow_type, plain_arrow
@@ -48,7 +48,12 @@ def _place(row: int, _: int) -> str:
 
 def is_table(data: Any) -> bool:
     is_structured = isinstance(data, np.ndarray) and data.dtype.names is not None
-    return isinstance(data, Mapping) or is_structured or _is(data, "pandas", "DataFrame") or _is(data, "pyarrow", "Table", "RecordBatch")
+    return (
+        isinstance(data, Mapping)
+        or is_structured
+        or _is(data, "pandas", "DataFrame")
+        or _is(data, "pyarrow", "Table", "RecordBatch")
+    )
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
@@ -87,7 +92,9 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
     if hasattr(values, "__array__") and not isinstance(values, Ragged):
         values = np.asarray(values)
     if not (values.ndim if isinstance(values, np.ndarray) else isinstance(values, list | tuple | range | Ragged)):
-        raise PlanError(f"{name!r} must be an array or a list, with one value for each record; found {describe(values)}.")
+        raise PlanError(
+            f"{name!r} must be an array or a list, with one value for each record; found {describe(values)}."
+        )
     array = values.values if isinstance(values, Ragged) else values
     if isinstance(array, np.ndarray) and array.dtype.name in NUMBERS:
         array = array.astype(NUMPY_DTYPES[array.dtype.name], copy=False)  # To this machine's byte order.
@@ -143,11 +150,12 @@ def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared
         raise error.moved(present[error.row]) from None
     if not missing.any():
         return TableColumn(kind, collect(values, kind, declared))
-    blank = [] if None in kind.shape else "" if kind.dtype in STRINGS else 0
-    filler = np.array(default_of(kind if kind.default is not None else replace(kind, default=blank)))
+    filler = np.array(default_of(with_default(kind)))
     column = collect([filler if value is None else value for value in values], kind, declared)
     found = kind
-    return TableColumn(kind, column, missing if kind.default is None else None, lambda _: missing_value(name, found, "no value"))
+    return TableColumn(
+        kind, column, missing if kind.default is None else None, lambda _: missing_value(name, found, "no value")
+    )
 
 
 def _infer(name: str, values: list[Any]) -> ColumnType:

@@ -63,7 +63,9 @@ def _check_arguments(names: Sequence[str] | None, header: object, delimiter: str
     if names is not None and (isinstance(names, str) or not all(isinstance(name, str) for name in names)):
         raise PlanError(f"names must be a list of strings, like ['path', 'label'], not {brief(names)}.")
     if header is not None and not isinstance(header, bool):
-        raise PlanError(f"header must be True, False or None, not {brief(header)}. To pass over lines, use skip_lines=.")
+        raise PlanError(
+            f"header must be True, False or None, not {brief(header)}. To pass over lines, use skip_lines=."
+        )
     if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"'):
         raise PlanError(f"delimiter must be one ASCII character, not {brief(delimiter)}.")
     if decimal not in (None, ".", ","):
@@ -83,7 +85,11 @@ def _named_cells(
     trimmed = [pc.utf8_trim_whitespace(column) for column in raw]
     titles = list(dialect.header or [""] * len(raw))
     # A delimiter at the end of each line makes a column with no name and no values.
-    while len(raw) > len(names or [0]) and not titles[len(raw) - 1].strip() and pc.all(pc.equal(trimmed[-1], ""), min_count=0).as_py():
+    while (
+        len(raw) > len(names or [0])
+        and not titles[len(raw) - 1].strip()
+        and pc.all(pc.equal(trimmed[-1], ""), min_count=0).as_py()
+    ):
         raw.pop(), trimmed.pop()
     if decimal is None and dialect.delimiter == ";" and any(map(has_decimal_commas, trimmed)):
         decimal = ","
@@ -104,17 +110,24 @@ def _names(dialect: Dialect, columns: list[Any], names: Sequence[str] | None, de
         names = [title.strip() or f"column_{number}" for number, title in enumerate(titles)]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
-        raise DataError(f"two columns are named {twice!r}", place=dialect.name, remedy="Rename them with names= and header=True.")
+        raise DataError(
+            f"two columns are named {twice!r}", place=dialect.name, remedy="Rename them with names= and header=True."
+        )
     return list(names)
 
 
 def _check_names(dialect: Dialect, columns: list[Any], names: Sequence[str]) -> None:
     if len(names) != len(columns):
         fact = f"expected {plural(len(names), 'column')}, as in names=, found {len(columns)}"
-        raise DataError(fact, place=dialect.name, remedy=f"If {dialect.delimiter!r} is not the delimiter, pass delimiter=.")
+        raise DataError(
+            fact, place=dialect.name, remedy=f"If {dialect.delimiter!r} is not the delimiter, pass delimiter=."
+        )
     first_row = [column[0].as_py().casefold() for column in columns if len(column)]
     if dialect.header is None and any(cell == name.casefold() for cell, name in zip(first_row, names, strict=False)):
-        warn(f"The first row of {dialect.name} looks like a header, but with names= it is data. Pass header=True to leave it out.")
+        warn(
+            f"The first row of {dialect.name} looks like a header, but with names= it is data. "
+            "Pass header=True to leave it out."
+        )
 
 
 class _Places:

@@ -28,7 +28,9 @@ class TFRecordSource(Source):
 
     def __init__(self, paths: PathLike | Iterable[PathLike], schema: SchemaLike | None, raw: bool) -> None:
         if raw and schema is not None:
-            raise PlanError("raw=True gives the records unparsed, so it takes no schema. Parse them with map(Example(...)).")
+            raise PlanError(
+                "raw=True gives the records unparsed, so it takes no schema. Parse them with map(Example(...))."
+            )
         declared = None if schema is None else Schema(schema)
         names = find_files(paths)
         _warn_of_mixed_shards(names)

@@ -55,7 +55,9 @@ def reconcile(declared: Schema, files: RecordFiles) -> Schema:
                 f"None of the first records has a feature {name!r}, so it is empty there.{suggestion(name, found)} "
                 "If it is just rare, end its type with '= []'."
             )
-        types[name] = replace(kind, sample_rate=kind.sample_rate or (found[name].sample_rate if name in found else None))
+        types[name] = replace(
+            kind, sample_rate=kind.sample_rate or (found[name].sample_rate if name in found else None)
+        )
     return Schema(types)
 
 

@@ -71,8 +71,12 @@ class Kernel(Step):
 
     def _label(self) -> str:
         """The call that makes this step, without the arguments left at their defaults."""
-        own = fields(self) if is_dataclass(self) else ()
-        given = [f"{f.name}={getattr(self, f.name)!r}" for f in own if f.default is MISSING or getattr(self, f.name) != f.default]
+        own: Sequence[Any] = fields(self) if is_dataclass(self) else ()
+        given = [
+            f"{f.name}={getattr(self, f.name)!r}"
+            for f in own
+            if f.default is MISSING or getattr(self, f.name) != f.default
+        ]
         return f"{type(self).__name__}({', '.join(given)})"
 
 

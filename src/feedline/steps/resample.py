@@ -69,7 +69,9 @@ def _ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
     up, down = to_rate // divisor, from_rate // divisor
     if max(up, down) > _LARGEST_TERM or up > _MOST_GROWTH * down:
         limits = f"at most {_MOST_GROWTH} times the samples, and terms up to {_LARGEST_TERM:,}"
-        raise RowError(0, f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})")
+        raise RowError(
+            0, f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})"
+        )
     return up, down
 
 

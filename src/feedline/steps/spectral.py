@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.columns import Column, Jagged, as_jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, whole_number
@@ -138,7 +138,9 @@ class _Mel(_Spectral):
         whole_number(self.bands, "bands", 1, MOST_BANDS)
         if not 0 <= self.fmin < self._fmax <= self.sample_rate / 2:
             found = f"fmin={self.fmin} and fmax={self._fmax}"
-            raise PlanError(f"The bands must lie between 0 and {self.sample_rate / 2:g} Hz, half the rate; found {found}.")
+            raise PlanError(
+                f"The bands must lie between 0 and {self.sample_rate / 2:g} Hz, half the rate; found {found}."
+            )
 
     @property
     def _fmax(self) -> float:

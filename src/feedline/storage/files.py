@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, brief
@@ -34,7 +34,9 @@ def _reason(fault: int) -> str:
 
 def _unreadable(name: str, fault: int | None) -> DataError:
     remedy = f"The working folder is {os.getcwd()}." if fault == errno.ENOENT and not os.path.isabs(name) else None
-    return DataError(_reason(fault or errno.EIO), place=name, remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else remedy)
+    return DataError(
+        _reason(fault or errno.EIO), place=name, remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else remedy
+    )
 
 
 def path_text(path: object) -> str:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Set
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, Strings, concatenate, gather
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, object_array
 from feedline.core.errors import PlanError, RowError, plural, suggestion
-from feedline.core.schema import ColumnType, Schema, declaration, default_of, fits, write_shape
+from feedline.core.schema import ColumnType, Schema, declaration, default_of, fits, with_default, write_shape
 from feedline.core.values import collect
 from feedline.formats import tensor_proto
 from feedline.formats.example.features import (
@@ -102,7 +103,11 @@ class _Decoder:
         if wrong.any():
             raise self._wrong_kind(int(wrong.argmax()), int(kinds[wrong.argmax()]))
         in_lists, in_tensors = np.flatnonzero(present & ~is_tensor), np.flatnonzero(is_tensor)
-        groups = [(in_lists, self._from_lists), (in_tensors, self._from_tensors), (np.flatnonzero(~present), self._absent)]
+        groups = [
+            (in_lists, self._from_lists),
+            (in_tensors, self._from_tensors),
+            (np.flatnonzero(~present), self._absent),
+        ]
         used = [(rows, make) for rows, make in groups if len(rows)] or groups[:1]
         column = concatenate([make(rows) for rows, make in used])
         return column if len(used) == 1 else column.take(np.argsort(np.concatenate([rows for rows, _ in used])))
@@ -116,7 +121,7 @@ class _Decoder:
         holds_bytes = np.broadcast_to(self.feature.kinds, len(firsts)) == BYTES
         return np.array(
             [
-                is_bytes and count == 1 and first < len(strings) and strings.view(first)[:3] == b"\x08\x07\x12"
+                is_bytes and count == 1 and first < len(strings) and bytes(strings.view(first)[:3]) == b"\x08\x07\x12"
                 for is_bytes, count, first in zip(holds_bytes, self.counts, firsts, strict=True)
             ],
             bool,
@@ -184,7 +189,10 @@ class _Decoder:
         messages, firsts = self.feature.strings(self.records.data).rows(), (np.cumsum(counts) - counts)[rows]
         try:
             if self.feature.steps is not None:
-                arrays = [self._stacked(messages, first, counts[row], i) for i, (first, row) in enumerate(zip(firsts, rows, strict=True))]
+                arrays = [
+                    self._stacked(messages, first, counts[row], i)
+                    for i, (first, row) in enumerate(zip(firsts, rows, strict=True))
+                ]
             elif (several := counts[rows] != 1).any():
                 raise RowError(several.argmax(), "found several strings")
             else:
@@ -215,15 +223,15 @@ class _Decoder:
         kind = self.kind
         if kind.default is None and None not in kind.shape:
             raise self._missing(int(rows[0]))
-        value = default_of(kind if kind.default is not None else replace(kind, default=[]))
+        value = default_of(with_default(kind))
         return collect([np.array(value)], kind, True).take(np.zeros(len(rows), np.int64))
 
-    def _declare(self, opening: str, **changes: object) -> str:
-        return f"{opening} as {declaration(self.name, replace(self.kind, **{'default': None, **changes}))!r}."  # type: ignore[arg-type]
+    def _declare(self, opening: str, default: Any = None, **changes: Any) -> str:
+        return f"{opening} as {declaration(self.name, replace(self.kind, default=default, **changes))!r}."
 
     def _missing(self, row: int) -> RowError:
         others = parse_features(self.records.slice(row, row + 1), [], Others.COLLECT).features.keys() - {self.name}
-        remedy = self._declare("If some records lack it, declare it", default="" if self.kind.dtype in STRINGS else 0)
+        remedy = self._declare("If some records lack it, declare it", default=with_default(self.kind).default)
         return RowError(row, "the record has no such feature", remedy=remedy + suggestion(self.name, others))
 
     def _wrong_kind(self, row: int, found: int) -> RowError:
@@ -245,7 +253,8 @@ class _Decoder:
 
     def _wrong_tensor(self, row: int, array: Array) -> RowError:
         dtype = "bytes" if array.dtype.hasobject else array.dtype.name
-        fact = f"expected {self.kind.dtype}{write_shape(self.kind.shape)}, found a tensor of {dtype}{write_shape(array.shape)}"
+        expected, found = self.kind.dtype + write_shape(self.kind.shape), dtype + write_shape(array.shape)
+        fact = f"expected {expected}, found a tensor of {found}"
         return RowError(row, fact, remedy=self._declare("Declare it", dtype=dtype, shape=(None,) * array.ndim))
 
 

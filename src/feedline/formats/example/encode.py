@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline import _native
+from feedline.core import _native
 from feedline.core.columns import Column, Strings, as_jagged, as_strings, encode_texts
 from feedline.core.dtypes import STRINGS, object_array
 from feedline.core.errors import RowError

@@ -26,7 +26,9 @@ def to_arrow(strings: Strings) -> Any:
 
     packed = strings.take(np.arange(len(strings)))
     offsets = offsets_of(packed.ends - packed.starts)
-    return pa.Array.from_buffers(pa.large_binary(), len(packed), [None, pa.py_buffer(offsets), pa.py_buffer(packed.data)])
+    return pa.Array.from_buffers(
+        pa.large_binary(), len(packed), [None, pa.py_buffer(offsets), pa.py_buffer(packed.data)]
+    )
 
 
 def plain_arrow(array: Any) -> Any:
@@ -75,5 +77,3 @@ def arrow_column(array: Any, kind: ColumnType) -> Column | None:
     if kind.shape[0] is not None:
         return Dense(values.reshape(len(array), *kind.shape))
     return Jagged.of_lengths(values, array.value_lengths().to_numpy(), [size or 0 for size in kind.shape[1:]])
-
-

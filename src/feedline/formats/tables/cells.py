@@ -77,9 +77,10 @@ class Cells:
                 return "text" if dtype == "int64" and _whole_numbers(numbers, ~absent, dtype)[1].any() else dtype
         if (fitting & ~absent).sum() >= 3 * (~fitting).sum():
             row = int(fitting.argmin())
+            odd, as_text = brief(self.raw[row].as_py()), declaration(self.name, ColumnType("text"))
             warn(
-                f"{self.file}, {self.name!r}: most cells are numbers, but row {row} has {brief(self.raw[row].as_py())}, "
-                f"so the column is text. Mend the cell, or declare schema={declaration(self.name, ColumnType('text'))!r}."
+                f"{self.file}, {self.name!r}: most cells are numbers, but row {row} has {odd}, "
+                f"so the column is text. Mend the cell, or declare schema={as_text!r}."
             )
         return "text"
 
@@ -89,7 +90,9 @@ class Cells:
 
         cells, empty = self.trimmed if kind.dtype == "path" else self.raw, pc.equal(self.trimmed, "")
         if kind.default is not None:
-            cells = pc.if_else(empty, default_of(kind).item(), cells.cast(pa.large_binary()) if kind.dtype == "bytes" else cells)
+            cells = pc.if_else(
+                empty, default_of(kind).item(), cells.cast(pa.large_binary()) if kind.dtype == "bytes" else cells
+            )
         bad = np.asarray(empty) if kind.default is None and pc.any(empty).as_py() else None
         values = arrow_strings(cells, kind.dtype != "bytes")
         return TableColumn(kind, values, bad, lambda _: missing_value(self.name, kind, "an empty cell"))
@@ -108,7 +111,9 @@ class Cells:
             cell = self.trimmed[row].as_py()
             if absent[row]:
                 return missing_value(self.name, kind, brief(cell) if cell else "an empty cell")
-            return RowError(0, f"expected {kind.dtype}, found {brief(cell)}", remedy="Mend the cell, or declare another type.")
+            return RowError(
+                0, f"expected {kind.dtype}, found {brief(cell)}", remedy="Mend the cell, or declare another type."
+            )
 
         return TableColumn(kind, Dense(values), bad, explain)
 

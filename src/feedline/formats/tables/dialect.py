@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError, plural
 
@@ -52,7 +52,7 @@ class Dialect:
     def rows(self, text: str) -> Iterator[Row]:
         """Those that are not blank."""
         lines = (found[0] for found in _LINE.finditer(text, self.start(text)))
-        quoting = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
         # The module's limit on a cell is one for the whole process, so it is only ever raised.
         csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
         reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.skip + 1
@@ -63,7 +63,9 @@ class Dialect:
                 line = self.skip + reader.line_num + 1
         except csv.Error as error:
             remedy = 'Double each quote inside a quoted cell (""), or pass quotes=False if quotes are ordinary text.'
-            raise BadQuotes(f"cannot read the row ({error})", place=f"{self.name}, line {line}", remedy=remedy) from None
+            raise BadQuotes(
+                f"cannot read the row ({error})", place=f"{self.name}, line {line}", remedy=remedy
+            ) from None
 
     def data_rows(self, text: str) -> Iterator[Row]:
         """Also leaves out comments, and raises at a row of the wrong width."""
@@ -79,10 +81,7 @@ class Dialect:
                 raise DataError(fact, place=f"{self.name}, line {row.line}", remedy=remedy)
 
     def start(self, text: str) -> int:
-        last = None
-        for last in itertools.islice(_LINE.finditer(text), self.skip):  # noqa: B007
-            pass
-        return last.end() if last else 0
+        return max((line.end() for line in itertools.islice(_LINE.finditer(text), self.skip)), default=0)
 
 
 def find_dialect(

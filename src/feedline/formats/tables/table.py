@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from feedline.core.columns import Column
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
-from feedline.core.schema import ColumnType, declaration
+from feedline.core.schema import ColumnType, declaration, with_default
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class TableColumn:
 
 
 def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
-    default = [] if None in kind.shape else "" if kind.dtype in STRINGS else 0
-    example = declaration(name, replace(kind, default=default))
-    return RowError(0, f"expected {kind}, found {found}", remedy=f"Fill it in, or declare a default: schema={example!r}.")
+    example = declaration(name, with_default(kind))
+    return RowError(
+        0, f"expected {kind}, found {found}", remedy=f"Fill it in, or declare a default: schema={example!r}."
+    )

@@ -1,0 +1,43 @@
+# Each target makes its own virtual environment. All that a machine needs is Python 3.10+ and a C++17 compiler.
+PYTHON ?= python3
+SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*)
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: demo test lint format bench
+.PRECIOUS: .venv-%/installed
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/demo.py
+
+test: lint
+	.venv-test/bin/pytest
+
+lint: .venv-test/installed
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/clang-format --dry-run --Werror $(filter native/%,$(SOURCES))
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+format: .venv-test/installed
+	.venv-test/bin/ruff format .
+	.venv-test/bin/clang-format -i $(filter native/%,$(SOURCES))
+
+bench: .venv-bench/installed .venv-tfx/installed
+	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python $(ARGS)
+
+.venv-%/installed: $(SOURCES)
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet "pip>=25.1"
+	.venv-$*/bin/pip install --quiet --editable . --group $* --config-settings build-dir=.venv-$*/build
+	$(AFTER_$*)
+	touch $@
+
+# These two peers exist for Linux only, so the benchmark goes on without them. DALI runs on the CPU without the
+# CUDA packages that it asks for, and tfx-bsl needs a TensorFlow of its own.
+AFTER_bench = -.venv-bench/bin/pip install --quiet --no-deps nvidia-dali-cuda120 nvtx makefun astunparse gast
+
+.venv-tfx/installed:
+	$(PYTHON) -m venv .venv-tfx
+	-.venv-tfx/bin/pip install --quiet tfx-bsl
+	touch $@

@@ -1,0 +1,145 @@
+"""A tf.data.Dataset that the engine feeds."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import itertools
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedline.bridges.selection import Selection
+from feedline.bridges.tensorflow.packing import Packing
+from feedline.core.columns import empty
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, printable
+from feedline.core.schema import Schema
+from feedline.engine import indexed
+from feedline.engine.iterator import Pass
+from feedline.plan.nodes import Node
+
+_as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
+
+
+def feed(node: Node, workers: int | None, selection: Selection, sparse: bool | str | Iterable[str], epoch: int) -> Any:
+    schema = Schema({name: node.schema[name] for name in selection.columns})
+    packing = Packing(schema, node.batched, _sparse_columns(schema, sparse))
+    epochs = itertools.count(epoch)
+
+    def start() -> Array:
+        return _registry.open(Pass(node, schema, next(epochs), workers), packing)
+
+    def fetch(token: Any) -> tuple[Any, ...]:
+        count, *arrays = tf.numpy_function(_registry.next_group, [token[0]], packing.tf_dtypes, name="feedline")
+        return tf.ensure_shape(count, []), *arrays
+
+    def one_pass(_: Any) -> Any:
+        token = tf.ensure_shape(tf.numpy_function(start, [], tf.int64, name="feedline_start"), [1])
+        groups = tf.data.Dataset.from_tensors(token).repeat().map(_as_written(fetch))
+        return groups.take_while(_as_written(lambda count, *_: count > 0))
+
+    groups = tf.data.Dataset.from_tensors(0).flat_map(_as_written(one_pass))
+    elements = groups.flat_map(_as_written(lambda *group: packing.unpack(group, selection.arrange)))
+    if node.indexed:  # Keras miscounts epochs when it does not know the length.
+        length = indexed.length(node)
+        stated = tf.data.INFINITE_CARDINALITY if length == indexed.ENDLESS else length
+        elements = elements.apply(tf.data.experimental.assert_cardinality(stated))
+    return elements
+
+
+def _sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
+    ragged = {name for name, kind in schema.items() if kind.ragged}
+    if isinstance(sparse, bool):
+        names = ragged if sparse else set()
+    else:
+        names = {sparse} if isinstance(sparse, str) else set(sparse)
+    if names - ragged or (sparse is True and not ragged):
+        which = f"{min(names - ragged)!r} is not" if names - ragged else "there is none"
+        raise PlanError(
+            f"sparse= applies to ragged columns, but {which} among those asked for. Use batch(..., ragged=True)."
+        )
+    return names
+
+
+class _Feed:
+    def __init__(self, chunks: Pass, packing: Packing) -> None:
+        self.chunks, self.packing = chunks, packing
+        self._groups: Iterator[list[Array]] = iter(())
+
+    def next_group(self) -> list[Array]:
+        while (group := next(self._groups, None)) is None:
+            chunk = next(self.chunks, None)
+            if chunk is None:
+                return self.packing.end()
+            self._groups = self.packing.pack(chunk)
+        return group
+
+
+class _Registry:
+    """The passes that TensorFlow iterators are reading.
+
+    TensorFlow does not say when it drops an iterator, except through a call into Python that fails at exit. So each
+    iterator holds a token: an aligned array, which TensorFlow keeps rather than copies. The pass lives as long.
+    """
+
+    def __init__(self) -> None:
+        self._feeds: dict[int, _Feed] = {}
+        self._numbers = itertools.count()
+        self._exiting = False
+        self._last_call = 0.0
+
+    def open(self, chunks: Pass, packing: Packing) -> Array:
+        token = empty([1], np.dtype(np.int64)).view()
+        token[0] = number = next(self._numbers)
+        self._feeds[number] = _Feed(chunks, packing)
+        weakref.finalize(token, self._feeds.pop, number, None).atexit = False
+        self._last_call = time.monotonic()
+        _stop_at_exit()
+        return token
+
+    def next_group(self, number: Any) -> list[Array]:
+        feed = self._feeds[int(number)]
+        try:
+            return feed.packing.end() if self._exiting else feed.next_group()
+        except Exception as error:
+            if self._exiting:
+                return feed.packing.end()
+            raise _for_tensorflow(error) from None
+        finally:
+            self._last_call = time.monotonic()
+
+    def stop(self) -> None:
+        """Lets prefetching threads run to the end now. One that enters Python later would hang the process."""
+        self._exiting = True
+        for feed in list(self._feeds.values()):
+            self._last_call = time.monotonic()
+            feed.chunks.close()
+        deadline = time.monotonic() + 2
+        while time.monotonic() < min(self._last_call + 0.2, deadline):
+            time.sleep(0.02)
+
+
+_registry = _Registry()
+
+
+@functools.cache
+def _stop_at_exit() -> None:
+    """Registered late, so that it runs before the handler that stops all passes."""
+    atexit.register(_registry.stop)
+
+
+def _for_tensorflow(error: Exception) -> Exception:
+    """TensorFlow passes on only an exception's text, so the user's own traceback goes into that."""
+    if not isinstance(error, DataError):
+        return error
+    copy = DataError(error.fact, place=error.place, field=error.field, remedy=error.remedy)
+    if error.__cause__:
+        lines = "".join(traceback.format_exception(error.__cause__)).splitlines()
+        copy.args = ("\n".join([str(error), *map(printable, lines)]),)
+    return copy
