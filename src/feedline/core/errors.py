@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import operator
 import sys
 import warnings
@@ -27,6 +28,9 @@ class DataError(ValueError):
         where = ", ".join(part for part in (place, None if field is None else repr(field)) if part)
         message = f"{where}: {fact}" if where else fact
         super().__init__(printable(message.rstrip(".")) + "." + (f"\n{printable(remedy)}" if remedy else ""))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(DataError, place=self.place, field=self.field, remedy=self.remedy), (self.fact,)
 
 
 class FeedlineWarning(UserWarning):

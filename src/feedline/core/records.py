@@ -71,13 +71,24 @@ def _check_names(record: Any, schema: Schema, row: int) -> None:
             )
 
 
+def _check_text(column: Column) -> None:
+    for row, value in enumerate(column.rows()):
+        try:
+            (value if isinstance(value, str) else "".join(value.flat)).encode()
+        except UnicodeEncodeError:
+            raise RowError(row, "expected text, found half of a surrogate pair", remedy="Store it as bytes.") from None
+
+
 def _column(records: Sequence[Any], name: str, kind: ColumnType, declared: bool) -> Column:
     values = [record.get(name) for record in records]
     if kind.default is not None:
         default = np.array(default_of(kind))
         values = [default if value is None else value for value in values]
     try:
-        return collect(values, kind, declared)
+        column = collect(values, kind, declared)
+        if kind.dtype == "text":
+            _check_text(column)
+        return column
     except RowError as error:
         if not declared:
             error.remedy = error.remedy or "The type comes from the first records. Declare another with schema=."

@@ -64,16 +64,20 @@ class Batching:
     rules: tuple[Rule, ...]
     label: str
 
+    def __post_init__(self) -> None:
+        existing = {rule.name for rule in self.rules}
+        for rule in self.rules:
+            for name in existing.intersection(rule.outputs) - {rule.name}:
+                raise PlanError(
+                    f"Padding {rule.name!r} adds {name!r}, but that column exists. Leave it out with select."
+                )
+
     @property
     def schema(self) -> Schema:
         rows = self.size if self.drop_last else None
         types: dict[str, ColumnType] = {}
         for rule in self.rules:
             for name, kind in rule.outputs.items():
-                if name != rule.name and any(name == other.name for other in self.rules):
-                    raise PlanError(
-                        f"Padding {rule.name!r} adds {name!r}, but that column exists. Leave it out with select."
-                    )
                 types[name] = replace(kind, shape=(rows, *kind.shape), ragged=rule.how == "ragged")
         return Schema(types)
 

@@ -11,7 +11,7 @@ from feedline.core.chunk import Chunk, attempt, join_chunks
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, warn
-from feedline.core.schema import Schema, SchemaLike
+from feedline.core.schema import Schema, SchemaLike, with_default
 from feedline.formats.example.decode import check_storable, decode_examples, only
 from feedline.formats.example.features import Others, UnexpectedFeature, parse_features
 from feedline.formats.example.infer import infer_schema
@@ -89,7 +89,9 @@ class TFRecordSource(Source):
             error.remedy = self._paste(found)
 
     def _paste(self, found: Schema) -> str:
-        wider = covering(self.schema, found)
+        # A feature that the sample lacks needs a default, or it would be taken for a misspelling.
+        types = covering(self.schema, found).items()
+        wider = Schema({name: kind if name in self.schema else with_default(kind) for name, kind in types})
         return f"The schema comes from a sample of the records. To read this one too, pass schema={str(wider)!r}."
 
     def _check_note(self, embedded: Schema | None, schema: Schema) -> None:

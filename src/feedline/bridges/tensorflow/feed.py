@@ -22,14 +22,14 @@ from feedline.core.errors import DataError, PlanError, printable
 from feedline.core.schema import Schema
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass
-from feedline.plan.nodes import Node
+from feedline.plan.nodes import Batch, Map, Node
 
 _as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
 
 
 def feed(node: Node, workers: int | None, selection: Selection, sparse: bool | str | Iterable[str], epoch: int) -> Any:
     schema = Schema({name: node.schema[name] for name in selection.columns})
-    packing = Packing(schema, node.batched, _sparse_columns(schema, sparse))
+    packing = Packing(schema, _straight_from_batch(node), _sparse_columns(schema, sparse))
     epochs = itertools.count(epoch)
 
     def start() -> Array:
@@ -51,6 +51,16 @@ def feed(node: Node, workers: int | None, selection: Selection, sparse: bool | s
         stated = tf.data.INFINITE_CARDINALITY if length == indexed.ENDLESS else length
         elements = elements.apply(tf.data.experimental.assert_cardinality(stated))
     return elements
+
+
+def _straight_from_batch(node: Node) -> set[str]:
+    """The columns that `batch` made and no later function replaced."""
+    replaced: set[str] = set()
+    for below in node.chain():
+        if isinstance(below, Batch):
+            return set(below.schema) - replaced
+        replaced.update(below.call.outputs if isinstance(below, Map) else ())
+    return set()
 
 
 def _sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
@@ -110,6 +120,7 @@ class _Registry:
         except Exception as error:
             if self._exiting:
                 return feed.packing.end()
+            feed.chunks.close(error)
             raise _for_tensorflow(error) from None
         finally:
             self._last_call = time.monotonic()

@@ -55,18 +55,19 @@ class Packing:
     """Parts whose shape follows from the batch size are stacked, alike ones together. The others go flat.
 
     A packed group is: the number of elements, each stack, each flat part, and a table with a row for each element
-    that gives every flat part's start, size and shape.
+    that gives every flat part's start, size and shape. `one_a_record` names the columns whose first axis is known to
+    be the batch's.
     """
 
-    def __init__(self, schema: Schema, batched: bool, sparse: Set[str]) -> None:
+    def __init__(self, schema: Schema, one_a_record: Set[str], sparse: Set[str]) -> None:
         self._schema, self._sparse = schema, sparse
-        stacks: dict[tuple[str, Shape], list[_Part]] = {}
+        stacks: dict[tuple[str, Shape, object], list[_Part]] = {}
         self._flat: list[_Part] = []
         for part in _parts(schema):
-            if part.attribute == "values" or None in part.shape[batched:]:
+            if part.attribute == "values" or None in part.shape[part.column in one_a_record :]:
                 self._flat.append(part)
             else:
-                stacks.setdefault((part.dtype, part.shape), []).append(part)
+                stacks.setdefault((part.dtype, part.shape, part.attribute), []).append(part)
         self._stacks = list(stacks.values())
         self._stacked = [part for stack in self._stacks for part in stack]
         self._dtypes = [

@@ -1,0 +1,1 @@
+"""feedline beside other loaders: python -m benchmarks --help"""

@@ -1,0 +1,73 @@
+"""Writes the workloads' files: seeded, and with the reference tools, never with feedline."""
+
+import numpy as np
+
+
+def audio(out, rng):
+    """2,000 mono 16-bit clips of 0.5 to 2 s at 16 kHz, and a `path,label` manifest."""
+    import soundfile
+
+    rows = ["path,label"]
+    for i in range(2000):
+        t = np.arange(rng.integers(8000, 32000)) / 16000
+        wave = 0.4 * np.sin(2 * np.pi * rng.uniform(100, 4000) * t) + rng.normal(0, 0.05, t.size)
+        soundfile.write(out / f"{i:05}.wav", wave, 16000, subtype="PCM_16")
+        rows.append(f"{i:05}.wav,{i % 10}")
+    (out / "manifest.csv").write_text("\n".join(rows) + "\n")
+
+
+def _records(out, rows, count, compression=""):
+    import tensorflow as tf
+
+    def feature(values):
+        if values.dtype.kind == "f":
+            return tf.train.Feature(float_list=tf.train.FloatList(value=values))
+        return tf.train.Feature(int64_list=tf.train.Int64List(value=values))
+
+    suffix = ".gz" if compression else ""
+    for shard in range(4):
+        with tf.io.TFRecordWriter(str(out / f"part-{shard}.tfrecord{suffix}"), compression) as writer:
+            for _ in range(count // 4):
+                features = tf.train.Features(feature={k: feature(v) for k, v in rows().items()})
+                writer.write(tf.train.Example(features=features).SerializeToString())
+
+
+def records_fixed(out, rng):
+    """400,000 Examples: int64 label[5], int64 feature[6]."""
+    _records(out, lambda: {"label": rng.integers(0, 2, 5), "feature": rng.integers(0, 1000, 6)}, 400_000)
+
+
+def _tokens(rng):
+    return {"tokens": rng.integers(0, 50_000, rng.integers(16, 512)), "label": rng.integers(0, 100, rng.integers(1, 6))}
+
+
+def records_ragged(out, rng):
+    """100,000 Examples: 16 to 511 token ids, 1 to 5 labels."""
+    _records(out, lambda: _tokens(rng), 100_000)
+
+
+def records_gzip(out, rng):
+    """The ragged workload, gzip-compressed."""
+    _records(out, lambda: _tokens(rng), 100_000, "GZIP")
+
+
+def records_wide(out, rng):
+    """100,000 click-log Examples: 13 float and 26 int64 scalars, and a label."""
+
+    def row():
+        dense, ids = rng.random((13, 1), np.float32), rng.integers(0, 1 << 24, (26, 1))
+        columns = {f"dense_{i}": v for i, v in enumerate(dense)} | {f"id_{i}": v for i, v in enumerate(ids)}
+        return columns | {"label": rng.integers(0, 2, 1)}
+
+    _records(out, row, 100_000)
+
+
+WRITERS = {write.__name__: write for write in [audio, records_fixed, records_ragged, records_gzip, records_wide]}
+
+
+def prepare(root, workload):
+    done = root / f".{workload}.done"
+    if not done.exists():
+        (root / workload).mkdir(parents=True, exist_ok=True)
+        WRITERS[workload](root / workload, np.random.default_rng(0))
+        done.touch()

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from feedline.engine import sizing
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+# Seeded and quick by default. HYPOTHESIS_PROFILE=long searches further, with new examples each time.
+settings.register_profile(
+    "quick", max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test works in an empty folder, with an empty cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def chunk_rows(monkeypatch):
+    """Call it to limit the size of chunks."""
+
+    def limit(rows):
+        monkeypatch.setattr(sizing, "MOST_RECORDS", rows)
+        monkeypatch.setattr(sizing, "MOST_OPEN_ENDED_RECORDS", rows)
+
+    return limit
+
+
+@pytest.fixture(scope="session")
+def tf():
+    import tensorflow
+
+    return tensorflow

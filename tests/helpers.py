@@ -1,0 +1,80 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import feedline as fl
+
+ROOT = Path(__file__).parent.parent
+CORPUS = Path(os.environ["FEEDLINE_CORPUS"]).resolve() if os.environ.get("FEEDLINE_CORPUS") else None
+needs_corpus = pytest.mark.skipif(CORPUS is None, reason="FEEDLINE_CORPUS is not set")
+
+
+def corpus_files(pattern, leave_out=()):
+    """Parametrizes `path`."""
+    if CORPUS is None:
+        return pytest.mark.parametrize("path", [pytest.param(None, marks=needs_corpus)])
+    paths = [path for path in sorted(CORPUS.glob(pattern)) if not path.name.endswith(tuple(leave_out))]
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
+
+
+def numbers(count):
+    return fl.from_arrays({"n": np.arange(count)})
+
+
+def plain(value):
+    """As lists and Python values, which compare with ==."""
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, fl.Ragged):
+        return value.to_list()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def rows(dataset, epoch=0):
+    return plain(list(dataset.iterate(epoch=epoch)))
+
+
+def column(dataset, name="n", epoch=0):
+    return [record[name] for record in rows(dataset, epoch)]
+
+
+def until_error(dataset, kind=fl.DataError):
+    """The records that come before the error, and the error."""
+    records = []
+    with pytest.raises(kind) as caught:
+        records.extend(map(plain, dataset.iterate(epoch=0)))
+    return records, caught.value
+
+
+def write_payloads(tf, path, payloads, compression=""):
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for payload in payloads:
+            writer.write(payload if isinstance(payload, bytes) else payload.SerializeToString())
+    return str(path)
+
+
+def feature(tf, values):
+    if values is None:
+        return tf.train.Feature()
+    if values and isinstance(values[0], bytes):
+        return tf.train.Feature(bytes_list={"value": values})
+    if values and isinstance(values[0], float):
+        return tf.train.Feature(float_list={"value": values})
+    return tf.train.Feature(int64_list={"value": values})
+
+
+def example(tf, **features):
+    return tf.train.Example(features={"feature": {name: feature(tf, values) for name, values in features.items()}})
+
+
+def run_python(code, timeout=120, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment)

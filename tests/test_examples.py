@@ -1,0 +1,55 @@
+"""Runs the programs in examples/ and the code in the docs."""
+
+import doctest
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import CORPUS, ROOT, needs_corpus
+
+import feedline
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run_example(name, *arguments):
+    done = subprocess.run([sys.executable, ROOT / "examples" / name, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def accuracy(output):
+    clips, percent = re.search(r"Accuracy on (\d+) test \w+: ([\d.]+)%", output).groups()
+    return int(clips), float(percent)
+
+
+def test_the_demo_learns():
+    assert accuracy(run_example("demo.py"))[1] >= 95
+
+
+@needs_corpus
+def test_spoken_digits():
+    clips, percent = accuracy(run_example("spoken_digits.py", CORPUS / "fsdd"))
+    assert clips == 300 and percent >= 95
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```py" in page.read_text()], ids=lambda page: page.name)
+def test_the_code_in_the_docs(page):
+    """`python` blocks are run, and `pycon` blocks are held to their output, in order and in one namespace."""
+    namespace, runner = {}, doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for language, code in re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        else:
+            session = doctest.DocTestParser().get_doctest(code, namespace, page.name, None, 0)
+            assert runner.run(session, clear_globs=False).failed == 0
+            namespace = session.globs
+
+
+def test_the_docstrings():
+    finder, runner = doctest.DocTestFinder(), doctest.DocTestRunner()
+    for name in feedline.__all__:
+        for session in finder.find(getattr(feedline, name), name, module=False, globs=dict(vars(feedline))):
+            runner.run(session)
+    assert runner.tries > 0 and runner.failures == 0
