@@ -12,6 +12,7 @@ constexpr const char* kNames[] = {"portable", "avx2", "avx512"};
 
 Simd supported() {
 #ifdef __x86_64__
+  if (!__builtin_cpu_supports("bmi")) return Simd::kPortable;
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     return Simd::kAvx512;

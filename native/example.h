@@ -18,15 +18,14 @@ constexpr uint32_t kNoteField = 1000;
 struct ParsedFeature {
   std::string name;
   bool is_list = false;
-  Buffer<uint8_t> kinds;        // One a record.
-  Buffer<int64_t> counts;       // Values in each record.
+  // Each record's kind and number of values. They stay empty if all records have the common ones.
+  Buffer<uint8_t> kinds;
+  Buffer<int64_t> counts;
+  Kind common_kind = kMissing;
+  int64_t common_count = 0;
   Buffer<int64_t> ints, spans;  // A span is a start and an end.
   Buffer<float> floats;
   Buffer<int64_t> steps, step_counts;  // Feature lists only: steps in each record, values in each step.
-
-  // Set if all records agree, which spares the caller a look at each.
-  int common_kind = -1;
-  int64_t common_count = -1;
 };
 
 struct Note {

@@ -2,8 +2,10 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "cpu.h"
 #include "example.h"
 #include "varints.h"
+#include "wire.h"
 
 namespace feedline {
 namespace {
@@ -23,16 +25,43 @@ __attribute__((always_inline)) inline void each(Wire message, uint32_t field_tag
   }
 }
 
-struct Slot {
-  ParsedFeature out;
-  Slot* successor = nullptr;  // The key that came next last time: writers tend to keep their order.
-  size_t row = SIZE_MAX;      // The last record that had this key,
-  Wire entry{};               // and its map entry there.
-};
-
 struct Values {
   Kind kind = kMissing;
-  size_t count = 0;
+  int64_t count = 0;
+};
+
+// How far a feature's buffers were filled at some point.
+struct Mark {
+  size_t ints, floats, spans, step_counts;
+};
+
+struct Slot {
+  // The key that came next last time: writers tend to keep their order.
+  Slot* successor = nullptr;
+  // The entry's first bytes as writers make them, up to the value's tag, with a mask of those that count.
+  uint64_t opening[2] = {}, opening_mask[2] = {};
+  size_t opening_size = SIZE_MAX / 2;
+
+  bool wanted = false;
+  size_t rows = 0;  // Records accounted for.
+  Values last;      // Those of the last of them.
+  Mark before_list{};
+  ParsedFeature out;
+
+  void remember_opening() {
+    size_t size = out.name.size() + 3;
+    if (size > sizeof opening || out.is_list) return;
+    std::string bytes = std::string{kFirst, static_cast<char>(out.name.size())} + out.name + char{kSecond};
+    std::memcpy(opening, bytes.data(), size);
+    std::memset(opening_mask, 0xff, size);
+    opening_size = size;
+  }
+
+  // Reads 16 bytes.
+  bool opens(const uint8_t* entry) const {
+    return !(((load<uint64_t>(entry) ^ opening[0]) & opening_mask[0]) |
+             ((load<uint64_t>(entry + 8) ^ opening[1]) & opening_mask[1]));
+  }
 };
 
 // Appends the values of features to a column's buffers.
@@ -60,20 +89,46 @@ class ValueReader {
     }
   }
 
- private:
+  bool can_read(const uint8_t* at, ptrdiff_t bytes) const { return readable_ - at >= bytes; }
+
   static void discard(ParsedFeature& out, Values values) {
     if (values.kind == kInt) out.ints.truncate(out.ints.size() - values.count);
     if (values.kind == kFloat) out.floats.truncate(out.floats.size() - values.count);
     if (values.kind == kBytes) out.spans.truncate(out.spans.size() - 2 * values.count);
   }
 
+ private:
+  __attribute__((always_inline)) int64_t* read_varints(Wire run, int64_t* out) const {
+    if (run.size() >= kLongRun && can_read(run.end, 72)) return read_long_run(run, out);
+    while (!run.done()) {
+      uint64_t word = can_read(run.at, 8) ? load<uint64_t>(run.at) : kHighBits, ends = ~word & kHighBits;
+      if (__builtin_expect(ends != 0, 1)) {
+        run.take(__builtin_ctzll(ends) / 8 + 1);
+        *out++ = first_varint(word);
+      } else {
+        *out++ = run.varint();
+      }
+    }
+    return out;
+  }
+
+  __attribute__((noinline)) int64_t* read_long_run(Wire run, int64_t* out) const {
+    while (!run.done()) {
+      out += kernels_.decode_varints(&run.at, run.end, out);
+      // It stopped before a negative number or the like.
+      for (const uint8_t* stop = run.at + std::min<size_t>(run.size(), 64); run.at < stop;)
+        *out++ = run.varint();
+    }
+    return out;
+  }
+
   __attribute__((always_inline)) size_t read_ints(Wire list, Buffer<int64_t>& out) const {
-    int64_t* const first = out.room(list.size());
+    int64_t* const first = out.room(list.size() + 8);
     int64_t* next = first;
     while (!list.done()) {
       uint64_t found = list.varint();
       if (found == kFirst) {
-        next = decode_varints(list.delimited(), readable_, next);
+        next = read_varints(list.delimited(), next);
       } else if (found == tag(1, kVarint)) {
         *next++ = list.varint();
       } else {
@@ -112,6 +167,9 @@ class ValueReader {
     return (out.size() - before) / 2;
   }
 
+  static constexpr size_t kLongRun = 32;
+
+  const VectorKernels& kernels_ = vector_kernels();
   const uint8_t* data_;
   const uint8_t* readable_;
 };
@@ -126,7 +184,11 @@ class Parser {
   ParsedExamples run() {
     try {
       for (; row_ < records_.count; ++row_) read_record();
-      for (Slot* slot : active_) result_.features.push_back(finish(slot->out));
+      for (Slot& slot : slots_) {
+        if (!slot.wanted) continue;
+        if (slot.rows != row_) account_unusual(slot, row_ - 1, Values{});
+        result_.features.push_back(std::move(slot.out));
+      }
     } catch (Malformed) {
       result_.fault = ParseFault::kMalformed;
     } catch (ParseFault fault) {
@@ -137,14 +199,15 @@ class Parser {
   }
 
  private:
-  // Finds the entries first and decodes them afterwards, because a later key overrides an earlier one.
   void read_record() {
     Wire record{records_.begin(row_), records_.end(row_)};
     Slot* previous = &before_first_;
     while (!record.done()) {
       uint64_t found = record.varint();
       if (found == kFirst || found == kSecond) {
-        previous = find_entries(record.delimited(), found == kSecond, previous);
+        each(record.delimited(), kFirst, [&](Wire entry) __attribute__((always_inline)) {
+          previous = read_entry(entry, found == kSecond, previous);
+        });
       } else if (found == tag(kNoteField, kDelimited)) {
         Wire note = record.delimited();
         result_.notes.push_back({row_, note.at - records_.data, note.end - records_.data});
@@ -152,63 +215,73 @@ class Parser {
         record.skip(found);
       }
     }
-    for (Slot* slot : active_) decode(*slot);
     if (row_ == kRowsToEstimateFrom - 1) reserve();
   }
 
-  Slot* find_entries(Wire map, bool is_list, Slot* previous) {
-    each(map, kFirst, [&](Wire entry) __attribute__((always_inline)) {
-      std::string_view key;
-      each(entry, kFirst, [&](Wire text) { key = {reinterpret_cast<const char*>(text.at), text.size()}; });
-      Slot* slot = previous->successor;
-      if (!slot || slot->out.is_list != is_list || slot->out.name != key) {
-        slot = previous->successor = look_up(key, is_list);
+  // The usual entry is the expected key and then one value. Any other is walked field by field.
+  __attribute__((always_inline)) Slot* read_entry(Wire entry, bool is_list, Slot* previous) {
+    Slot* slot = previous->successor;
+    if (slot && !is_list && entry.size() > slot->opening_size && reader_.can_read(entry.at, 16) &&
+        slot->opens(entry.at) && slot->rows <= row_) {
+      Wire rest{entry.at + slot->opening_size, entry.end}, feature = rest.delimited();
+      if (rest.done()) {
+        if (!slot->wanted) return slot;
+        Values values;
+        reader_.merge_feature(feature, slot->out, values);
+        account(*slot, values);
+        return slot;
       }
-      slot->row = row_;
-      slot->entry = entry;
-      previous = slot;
-    });
-    return previous;
+    }
+    return previous->successor = read_any_entry(entry, is_list, slot);
   }
 
-  __attribute__((noinline)) Slot* look_up(std::string_view key, bool is_list) {
+  __attribute__((noinline)) Slot* read_any_entry(Wire entry, bool is_list, Slot* expected) {
+    std::string_view key;
+    each(entry, kFirst, [&](Wire text) { key = {reinterpret_cast<const char*>(text.at), text.size()}; });
+    bool is_expected = expected && expected->out.is_list == is_list && expected->out.name == key;
+    Slot& slot = is_expected ? *expected : look_up(key, is_list);
+    if (!slot.wanted) return &slot;
+    if (slot.rows > row_) forget_last(slot);
+    Values values;
+    if (is_list) {
+      values = read_steps(entry, slot);
+    } else {
+      each(entry, kSecond, [&](Wire feature) { reader_.merge_feature(feature, slot.out, values); });
+    }
+    account(slot, values);
+    return &slot;
+  }
+
+  Slot& look_up(std::string_view key, bool is_list) {
     auto known = by_name_[is_list].find(key);
-    if (known != by_name_[is_list].end()) return known->second;
+    if (known != by_name_[is_list].end()) return *known->second;
     bool wanted = others_ == Others::kCollect || std::binary_search(wanted_.begin(), wanted_.end(), key);
     if (!wanted && others_ == Others::kStop) throw ParseFault::kOtherName;
     if (others_ == Others::kCollect && slots_.size() == kMostCollectedNames) throw ParseFault::kTooManyNames;
     Slot& slot = slots_.emplace_back();
+    slot.wanted = wanted;
     slot.out.name = key;
     slot.out.is_list = is_list;
+    slot.remember_opening();
+    if (wanted && is_list) std::fill_n(slot.out.steps.extend(records_.count), records_.count, 0);
     by_name_[is_list].emplace(slot.out.name, &slot);
-    if (wanted) activate(slot);
-    return &slot;
+    return slot;
   }
 
-  // Rows start out as missing, which covers those before the key was first seen.
-  void activate(Slot& slot) {
-    size_t rows = records_.count;
-    std::fill_n(slot.out.kinds.extend(rows), rows, kMissing);
-    std::fill_n(slot.out.counts.extend(rows), rows, 0);
-    if (slot.out.is_list) std::fill_n(slot.out.steps.extend(rows), rows, 0);
-    active_.push_back(&slot);
-  }
-
-  __attribute__((always_inline)) void decode(Slot& slot) {
-    if (slot.row != row_) return;
+  // Of two equal keys in one record, the later wins.
+  void forget_last(Slot& slot) {
     ParsedFeature& out = slot.out;
-    Values values;
-    if (out.is_list) {
-      values = decode_steps(slot.entry, out);
-    } else {
-      each(slot.entry, kSecond,
-           [&](Wire feature) __attribute__((always_inline)) { reader_.merge_feature(feature, out, values); });
-    }
-    out.kinds[row_] = values.kind;
-    out.counts[row_] = values.count;
+    if (!out.is_list) return ValueReader::discard(out, slot.last);
+    out.ints.truncate(slot.before_list.ints);
+    out.floats.truncate(slot.before_list.floats);
+    out.spans.truncate(slot.before_list.spans);
+    out.step_counts.truncate(slot.before_list.step_counts);
+    out.steps[row_] = 0;
   }
 
-  __attribute__((noinline)) Values decode_steps(Wire entry, ParsedFeature& out) {
+  Values read_steps(Wire entry, Slot& slot) {
+    ParsedFeature& out = slot.out;
+    slot.before_list = {out.ints.size(), out.floats.size(), out.spans.size(), out.step_counts.size()};
     Values all;
     each(entry, kSecond, [&](Wire list) {
       each(list, kFirst, [&](Wire feature) {
@@ -224,26 +297,53 @@ class Parser {
     return all;
   }
 
+  // Notes the kind and count of this record's values. Lists of them are made only once records differ.
+  __attribute__((always_inline)) void account(Slot& slot, Values values) {
+    ParsedFeature& out = slot.out;
+    if (slot.rows != row_ || values.kind != out.common_kind || out.kinds.size()) {
+      account_unusual(slot, row_, values);
+    } else if (out.counts.size()) {
+      out.counts[row_] = values.count;
+    } else if (values.count != out.common_count) {
+      account_unusual(slot, row_, values);
+    }
+    slot.rows = row_ + 1;
+    slot.last = values;
+  }
+
+  __attribute__((noinline)) void account_unusual(Slot& slot, size_t row, Values values) {
+    ParsedFeature& out = slot.out;
+    if (row == 0) {
+      out.common_kind = values.kind;
+      out.common_count = values.count;
+      return;
+    }
+    bool skipped = slot.rows < row;
+    set(out.kinds, slot.rows, row, uint8_t{out.common_kind}, uint8_t{values.kind}, skipped);
+    set(out.counts, slot.rows, row, out.common_count, values.count, skipped);
+  }
+
+  // Rows that are never set count as missing, which is zero in both lists.
+  template <class T>
+  void set(Buffer<T>& list, size_t rows_so_far, size_t row, T common, T value, bool skipped) const {
+    if (!list.size()) {
+      if (value == common && !skipped) return;
+      std::fill_n(list.extend(records_.count), records_.count, 0);
+      std::fill_n(list.data(), rows_so_far, common);
+    }
+    list[row] = value;
+  }
+
   // Sizes the buffers once, from the share of the input read so far, rather than by doubling.
   void reserve() {
     double read = 1, left = 0;
     for (size_t i = 0; i < records_.count; ++i) (i <= row_ ? read : left) += records_.size(i);
     double scale = 1.125 * left / read;
-    for (Slot* slot : active_) {
-      ParsedFeature& out = slot->out;
+    for (Slot& slot : slots_) {
+      ParsedFeature& out = slot.out;
       if (out.ints.size()) out.ints.room(out.ints.size() * scale);
       if (out.floats.size()) out.floats.room(out.floats.size() * scale);
     }
-  }
-
-  ParsedFeature finish(ParsedFeature& out) const {
-    uint8_t kinds_differ = 0;
-    int64_t counts_differ = 0;
-    for (size_t i = 0; i < records_.count; ++i) kinds_differ |= out.kinds[i] ^ out.kinds[0];
-    for (size_t i = 0; i < records_.count; ++i) counts_differ |= out.counts[i] ^ out.counts[0];
-    if (!kinds_differ) out.common_kind = out.kinds[0];
-    if (!counts_differ) out.common_count = out.counts[0];
-    return std::move(out);
   }
 
   static constexpr size_t kRowsToEstimateFrom = 32;
@@ -253,7 +353,6 @@ class Parser {
   const Others others_;
   std::vector<std::string_view> wanted_;
   std::deque<Slot> slots_;  // A deque, since slots point at each other.
-  std::vector<Slot*> active_;
   std::unordered_map<std::string_view, Slot*> by_name_[2];
   Slot before_first_;
   size_t row_ = 0;

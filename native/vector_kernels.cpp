@@ -1,8 +1,14 @@
 // Compiled once for each instruction set, with LANES and KERNEL_TABLE set by the build.
 //
-// Use no inline function from a header here. The linker keeps one copy of each, and might keep the AVX-512
-// one for everybody.
+// Use no inline function from a header here, unless it is static. The linker keeps one copy of each, and
+// might keep the AVX-512 one for everybody.
 #include "vector_kernels.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "varints.h"
 
 namespace feedline {
 namespace {
@@ -135,6 +141,56 @@ void transform_frames(const SpectralTables& tables, const float* const* frames, 
   }
 }
 
+uint64_t word_at(const uint8_t* at) {
+  uint64_t word;
+  __builtin_memcpy(&word, at, 8);
+  return word;
+}
+
+// The top bit of each of 64 bytes.
+uint64_t high_bits(const uint8_t* at) {
+#ifdef __AVX2__
+  auto half = [](const uint8_t* from) -> uint64_t {
+    return static_cast<uint32_t>(
+        _mm256_movemask_epi8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+  };
+  return half(at) | half(at + 32) << 32;
+#else
+  uint64_t bits = 0;
+  for (int i = 0; i < 64; i += 8) bits |= ((word_at(at + i) & kHighBits) * 0x0002040810204081u) >> 56 << i;
+  return bits;
+#endif
+}
+
+// First copies the word at each varint's start, then cuts all the words down to their values at once.
+size_t decode_varints(const uint8_t** at, const uint8_t* end, int64_t* out) {
+  const uint8_t* block = *at;
+  size_t count = 0;
+  while (block != end) {
+    uint64_t inside = end - block >= 64 ? ~uint64_t{0} : (uint64_t{1} << (end - block)) - 1;
+    uint64_t continued = high_bits(block) & inside, ends = ~continued & inside;
+    for (int run = 1; run < 8; run *= 2) continued &= continued >> run;
+    if (continued || !ends) break;
+    // Eight at a time, whether or not there are so many, because a loop of uneven length is mispredicted.
+    size_t found = __builtin_popcountll(ends);
+    uint64_t starts = ends << 1 | 1;
+    for (size_t done = 0; done < found; done += 8) {
+      for (size_t i = 0; i < 8; ++i, starts &= starts - 1) {
+        out[count + done + i] = word_at(block + __builtin_ctzll(starts | uint64_t{1} << 63));
+      }
+    }
+    count += found;
+    block += 64 - __builtin_clzll(ends);
+  }
+  typedef uint64_t Words __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
+  for (size_t i = 0; i < count; i += LANES / 2) {
+    Words* words = reinterpret_cast<Words*>(out + i);
+    *words = first_varint(*words);
+  }
+  *at = block;
+  return count;
+}
+
 template <class T>
 void scale(const uint8_t* data, size_t count, float factor, float* out) {
   for (size_t i = 0; i < count; ++i) {
@@ -172,6 +228,6 @@ void mix_down(const float* samples, size_t frames, size_t channels, float* out) 
 
 }  // namespace
 
-const VectorKernels KERNEL_TABLE = {LANES, transform_frames, pcm_to_float, mix_down};
+const VectorKernels KERNEL_TABLE = {LANES, transform_frames, decode_varints, pcm_to_float, mix_down};
 
 }  // namespace feedline

@@ -30,6 +30,11 @@ struct VectorKernels {
   // `scratch` is aligned, with room for 4 * fft_size vectors.
   void (*transform_frames)(const SpectralTables& tables, const float* const* frames, size_t count,
                            float* scratch, float* out);
+
+  // Decodes varints from `*at` on, moving it, until `end` or one of more than eight bytes is near.
+  // Reads up to 72 bytes past `end`, and writes up to 8 values past those that it returns.
+  size_t (*decode_varints)(const uint8_t** at, const uint8_t* end, int64_t* out);
+
   void (*pcm_to_float)(const uint8_t* data, size_t count, size_t width, bool is_float, float* out);
   void (*mix_down)(const float* samples, size_t frames, size_t channels, float* out);
 };

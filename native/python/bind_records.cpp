@@ -26,8 +26,8 @@ nb::object unless_empty(Buffer<T>& buffer) {
 // What all records share is given as a number, since making an array for it would hold the GIL longer.
 nb::tuple to_python(ParsedFeature& feature) {
   return nb::make_tuple(nb::bytes(feature.name.data(), feature.name.size()),
-                        feature.common_kind < 0 ? to_numpy(feature.kinds) : nb::int_(feature.common_kind),
-                        feature.common_count < 0 ? to_numpy(feature.counts) : nb::int_(feature.common_count),
+                        feature.kinds.size() ? to_numpy(feature.kinds) : nb::int_(int{feature.common_kind}),
+                        feature.counts.size() ? to_numpy(feature.counts) : nb::int_(feature.common_count),
                         unless_empty(feature.spans), unless_empty(feature.floats), unless_empty(feature.ints),
                         unless_empty(feature.steps), unless_empty(feature.step_counts));
 }
