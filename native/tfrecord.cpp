@@ -1,5 +1,7 @@
 #include "tfrecord.h"
 
+#include <stdexcept>
+
 #include "crc32c.h"
 
 namespace feedline {
@@ -53,6 +55,17 @@ void frame_record(uint8_t* payload, size_t size) {
   store<uint64_t>(header, size);
   store(header + 8, masked(crc(header, 8)));
   store(payload + size, masked(crc(payload, size)));
+}
+
+Buffer<uint8_t> frame_records(const Spans& payloads, size_t limit) {
+  Buffer<uint8_t> out;
+  for (size_t i = 0; i < payloads.count; ++i) {
+    if (payloads.size(i) > limit) throw std::length_error("a record is too large");
+    uint8_t* payload = out.extend(kRecordHeader + payloads.size(i) + kRecordFooter) + kRecordHeader;
+    std::copy(payloads.begin(i), payloads.end(i), payload);
+    frame_record(payload, payloads.size(i));
+  }
+  return out;
 }
 
 }  // namespace feedline

@@ -22,4 +22,7 @@ size_t count_sound_records(const Spans& payloads);
 // Fills in the header and footer around a payload that is already in place.
 void frame_record(uint8_t* payload, size_t size);
 
+// Throws std::length_error past `limit` bytes in one payload.
+Buffer<uint8_t> frame_records(const Spans& payloads, size_t limit);
+
 }  // namespace feedline

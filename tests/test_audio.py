@@ -140,3 +140,11 @@ def test_fix_length():
     assert fl.FixLength(2)(["a"]).tolist() == ["a", ""]
     uneven = fl.from_arrays({"x": [np.ones((1, 2)), np.ones((3, 1))] * 9}).map(fl.FixLength(2), "x")
     assert [record["x"].tolist() for record in uneven] == [[[1, 1], [0, 0]], [[1], [1]]] * 9
+
+
+@pytest.mark.parametrize(("format", "subtype"), [("OGG", "VORBIS"), ("OGG", "OPUS"), ("FLAC", None)])
+def test_a_flipped_bit_does_not_drop_audio(format, subtype):
+    content = encoded(noise(80_000), 16000, format, subtype)
+    for at in range(len(content) // 4, len(content), len(content) // 9):
+        with pytest.raises(fl.DataError):
+            fl.Audio()(content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :])

@@ -108,3 +108,10 @@ def test_mistakes(options, message):
 def test_a_generated_name_may_not_collide():
     with pytest.raises(fl.PlanError, match="'x_length', but that column exists"):
         uneven().map(len, "x", into="x_length").batch(2, pad=0)
+
+
+def test_one_size_is_not_applied_to_several_axes():
+    frames = numbers(2).map(lambda n: np.ones((n + 1, 3)), "n")
+    with pytest.raises(fl.PlanError, match="schema="):
+        frames.batch(2, pad=0, pad_multiple=8)
+    assert frames.batch(2, pad=0, pad_multiple=(8, 1))[0]["n"].shape == (2, 8, 3)

@@ -142,6 +142,9 @@ def test_stray_quotes_never_merge_rows():
         ("a,b\n1,2,3\n4,5,6\n", "line 2: expected 2 cells, found 3"),
         ("a.wav\nb.wav,1\nc.wav,2\n", "line 2: expected 1 cell, found 2"),
         ('"a","b"\n"x","cut\n', "line 2: cannot read the row"),
+        ("text,n\nhi,1\n#fun, really,0\nyo,3\n", "line 3: expected 2 cells, found 3"),
+        ("path,label\na.wav,1\npath,label\nb.wav,2\n", "row 1: the header appears again"),
+        ("n;p\n1.000;1,5\n999;2,5\n", "also numbers like 1.250"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         ("", "no header and no rows"),
         (b"PK\x03\x04....", "spreadsheet"),
@@ -178,3 +181,22 @@ def test_real_manifests_equal_pandas(path):
 @needs_corpus
 def test_unbalanced_quotes_in_a_real_manifest():
     assert len(fl.from_csv(CORPUS / "manifest/tacotron2/ljs_audio_text_test_filelist.txt", ["path", "text"])) == 500
+
+
+def test_points_under_a_decimal_comma():
+    records = rows(manifest("n;p;q\n1.000;1.234,5;0.5\n999;2,5;12.25\n", decimal=","))
+    assert records == [{"n": 1000, "p": 1234.5, "q": 0.5}, {"n": 999, "p": 2.5, "q": 12.25}]
+
+
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [
+        ("0.5,nan\n1.5,2\n4.5,5\n", 3),
+        ("NA,3\n1,2\n", 2),
+        ("u1,\nu2,unk\nu3,4\nu4,5\n", 4),
+        ("word,label\nword,noun\n", 1),
+        ('label\n1\n""\n\n3\n', 3),
+    ],
+)
+def test_no_row_is_lost_or_gained(content, count):
+    assert len(manifest(content)) == count

@@ -110,10 +110,10 @@ def test_shapes_defaults_and_narrower_dtypes(tf):
         ("n: int64", r"'n': expected 1 value, found 3\.\nIf its length varies, declare it as 'n: int64\[\?\]'"),
         ("n: int64[?, 2]", "expected a multiple of 2 values, found 3"),
         ("n: int64[?, ?]", "a flat list cannot fill"),
-        ("n: float32[3]", r"expected float32, found 3 int64 values\.\nDeclare it as 'n: int64\[3\]'"),
+        ("n: float32[3]", r"expected float32, found 3 int64 values\.\nIf all .* as 'n: int64\[3\]'"),
         ("n: uint8[3]", "expected uint8, found 300"),
         ("blob: text", "not UTF-8"),
-        ("blob: float32[?]", "Declare it as 'blob: bytes'"),
+        ("blob: float32[?]", "declare it as 'blob: bytes'"),
         ("blobb: bytes", "no such feature.\n.*Did you mean 'blob'"),
         ("empty: int64 = 0", "expected 1 value, found 0"),
     ],
@@ -162,3 +162,11 @@ def test_steps_of_unequal_length_are_never_regrouped(tf):
     assert rows(inferred)[0] == {"id": 7, "x": [1, 2, 3, 4], "x/step_lengths": [1, 3, 0]}
     assert rows(inferred.select("x")) == [{"x": [1, 2, 3, 4]}, {"x": []}]
     assert rows(fl.from_tfrecord(fl.write_tfrecord("b.tfrecord", inferred))) == rows(inferred)
+
+
+def test_records_may_store_a_column_in_different_ways(tf):
+    tensor = tf.io.serialize_tensor([["a" * 200]]).numpy()
+    write_payloads(tf, "a", [example(tf, x=[tensor]), example(tf, x=[])] * 9)
+    assert rows(fl.from_tfrecord("a", "x: text[?, ?]")) == [{"x": [["a" * 200]]}, {"x": []}] * 9
+    write_payloads(tf, "b", [example(tf, x=[1, 2]), sequence(tf, x=[[3]])] * 9)
+    assert rows(fl.from_tfrecord("b", "x: int64[?]")) == [{"x": [1, 2]}, {"x": [3]}] * 9

@@ -4,8 +4,11 @@ import doctest
 import re
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from helpers import CORPUS, ROOT, needs_corpus
 
 import feedline
@@ -34,10 +37,25 @@ def test_spoken_digits():
     assert clips == 300 and percent >= 95
 
 
+def readme_givens():
+    """The manifest and the model that the README takes for granted."""
+    import keras
+
+    for number in range(4):
+        soundfile.write(f"{number}.wav", np.sin(np.arange(900 + 200 * number) * (number + 1) / 9) / 2, 8000)
+    Path("train.csv").write_text("path,label\n" + "".join(f"{number}.wav,{number % 2}\n" for number in range(4)))
+    model = keras.Sequential([keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(2, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    return {"model": model}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if "```py" in page.read_text()], ids=lambda page: page.name)
 def test_the_code_in_the_docs(page):
     """`python` blocks are run, and `pycon` blocks are held to their output, in order and in one namespace."""
-    namespace, runner = {}, doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    namespace, runner = (
+        readme_givens() if page.name == "README.md" else {},
+        doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE),
+    )
     for language, code in re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)

@@ -263,7 +263,8 @@ def test_mistakes_are_refused_when_built(build, message):
 
 
 def test_a_predicate_must_answer():
-    assert "found None" in str(until_error(numbers(3).filter(lambda record: None))[1])
+    for answer in (None, "False", {"keep": False}, np.ones(2)):
+        assert "expected True or False" in str(until_error(numbers(3).filter(lambda _, answer=answer: answer))[1])
 
 
 def test_repr_shows_the_plan_and_schema():
@@ -277,3 +278,13 @@ def test_repr_shows_the_plan_and_schema():
         "  n: int64[2]",
         "  m: int64[2]",
     ]
+
+
+def test_large_whole_numbers_among_other_numbers_are_not_rounded():
+    for value, dtype in [([2**53 + 1, 1.0], "int64"), ([np.uint64(2**63 + 1), np.int64(1)], "uint64")]:
+        assert column(numbers(1).map(lambda n, value=value: value, "n", schema=f"{dtype}[?]")) == [
+            list(map(int, value))
+        ]
+    assert "cannot hold" in str(until_error(numbers(1).map(lambda n: [2**24 + 1, 0.5], "n"))[1])
+    with pytest.raises(fl.DataError, match="masked"):
+        numbers(1).map(lambda n: [np.ma.array([1], mask=[1])], "n")

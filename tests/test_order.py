@@ -175,3 +175,14 @@ def test_an_endless_dataset_goes_on(workers):
     endless = numbers(3).shuffle(window=1).repeat().batch(2).options(workers=workers)
     assert [batch["n"].tolist() for batch in itertools.islice(endless, 4)] == [[0, 1], [2, 0], [1, 2], [0, 1]]
     assert rows(endless.take(1)) == [{"n": [0, 1]}]
+
+
+def test_nested_endless_repeats_still_differ_by_epoch():
+    nested = numbers(10).shuffle(0).repeat().take(10).repeat().take(10)
+    assert len({tuple(column(nested, epoch=epoch)) for epoch in range(3)}) == 3
+
+
+def test_a_filter_after_repeat_judges_each_record_once():
+    calls = []
+    assert len(numbers(10).repeat(50).filter(lambda n: calls.append(n) or n < 3, "n")) == 150
+    assert len(calls) == 10

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 
-pytestmark = pytest.mark.filterwarnings("ignore:n_fft=", "ignore:Empty filters")
+pytestmark = pytest.mark.filterwarnings("ignore:n_fft=", "ignore:Empty filters", "ignore:.*mel bands fall")
 
 
 @st.composite
@@ -56,6 +56,11 @@ def test_equal_to_librosa(case):
     assert_close(np.exp(log_mel), librosa.feature.melspectrogram(y=wave, **sizes, **mel).T + 1e-6)
     cepstra = fl.MFCC(**framing, **bands, convention="librosa")(wave)
     assert_close(cepstra, librosa.feature.mfcc(y=wave, **sizes, **mel).T, 1e-3)
+
+
+def test_empty_bands_warn():
+    with pytest.warns(fl.FeedlineWarning, match="35 of the 64 mel bands"):
+        fl.LogMel(16000, 25, 10, 64)(np.ones(99))
 
 
 def test_the_conventions_differ_in_their_frames():

@@ -140,15 +140,16 @@ def test_a_later_disagreement_gives_the_schema_to_paste(tf, odd):
 def test_a_shard_outside_the_sample_cannot_change_a_shape_silently():
     for number in range(70):
         fl.write_tfrecord(f"part{number:02}", {"x": np.zeros((1, 3, 2) if number == 1 else (1, 2, 3), int)})
-    assert "expected int64[2, 3], as in the other files, found int64[3, 2]" in str(
+    assert "expected int64[2, 3], as in the other records, found int64[3, 2]" in str(
         until_error(fl.from_tfrecord("part*"))[1]
     )
 
 
 def test_a_misspelt_varying_feature_warns():
     fl.write_tfrecord("a", [{"tokens": [1]}])
-    with pytest.warns(fl.FeedlineWarning, match="Did you mean 'tokens'"):
-        fl.from_tfrecord("a", "tokns: int64[?]")
+    for schema in ("tokns: int64[?]", "tokns: int64 = 0"):
+        with pytest.warns(fl.FeedlineWarning, match="Did you mean 'tokens'"):
+            fl.from_tfrecord("a", schema)
 
 
 def indexes():
@@ -185,3 +186,33 @@ def test_example_as_a_step():
     parsed = fl.from_tfrecord("a", raw=True).map(fl.Example("x: int64[2]; y: text"), "record")
     assert column(parsed.select("y"), "y") == ["a", "b"]
     assert re.match(r"a, record 1 \(byte \d+\), 'x': expected 2", str(until_error(parsed)[1]))
+
+
+def test_records_that_are_bare_tensors(tf):
+    arrays = [np.full((size, 2), 0.1) for size in (1, 3)]
+    write_payloads(tf, "a", [tf.io.serialize_tensor(array).numpy() for array in arrays])
+    assert str(fl.from_tfrecord("a").schema) == "tensor: float64[?, 2]"
+    assert column(fl.from_tfrecord("a", "x: float64[?, ?]"), "x") == [array.tolist() for array in arrays]
+    with pytest.raises(fl.DataError, match="raw=True"):
+        fl.from_tfrecord(write_payloads(tf, "b", [b"\x20\x01\x28\x02\x30\x03"]), "x: float32[?]")
+
+
+def test_a_missing_shard_warns():
+    os.remove(fl.write_tfrecord("a.tfrecord", numbers(6), shards=3)[1])
+    with pytest.warns(fl.FeedlineWarning, match="a-00001-of-00003.tfrecord is missing"):
+        fl.from_tfrecord("a-*")
+    assert len(fl.from_tfrecord("a-00002*")) == 2
+    with pytest.raises(fl.DataError, match="written in shards"):
+        fl.from_tfrecord("a.tfrecord")
+
+
+def test_no_schema_overrides_a_stored_rate_or_shape():
+    for number in range(70):
+        kind = f"w: float32[2, 3] @ {8000 if number == 1 else 16000}"
+        fl.write_tfrecord(f"part{number:02}", {"w": np.zeros((3, 2, 3))}, kind)
+    for schema in (None, "w: float32[?]"):
+        assert "@ 8000" in str(until_error(fl.from_tfrecord("part*", schema))[1])
+        with pytest.raises(fl.DataError, match="part01, record 0"):
+            fl.from_tfrecord("part*", schema)[4]
+    for schema in ("w: float32[?] @ 8000", "w: float32[3, 2]"):
+        assert "as declared" in str(until_error(fl.from_tfrecord("part00", schema))[1])

@@ -166,3 +166,17 @@ def test_datasets_that_cannot_be_written():
         with pytest.raises(fl.PlanError, match=message):
             fl.write_tfrecord("a", dataset)
     assert os.listdir() == []
+
+
+def test_raw_records_are_written_as_they_are(tf):
+    payloads = [b"", b"not an Example", bytes(999)]
+    fl.write_tfrecord("a.gz", payloads, raw=True)
+    fl.write_tfrecord("b", fl.from_tfrecord("a.gz", raw=True), raw=True)
+    assert Path("b").read_bytes() == Path(write_payloads(tf, "c", payloads)).read_bytes()
+
+
+def test_strings_that_could_not_be_read_back_are_refused():
+    with pytest.raises(fl.DataError, match="row 0, 't'"):
+        fl.write_tfrecord("a", {"t": ["a\udc80"]})
+    with fl.TFRecordWriter("a", "p: path") as writer, pytest.raises(fl.DataError, match="surrogate"):
+        writer.write({"p": "a\ud800"})

@@ -70,6 +70,7 @@ def test_sparse(tf):
     tokens, words = next(iter(batches.to_tf(["tokens", "words"], sparse="tokens")))
     assert isinstance(tokens, tf.SparseTensor) and isinstance(words, tf.RaggedTensor)
     assert tf.RaggedTensor.from_sparse(tokens).to_list() == batches[0]["tokens"].to_list()
+    assert batches.to_tf("frames", sparse=True).element_spec.shape.as_list() == [None, None, 4]
     with pytest.raises(fl.PlanError, match="ragged=True"):
         batches.to_tf("image", sparse=True)
 

@@ -18,6 +18,11 @@ size_t count_sound(Bytes data, Ints starts, Ints ends) {
   return without_gil([&] { return count_sound_records(payloads); });
 }
 
+nb::object frame(Bytes data, Ints starts, Ints ends, size_t limit) {
+  Spans payloads = checked_spans(data, starts, ends);
+  return to_numpy(without_gil([&] { return frame_records(payloads, limit); }));
+}
+
 template <class T>
 nb::object unless_empty(Buffer<T>& buffer) {
   return buffer.size() ? to_numpy(buffer) : nb::none();
@@ -85,6 +90,7 @@ void bind_records(nb::module_& module) {
   module.attr("MOST_FEATURES") = kMostCollectedNames;
   module.def("find_records", find);
   module.def("count_sound_records", count_sound);
+  module.def("frame_records", frame);
   module.def("parse_examples", parse);
   module.def("write_examples", write);
 }

@@ -118,7 +118,7 @@ class Dataset:
             pad: The value that pads each column whose type has a `?`, or a dict of values by column. Adds
                 `<name>_length`, or `<name>_shape` if several axes vary.
             mask: Also adds `<name>_mask`, true where there is data.
-            pad_to: Pads to this size, and refuses longer values. One size, one for each padded axis, or a dict.
+            pad_to: Pads to this size, and refuses longer values. One for each padded axis, or a dict of those.
             pad_multiple: Pads to a multiple of this size, given like `pad_to`.
             ragged: Gives columns whose first axis varies as `Ragged`.
             drop_last: Leaves out a last batch that is not full.
@@ -142,7 +142,7 @@ class Dataset:
     def iterate(self, *, epoch: int | None = None) -> DatasetIterator:
         """Runs one epoch, by default number 0."""
         number = 0 if epoch is None else whole_number(epoch, "epoch")
-        on_end = self._note_finished if epoch is None and self._node.shuffled else None
+        on_end = self._note_finished if epoch is None and self._node.is_random else None
         return DatasetIterator(self._pass(self.schema, number), on_end)
 
     def __iter__(self) -> DatasetIterator:
@@ -154,8 +154,8 @@ class Dataset:
     def _note_finished(self) -> None:
         if self._finished:
             warn(
-                "This shuffled dataset was run twice at epoch 0, so the order was the same. "
-                "For a new order each time, loop over iterate(epoch=n), or use repeat()."
+                "This dataset was run twice at epoch 0, so its shuffle and its random draws were the same. "
+                "For new ones each time, loop over iterate(epoch=n), or use repeat()."
             )
         self._finished = True
 

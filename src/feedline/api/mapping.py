@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -53,7 +54,7 @@ def map_node(
         stream=sum(isinstance(node, Map) and node.call.seed is not None for node in child.chain()),
         batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None))
         and not child.batched,
-        workers=None if workers is None else whole_number(workers, "workers", 1),
+        turn=None if workers is None else threading.Semaphore(whole_number(workers, "workers", 1)),
     )
     if isinstance(step, Kernel):
         _check_built_in(call, bool(batched) or schema is not None or workers is not None)

@@ -16,10 +16,11 @@ from feedline.api.sources import from_arrays
 from feedline.core.columns import Column, concatenate, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import PlanError, RowError, warn
-from feedline.core.records import collect_records, infer_records
-from feedline.core.schema import Schema, SchemaLike
+from feedline.core.records import check_encodable, collect_records, infer_records
+from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.values import collect, keep
 from feedline.formats.example.decode import check_storable
+from feedline.formats.tfrecord import RECORD
 from feedline.formats.tfrecord_writer import ShardWriter
 from feedline.sources.arrays import is_table
 from feedline.storage.files import PathLike, path_text
@@ -30,12 +31,17 @@ _GROUP_RECORDS, _GROUP_BYTES = 1024, 4 << 20
 class _Output:
     """Deals records to shards: in runs if their number is known, so that reading keeps their order; else in turn."""
 
-    def __init__(self, path: PathLike, schema: SchemaLike | None, shards: int, compression: str | None) -> None:
-        self.name = path_text(path)
+    def __init__(
+        self, path: PathLike, schema: SchemaLike | None, shards: int, compression: str | None, raw: bool
+    ) -> None:
+        if raw and schema is not None:
+            raise PlanError("raw=True writes bytes as they are, so it takes no schema.")
+        schema = {RECORD: "bytes"} if raw else schema
+        self.name, self.raw = path_text(path), raw
         self.schema = None if schema is None else Schema(schema)
         check_storable(self.schema or Schema())
         self.declared = schema is not None
-        self.files = ShardWriter(self.name, shards, compression)
+        self.files = ShardWriter(self.name, shards, compression, raw)
         self.total: int | None = None
         self.count = 0
 
@@ -47,6 +53,8 @@ class _Output:
             raise error.at(f"{self.name}, record {first + error.row}") from None
 
     def columns_of(self, records: Sequence[Any], first: int) -> dict[str, Column]:
+        if self.raw:
+            records = [record if isinstance(record, Mapping) else {RECORD: record} for record in records]
         with self.placing(first):
             schema = infer_records(records) if self.schema is None else self.schema
             columns = collect_records(records, schema, self.declared)
@@ -74,9 +82,15 @@ class TFRecordWriter:
     __module__ = "feedline"
 
     def __init__(
-        self, path: PathLike, schema: SchemaLike | None = None, *, shards: int = 1, compression: str | None = None
+        self,
+        path: PathLike,
+        schema: SchemaLike | None = None,
+        *,
+        shards: int = 1,
+        compression: str | None = None,
+        raw: bool = False,
     ) -> None:
-        self._output = _Output(path, schema, shards, compression)
+        self._output = _Output(path, schema, shards, compression, raw)
         self._waiting: list[dict[str, Column]] = []
         self._bytes = 0
         self._lock = threading.RLock()
@@ -88,7 +102,7 @@ class TFRecordWriter:
     def paths(self) -> list[str]:
         return list(self._output.files.paths)
 
-    def write(self, record: Mapping[str, Any]) -> None:
+    def write(self, record: Mapping[str, Any] | bytes) -> None:
         with self._lock:
             if not self._open.alive:
                 raise PlanError("This TFRecordWriter is closed.")
@@ -139,7 +153,13 @@ class TFRecordWriter:
 
 
 def write_tfrecord(
-    path: PathLike, data: Any, schema: SchemaLike | None = None, *, shards: int = 1, compression: str | None = None
+    path: PathLike,
+    data: Any,
+    schema: SchemaLike | None = None,
+    *,
+    shards: int = 1,
+    compression: str | None = None,
+    raw: bool = False,
 ) -> list[str]:
     """Writes Examples, and returns the paths of the files. They appear whole or not at all.
 
@@ -148,12 +168,13 @@ def write_tfrecord(
         schema: The type of every column. By default, that of the data.
         shards: How many files. `train.tfrecord` becomes `train-00000-of-00004.tfrecord` and so on.
         compression: "gzip", "zlib" or "none". By default, gzip for a name that ends in `.gz`.
+        raw: Writes serialized records as they are: bytes, or a dataset with just the column `record`.
     """
     if (not isinstance(data, Iterable) and not is_table(data)) or isinstance(data, str | bytes):
         raise PlanError(f"Expected dicts, a dataset or a dict of arrays to write, found {describe(data)}.")
     if is_table(data):
         data = from_arrays(data, schema, paths=())
-    output = _Output(path, schema, shards, compression)
+    output = _Output(path, schema, shards, compression, raw)
     try:
         if isinstance(data, Dataset):
             _write_dataset(output, data)
@@ -174,19 +195,23 @@ def _write_dataset(output: _Output, dataset: Dataset) -> None:
     if left_out := [name for name in dataset.schema if name not in schema]:
         raise PlanError(f"The schema lacks {left_out[0]!r}. Declare it too, or leave it out with select.")
     output.total = len(dataset) if node.indexed and len(output.files.paths) > 1 else None
-    retyped = Schema({name: kind for name, kind in schema.items() if kind != dataset.schema[name]})
     with dataset._pass(schema, 0) as chunks:
         for chunk in chunks:
             try:
-                converted = {name: _convert(name, chunk.columns[name], retyped) for name in retyped}
+                columns = {
+                    name: _storable(name, chunk.columns[name], kind, kind != dataset.schema[name])
+                    for name, kind in schema.items()
+                }
             except RowError as error:
                 raise error.at(chunk.origins.describe(error.row)) from None
-            output.write(chunk.columns | converted, len(chunk))
+            output.write(columns, len(chunk))
 
 
-def _convert(name: str, column: Column, schema: Schema) -> Column:
+def _storable(name: str, column: Column, kind: ColumnType, is_retyped: bool) -> Column:
     try:
-        return collect(column.rows(), schema[name], True)
+        column = collect(column.rows(), kind, True) if is_retyped else column
+        check_encodable(column, kind)
+        return column
     except RowError as error:
         raise error.moved(field=name) from None
 
@@ -202,7 +227,7 @@ def _groups(records: Iterable[Any]) -> Iterator[list[Any]]:
     is_settled = isinstance(records, list | tuple)  # A generator may reuse its arrays.
     for record in records:
         group.append(record if is_settled else keep(record))
-        size += sum(map(size_of, record.values())) if isinstance(record, dict) else 0
+        size += sum(map(size_of, record.values())) if isinstance(record, Mapping) else size_of(record)
         if len(group) >= _GROUP_RECORDS or size >= _GROUP_BYTES:
             yield group
             group, size = [], 0

@@ -87,14 +87,15 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def unknown_column(name: object, known: Iterable[str]) -> PlanError:
     names = list(known)
     if not isinstance(name, str):
-        return PlanError(f"A column is named by a string, not by {brief(name)}.")
+        hint = " The step comes first, as in map(step, 'column')." if callable(name) else ""
+        return PlanError(f"A column is named by a string, not by {brief(name)}.{hint}")
     listed = ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")
     return PlanError(f"There is no column {name!r}.{suggestion(name, names)} The columns are: {listed or 'none'}.")
 
 
 def whole_number(value: Any, name: str, least: int = 0, most: int = 2**63 - 1) -> int:
     """Checks an argument."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "shape", ()) != ():
         raise PlanError(f"{name} must be a whole number, not {brief(value)}.")
     number = operator.index(value)
     if number < least or number > most:

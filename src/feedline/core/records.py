@@ -55,7 +55,8 @@ def collect_records(records: Sequence[Any], schema: Schema, declared: bool) -> d
 
 def _check_dict(record: Any, row: int) -> None:
     if not isinstance(record, Mapping):
-        raise RowError(row, f"expected a dict by column name, found {describe(record)}")
+        remedy = "To write serialized records as they are, pass their bytes, with raw=True."
+        raise RowError(row, f"expected a dict by column name, found {type(record).__name__}", remedy=remedy)
 
 
 def _check_names(record: Any, schema: Schema, row: int) -> None:
@@ -71,10 +72,12 @@ def _check_names(record: Any, schema: Schema, row: int) -> None:
             )
 
 
-def _check_text(column: Column) -> None:
-    for row, value in enumerate(column.rows()):
+def check_encodable(column: Column, kind: ColumnType) -> None:
+    """Python strings can hold what UTF-8 cannot. Only a path may stand for arbitrary bytes."""
+    errors = "surrogateescape" if kind.dtype == "path" else "strict"
+    for row, value in enumerate(column.rows() if kind.dtype in ("text", "path") else ()):
         try:
-            (value if isinstance(value, str) else "".join(value.flat)).encode()
+            (value if isinstance(value, str) else "".join(value.flat)).encode("utf-8", errors)
         except UnicodeEncodeError:
             raise RowError(row, "expected text, found half of a surrogate pair", remedy="Store it as bytes.") from None
 
@@ -86,8 +89,7 @@ def _column(records: Sequence[Any], name: str, kind: ColumnType, declared: bool)
         values = [default if value is None else value for value in values]
     try:
         column = collect(values, kind, declared)
-        if kind.dtype == "text":
-            _check_text(column)
+        check_encodable(column, kind)
         return column
     except RowError as error:
         if not declared:

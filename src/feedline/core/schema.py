@@ -44,6 +44,10 @@ class ColumnType:
             other = _OTHER_NAMES.get(self.dtype)
             hint = f" Did you mean {other!r}?" if other else suggestion(self.dtype, NUMPY_DTYPES)
             raise PlanError(f"There is no dtype {self.dtype!r}.{hint} The dtypes are: {', '.join(NUMPY_DTYPES)}.")
+        if not isinstance(self.shape, Iterable):
+            raise PlanError(f"A shape is a tuple, like (3,) or (None, 64), not {brief(self.shape)}.")
+        if isinstance(self.default, np.ndarray | np.generic):
+            object.__setattr__(self, "default", self.default.tolist())
         shape = tuple(size if size is None else whole_number(size, "A dimension") for size in self.shape)
         object.__setattr__(self, "shape", shape)
         if len(shape) > MOST_DIMENSIONS or math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
@@ -166,6 +170,8 @@ class Schema(Mapping[str, ColumnType]):
         for name, kind in notation.entries(columns) if isinstance(columns, str) else columns.items():
             if not isinstance(name, str) or not isinstance(kind, str | ColumnType):
                 raise PlanError(f"A schema maps names to types like 'int64[?]'; found {brief(name)}: {brief(kind)}.")
+            if re.search("[\ud800-\udfff]", name):
+                raise PlanError(f"The name {name!r} is not valid text.")
             if name in self._types:
                 raise PlanError(f"The schema names {name!r} twice.")
             try:

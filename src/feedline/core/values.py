@@ -110,6 +110,8 @@ def _uneven(value: Any) -> RowError:
 
 def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[type]) -> tuple[Array, str, bool]:
     if any(hasattr(kind, "__array__") for kind in kinds):
+        if np.ma.MaskedArray in kinds:
+            leaves = [_read(leaf)[0] for leaf in leaves]
         try:
             array = np.array(leaves)
         except (ValueError, TypeError):
@@ -122,7 +124,8 @@ def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[ty
         odd = next(leaf for leaf in leaves if not isinstance(leaf, int | float | complex))
         if shape and isinstance(odd, str | bytes | list | tuple):
             raise _uneven(value)
-        raise RowError(0, f"expected a number, string or array, found {describe(odd)}")
+        remedy = "Give the record a value, or leave it out." if odd is None else None
+        raise RowError(0, f"expected a number, string or array, found {describe(odd)}", remedy=remedy)
     dtype = max(names, key=_WIDENING.index)
     return _plain_array(leaves, dtype).reshape(shape), dtype, True
 
@@ -149,6 +152,12 @@ def conform(value: Any, kind: ColumnType, declared: bool) -> Any:
         raise RowError(0, f"expected {_bare(kind)}, found {dtype or 'a list '}{write_shape(array.shape)}")
     if kind.dtype in STRINGS:
         return object_array([as_string(item, kind.dtype) for item in array.flat]).reshape(array.shape)
+    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) > 2**24).any():
+        # Among floats, or of mixed signedness, large whole numbers may have been rounded already.
+        leaves = _flatten(value)[1]
+        if len({getattr(leaf, "dtype", type(leaf)) for leaf in leaves}) > 1:
+            each = replace(kind, shape=(None,) * np.ndim(leaves[0]), default=None)
+            return np.array([conform(leaf, each, True) for leaf in leaves]).reshape(array.shape)
     try:
         return cast(array, kind.dtype, rounding=True)
     except RowError as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
@@ -39,7 +38,7 @@ def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
 def filter_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
     def verdict(*values: Any) -> bool:
         answer = call.function(*values)
-        if answer is None or np.ndim(answer):
+        if not isinstance(answer, bool) and (np.ndim(answer) or np.asarray(answer).dtype.kind not in "biu"):
             raise DataError(f"expected True or False from {call.name}, found {describe(answer)}")
         return bool(answer)
 
@@ -68,7 +67,7 @@ def _kernel(call: Call, step: Kernel) -> Stage:
 
 
 def _python(call: Call, scope: Scope) -> Stage:
-    turn = threading.Semaphore(call.workers) if call.workers else contextlib.nullcontext()
+    turn = call.turn or contextlib.nullcontext()
 
     def stage(chunk: Chunk) -> Chunk:
         if call.batched:

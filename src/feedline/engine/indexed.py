@@ -17,7 +17,7 @@ from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.engine.batches import make_batches
-from feedline.engine.calls import filter_stage, map_stage
+from feedline.engine.calls import Stage, filter_stage, map_stage
 from feedline.engine.pool import Scope
 from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice
 
@@ -107,19 +107,21 @@ class _Kept:
     """What passes a filter: the records' ids, and their positions in epoch 0."""
 
     def __init__(self, node: Filter) -> None:
-        scope = Scope(0)
-        stage = filter_stage(node.call, set(), scope)
-        self.ids = np.unique(_ids(node.child, 0, node.needs(set()), stage))
-        self.rows = self.rows_in(node, 0)
+        everyone = _ids(node.child, np.arange(length(node.child)), 0)
+        once_each = np.sort(np.unique(everyone, return_index=True)[1])
+        self.ids = _ids(node.child, once_each, 0, node.needs(set()), filter_stage(node.call, set(), Scope(0)))
+        self.rows = np.flatnonzero(np.isin(everyone, self.ids))
 
     def rows_in(self, node: Filter, epoch: int) -> Array:
-        return np.flatnonzero(np.isin(_ids(node.child, epoch, set(), lambda chunk: chunk), self.ids))
+        return np.flatnonzero(np.isin(_ids(node.child, np.arange(length(node.child)), epoch), self.ids))
 
 
-def _ids(node: Node, epoch: int, wanted: Set[str], stage: Callable[[Chunk], Chunk]) -> Array:
-    read, size, parts = reader(node, wanted, Scope(0)), length(node), [np.empty(0, np.int64)]
-    for start in range(0, size, _ROWS_AT_ONCE):
-        positions = np.arange(start, min(start + _ROWS_AT_ONCE, size))
+def _ids(
+    node: Node, rows: Array, epoch: int, wanted: Set[str] = frozenset(), stage: Stage = lambda chunk: chunk
+) -> Array:
+    read, parts = reader(node, wanted, Scope(0)), [np.empty(0, np.int64)]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        positions = rows[start : start + _ROWS_AT_ONCE]
         chunk = stage(read(positions, np.full(len(positions), epoch, np.uint64)))
         if chunk.error:
             raise chunk.error

@@ -63,7 +63,8 @@ class _Scheduler:
     def flow(self, node: Node, wanted: Set[str], multiple: int) -> _Flow:
         """Each task but the last gives a multiple of `multiple` rows."""
         if node.indexed and not is_better_scanned(node):
-            sizer = self._sizer(node, multiple)
+            largest = max(below.source.largest_record() for below in node.chain() if isinstance(below, Read))
+            sizer = self._sizer(node, multiple, largest)
             return _Flow(self._by_position(node, wanted, sizer), sizer)
         needed = node.needs(wanted)
         match node:
@@ -110,9 +111,11 @@ class _Scheduler:
             yield Task(stop - start, functools.partial(run, start, stop))
             start = stop
 
-    def _sizer(self, node: Node, multiple: int) -> sizing.Sizer:
+    def _sizer(self, node: Node, multiple: int, largest_record: int = 1) -> sizing.Sizer:
         records_a_row = next((below.batching.size for below in node.chain() if isinstance(below, Batch)), 1)
-        return sizing.Sizer(multiple, self.most_records // records_a_row)
+        return sizing.Sizer(
+            multiple, min(self.most_records, sizing.WORST_CHUNK_BYTES // largest_record) // records_a_row
+        )
 
 
 def _batches(node: Batch, wanted: Set[str], chunk: Chunk) -> Chunk:

@@ -8,6 +8,7 @@ from feedline.core.chunk import Chunk
 from feedline.sources.base import Task
 
 CHUNK_BYTES = 4 << 20
+WORST_CHUNK_BYTES = 32 << 20  # Should every record be as large as the largest.
 CHUNK_SECONDS = 0.02  # Keeps slow steps spread over the workers, and quick to stop.
 MOST_RECORDS = 1 << 15
 # For steps whose results have any size: a run of small files says little about the next.

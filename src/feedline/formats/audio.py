@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ _DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHE
 _CUT_SHORT = "Copy or record the file again."
 _FRAMES_AT_ONCE = 1 << 20
 MOST_SAMPLES = 2**31
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 class Clips(NamedTuple):
@@ -64,9 +66,7 @@ def _decode_other(content: bytes, mono: bool) -> tuple[Array, int]:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
             samples = _read_all(file)
             if _is_cut_short(file, content, len(samples)):
-                raise RowError(
-                    0, f"the {file.format} file is cut short, after {len(samples):,} frames", remedy=_CUT_SHORT
-                )
+                raise RowError(0, f"the {file.format} file is cut short or damaged", remedy=_CUT_SHORT)
             return _mix_down(samples) if mono else samples, file.samplerate
     except soundfile.LibsndfileError as error:
         found = f"it starts with {brief(content[:12])}" if content else "it is empty"
@@ -107,11 +107,23 @@ def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
 
 
 def _ogg_is_whole(content: bytes) -> bool:
+    """The decoder skips a page whose checksum is wrong, and goes on as if nothing were missing."""
     at, ended = 0, False
+    expected: dict[bytes, int] = {}  # The next page number of each stream.
     while content[at : at + 4] == b"OggS" and at + 27 <= len(content):
-        ended, segments = bool(content[at + 5] & 4), content[at + 26]
-        at += 27 + segments + sum(content[at + 27 : at + 27 + segments])
-    return ended and at <= len(content)
+        segments = content[at + 26]
+        page = content[at : at + 27 + segments + sum(content[at + 27 : at + 27 + segments])]
+        stream, number = page[14:18], int.from_bytes(page[18:22], "little")
+        if _ogg_checksum(page[:22] + bytes(4) + page[26:]) != page[22:26] or expected.get(stream, number) != number:
+            return False
+        at, ended, expected[stream] = at + len(page), bool(page[5] & 4), number + 1
+    return ended
+
+
+def _ogg_checksum(page: bytes) -> bytes:
+    """zlib's CRC-32 with the bits in the other order, and without its inversions."""
+    crc = zlib.crc32(page.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return crc.to_bytes(4, "big").translate(_MIRRORED)
 
 
 def _caf_is_whole(content: bytes) -> bool:

@@ -14,6 +14,8 @@ from feedline.core.errors import DataError, RowError, plural
 from feedline.storage.compression import Compression, Inflater, compression_of
 from feedline.storage.files import File
 
+RECORD = "record"  # The column of unparsed payloads.
+
 HEADER, FOOTER = 12, 4
 LARGEST_RECORD = 2**31 - 1  # Protobuf's own limit.
 BLOCK_BYTES = 4 << 20
@@ -31,6 +33,10 @@ def detect_compression(file: File) -> Compression | None:
     # A record's length can look like gzip's magic number, so a sound header settles the matter.
     _, _, bad_header = _native.find_records(np.frombuffer(head, np.uint8), 1)
     return compression_of(head) if bad_header or len(head) < HEADER else None
+
+
+def frame(payloads: Strings) -> memoryview:
+    return _native.frame_records(*payloads.spans, LARGEST_RECORD).data
 
 
 def verify(payloads: Strings) -> None:

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import replace
 
-from feedline.core.columns import Column
-from feedline.core.errors import PlanError, RowError, whole_number
+from feedline.core.columns import Column, as_strings
+from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import Schema
 from feedline.formats.example.encode import encode_examples
 from feedline.formats.example.note import write_note
+from feedline.formats.tfrecord import RECORD, frame
 from feedline.storage.atomic import PendingFile
 from feedline.storage.compression import Compression, compressor
+from feedline.storage.shards import shard_paths
 
 _BY_ENDING: dict[str, Compression] = {".gz": "gzip", ".zz": "zlib", ".zlib": "zlib"}
-
-
-def shard_paths(path: str, shards: int) -> list[str]:
-    """train.tfrecord.gz becomes train-00000-of-00004.tfrecord.gz and so on."""
-    if whole_number(shards, "shards", 1, 99_999) == 1:
-        return [path]
-    ending = re.search(r"(\.[A-Za-z]\w*)?(\.gz|\.zz|\.zlib)?$", os.path.basename(path))
-    cut = len(path) - len(ending[0] if ending else "")
-    return [f"{path[:cut]}-{number:05}-of-{shards:05}{path[cut:]}" for number in range(shards)]
 
 
 def choose_compression(path: str, given: str | None) -> Compression | None:
@@ -36,20 +28,24 @@ def choose_compression(path: str, given: str | None) -> Compression | None:
 
 
 class ShardWriter:
-    def __init__(self, path: str, shards: int, compression: str | None) -> None:
+    def __init__(self, path: str, shards: int, compression: str | None, raw: bool) -> None:
         if path.endswith(os.sep):
             raise PlanError(f"Cannot write {path!r}: give the name of a file, not of a folder.")
         self.paths = shard_paths(path, shards)
         kind = choose_compression(path, compression)
         self._files = [PendingFile(name) for name in self.paths]
         self._compressors = [compressor(kind) if kind else None for _ in self.paths]
+        self._raw = raw
         self._started: set[int] = set()
 
     def write(self, shard: int, columns: dict[str, Column], schema: Schema, count: int) -> None:
         # Every record is written whole, so defaults would only mislead a reader.
         stored = Schema({name: replace(kind, default=None) for name, kind in schema.items()})
         try:
-            data = encode_examples(columns, schema, count, "" if shard in self._started else write_note(stored))
+            if self._raw:
+                data = frame(as_strings(columns[RECORD], False))
+            else:
+                data = encode_examples(columns, schema, count, "" if shard in self._started else write_note(stored))
         except ValueError:
             raise RowError(
                 0, "this record or one of the next is larger than 2 GiB, which is protobuf's limit"

@@ -164,9 +164,11 @@ def _per_axis(sizes: Sizes, option: str, name: str, axes: tuple[int, ...]) -> tu
     given = sizes.get(name) if isinstance(sizes, Mapping) else sizes
     if given is None:
         return None
-    each = list(given) if isinstance(given, Sequence) else [given] * len(axes)
-    if len(each) != len(axes):
+    each = list(given) if isinstance(given, Sequence) else [given]
+    if len(each) != len(axes):  # Often only the first axis really varies, and the others must not grow.
         raise PlanError(
-            f"{option} needs one size for each of the {len(axes)} padded axes of {name!r}, not {len(each)}."
+            f"{option} needs one size for each axis of {name!r} that may vary, and there are {len(axes)}. "
+            f"Give them all, as in {option}={{{name!r}: {(8,) * len(axes)}}}, "
+            "or fix the other axes with schema= in the map that made it."
         )
     return tuple(whole_number(size, option, 1, 2**31) for size in each)

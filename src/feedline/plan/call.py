@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,6 +26,7 @@ class Call:
         outputs: What it writes.
         declared: Those outputs whose types were stated rather than inferred.
         stream: Tells apart the seeded steps of a plan.
+        turn: Limits the threads in the function, across all iterators.
         on_batches: Whether its rows are batches.
     """
 
@@ -38,7 +40,7 @@ class Call:
     seed: int | None = None
     stream: int = 0
     batched: bool = False
-    workers: int | None = None
+    turn: threading.Semaphore | None = None
     on_batches: bool = False
 
     @property

@@ -60,6 +60,10 @@ class Node:
     def shuffled(self) -> bool:
         return any(isinstance(node, Shuffle) for node in self.chain())
 
+    @property
+    def is_random(self) -> bool:
+        return self.shuffled or any(isinstance(node, Map) and node.call.seed is not None for node in self.chain())
+
     def check_columns(self, names: tuple[str, ...]) -> None:
         for name in names:
             if not isinstance(name, str) or name not in self.schema:
@@ -89,7 +93,11 @@ class Read(Node):
 
     @cached_property
     def streamed_by(self) -> str | None:
-        return None if self.source.indexed else "compressed files can only be read from their start."
+        return (
+            None
+            if self.source.indexed
+            else "compressed files can only be read from their start. An uncompressed copy is indexed."
+        )
 
     @cached_property
     def endless(self) -> bool:
@@ -199,7 +207,8 @@ class Repeat(Node):
     @property
     def stride(self) -> int:
         """Repetition r of epoch e is the child's epoch e * stride + r, so that no two are alike."""
-        return 2**32 if self.count is None else self.count
+        # Epochs wrap at 2**64. An odd stride loses none of them, however deeply repeats are nested.
+        return 0x9E3779B97F4A7C15 if self.count is None else self.count
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,7 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
         return _from_arrow(name, plain_arrow(values), declared)
     if isinstance(values, np.ma.MaskedArray):
         rows = [None if np.ma.is_masked(row) else np.asarray(row) for row in values]
-        return _from_values(name, rows, declared or ColumnType(values.dtype.name, values.shape[1:]), True)
+        return _from_values(name, rows, declared or table_column(name, values.data, None).kind, True)
     if hasattr(values, "__array__") and not isinstance(values, Ragged):
         values = np.asarray(values)
     if not (values.ndim if isinstance(values, np.ndarray) else isinstance(values, list | tuple | range | Ragged)):
@@ -118,7 +118,10 @@ def _from_pandas(series: Any) -> Any:
         return [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
     import pyarrow as pa
 
-    return pa.array(series)
+    try:
+        return pa.array(series)
+    except pa.ArrowException:  # Sparse columns, and categories of mixed kinds.
+        return _from_pandas(series.astype(object))
 
 
 def _from_arrow(name: str, array: Any, declared: ColumnType | None) -> TableColumn:

@@ -44,6 +44,10 @@ class Source(ABC):
     def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         """At least the wanted columns. Bad data ends the chunk early, and is not raised."""
 
+    def largest_record(self) -> int:
+        """In bytes, if `read` can meet records far larger than those before them."""
+        return 1
+
     def scan(self, epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int) -> Tasks:
         """Each task has at most `next_size()` records, and all but the last a multiple of `multiple`."""
         raise NotImplementedError

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, brief, plural, warn, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
-from feedline.formats.tables.cells import Cells, has_decimal_commas
+from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points
 from feedline.formats.tables.delimited import split_cells
 from feedline.formats.tables.dialect import Dialect, find_dialect
 from feedline.formats.text import read_text
@@ -66,7 +66,9 @@ def _check_arguments(names: Sequence[str] | None, header: object, delimiter: str
         raise PlanError(
             f"header must be True, False or None, not {brief(header)}. To pass over lines, use skip_lines=."
         )
-    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"'):
+    if delimiter is not None and (
+        not isinstance(delimiter, str) or len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"'
+    ):
         raise PlanError(f"delimiter must be one ASCII character, not {brief(delimiter)}.")
     if decimal not in (None, ".", ","):
         raise PlanError(f"decimal must be '.' or ',', not {brief(decimal)}.")
@@ -93,11 +95,25 @@ def _named_cells(
         raw.pop(), trimmed.pop()
     if decimal is None and dialect.delimiter == ";" and any(map(has_decimal_commas, trimmed)):
         decimal = ","
+        if any(map(has_doubtful_points, trimmed)):
+            remedy = "Pass decimal=',' if its points separate thousands, or decimal='.' if they do not."
+            raise DataError("it has decimal commas, and also numbers like 1.250", place=dialect.name, remedy=remedy)
+    _check_no_second_header(dialect, trimmed)
     cells = {}
     for name, title, column, bare in zip(_names(dialect, trimmed, names, declared), titles, raw, trimmed, strict=False):
         is_padded = title != title.strip() or pc.all(pc.starts_with(column, " ")).as_py()
         cells[name] = Cells(dialect.name, name, bare if is_padded else column, bare, decimal)
     return cells
+
+
+def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:
+    import pyarrow.compute as pc
+
+    if dialect.header and len(columns) > 1:
+        alike = (pc.equal(column, title.strip()) for column, title in zip(columns, dialect.header, strict=False))
+        if (row := pc.index(functools.reduce(pc.and_, alike), True).as_py()) >= 0:
+            remedy = "Remove it; it probably comes from joining two files."
+            raise DataError("the header appears again", place=f"{dialect.name}, row {row}", remedy=remedy)
 
 
 def _names(dialect: Dialect, columns: list[Any], names: Sequence[str] | None, declared: Schema) -> list[str]:

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Iterable, Set
 
-from feedline.core.chunk import Chunk, attempt, join_chunks
+import numpy as np
+
+from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, warn
+from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.schema import Schema, SchemaLike, with_default
-from feedline.formats.example.decode import check_storable, decode_examples, only
+from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors, only
 from feedline.formats.example.features import Others, UnexpectedFeature, parse_features
 from feedline.formats.example.infer import infer_schema
 from feedline.formats.example.note import read_note
-from feedline.formats.tfrecord import verify
+from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.base import Source, Task, Tasks
-from feedline.sources.tfrecord_files import RECORD, RecordFiles
-from feedline.sources.tfrecord_schema import covering, find_schema, reconcile
-from feedline.storage.files import PathLike, find_files
+from feedline.sources.tfrecord_files import RecordFiles
+from feedline.sources.tfrecord_schema import Finding, check_stored, covering, find_schema, reconcile
+from feedline.storage.files import PathLike
+from feedline.storage.shards import find_shards
 
 
 class TFRecordSource(Source):
@@ -32,21 +34,25 @@ class TFRecordSource(Source):
                 "raw=True gives the records unparsed, so it takes no schema. Parse them with map(Example(...))."
             )
         declared = None if schema is None else Schema(schema)
-        names = find_files(paths)
-        _warn_of_mixed_shards(names)
+        names = find_shards(paths)
         self._files, self._raw, self._declared = RecordFiles(names), raw, declared is not None
         self.label = f"from_tfrecord({names[0]!r}{f' and {len(names) - 1:,} more' if len(names) > 1 else ''})"
         self.indexed = not any(self._files.compressions)
         if declared is not None:
             check_storable(declared)
-            self.schema = reconcile(declared, self._files)
+            self.schema, self._form = reconcile(declared, self._files)
         else:
-            self.schema = Schema({RECORD: "bytes"}) if raw else find_schema(self._files)
+            self.schema, self._form = Finding(Schema({RECORD: "bytes"}), "foreign") if raw else find_schema(self._files)
 
     def length(self) -> int:
         return self._files.length()
 
+    def largest_record(self) -> int:
+        return self._files.largest_record()
+
     def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        if self._clash:
+            return empty_chunk(self._clash)
         return self._decoded([self._files.read(rows, epochs)], only(self.schema, wanted))
 
     def scan(self, epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int) -> Tasks:
@@ -64,6 +70,8 @@ class TFRecordSource(Source):
         return join_chunks([attempt(part, decode) for part in parts])
 
     def _parse(self, payloads: Strings, schema: Schema) -> dict[str, Column]:
+        if self._form == "tensors":
+            return decode_tensors(payloads, schema)
         # A user who named no columns expects all of them, so one that the sample missed must not vanish.
         expects_all = not self._declared and len(schema) == len(self.schema)
         try:
@@ -74,7 +82,7 @@ class TFRecordSource(Source):
             raise
         for row, note in notes:
             try:
-                self._check_note(read_note(note), schema)
+                self._check_note(note)
             except RowError as error:
                 raise error.moved(row) from None
         return columns
@@ -94,20 +102,27 @@ class TFRecordSource(Source):
         wider = Schema({name: kind if name in self.schema else with_default(kind) for name, kind in types})
         return f"The schema comes from a sample of the records. To read this one too, pass schema={str(wider)!r}."
 
-    def _check_note(self, embedded: Schema | None, schema: Schema) -> None:
-        """A file outside the sample may give the same lists another shape, dtype or sample rate."""
-        if embedded is None or self._declared:
-            return
-        shared = Schema({name: kind for name, kind in embedded.items() if name in schema})
-        for name, kind in covering(schema, shared).items():
-            if name in shared and kind != schema[name]:
-                fact = f"expected {schema[name]}, as in the other files, found {shared[name]}"
-                raise RowError(0, fact, field=name, remedy=self._paste(embedded))
+    def _check_note(self, note: bytes) -> None:
+        if (stored := read_note(note)) is not None:
+            check_stored(self.schema, stored, self._declared)
 
-
-def _warn_of_mixed_shards(names: list[str]) -> None:
-    totals: dict[tuple[str, str], str] = {}
-    for found in filter(None, (re.fullmatch(r"(.*)-\d+-of-(\d+)(.*)", name) for name in names)):
-        if totals.setdefault((found[1], found[3]), found[2]) != found[2]:
-            warn(f"{found[0]} is from another set of shards than the files before it, so records may come twice.")
-            return
+    @functools.cached_property
+    def _clash(self) -> DataError | None:
+        """A shuffle may reach a file's records long before the first one, which holds its schema."""
+        firsts = self._files.first_rows() if self._form == "ours" else np.empty(0, np.int64)
+        for row in firsts.reshape(-1, 1):
+            chunk = self._files.read(row, np.zeros(1, np.uint64))
+            try:
+                notes = (
+                    parse_features(as_strings(chunk.columns[RECORD], False), [], Others.IGNORE).notes
+                    if len(chunk)
+                    else []
+                )
+            except RowError:
+                continue  # Reading the record will say so.
+            try:
+                for _, note in notes:
+                    self._check_note(note)
+            except RowError as error:
+                return error.at(chunk.origins.describe(0))
+        return None

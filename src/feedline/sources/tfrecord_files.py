@@ -12,11 +12,9 @@ from feedline.core.columns import Column, Strings, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
 from feedline.formats import tfrecord
-from feedline.formats.tfrecord import FOOTER, HEADER, Block, RecordReader
+from feedline.formats.tfrecord import FOOTER, HEADER, RECORD, Block, RecordReader
 from feedline.formats.tfrecord_index import record_bounds
 from feedline.storage.files import File, RangeReader
-
-RECORD = "record"
 
 # A record's id is its file's number and its own, so that it is the same with and without an index.
 _RECORD_BITS = 40
@@ -30,6 +28,7 @@ class _Index:
         self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
         # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
         self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
+        self.largest = max(int(np.diff(part).max(initial=1)) for part in bounds)
         self.reader = RangeReader(files)
 
 
@@ -48,6 +47,13 @@ class RecordFiles:
 
     def length(self) -> int:
         return int(self._index.firsts[-1])
+
+    def largest_record(self) -> int:
+        return self._index.largest
+
+    def first_rows(self) -> Array:
+        """Of each file that has records."""
+        return np.unique(self._index.firsts)[:-1]
 
     def place(self, record_id: int, offset: int) -> str:
         number, record = divmod(record_id, 1 << _RECORD_BITS)

@@ -2,28 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks
 from feedline.core.columns import Column, Strings, as_strings
-from feedline.core.errors import DataError, RowError, suggestion, warn
+from feedline.core.errors import DataError, PlanError, RowError, suggestion, warn
 from feedline.core.schema import ColumnType, Schema, widest
-from feedline.formats.example.features import Others, parse_features
+from feedline.formats import tensor_proto
+from feedline.formats.example.encode import needs_tensor
+from feedline.formats.example.features import NOT_EXAMPLES, Others, parse_features
 from feedline.formats.example.infer import infer_schema
 from feedline.formats.example.note import read_note
-from feedline.formats.tfrecord import verify
-from feedline.sources.tfrecord_files import RECORD, RecordFiles
+from feedline.formats.tfrecord import RECORD, verify
+from feedline.sources.tfrecord_files import RecordFiles
 
 SAMPLE_FILES, SAMPLE_RECORDS, SAMPLE_BYTES = 32, 1024, 32 << 20
 
 
-def find_schema(files: RecordFiles) -> Schema:
+TENSOR = "tensor"
+
+
+class Finding(NamedTuple):
+    """Who wrote the files says how far their schema can be trusted, and how to decode them."""
+
+    schema: Schema
+    form: Literal["ours", "foreign", "tensors"]
+
+
+def find_schema(files: RecordFiles) -> Finding:
     """Faults past the first record are left for iteration to meet, so that the records before them are usable."""
     found: list[tuple[Schema, Chunk]] = []
     foreign = []
     samples = _samples(files)
+    if (
+        tensors := _tensor_schema(
+            join_chunks([sample.with_error(None) for sample in samples if len(sample)] or [empty_chunk()])
+        )
+    ) is not None:
+        return Finding(tensors, "tensors")
     for sample in filter(len, samples):
         if (embedded := _embedded_schema(sample)) is None:
             foreign.append(sample.with_error(None))
@@ -39,26 +60,65 @@ def find_schema(files: RecordFiles) -> Schema:
             schema = covering(schema, other)
         except RowError as conflict:
             raise conflict.at(sample.origins.describe(0)) from None
-    return schema
+    return Finding(schema, "ours" if len(found) > bool(foreign) else "foreign")
 
 
-def reconcile(declared: Schema, files: RecordFiles) -> Schema:
-    """Adds the sample rates that the files state, and warns of names that would only ever give empty values."""
+def _tensor_schema(sample: Chunk) -> Schema | None:
+    """If the records are bare serialized tensors. Those begin with a number, and an Example never does."""
+    payloads = _payloads(sample).rows() if len(sample) and bytes(_payloads(sample).view(0)[:1]) == b"\x08" else []
+    kinds: list[ColumnType] = []
+    with contextlib.suppress(RowError):
+        for array in map(tensor_proto.parse, payloads):
+            kinds.append(ColumnType("bytes" if array.dtype.hasobject else array.dtype.name, array.shape))
+    return Schema({TENSOR: functools.reduce(lambda a, b: widest(a, b) or a, kinds)}) if kinds else None
+
+
+def reconcile(declared: Schema, files: RecordFiles) -> Finding:
+    """Holds a declared schema against the sample, and adds the sample rates that the files state."""
     try:
-        found = find_schema(files)
-    except DataError:
-        return declared
+        found, form = find_schema(files)
+    except DataError as error:
+        if error.remedy == NOT_EXAMPLES:
+            raise
+        return Finding(declared, "ours")  # The sample's features clash, but perhaps not the declared ones.
+    if form == "tensors":
+        if len(declared) != 1:
+            raise PlanError(
+                f"Each record is one serialized tensor, so the schema needs one column, like {str(found)!r}."
+            )
+        return Finding(declared, form)
     types = {}
     for name, kind in declared.items():
-        if found and name not in found and None in kind.shape and kind.default is None:
-            warn(
-                f"None of the first records has a feature {name!r}, so it is empty there.{suggestion(name, found)} "
-                "If it is just rare, end its type with '= []'."
-            )
+        if found and name not in found:
+            _warn_if_misspelt(name, kind, [other for other in found if other not in declared])
         types[name] = replace(
             kind, sample_rate=kind.sample_rate or (found[name].sample_rate if name in found else None)
         )
-    return Schema(types)
+    return Finding(Schema(types), form)
+
+
+def _warn_if_misspelt(name: str, kind: ColumnType, unused: list[str]) -> None:
+    """A type that allows a record to lack the feature would hide a typing mistake."""
+    opening, hint = f"None of the first records has a feature {name!r}", suggestion(name, unused)
+    if kind.default is None and None in kind.shape:
+        warn(f"{opening}, so it is empty there.{hint} If it is just rare, end its type with '= []'.")
+    elif kind.default is not None and hint:
+        warn(f"{opening}, so it has its default there.{hint}")
+
+
+def check_stored(schema: Schema, stored: Schema, declared: bool) -> None:
+    """The same lists can stand for another shape, dtype or sample rate. A user may ask for another dtype or rank."""
+    for name in (name for name in stored if name in schema):
+        ours, theirs = schema[name], stored[name]
+        if not declared:
+            clashes = covering(Schema({name: ours}), Schema({name: theirs}))[name] != ours
+        else:
+            sizes = zip(ours.shape, theirs.shape, strict=True) if ours.rank == theirs.rank > 1 else ()
+            rates_clash = ours.sample_rate not in (None, "?") and theirs.sample_rate not in (None, ours.sample_rate)
+            clashes = rates_clash or any(None not in (a, b) and a != b for a, b in sizes)
+        if clashes:
+            fact = f"expected {ours}, as {'declared' if declared else 'in the other files'}, found {theirs}"
+            raise RowError(0, fact, field=name, remedy="Read this file apart, with the type that it was written with.")
 
 
 def covering(first: Schema, second: Schema) -> Schema:
@@ -66,7 +126,7 @@ def covering(first: Schema, second: Schema) -> Schema:
     types = {}
     for name in {**first, **second}:
         known, other = first.get(name), second.get(name)
-        if known and other and (same_rank := widest(known, other)):
+        if known and other and (same_rank := widest(known, other)) and _can_be_read(same_rank, known, other):
             types[name] = same_rank
         elif known and other and (known.dtype != other.dtype or max(known.rank, other.rank) > 1):
             remedy = "Read these files apart, or name the features that they share with schema=."
@@ -76,6 +136,11 @@ def covering(first: Schema, second: Schema) -> Schema:
             shape = (None, *kind.shape[1:])
             types[name] = ColumnType(kind.dtype, shape, sample_rate=kind.sample_rate)
     return Schema(types)
+
+
+def _can_be_read(wider: ColumnType, *stored: ColumnType) -> bool:
+    """A fixed shape is stored flat, and then only one of its sizes can be left open."""
+    return wider.shape.count(None) < 2 or all(map(needs_tensor, stored))
 
 
 def _samples(files: RecordFiles) -> list[Chunk]:

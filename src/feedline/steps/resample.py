@@ -47,7 +47,7 @@ class Resample(Kernel):
 def check_rate(step: Kernel, given: ColumnType, expected: int | None) -> None:
     name = type(step).__name__
     if given.sample_rate == "?":
-        remedy = f"Decode it with Audio(sample_rate={expected or 16_000}), which resamples where needed."
+        remedy = f"Where the audio is decoded, use Audio(sample_rate={expected or 16_000}), which resamples."
         raise PlanError(f"{name} needs one sample rate, but each file keeps its own. {remedy}")
     if expected and given.sample_rate and given.sample_rate != expected:
         remedy = f"Use the same rate in both places, or add Resample({given.sample_rate}, {expected})."

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from feedline.core import _native
 from feedline.core.columns import Column, Jagged, as_jagged
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, whole_number
+from feedline.core.errors import PlanError, warn, whole_number
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel, one_of
 from feedline.steps.mel import hann_window, mel_filters
@@ -63,7 +64,7 @@ class _Spectral(Kernel):
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
         if not given.dtype.startswith("float") or given.rank != 1:
-            remedy = "Decode it with Audio first." if given.dtype in ("path", "bytes") else ""
+            remedy = "Audio() gives that from a path or bytes. Scale whole numbers to -1..1, and mix channels down."
             raise self._refuse(given, "one channel of float audio, like float32[?]", remedy)
         check_rate(self, given, getattr(self, "sample_rate", None))
         length = given.shape[0]
@@ -72,19 +73,25 @@ class _Spectral(Kernel):
     def _run(self, column: Column, given: ColumnType) -> Column:
         clips = as_jagged(column)
         frames = self._frames(clips.shapes[:, 0])
-        plan, width = _plan(self)
+        plan, width, _ = _plan(self)
         power = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, frames)
         return Jagged.of_lengths(self._finish(power.reshape(-1, width), frames), frames, (self._width,))
 
 
+class _Plan(NamedTuple):
+    kernel: _native.SpectralPlan
+    width: int
+    empty_bands: int
+
+
 @functools.lru_cache(maxsize=32)
-def _plan(step: _Spectral) -> tuple[_native.SpectralPlan, int]:
+def _plan(step: _Spectral) -> _Plan:
     # librosa centres the FFT on each hop and the window in the FFT. Power does not depend on where in the FFT
     # the window lies, so it is enough to start each frame earlier.
     lead = step._fft // 2 - (step._fft - step.window) // 2 if step.convention == "librosa" else 0
     filters = step._filters()
     plan = _native.SpectralPlan(hann_window(step.window, step.convention), step._fft, step.hop, lead, filters)
-    return plan, filters.shape[0] or filters.shape[1]
+    return _Plan(plan, filters.shape[0] or filters.shape[1], int((~filters.any(axis=1)).sum()))
 
 
 @dataclass(frozen=True)
@@ -111,6 +118,8 @@ class Spectrogram(_Spectral):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(self.power, "power", (1, 2))
+        if self.sample_rate is not None:
+            whole_number(self.sample_rate, "sample_rate", 1)
 
     @property
     def _width(self) -> int:
@@ -136,11 +145,20 @@ class _Mel(_Spectral):
         super().__post_init__()
         whole_number(self.sample_rate, "sample_rate", 1)
         whole_number(self.bands, "bands", 1, MOST_BANDS)
-        if not 0 <= self.fmin < self._fmax <= self.sample_rate / 2:
+        are_numbers = isinstance(self.fmin, numbers.Real) and isinstance(self._fmax, numbers.Real)
+        if not are_numbers or not 0 <= self.fmin < self._fmax <= self.sample_rate / 2:
             found = f"fmin={self.fmin} and fmax={self._fmax}"
             raise PlanError(
                 f"The bands must lie between 0 and {self.sample_rate / 2:g} Hz, half the rate; found {found}."
             )
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if empty := _plan(self).empty_bands:
+            warn(
+                f"{empty} of the {self.bands} mel bands fall between FFT bins, so they are constant. "
+                "Use fewer bands, or a larger window or fft; both count samples."
+            )
+        return super().output_type(given)
 
     @property
     def _fmax(self) -> float:

@@ -19,6 +19,8 @@ class PendingFile:
         if os.path.exists(self.path) and not os.path.isfile(self.path):
             raise PlanError(f"Cannot write {path!r}: it exists and is not a regular file. Give the name of a file.")
         folder, name = os.path.split(self.path)
+        if os.path.isfile(folder):
+            raise PlanError(f"Cannot write {path!r}: {folder!r} is a file, not a folder.")
         os.makedirs(folder, exist_ok=True)
         self._temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
         open(self._temporary, "xb").close()

@@ -42,7 +42,9 @@ def _unreadable(name: str, fault: int | None) -> DataError:
 def path_text(path: object) -> str:
     if not isinstance(path, str | os.PathLike):
         raise PlanError(f"Expected a path, found {brief(path)}.")
-    return os.path.expanduser(os.fsdecode(path))
+    if "\0" in (text := os.fsdecode(path)):
+        raise PlanError(f"Expected a path, found text with a zero byte: {brief(text)}.")
+    return os.path.expanduser(text)
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,17 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, signed_inode
 
 
+def each_path(given: PathLike | Iterable[PathLike]) -> list[str]:
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    if not paths:
+        raise PlanError("The list of files is empty.")
+    return list(map(path_text, paths))
+
+
 def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
     """Expands globs, each into sorted order. A name that exists is taken as it is, brackets and all."""
     found: list[str] = []
-    for given in patterns if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes) else [patterns]:
-        pattern = path_text(given)
+    for pattern in each_path(patterns):
         if os.path.isdir(pattern):
             remedy = f"Name the files in it, as in {os.path.join(pattern, '*')!r}."
             raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
@@ -106,8 +114,6 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
             found += sorted(matches)
         else:
             raise DataError("no file matches", place=pattern, remedy=f"The working folder is {os.getcwd()}.")
-    if not found:
-        raise PlanError("The list of files is empty.")
     return found
 
 

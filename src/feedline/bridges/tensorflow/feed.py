@@ -65,7 +65,7 @@ def _straight_from_batch(node: Node) -> set[str]:
 
 def _sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
     ragged = {name for name, kind in schema.items() if kind.ragged}
-    if isinstance(sparse, bool):
+    if isinstance(sparse, bool) or sparse is None:
         names = ragged if sparse else set()
     else:
         names = {sparse} if isinstance(sparse, str) else set(sparse)

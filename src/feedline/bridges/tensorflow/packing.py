@@ -147,6 +147,8 @@ class Packing:
                 continue
             ragged = tf.RaggedTensor.from_row_splits(by_key[name, "values"], by_key[name, "offsets"], validate=False)
             columns[name] = ragged.to_sparse() if name in self._sparse else ragged
+            if name in self._sparse:
+                columns[name].set_shape(kind.shape)
         return columns
 
 

@@ -22,10 +22,13 @@ from feedline.formats.example.features import (
     INT,
     MISSING,
     STEP_LENGTHS,
+    BothForms,
     Feature,
     Others,
     parse_features,
 )
+
+Decoded = tuple[dict[str, Column], list[tuple[int, bytes]]]
 
 
 def list_kind(dtype: str) -> int | None:
@@ -45,12 +48,15 @@ def only(schema: Schema, wanted: Set[str]) -> Schema:
     return Schema({name: kind for name, kind in schema.items() if name in with_lengths})
 
 
-def decode_examples(
-    records: Strings, schema: Schema, others: Others = Others.IGNORE
-) -> tuple[dict[str, Column], list[tuple[int, bytes]]]:
+def decode_examples(records: Strings, schema: Schema, others: Others = Others.IGNORE) -> Decoded:
     """The schema's columns, and any notes that the records carry."""
     lists = [name.removesuffix(STEP_LENGTHS) for name in schema if name.endswith(STEP_LENGTHS)]
-    features, notes = parse_features(records, [*schema, *lists], others)
+    try:
+        features, notes = parse_features(records, [*schema, *lists], others)
+    except BothForms:
+        if len(records) == 1:
+            raise
+        return _decode_apart(records, schema, others)
     for name in lists:
         _flatten_list(features, name)
     columns = {}
@@ -60,6 +66,27 @@ def decode_examples(
         except RowError as error:
             raise error.moved(field=name) from None
     return columns, notes
+
+
+def _decode_apart(records: Strings, schema: Schema, others: Others) -> Decoded:
+    """It is no fault if one record has a feature where another has a feature list."""
+    cut = len(records) // 2
+    before, notes = decode_examples(records.slice(0, cut), schema, others)
+    try:
+        after, later_notes = decode_examples(records.slice(cut, len(records)), schema, others)
+    except RowError as error:
+        raise error.moved(cut + error.row) from None
+    notes += [(cut + row, note) for row, note in later_notes]
+    return {name: concatenate([before[name], after[name]]) for name in schema}, notes
+
+
+def decode_tensors(records: Strings, schema: Schema) -> dict[str, Column]:
+    """For records that are each one serialized tensor, with no Example around it."""
+    feature, rows = Feature(BYTES, 1, np.column_stack([records.starts, records.ends]).ravel()), np.arange(len(records))
+    try:
+        return {name: _Decoder(name, kind, feature, records).from_tensors(rows) for name, kind in schema.items()}
+    except RowError as error:
+        raise error.moved(field=next(iter(schema))) from None
 
 
 def _flatten_list(features: dict[str, Feature], name: str) -> None:
@@ -104,8 +131,8 @@ class _Decoder:
             raise self._wrong_kind(int(wrong.argmax()), int(kinds[wrong.argmax()]))
         in_lists, in_tensors = np.flatnonzero(present & ~is_tensor), np.flatnonzero(is_tensor)
         groups = [
-            (in_lists, self._from_lists),
-            (in_tensors, self._from_tensors),
+            (in_lists, self._without_strings_of(is_tensor)._from_lists),
+            (in_tensors, self.from_tensors),
             (np.flatnonzero(~present), self._absent),
         ]
         used = [(rows, make) for rows, make in groups if len(rows)] or groups[:1]
@@ -157,10 +184,15 @@ class _Decoder:
             raise self._wrong_count(int(rows[wrong.argmax()]), int(shapes[wrong.argmax()].prod()))
         if None not in shape:
             return self.fixed(len(rows))
-        values = self._values()
-        if len(values) != counts.sum():  # Strings, of which some records hold a tensor.
-            values = self._of_rows(values, self.counts, rows)
-        return Jagged(values, shapes)
+        return Jagged(self._values(), shapes)
+
+    def _without_strings_of(self, is_tensor: Array) -> _Decoder:
+        """So that a tensor of strings is not also taken for a string."""
+        if self.feature.spans is None or self.kind.dtype not in STRINGS or not is_tensor.any():
+            return self
+        spans = self._of_rows(self.feature.spans, 2 * self.counts, np.flatnonzero(~is_tensor))
+        feature = self.feature._replace(spans=spans, counts=np.where(is_tensor, 0, self.counts))
+        return _Decoder(self.name, self.kind, feature, self.records)
 
     @staticmethod
     def _of_rows(values: Array, counts: Array, rows: Array) -> Array:
@@ -184,7 +216,7 @@ class _Decoder:
             fact = f"expected {plural(expected[at], 'value')} in step {at - firsts[at]}, found {sizes[at]}"
             raise RowError(np.repeat(rows, steps)[at], fact, remedy=f"If its steps vary, declare it as {str(flat)!r}.")
 
-    def _from_tensors(self, rows: Array) -> Column:
+    def from_tensors(self, rows: Array) -> Column:
         counts = np.where(np.asarray(self.feature.kinds) == BYTES, self.counts, 0)
         messages, firsts = self.feature.strings(self.records.data).rows(), (np.cumsum(counts) - counts)[rows]
         try:
@@ -232,7 +264,7 @@ class _Decoder:
     def _missing(self, row: int) -> RowError:
         others = parse_features(self.records.slice(row, row + 1), [], Others.COLLECT).features.keys() - {self.name}
         remedy = self._declare("If some records lack it, declare it", default=with_default(self.kind).default)
-        return RowError(row, "the record has no such feature", remedy=remedy + suggestion(self.name, others))
+        return RowError(row, "the record has no such feature", remedy=suggestion(self.name, others).strip() or remedy)
 
     def _wrong_kind(self, row: int, found: int) -> RowError:
         if found not in DTYPE_OF_KIND:
@@ -240,7 +272,9 @@ class _Decoder:
         dtype, count = DTYPE_OF_KIND[found], int(self.counts[row])
         shape = self.kind.shape if found != BYTES else () if count == 1 else (None,)
         fact = f"expected {self.kind.dtype}, found {plural(count, dtype + ' value')}"
-        return RowError(row, fact, remedy=self._declare("Declare it", dtype=dtype, shape=shape))
+        return RowError(
+            row, fact, remedy=self._declare("If all records are like this one, declare it", dtype=dtype, shape=shape)
+        )
 
     def _wrong_count(self, row: int, expected: int) -> RowError:
         count, shape = int(self.counts[row]), self.kind.shape

@@ -36,6 +36,10 @@ class UnexpectedFeature(RowError):
     pass
 
 
+class BothForms(RowError):
+    """One name stands for a feature and for a feature list."""
+
+
 class Feature(NamedTuple):
     """One name across all records. `kinds` and `counts` are single numbers where all records agree."""
 
@@ -81,5 +85,5 @@ def _the_one_in_use(name: str, first: Feature, second: Feature, count: int) -> F
     starts = [np.flatnonzero(np.broadcast_to(feature.kinds, count))[:1] for feature in (first, second)]
     if all(map(len, starts)):
         fact = "found both a feature and a feature list of this name"
-        raise RowError(np.concatenate(starts).max(), fact, field=name, remedy="Read the records with raw=True.")
+        raise BothForms(np.concatenate(starts).max(), fact, field=name, remedy="Read the records with raw=True.")
     return first if len(starts[0]) else second

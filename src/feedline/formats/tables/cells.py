@@ -21,6 +21,7 @@ _TRUTH = r"true|false"
 _NO_NUMBER = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|-|\?"
 _IDENTIFIER = r"[+-]?(0\d+|\d{20,})"  # As a number, it would lose its zeros or its last digits.
 _WITH_COMMA = r"[+-]?\d+(,\d+)?(e[+-]?\d+)?"
+_GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})*|0"
 
 
@@ -32,7 +33,7 @@ def matching(cells: Any, pattern: str) -> Array:
 
 @dataclass(frozen=True)
 class Cells:
-    """The cells of one column. `decimal` is the decimal mark, if the user stated it."""
+    """The cells of one column. `decimal` is the file's decimal mark, if it is known."""
 
     file: str
     name: str
@@ -55,7 +56,8 @@ class Cells:
         """With a point for a decimal comma."""
         import pyarrow.compute as pc
 
-        if self.decimal == "." or not pc.any(pc.match_substring(self.trimmed, ",")).as_py():
+        has_commas = pc.any(pc.match_substring(self.trimmed, ",")).as_py()
+        if self.decimal == "." or (self.decimal is None and not has_commas):
             return self.trimmed
         if self.decimal is None:
             if matching(self.trimmed, f"{_WITH_COMMA}|{_MAYBE_THOUSANDS}|{_NO_NUMBER}").all():
@@ -65,7 +67,11 @@ class Cells:
                     "Pass decimal=',' if the comma is a decimal mark, or decimal='.' if it is not."
                 )
             return self.trimmed
-        # Swapping the marks makes 1.000 no number, rather than a wrong one.
+        if matching(self.trimmed, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{_NO_NUMBER}").all():
+            return pc.replace_substring(pc.replace_substring(self.trimmed, ".", ""), ",", ".")
+        # Where the points cannot be separating thousands, a column without commas was written in the other way.
+        if not has_commas and not matching(self.trimmed, _GROUPED_BY_POINTS).any():
+            return self.trimmed
         return pc.replace_substring(pc.replace_substring(self.trimmed, ".", "_"), ",", ".")
 
     def _infer(self, numbers: Any, absent: Array) -> str:
@@ -154,7 +160,15 @@ def _whole_numbers(cells: Any, present: Array, dtype: str) -> tuple[Array, Array
     return values, bad
 
 
+def has_doubtful_points(cells: Any) -> bool:
+    """Whether the column is numbers like 1.250, which mean different things under the two decimal marks."""
+    pointed = matching(cells, _GROUPED_BY_POINTS)
+    return bool(
+        pointed.any() and (pointed | matching(cells, f"{_REAL}|{_NO_NUMBER}")).all() and not has_decimal_commas(cells)
+    )
+
+
 def has_decimal_commas(cells: Any) -> bool:
     """Whether the column is numbers with a comma that cannot be separating thousands."""
-    numbers = matching(cells, f"{_WITH_COMMA}|{_NO_NUMBER}")
+    numbers = matching(cells, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{_NO_NUMBER}")
     return bool(numbers.all() and (matching(cells, ".*,.*") & ~matching(cells, _MAYBE_THOUSANDS)).any())

@@ -23,6 +23,8 @@ def split_cells(text: str, dialect: Dialect) -> list[Any]:
         for _ in dialect.data_rows(text):  # Raises, with the line.
             pass
         raise DataError(f"cannot read the table ({error})", place=dialect.name) from None
+    if dialect.width == 1:  # Here a pair of quotes is how programs write a missing value.
+        return [columns[0].filter(pc.invert(pc.utf8_is_space(columns[0])))]
     if not pc.any(_is_blank(columns[0])).as_py():
         return columns
     filled = pc.invert(functools.reduce(pc.and_, map(_is_blank, columns)))
@@ -41,7 +43,7 @@ def _read(body: str, dialect: Dialect) -> Any:
 
     def skip_blanks_and_comments(row: Any) -> str:
         parsed = next(Dialect(dialect.name, dialect.delimiter, False).rows(row.text.replace('"', "")), None)
-        return "skip" if parsed is None or parsed.is_comment else "error"
+        return "skip" if parsed is None or parsed.is_remark else "error"
 
     names = [str(number) for number in range(dialect.width)]
     return pyarrow.csv.read_csv(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from feedline.core.errors import DataError, plural
 
 _DELIMITERS = "\t|;,"  # On a tie the earlier wins, because it is less likely to be part of a value.
+_USUAL_NAMES = {"path", "filename", "label", "transcript"}
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -32,6 +33,11 @@ class Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         return self.cells[0].lstrip().startswith("#")
+
+    @property
+    def is_remark(self) -> bool:
+        """Among the data, a comment must look less like a value: `#2 take.wav` is none."""
+        return self.cells == [""] or re.match(r"\s*#(\s|#|$)", self.cells[0]) is not None
 
 
 class BadQuotes(DataError):
@@ -58,7 +64,7 @@ class Dialect:
         reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.skip + 1
         try:
             for cells in reader:
-                if "".join(cells).strip():
+                if "".join(cells).strip() or cells == [""]:  # That is a line with two quotes.
                     yield Row(line, self.skip + reader.line_num, cells)
                 line = self.skip + reader.line_num + 1
         except csv.Error as error:
@@ -72,7 +78,7 @@ class Dialect:
         for row in self.rows(text):
             if len(row.cells) == self.width:
                 yield row
-            elif not row.is_comment:
+            elif not row.is_remark:
                 fact = f"expected {plural(self.width, 'cell')}, found {len(row.cells)}"
                 remedy = (
                     f"Put quotes around cells that contain {self.delimiter!r}. If that is not the delimiter, pass "
@@ -140,6 +146,11 @@ def _count_titles(rows: list[Row]) -> int:
     top = next((i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if row.filled > 1 and not row.is_comment), 0)
     if top == 0 or not _is_header(rows[top], rows[top + 1 :]):
         return 0
+    first_cells = [row.cells[0].strip() for row in rows[top:]]
+    if any(
+        not row.is_comment and _is_like(row.cells[0].strip(), first_cells) for row in rows[:top] if len(row.cells) > 1
+    ):
+        return 0  # It is a row of data with empty cells.
     narrow = all(len(row.cells) < len(rows[top].cells) for row in rows[:top])
     return top if narrow or _stands_out(rows[top], rows[top + 1 :]) else 0
 
@@ -151,7 +162,8 @@ def _columns(top: Row, below: list[Row]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _kind(cell: str) -> str:
-    return "number" if _NUMBER.fullmatch(cell) else "file" if _FILE_NAME.fullmatch(cell) else "word"
+    is_number = _NUMBER.fullmatch(cell) or cell in ("nan", "NaN", "NA", "N/A", "inf", "-inf", "null", "NULL")
+    return "number" if is_number else "file" if _FILE_NAME.fullmatch(cell) else "word"
 
 
 def _stands_out(top: Row, below: list[Row]) -> bool:
@@ -166,7 +178,10 @@ def _is_header(top: Row, below: list[Row]) -> bool:
     columns = [(cell, values) for cell, values in _columns(top, below) if cell]
     if any(_kind(cell) == "file" and _shares_ending(cell, values) for cell, values in columns):
         return False
-    if _stands_out(top, below):
+    is_conventional = all(_kind(cell) == "word" for cell, _ in columns) and any(
+        cell.lower() in _USUAL_NAMES for cell, _ in columns
+    )
+    if is_conventional or _stands_out(top, below):
         return True
     return not any(_is_like(cell, values) for cell, values in columns)
 
@@ -202,7 +217,7 @@ def _uses_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> bool:
 
 
 def _is_regular(dialect: Dialect, text: str) -> bool:
-    return all(len(row.cells) == dialect.width or row.is_comment for row in dialect.rows(text))
+    return all(len(row.cells) == dialect.width or row.is_remark for row in dialect.rows(text))
 
 
 def _quotes_whole_cells(literal: Dialect, text: str) -> bool:
