@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -63,6 +64,18 @@ class File {
     }
   }
 
+  // From the start of the file, with one system call if it can be.
+  void read(iovec first, iovec second) {
+    iovec parts[] = {first, second};
+    size_t got = fault ? 0 : std::max<ssize_t>(readv(descriptor_, parts, 2), 0), offset = 0;
+    for (const iovec& part : parts) {
+      size_t done = std::min(got, part.iov_len);
+      read(static_cast<uint8_t*>(part.iov_base) + done, offset + done, part.iov_len - done);
+      got -= done;
+      offset += part.iov_len;
+    }
+  }
+
   int fault = 0;
 
  private:
@@ -95,14 +108,17 @@ void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t
 
 }  // namespace
 
-FileBytes read_files(const Spans& paths) {
+FileBytes read_files(const Spans& paths, size_t header, FileBytes& headers) {
   FileBytes out;
   for (size_t i = 0; i < paths.count && !out.fault; ++i) {
     File file(paths, i);
     // Neighbouring files tend to be alike, so the first gives a guess at the total.
     if (i == 0) out.data.room(std::min<size_t>(file.size() * paths.count, 64 << 20));
+    size_t head = std::min(header, file.size()), body = file.size() - head;
+    headers.starts.push(headers.data.size());
     out.starts.push(out.data.size());
-    file.read(out.data.extend(file.size()), 0, file.size());
+    file.read({headers.data.extend(head), head}, {out.data.extend(body), body});
+    headers.ends.push(headers.data.size());
     out.ends.push(out.data.size());
     out.fault = file.fault;
     out.fault_row = i;

@@ -15,8 +15,9 @@ struct FileBytes {
   size_t fault_row = 0;
 };
 
-// Reads whole files, and stops at the first that fails.
-FileBytes read_files(const Spans& paths);
+// Reads whole files, and stops at the first that fails. The first `header` bytes of each go to `headers`, so
+// that what follows them lies back to back and can be used where it is.
+FileBytes read_files(const Spans& paths, size_t header, FileBytes& headers);
 
 // What must stay the same for a file to count as unchanged.
 struct Stamp {

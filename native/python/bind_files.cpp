@@ -9,9 +9,10 @@ nb::tuple to_python(FileBytes read) {
                         read.fault_row);
 }
 
-nb::tuple whole_files(Bytes data, Ints starts, Ints ends) {
+nb::tuple whole_files(Bytes data, Ints starts, Ints ends, size_t header) {
   Spans paths = checked_spans(data, starts, ends);
-  return to_python(without_gil([&] { return read_files(paths); }));
+  FileBytes headers, bodies = without_gil([&] { return read_files(paths, header, headers); });
+  return nb::make_tuple(to_python(std::move(headers)), to_python(std::move(bodies)));
 }
 
 nb::tuple file_ranges(Bytes data, Ints starts, Ints ends, Ints stamps, Ints files, Ints offsets, Ints sizes) {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -11,14 +11,19 @@ import numpy as np
 from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.splitting import split_nodes
 from feedline.bridges.selection import Selection, Selector
+from feedline.core.chunk import Chunk
 from feedline.core.errors import NoLengthError, PlanError, brief, printable, warn, whole_number
 from feedline.core.optional import require
 from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration
 from feedline.engine import indexed
+from feedline.engine.cache import CacheSource
 from feedline.engine.iterator import DatasetIterator, Pass
 from feedline.engine.pool import Scope
+from feedline.engine.streams import evenly_cut
 from feedline.plan.batching import Sizes, plan_batching
-from feedline.plan.nodes import Batch, Node, Repeat, Select, Shuffle, Slice
+from feedline.plan.combining import Combined
+from feedline.plan.nodes import Batch, Cached, Node, Repeat, Select, Shuffle, Slice
+from feedline.storage.files import PathLike, path_text
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -46,6 +51,16 @@ class Dataset:
         """The types of the columns. After `batch` they include the batch's axis."""
         return self._node.schema
 
+    @property
+    def classes(self) -> list[Any] | None:
+        """What the label's numbers stand for, from `from_folders` or `Lookup`; None if nothing says.
+
+        If several columns have classes, these are of `label`, or else of the last to get them.
+        """
+        known = self._node.classes
+        present = [name for name in known if name in self.schema] or list(known)
+        return list(known["label" if "label" in present else present[-1]]) if present else None
+
     def map(
         self,
         step: Callable[..., Any],
@@ -68,6 +83,21 @@ class Dataset:
             workers: The most threads that may be in the function at once.
         """
         return self._then(map_node(self._node, step, columns, into, seed, batched, schema, workers))
+
+    def flat_map(
+        self,
+        function: Callable[..., Iterable[Any]],
+        *columns: str,
+        into: str | None = None,
+        seed: int | None = None,
+        schema: ColumnType | SchemaLike | None = None,
+        workers: int | None = None,
+    ) -> Dataset:
+        """Like `map`, but the function returns or yields any number of results, and each becomes a record.
+
+        The columns that it does not write are repeated. The dataset becomes streamed.
+        """
+        return self._then(map_node(self._node, function, columns, into, seed, False, schema, workers, flat=True))
 
     def filter(self, predicate: Callable[..., Any], *columns: str) -> Dataset:
         """Keeps the records for which `predicate`, given these columns or else the record, is true.
@@ -135,6 +165,17 @@ class Dataset:
         )
         return self._then(Batch(self._node, batching))
 
+    def cache(self, folder: PathLike | None = None, *, key: Any = None) -> Dataset:
+        """Computes all records once, when they are first needed, and keeps them in memory or in `folder`.
+
+        The result is indexed. A cache on disk is rebuilt when the files, steps or functions behind it change.
+
+        Args:
+            key: Stands for whatever cannot be hashed, or is not seen, such as a database. Change it when that does.
+        """
+        source = CacheSource(self._node, None if folder is None else path_text(folder), key, self._workers)
+        return self._then(Cached(source, self._node))
+
     def options(self, *, workers: int | None = None) -> Dataset:
         """Sets the number of threads: None for the cores that the process may use, 0 to work in the caller's."""
         return Dataset(self._node, None if workers is None else whole_number(workers, "workers", 0, 1024))
@@ -142,7 +183,7 @@ class Dataset:
     def iterate(self, *, epoch: int | None = None) -> DatasetIterator:
         """Runs one epoch, by default number 0."""
         number = 0 if epoch is None else whole_number(epoch, "epoch")
-        on_end = self._note_finished if epoch is None and self._node.is_random else None
+        on_end = self._note_finished if epoch is None and self._node.varies_by_epoch else None
         return DatasetIterator(self._pass(self.schema, number), on_end)
 
     def __iter__(self) -> DatasetIterator:
@@ -150,6 +191,12 @@ class Dataset:
 
     def _pass(self, columns: Iterable[str], epoch: int) -> Pass:
         return Pass(self._node, columns, epoch, self._workers)
+
+    def _blocks(self, column: str, rows: int) -> Iterator[Chunk]:
+        if self._node.batched or self._node.endless:
+            raise PlanError("Fit on the records, before batch() and repeat().")
+        with self._pass([column], 0) as chunks:
+            yield from evenly_cut(chunks, rows)
 
     def _note_finished(self) -> None:
         if self._finished:
@@ -189,8 +236,7 @@ class Dataset:
         return True
 
     def __repr__(self) -> str:
-        source, *others = (node.label for node in reversed(list(self._node.chain())))
-        plan = [f"  {source}", *(f"  .{label}" for label in others)]
+        plan = [f"  {line}" for line in _plan_lines(self._node)]
         columns = [f"  {declaration(name, kind)}" for name, kind in self.schema.items()]
         title = f"Dataset ({'indexed' if self._node.indexed else 'streamed'})"
         return "\n".join(printable(line) for line in [title, *plan, "Schema", *columns])
@@ -217,3 +263,10 @@ class Dataset:
         return feed(
             self._node, self._workers, Selection.of(self._node, x, y, weight), sparse, whole_number(epoch, "epoch")
         )
+
+
+def _plan_lines(node: Node) -> list[str]:
+    if isinstance(node, Combined):
+        parts = [[*lines[:-1], lines[-1] + ","] for lines in map(_plan_lines, node.parts)]
+        return [f"{node.label}(", *(f"  {line}" for lines in parts for line in lines), ")"]
+    return [*_plan_lines(node.inputs[0]), f".{node.label}"] if node.inputs else [node.label]

@@ -10,10 +10,11 @@ from typing import Any
 from feedline.core.errors import PlanError, brief, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine.calls import VERDICT
-from feedline.engine.inference import infer_outputs
+from feedline.engine.inference import infer_outputs, settle
 from feedline.plan.call import Call, stated_type
-from feedline.plan.nodes import Filter, Map, Node
+from feedline.plan.nodes import Filter, FlatMap, Map, Node
 from feedline.steps.base import Kernel, Step
+from feedline.steps.sampled import Sampled
 
 
 def seed_of(seed: int) -> int:
@@ -41,30 +42,38 @@ def map_node(
     batched: bool,
     schema: ColumnType | SchemaLike | None,
     workers: int | None,
-) -> Map:
+    flat: bool = False,
+) -> Map | FlatMap:
     if into is not None and not isinstance(into, str):
         raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
+    if flat and isinstance(step, Step):
+        raise PlanError("flat_map takes a function that returns a list of results. For a step, use map.")
     if batched and seed is not None and not child.batched:
         remedy = "Leave out batched=True, or put the step after batch(), where it gets one generator for each batch."
         raise PlanError(f"With batched=True, random draws would depend on how records are grouped. {remedy}")
     call = replace(
         _bind(child, step, columns),
         target=into if into is not None else columns[0] if columns else None,
+        flat=flat,
         seed=None if seed is None else seed_of(seed),
-        stream=sum(isinstance(node, Map) and node.call.seed is not None for node in child.chain()),
+        stream=len(child.seeded_steps),
         batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None))
         and not child.batched,
         turn=None if workers is None else threading.Semaphore(whole_number(workers, "workers", 1)),
     )
     if isinstance(step, Kernel):
-        _check_built_in(call, bool(batched) or schema is not None or workers is not None)
+        _check_built_in(call, bool(batched) or workers is not None)
+    if isinstance(step, Sampled):
+        _typed_step(call, step, None)  # Refuses the wrong kind of column before a file is opened.
+        step = settle(child, call, step) if schema is None else step._as_declared(stated_type(schema))
+        call, schema = replace(call, function=step), None
     call.check_signature()
     call = _typed_step(call, step, schema) if isinstance(step, Step) else _typed_function(child, call, schema)
     if into is not None and call.target is None:
         raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
     if not call.on_batches and any(kind.ragged for kind in call.outputs.values()):
         raise PlanError("Only batches are ragged. Declare the type of one record.")
-    return Map(child, call if isinstance(step, Kernel) else call.with_rates())
+    return (FlatMap if flat else Map)(child, call if isinstance(step, Kernel) else call.with_rates())
 
 
 def _check_built_in(call: Call, has_options: bool) -> None:
@@ -74,7 +83,7 @@ def _check_built_in(call: Call, has_options: bool) -> None:
     if call.on_batches:
         raise PlanError(f"{name} works on records, not batches. Put it before batch(); it is just as fast there.")
     if has_options or call.seed is not None:
-        raise PlanError(f"seed, batched, schema and workers are for Python functions; {name} takes none of them.")
+        raise PlanError(f"seed, batched and workers are for Python functions; {name} takes none of them.")
 
 
 def _typed_step(call: Call, step: Step, schema: ColumnType | SchemaLike | None) -> Call:

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from feedline.api.dataset import Dataset
+from feedline.core.errors import PlanError
 from feedline.core.schema import SchemaLike
+from feedline.formats.layout.fields import fixed_size
+from feedline.formats.tfrecord import RECORD
 from feedline.plan.nodes import Read
 from feedline.sources.arrays import arrays_source
 from feedline.sources.csv import csv_source
+from feedline.sources.fixed_records import FixedRecordSource
+from feedline.sources.folders import files_source, folders_source
+from feedline.sources.generator import GeneratorSource
+from feedline.sources.jsonl import jsonl_source
+from feedline.sources.parquet import ParquetSource
 from feedline.sources.paths import PathColumns
 from feedline.sources.tfrecord import TFRecordSource
+from feedline.steps.layout import Layout
 from feedline.storage.files import PathLike
 
 
@@ -78,3 +88,74 @@ def from_tfrecord(
         raw: Gives each payload unparsed, as the column `record`.
     """
     return Dataset(Read(TFRecordSource(path, schema, raw)))
+
+
+def from_jsonl(
+    path: PathLike,
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """The objects of a JSON Lines file. Nested keys become columns like `speaker.age`.
+
+    The arguments are as in `from_csv`.
+    """
+    return Dataset(Read(jsonl_source(path, schema, paths, root, encoding)))
+
+
+def from_parquet(
+    path: PathLike | Iterable[PathLike],
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+) -> Dataset:
+    """The rows of a Parquet file, a glob, or a list of either. `schema`, `paths` and `root` are as in `from_csv`."""
+    return Dataset(Read(ParquetSource(path, schema, paths, root)))
+
+
+def from_files(path: PathLike | Iterable[PathLike]) -> Dataset:
+    """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth."""
+    return Dataset(Read(files_source(path)))
+
+
+def from_folders(
+    root: PathLike, pattern: str | Sequence[str] = "*", *, classes: Sequence[str] | None = None
+) -> Dataset:
+    """The columns `path` and `label`, from a folder that holds one folder for each class.
+
+    Args:
+        pattern: Which names of files to take, at any depth and in any letter case.
+        classes: The folders' names, in the order of their numbers. By default, those found, sorted.
+    """
+    return Dataset(Read(folders_source(root, pattern, classes)))
+
+
+def from_records(
+    path: PathLike | Iterable[PathLike], layout: Layout | str | int, *, header: int = 0, footer: int = 0
+) -> Dataset:
+    """Records of one length, lying back to back in a file, a glob, or a list of either.
+
+    Args:
+        layout: The fields of one record; or its size, to get its bytes as the column `record`.
+        header: Bytes to pass over at the start of each file.
+        footer: Likewise at the end.
+    """
+    if not isinstance(layout, Layout | str):
+        return Dataset(Read(FixedRecordSource(path, layout, header, footer)))
+    step = replace(Layout(layout) if isinstance(layout, str) else layout, compression="none")
+    if (size := fixed_size(step._fields)) is None:
+        raise PlanError(
+            "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
+        )
+    return from_records(path, size, header=header, footer=footer).map(step, RECORD).select(*step.schema)
+
+
+def from_generator(function: Callable[..., Iterable[Mapping[str, Any]]], schema: SchemaLike | None = None) -> Dataset:
+    """The dicts that `function()` yields, as a stream. It is called for each epoch, with `epoch=` if it takes that.
+
+    Without a schema it is also called now, for the dtypes and ranks of its first record.
+    """
+    return Dataset(Read(GeneratorSource(function, schema)))

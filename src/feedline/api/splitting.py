@@ -11,7 +11,7 @@ import numpy as np
 from feedline.core.errors import PlanError, brief
 from feedline.engine import indexed
 from feedline.engine.randomness import permutation
-from feedline.plan.nodes import Batch, Node, Part, Repeat, Shuffle
+from feedline.plan.nodes import Batch, Node, Part, Repeat
 
 # No shuffle runs at this epoch, so a split is unrelated to a shuffle with the same seed.
 _SPLIT_EPOCH = 2**64 - 1
@@ -23,8 +23,8 @@ def split_nodes(node: Node, shares: Mapping[str, float], seed: int) -> dict[str,
         raise PlanError(
             f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}."
         )
-    for below in node.chain():
-        if isinstance(below, Shuffle | Repeat | Batch):
+    for below in node.chain(through_caches=True):
+        if below.resamples or isinstance(below, Repeat | Batch):
             raise PlanError(f"split must come before {below.label}, so that each record stays in one part.")
     if reason := node.why_no_positions("split"):
         raise PlanError(reason)

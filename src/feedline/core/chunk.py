@@ -14,24 +14,47 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 
 
+def mix_keys(keys: Array, numbers: Array) -> Array:
+    """New keys, which differ if either input does (but for one chance in 2**64)."""
+    mixed = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(factor)
+    return np.asarray((mixed ^ (mixed >> np.uint64(31))) + numbers.astype(np.uint64)).view(np.int64)
+
+
 @dataclass(frozen=True, slots=True)
 class Origins:
     """Where each row came from.
 
     Attributes:
         place: Words an id and an offset for a message.
-        ids: The same for a record however it was reached.
+        ids: A record's number in its source.
         offsets: The byte at which the record starts, for sources that have one.
         epochs: In which pass over the source it was read.
+        keys: Tell records apart within an epoch, and are the same however a record was reached.
     """
 
     place: Callable[[int, int], str]
     ids: Array
     offsets: Array
     epochs: Array
+    keys: Array
+
+    @classmethod
+    def of(cls, place: Callable[[int, int], str], ids: Array, offsets: Array, epochs: Array) -> Origins:
+        return cls(place, ids, offsets, epochs, ids)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        return self.ids, self.offsets, self.epochs, self.keys
+
+    def within(self, place: Callable[[int, int], str], part: int, parts: int) -> Origins:
+        """As the rows of one of several datasets that are joined."""
+        keys = mix_keys(self.keys, np.full(len(self.keys), part))
+        return Origins(place, self.ids, self.offsets * parts + part, self.epochs, keys)
 
     def __getitem__(self, rows: slice | Array) -> Origins:
-        return Origins(self.place, self.ids[rows], self.offsets[rows], self.epochs[rows])
+        return Origins(self.place, self.ids[rows], self.offsets[rows], self.epochs[rows], self.keys[rows])
 
     def describe(self, row: int) -> str:
         return self.place(int(self.ids[row]), int(self.offsets[row]))
@@ -104,7 +127,7 @@ def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     if len(filled) == 1:
         return filled[0].with_error(error)
     columns = {name: concatenate([chunk.columns[name] for chunk in filled]) for name in filled[0].columns}
-    parts = [(chunk.origins.ids, chunk.origins.offsets, chunk.origins.epochs) for chunk in filled]
+    parts = [chunk.origins.arrays for chunk in filled]
     origins = Origins(filled[0].origins.place, *map(np.concatenate, zip(*parts, strict=True)))
     return Chunk(columns, origins, error, sum(chunk.peak for chunk in filled))
 
@@ -112,4 +135,4 @@ def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
 def empty_chunk(error: BaseException | None = None) -> Chunk:
     """A chunk without rows has no columns either."""
     nothing = np.empty(0, np.int64)
-    return Chunk({}, Origins(lambda *_: "", nothing, nothing, nothing.view(np.uint64)), error)
+    return Chunk({}, Origins.of(lambda *_: "", nothing, nothing, nothing.view(np.uint64)), error)

@@ -46,6 +46,10 @@ class Column(ABC):
     def copy(self) -> Column:
         return self.take(np.arange(len(self)))
 
+    def contents(self) -> Any:
+        """Arrays that are equal for equal columns of one form."""
+        return self.rows()
+
 
 class Dense(Column):
     """Rows of one shape, stacked on the first axis."""
@@ -64,6 +68,9 @@ class Dense(Column):
 
     def rows(self) -> list[Any]:
         return list(self.array)
+
+    def contents(self) -> Any:
+        return self.array
 
     def slice(self, start: int, stop: int) -> Dense:
         return Dense(self.array[start:stop])
@@ -117,6 +124,13 @@ class Jagged(Column):
     def take(self, rows: Array) -> Jagged:
         return Jagged(gather(self.values, self.offsets[rows], self.offsets[rows + 1]), self.shapes[rows])
 
+    def contents(self) -> Any:
+        return self.values, self.shapes
+
+    def row_of(self, position: int) -> int:
+        """The row that holds `values[position]`."""
+        return int(np.searchsorted(self.offsets, position, "right")) - 1
+
     def padded(self, target: Sequence[int], fill: Any) -> Array:
         """One array of shape [rows, *target]; what lies beyond the target is cut off."""
         dtype = self.values.dtype
@@ -155,6 +169,9 @@ class Strings(Column):
     @property
     def nbytes(self) -> int:
         return int((self.ends - self.starts).sum()) + 16 * len(self)
+
+    def contents(self) -> Any:
+        return _native.gather(*self.spans), self.ends - self.starts
 
     def view(self, row: int) -> memoryview:
         return self.data[self.starts[row] : self.ends[row]].data
@@ -263,6 +280,15 @@ def as_jagged(column: Column) -> Jagged:
         return column
     array = np.ascontiguousarray(as_dense(column).array)
     return Jagged(array.reshape(-1), np.tile(np.array(array.shape[1:], np.int64), (len(array), 1)))
+
+
+def with_values(column: Column, values: Array) -> Column:
+    """A column of the same shapes with other values. If those are vectors, it gains an axis."""
+    if isinstance(column, Jagged):
+        inner = np.full((len(column), values.ndim - 1), values.shape[1:], np.int64)
+        return Jagged(values.reshape(-1), np.hstack([column.shapes, inner]))
+    shape = column.array.shape if isinstance(column, Dense) else (len(column),)
+    return Dense(values.reshape(*shape, *values.shape[1:]))
 
 
 def as_strings(column: Column, is_text: bool) -> Strings:

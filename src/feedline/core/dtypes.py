@@ -66,3 +66,12 @@ def describe(value: object) -> str:
 def object_array(items: list[Any]) -> Array:
     """A flat array of the items themselves, even where they are sequences."""
     return np.fromiter(items, object, len(items))
+
+
+def decode_texts(items: list[bytes], errors: str = "strict") -> Array:
+    texts: list[str] = []
+    try:
+        texts.extend(item.decode("utf-8", errors) for item in items)
+    except UnicodeDecodeError:
+        raise RowError(len(texts), "expected text, found bytes that are not UTF-8") from None
+    return object_array(texts)

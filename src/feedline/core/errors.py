@@ -29,6 +29,12 @@ class DataError(ValueError):
         message = f"{where}: {fact}" if where else fact
         super().__init__(printable(message.rstrip(".")) + "." + (f"\n{printable(remedy)}" if remedy else ""))
 
+    def in_row(self, row: int) -> RowError:
+        """For a layer that knows more about where it happened."""
+        error = RowError(row, self.fact, field=self.field, remedy=self.remedy).moved(within=self.place)
+        error.__cause__ = self.__cause__
+        return error
+
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(DataError, place=self.place, field=self.field, remedy=self.remedy), (self.fact,)
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, attempt
-from feedline.core.columns import Column, as_dense
+from feedline.core.chunk import Chunk, attempt, mix_keys
+from feedline.core.columns import Column, as_dense, offsets_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, RowError
 from feedline.core.values import collect, collect_whole, keep, split_whole, whole
@@ -29,7 +29,7 @@ def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
     run = _kernel(call, call.function._only(wanted)) if isinstance(call.function, Kernel) else _python(call, scope)
 
     def stage(chunk: Chunk) -> Chunk:
-        done = run(chunk) if len(chunk) else chunk
+        done = run(_watched(call, chunk, scope)) if len(chunk) else chunk
         return done.with_columns({name: column for name, column in done.columns.items() if name in wanted})
 
     return stage
@@ -46,13 +46,48 @@ def filter_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
     judge = _python(replace(call, function=verdict), scope)
 
     def stage(chunk: Chunk) -> Chunk:
-        judged = judge(chunk) if len(chunk) else chunk
+        judged = judge(_watched(call, chunk, scope)) if len(chunk) else chunk
         if not len(judged):
             return judged
         kept = Chunk({name: chunk.columns[name] for name in wanted}, chunk.origins, judged.error, chunk.peak)
         return kept.take(np.flatnonzero(as_dense(judged.columns[VERDICT]).array))
 
     return stage
+
+
+def flat_map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
+    def stage(chunk: Chunk) -> Chunk:
+        if not len(chunk):
+            return chunk
+        with call.turn or contextlib.nullcontext():
+            results, fault = call_each(call, _watched(call, chunk, scope), scope)
+        good = chunk if fault is None else chunk.until(fault)
+        counts = np.array(list(map(len, results)), np.int64)
+        owners, items = np.repeat(np.arange(len(counts)), counts), [item for each in results for item in each]
+        others = good.with_columns({name: good.columns[name] for name in wanted - call.outputs.keys()}).take(owners)
+        keys = mix_keys(others.origins.keys, np.arange(len(owners)) - offsets_of(counts)[owners])
+        spread = replace(others, origins=replace(others.origins, keys=keys))
+        return attempt(spread, lambda rows: rows.columns | _columns(call, items[: len(rows)]))
+
+    return stage
+
+
+def _watched(call: Call, chunk: Chunk, scope: Scope) -> Chunk:
+    for name, kind in zip(call.inputs, call.input_types, strict=True):
+        if scope.watch and kind.dtype == "path":
+            scope.watch(path for value in chunk.columns[name].rows() for path in _strings_in(value))
+    return chunk
+
+
+def _strings_in(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else list(getattr(value, "values", value).flat)
+
+
+def each_result(results: Any) -> list[Any]:
+    """What the function of a flat_map returned for one record."""
+    if isinstance(results, str | bytes | Mapping) or not isinstance(results, Iterable):
+        raise DataError(f"expected a list of results, or a generator of them, found {describe(results)}")
+    return [keep(result) for result in results]
 
 
 def _kernel(call: Call, step: Kernel) -> Stage:
@@ -92,10 +127,10 @@ def arguments(call: Call, chunk: Chunk) -> Iterator[tuple[Any, ...]]:
 def call_each(call: Call, chunk: Chunk, scope: Scope) -> tuple[list[Any], RowError | None]:
     """The results, as far as the first record for which the function raised."""
     results: list[Any] = []
-    function = call.function
+    function, hold = call.function, each_result if call.flat else keep
     for values in arguments(call, chunk):
         try:
-            results.append(keep(function(*values)))
+            results.append(hold(function(*values)))
         except Exception as error:
             return results, user_fault(call, len(results), error)
         if scope.closed:
@@ -132,7 +167,7 @@ def _first_failing(call: Call, chunk: Chunk, run: Callable[[Chunk], Any]) -> Row
 def user_fault(call: Call, row: int, error: Exception, together: int = 1) -> RowError:
     field = None if call.takes_record else call.inputs[0]
     if isinstance(error, DataError):
-        fault = RowError(row, error.fact, field=error.field or field, remedy=error.remedy).moved(within=error.place)
+        fault = error.in_row(row).moved(field=field)
     else:
         among = f", given this record and the next {together - 1}," if together > 1 else ""
         fault = RowError(

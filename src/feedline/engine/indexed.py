@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.engine.batches import make_batches
 from feedline.engine.calls import Stage, filter_stage, map_stage
+from feedline.engine.combine import as_part, deal, interleave, side_by_side
 from feedline.engine.pool import Scope
+from feedline.plan.combining import Concat, Mix, Stacked, Zip
 from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice
 
 Reader = Callable[[Array, Array], Chunk]  # From positions and their epochs.
@@ -34,7 +36,11 @@ def length(node: Node) -> int:
         case Read():
             return node.source.length()
         case Filter():
-            return len(_kept(node).rows)
+            return len(kept_rows(node))
+        case Zip():
+            return length(node.parts[0])
+        case Concat() | Mix():
+            return min(sum(map(length, node.parts)), ENDLESS)
         case Part():
             return len(node.rows)
     below = length(node.child)
@@ -57,6 +63,12 @@ def length(node: Node) -> int:
 def reader(node: Node, wanted: Set[str], scope: Scope) -> Reader:
     if isinstance(node, Read):
         return functools.partial(node.source.read, wanted=wanted)
+    if isinstance(node, Zip):
+        shares = [node.share_of(part, wanted) for part in node.parts]
+        sides = [reader(part, share, scope) for part, share in zip(node.parts, shares, strict=True)]
+        return lambda positions, epochs: side_by_side([side(positions, epochs) for side in sides], shares)
+    if isinstance(node, Stacked):
+        return _stacked_reader(node, wanted, scope)
     # An indexed filter has already seen its columns.
     below = reader(node.child, wanted if isinstance(node, Filter) else node.needs(wanted), scope)
     match node:
@@ -90,6 +102,35 @@ def _rewrite(node: Node) -> Rewrite:
     raise NotImplementedError(node)
 
 
+def _stacked_reader(node: Stacked, wanted: Set[str], scope: Scope) -> Reader:
+    parts, sizes = [reader(part, wanted, scope) for part in node.parts], list(map(length, node.parts))
+    firsts = offsets_of(np.array(sizes[:-1], np.int64))
+
+    def requests(positions: Array, epochs: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """For each part: which of the positions are its own, and what to ask it for."""
+        if not isinstance(node, Mix):
+            numbers = np.searchsorted(firsts, positions, "right") - 1
+            for number in np.unique(numbers).tolist():
+                where = np.flatnonzero(numbers == number)
+                yield number, where, positions[where] - firsts[number], epochs[where]
+            return
+        for number, (where, turns) in enumerate(deal(positions, node.quotas)):
+            if node.endless or not node.weighted:
+                yield number, where, turns, epochs[where]
+            else:  # A part goes on where the last epoch left it, so none of its records is left out for good.
+                drawn = epochs[where] * np.uint64(node.quotas[number]) + turns.astype(np.uint64)
+                passes, rows = np.divmod(drawn, np.uint64(max(sizes[number], 1)))
+                yield number, where, rows.astype(np.int64), passes
+
+    def read(positions: Array, epochs: Array) -> Chunk:
+        asked = [request for request in requests(positions, epochs) if len(request[1])]
+        return interleave(
+            [(where, as_part(node, n, parts[n](rows, passes), wanted)) for n, where, rows, passes in asked]
+        )
+
+    return read
+
+
 def _batch_reader(node: Batch, below: Reader, wanted: Set[str]) -> Reader:
     size, records = node.batching.size, length(node.child)
 
@@ -104,19 +145,20 @@ def _batch_reader(node: Batch, below: Reader, wanted: Set[str]) -> Reader:
 
 
 class _Kept:
-    """What passes a filter: the records' ids, and their positions in epoch 0."""
+    """What passes a filter: the records' keys, and their positions in epoch 0."""
 
     def __init__(self, node: Filter) -> None:
-        everyone = _ids(node.child, np.arange(length(node.child)), 0)
+        everyone = _keys(node.child, np.arange(length(node.child)), 0)
         once_each = np.sort(np.unique(everyone, return_index=True)[1])
-        self.ids = _ids(node.child, once_each, 0, node.needs(set()), filter_stage(node.call, set(), Scope(0)))
-        self.rows = np.flatnonzero(np.isin(everyone, self.ids))
+        self.keys = _keys(node.child, once_each, 0, node.needs(set()), filter_stage(node.call, set(), Scope(0)))
+        self.rows = np.flatnonzero(np.isin(everyone, self.keys))
+        self.versions = _versions(node)
 
     def rows_in(self, node: Filter, epoch: int) -> Array:
-        return np.flatnonzero(np.isin(_ids(node.child, np.arange(length(node.child)), epoch), self.ids))
+        return np.flatnonzero(np.isin(_keys(node.child, np.arange(length(node.child)), epoch), self.keys))
 
 
-def _ids(
+def _keys(
     node: Node, rows: Array, epoch: int, wanted: Set[str] = frozenset(), stage: Stage = lambda chunk: chunk
 ) -> Array:
     read, parts = reader(node, wanted, Scope(0)), [np.empty(0, np.int64)]
@@ -125,7 +167,7 @@ def _ids(
         chunk = stage(read(positions, np.full(len(positions), epoch, np.uint64)))
         if chunk.error:
             raise chunk.error
-        parts.append(chunk.origins.ids)
+        parts.append(chunk.origins.keys)
     return np.concatenate(parts)
 
 
@@ -133,7 +175,18 @@ _verdicts: weakref.WeakKeyDictionary[Filter, _Kept] = weakref.WeakKeyDictionary(
 
 
 def _kept(node: Filter) -> _Kept:
-    return _verdicts.get(node) or _verdicts.setdefault(node, _Kept(node))
+    kept = _verdicts.get(node)
+    if kept is None or kept.versions != _versions(node):
+        kept = _verdicts[node] = _Kept(node)
+    return kept
+
+
+def _versions(node: Node) -> list[int]:
+    return [below.source.version for below in node.chain() if isinstance(below, Read)]
+
+
+def kept_rows(node: Filter) -> Array:
+    return _kept(node).rows
 
 
 def _filter_rewrite(node: Filter) -> Rewrite:

@@ -15,14 +15,16 @@ from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import infer_type
 from feedline.engine import indexed
-from feedline.engine.calls import arguments, call_whole, user_fault
+from feedline.engine.calls import arguments, call_whole, each_result, user_fault
 from feedline.engine.pool import Scope
 from feedline.engine.schedule import is_better_scanned, run_epoch
 from feedline.plan.call import Call
 from feedline.plan.nodes import Node, Slice
+from feedline.steps.sampled import Sampled
 
 # The first records may be bad, or give an empty list, which has no dtype.
 _MOST_TRIES = 32
+_NOTHING = object()
 
 
 def infer_outputs(child: Node, call: Call, declared: Schema) -> Call:
@@ -44,6 +46,22 @@ def infer_outputs(child: Node, call: Call, declared: Schema) -> Call:
     )
 
 
+def settle(child: Node, call: Call, step: Sampled) -> Sampled:
+    """The step, told by the first readable file what the others must be like."""
+    first_error: BaseException | None = None
+    with contextlib.closing(_first_rows(child, call)) as rows:
+        for row in rows:
+            try:
+                if len(row):
+                    return step._like_first(row.columns[call.inputs[0]], call.input_types[0])
+            except RowError as error:
+                row = row.until(error.moved(field=call.inputs[0]))
+            first_error = first_error or row.error
+    raise first_error or PlanError(
+        f"There is no file from which to infer what {call.name} gives. Declare it with schema=."
+    )
+
+
 def _first_rows(node: Node, call: Call) -> Generator[Chunk, None, None]:
     scope, wanted = Scope(0), set(call.inputs)
     if node.indexed and not is_better_scanned(node):
@@ -61,6 +79,8 @@ def _first_rows(node: Node, call: Call) -> Generator[Chunk, None, None]:
 def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
     try:
         results, unchanged = _results(call, row)
+        if results is _NOTHING:
+            return None
         call = _with_target(call, results, declared)
         types = {}
         for name, value in (results if isinstance(results, Mapping) else {call.target or "": results}).items():
@@ -82,6 +102,7 @@ def _results(call: Call, row: Chunk) -> tuple[Any, dict[str, ColumnType]]:
     given = dict(values[0]) if call.takes_record else {}
     try:
         result = call.function(*values)
+        result = next(iter(each_result(result)), _NOTHING) if call.flat else result
     except Exception as error:
         raise user_fault(call, 0, error) from error
     types = dict(zip(call.inputs, call.input_types, strict=True))

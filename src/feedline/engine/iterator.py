@@ -8,9 +8,17 @@ from typing import Any
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import PlanError
-from feedline.engine.pool import Cancelled, Scope, usable_cores
+from feedline.engine.pool import Cancelled, Scope, Watch, usable_cores
 from feedline.engine.schedule import run_epoch
-from feedline.plan.nodes import Node
+from feedline.engine.streams import Chunks
+from feedline.plan.nodes import Node, Read
+
+
+def _refreshed_epoch(node: Node, wanted: set[str], epoch: int, scope: Scope) -> Chunks:
+    for below in node.chain():
+        if isinstance(below, Read):
+            below.source.refresh()
+    yield from run_epoch(node, wanted, epoch, scope)
 
 
 class Pass:
@@ -19,10 +27,12 @@ class Pass:
     No worker refers to it, so dropping it stops them, as does the interpreter's exit.
     """
 
-    def __init__(self, node: Node, wanted: Iterable[str], epoch: int, workers: int | None) -> None:
+    def __init__(
+        self, node: Node, wanted: Iterable[str], epoch: int, workers: int | None, watch: Watch | None = None
+    ) -> None:
         self._wanted = list(wanted)
-        self._scope = Scope(usable_cores() if workers is None else workers)
-        self._chunks = run_epoch(node, set(self._wanted), epoch, self._scope)
+        self._scope = Scope(usable_cores() if workers is None else workers, watch=watch)
+        self._chunks = _refreshed_epoch(node, set(self._wanted), epoch, self._scope)
         self._error: BaseException | None = None
         self._stop = weakref.finalize(self, self._scope.close)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 
 from feedline.core.chunk import Chunk, empty_chunk
 
+Watch = Callable[[Iterable[str]], None]  # Is told of the paths that steps are about to get.
 Jobs = Generator[Callable[[], Chunk], None, None]
 
 # A user's function cannot be interrupted. Ctrl-C waits this long for it, and then leaves it to finish alone.
@@ -39,8 +40,9 @@ def _container_cores() -> int | None:
 class Scope:
     """The lifetime of some work. Closing it stops its threads and those of the scopes inside it."""
 
-    def __init__(self, workers: int, parent: Scope | None = None) -> None:
+    def __init__(self, workers: int, parent: Scope | None = None, watch: Watch | None = None) -> None:
         self.workers = workers
+        self.watch: Watch | None = parent.watch if parent else watch
         self.changed: threading.Condition = parent.changed if parent else threading.Condition()
         self._parent, self._closed = parent, False
         self._threads: set[threading.Thread] = set()  # Also those of inner scopes.
@@ -54,8 +56,8 @@ class Scope:
     def forked(self) -> bool:
         return os.getpid() != self._process
 
-    def inner(self) -> Scope:
-        return Scope(self.workers, self)
+    def inner(self, most_workers: int | None = None) -> Scope:
+        return Scope(min(self.workers, most_workers or self.workers), self)
 
     def start(self, work: Callable[[], None]) -> None:
         # Daemons, because Python waits for other threads before it runs the exit handler that would stop them.

@@ -16,7 +16,7 @@ def generators(seed: int, stream: int, origins: Origins) -> Iterator[np.random.G
     bits = np.random.Philox(key=seed << 64 | stream)
     generator, state = np.random.Generator(bits), bits.state
     counter = state["state"]["counter"]
-    for record, epoch in zip(origins.ids.tolist(), origins.epochs.tolist(), strict=True):
+    for record, epoch in zip(origins.keys.astype(np.uint64).tolist(), origins.epochs.tolist(), strict=True):
         counter[2], counter[3] = record, epoch  # Drawing counts up in the lower words.
         bits.state = state
         yield generator

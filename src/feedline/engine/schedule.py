@@ -1,7 +1,8 @@
 """Turns one epoch of a plan into tasks.
 
 A task takes its rows through as many nodes as it can. Only nodes that must see rows in order (on streams: take,
-skip, repeat, a windowed shuffle, and a filter before a batch) wait for the tasks before them and start new ones.
+skip, repeat, a windowed shuffle, a join, and a filter before a batch) wait for the tasks before them and start new
+ones.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.core.chunk import Chunk
-from feedline.engine import indexed, sizing, streams
+from feedline.engine import combine, indexed, sizing, streams
 from feedline.engine.batches import make_batches
-from feedline.engine.calls import Stage, filter_stage, map_stage
+from feedline.engine.calls import Stage, filter_stage, flat_map_stage, map_stage
 from feedline.engine.pool import Jobs, Scope, in_order
 from feedline.engine.streams import Chunks
-from feedline.plan.nodes import Batch, Filter, Map, Node, Read, Repeat, Select, Shuffle, Slice
+from feedline.plan.combining import Concat, Mix, Zip
+from feedline.plan.nodes import Batch, Filter, FlatMap, Map, Node, Read, Repeat, Select, Shuffle, Slice
 from feedline.sources.base import Task, Tasks
 from feedline.steps.base import Decoder, Kernel
 
@@ -68,7 +70,7 @@ class _Scheduler:
             return _Flow(self._by_position(node, wanted, sizer), sizer)
         needed = node.needs(wanted)
         match node:
-            case Read():
+            case Read() if not node.source.one_thread or self.scope.workers <= 1:
                 sizer = self._sizer(node, multiple)
                 return _Flow(node.source.scan(self.epoch, wanted, sizer.next_size, multiple), sizer)
             case Map() if node.is_needed(wanted):
@@ -77,6 +79,8 @@ class _Scheduler:
                 return self.flow(node.child, needed, multiple)
             case Filter() if multiple == 1:
                 return self.flow(node.child, needed, 1).then(filter_stage(node.call, wanted, self.scope))
+            case FlatMap() if multiple == 1:
+                return self.flow(node.child, needed, 1).then(flat_map_stage(node.call, wanted, self.scope))
             case Batch():
                 records = self.flow(node.child, needed, multiple * node.batching.size)
                 return records.then(functools.partial(_batches, node, wanted))
@@ -88,8 +92,18 @@ class _Scheduler:
             return run_epoch(part, wanted, epoch, self.scope)
 
         match node:
-            case Filter():
+            case Read():
+                return run_epoch(node, wanted, self.epoch, self.scope.inner(most_workers=1))
+            case Filter() | FlatMap():
                 return run(node)
+            case Zip():
+                shares = [node.share_of(part, wanted) for part in node.parts]
+                sides = zip(node.parts, shares, strict=True)
+                return combine.zipped([run_epoch(part, share, self.epoch, self.scope) for part, share in sides], shares)
+            case Concat():
+                return combine.concatenated(node, list(map(run, node.parts)), wanted)
+            case Mix():
+                return combine.mixed(node, list(map(run, node.parts)), wanted)
             case Slice():
                 return streams.sliced(run(node.child), node.skip, node.take)
             case Shuffle(window=int(window)):
@@ -112,7 +126,9 @@ class _Scheduler:
             start = stop
 
     def _sizer(self, node: Node, multiple: int, largest_record: int = 1) -> sizing.Sizer:
-        records_a_row = next((below.batching.size for below in node.chain() if isinstance(below, Batch)), 1)
+        records_a_row = next(
+            (below.batching.size for below in node.chain(through_caches=True) if isinstance(below, Batch)), 1
+        )
         return sizing.Sizer(
             multiple, min(self.most_records, sizing.WORST_CHUNK_BYTES // largest_record) // records_a_row
         )
@@ -137,6 +153,8 @@ def is_better_scanned(node: Node) -> bool:
 
 
 def _most_records(node: Node) -> int:
-    steps: list[Callable[..., object]] = [below.call.function for below in node.chain() if isinstance(below, Map)]
+    steps: list[Callable[..., object]] = [
+        below.call.function for below in node.chain() if isinstance(below, Map | FlatMap)
+    ]
     is_open_ended = any(isinstance(step, Decoder) or not isinstance(step, Kernel) for step in steps)
     return sizing.MOST_OPEN_ENDED_RECORDS if is_open_ended else sizing.MOST_RECORDS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 import numpy as np
 
@@ -77,3 +77,7 @@ def regrouped(chunks: Chunks, next_size: Callable[[], int], multiple: int) -> Ta
                 count += len(chunk) - start
     if held:
         yield Task(count, functools.partial(join_chunks, held))
+
+
+def evenly_cut(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
+    return (task.run() for task in regrouped((chunk for chunk in chunks), lambda: rows, rows))

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import codecs
-import io
 
 from feedline.core.errors import DataError, PlanError, warn
-from feedline.storage.compression import compression_of, inflate
+from feedline.storage.compression import decompressed
 from feedline.storage.files import File
 
 # UTF-32's marks begin like UTF-16's, so they come first.
@@ -18,37 +17,28 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _NOT_TEXT = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xd0\xcf\x11\xe0": "a spreadsheet", b"PAR1": "Parquet"}
-LARGEST_INFLATED = 4 << 30
 
 
 def read_text(file: File, encoding: str | None = None, *, quiet: bool = False) -> str:
-    """The content, inflated if it is gzip, without a byte-order mark and with `\\n` ending each line."""
-    content = file.read()
-    if compression_of(content) == "gzip":
-        content = _inflated(file, content)
+    try:
+        content = decompressed(file.read())
+    except DataError as error:
+        raise DataError(error.fact, place=file.name, remedy=error.remedy) from None
+    return decode_text(file.name, content, encoding, quiet=quiet)
+
+
+def decode_text(name: str, content: bytes, encoding: str | None = None, *, quiet: bool = False) -> str:
+    """Without a byte-order mark, and with `\\n` ending each line."""
     if content[:4] in _NOT_TEXT:
-        raise DataError(f"expected text, found {_NOT_TEXT[content[:4]]}", place=file.name, remedy="Save it as text.")
-    text = _decode(file, content, encoding or _evident_encoding(content), quiet).lstrip("\ufeff").removesuffix("\x1a")
-    if "\0" in text:
-        raise DataError(
-            "expected text, found a zero byte", place=f"{file.name}, line {line_at(text, text.index(chr(0)))}"
-        )
+        raise DataError(f"expected text, found {_NOT_TEXT[content[:4]]}", place=name, remedy="Save it as text.")
+    text = _decode(name, content, encoding or _evident_encoding(content), quiet).lstrip("\ufeff").removesuffix("\x1a")
+    if (at := text.find("\0")) >= 0:
+        raise DataError("expected text, found a zero byte", place=f"{name}, line {line_at(text, at)}")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def line_at(text: str, at: int) -> int:
     return text.count("\n", 0, at) + 1
-
-
-def _inflated(file: File, content: bytes) -> bytes:
-    out = io.BytesIO()
-    try:
-        for piece in inflate(io.BytesIO(content), "gzip"):
-            if out.write(piece) and out.tell() > LARGEST_INFLATED:
-                raise DataError("it inflates to more than 4 GiB")
-    except DataError as error:
-        raise DataError(error.fact, place=file.name) from None
-    return out.getvalue()
 
 
 def _evident_encoding(content: bytes) -> str | None:
@@ -61,14 +51,14 @@ def _evident_encoding(content: bytes) -> str | None:
     return None
 
 
-def _decode(file: File, content: bytes, encoding: str | None, quiet: bool) -> str:
+def _decode(name: str, content: bytes, encoding: str | None, quiet: bool) -> str:
     try:
         return content.decode(encoding or "utf-8")
     except LookupError:
         raise PlanError(f"There is no encoding {encoding!r}.") from None
     except UnicodeDecodeError as error:
         before = content[: error.start].decode(encoding or "utf-8", "replace")
-    place = f"{file.name}, line {line_at(before, len(before))}"
+    place = f"{name}, line {line_at(before, len(before))}"
     # A file with sound UTF-8 beyond ASCII is damaged or mixed; reading it as Windows-1252 would garble that part.
     if encoding or b"\0" in content or not content.decode("utf-8", "ignore").isascii():
         raise DataError(
@@ -76,7 +66,7 @@ def _decode(file: File, content: bytes, encoding: str | None, quiet: bool) -> st
             place=place,
             remedy="Name the encoding with encoding=.",
         )
-    text = _decode(file, content, "cp1252", quiet)
+    text = _decode(name, content, "cp1252", quiet)
     if not quiet:
         warn(f"{place} is not UTF-8, so the file is read as Windows-1252. Pass encoding= to confirm or correct that.")
     return text

@@ -11,7 +11,7 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural
-from feedline.storage.compression import Compression, Inflater, compression_of
+from feedline.storage.compression import Compression, Inflater, deflate_wrapper_of
 from feedline.storage.files import File
 
 RECORD = "record"  # The column of unparsed payloads.
@@ -32,7 +32,7 @@ def detect_compression(file: File) -> Compression | None:
         head = opened.read(HEADER)
     # A record's length can look like gzip's magic number, so a sound header settles the matter.
     _, _, bad_header = _native.find_records(np.frombuffer(head, np.uint8), 1)
-    return compression_of(head) if bad_header or len(head) < HEADER else None
+    return deflate_wrapper_of(head) if bad_header or len(head) < HEADER else None
 
 
 def frame(payloads: Strings) -> memoryview:

@@ -28,6 +28,7 @@ class Call:
         stream: Tells apart the seeded steps of a plan.
         turn: Limits the threads in the function, across all iterators.
         on_batches: Whether its rows are batches.
+        flat: Whether it returns any number of results for each record.
     """
 
     function: Callable[..., Any]
@@ -42,6 +43,7 @@ class Call:
     batched: bool = False
     turn: threading.Semaphore | None = None
     on_batches: bool = False
+    flat: bool = False
 
     @property
     def name(self) -> str:
@@ -54,7 +56,7 @@ class Call:
 
     def label(self, method: str) -> str:
         parts = [self.name, *(() if self.takes_record else map(repr, self.inputs))]
-        if method == "map" and self.target is not None and (self.takes_record or self.target != self.inputs[0]):
+        if method != "filter" and self.target is not None and (self.takes_record or self.target != self.inputs[0]):
             parts.append(f"into={self.target!r}")
         if self.seed is not None:
             parts.append(f"seed={self.seed}")

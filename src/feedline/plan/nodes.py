@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, unknown_column
@@ -12,6 +13,10 @@ from feedline.core.schema import Schema
 from feedline.plan.batching import Batching
 from feedline.plan.call import Call
 from feedline.sources.base import Source
+from feedline.steps.lookup import Lookup
+from feedline.steps.one_hot import OneHot
+
+Classes = Mapping[str, tuple[Any, ...]]
 
 
 class Node:
@@ -40,13 +45,30 @@ class Node:
         """The child's columns that it takes to give the wanted ones."""
         return wanted
 
-    def chain(self) -> Iterator[Node]:
-        """This node and all that come before it, back to the source."""
-        node = self
-        while not isinstance(node, Read):
-            yield node
-            node = node.child
-        yield node
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.child,)
+
+    def chain(self, through_caches: bool = False) -> Iterator[Node]:
+        """This node and all that come before it, back to the sources. To run a plan, a cache is one."""
+        yield self
+        for node in self.inputs if through_caches or not isinstance(self, Cached) else ():
+            yield from node.chain(through_caches)
+
+    @cached_property
+    def place(self) -> Callable[[int, int], str]:
+        """Words the origin of one of its rows."""
+        return self.inputs[0].place
+
+    @cached_property
+    def classes(self) -> Classes:
+        """What the numbers in some columns stand for."""
+        return {name: labels for node in self.inputs for name, labels in node.classes.items()}
+
+    @property
+    def resamples(self) -> bool:
+        """Whether this node by itself gives other positions other records in each epoch."""
+        return False
 
     @property
     def indexed(self) -> bool:
@@ -54,15 +76,20 @@ class Node:
 
     @property
     def batched(self) -> bool:
-        return any(isinstance(node, Batch) for node in self.chain())
+        return any(isinstance(node, Batch) for node in self.chain(through_caches=True))
 
     @property
     def shuffled(self) -> bool:
-        return any(isinstance(node, Shuffle) for node in self.chain())
+        return any(node.resamples for node in self.chain())
 
     @property
-    def is_random(self) -> bool:
-        return self.shuffled or any(isinstance(node, Map) and node.call.seed is not None for node in self.chain())
+    def seeded_steps(self) -> list[Node]:
+        return [node for node in self.chain() if isinstance(node, Map | FlatMap) and node.call.seed is not None]
+
+    @property
+    def varies_by_epoch(self) -> Node | None:
+        """A node that makes it so."""
+        return next(iter([*(node for node in self.chain() if node.resamples), *self.seeded_steps]), None)
 
     def check_columns(self, names: tuple[str, ...]) -> None:
         for name in names:
@@ -93,15 +120,38 @@ class Read(Node):
 
     @cached_property
     def streamed_by(self) -> str | None:
-        return (
-            None
-            if self.source.indexed
-            else "compressed files can only be read from their start. An uncompressed copy is indexed."
-        )
+        return self.source.streamed_by
 
     @cached_property
     def endless(self) -> bool:
         return False
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return ()
+
+    @cached_property
+    def place(self) -> Callable[[int, int], str]:
+        return self.source.place
+
+    @cached_property
+    def classes(self) -> Classes:
+        return self.source.classes
+
+
+@dataclass(frozen=True, eq=False)
+class Cached(Read):
+    """Reads from a cache of `upstream`."""
+
+    upstream: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.upstream,)
+
+    @cached_property
+    def classes(self) -> Classes:
+        return self.upstream.classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,11 +167,42 @@ class Map(Node):
     def schema(self) -> Schema:
         return Schema({**self.child.schema, **self.call.outputs})
 
+    @cached_property
+    def classes(self) -> Classes:
+        if isinstance(self.call.function, Lookup):
+            return {**self.child.classes, self.call.target or "": tuple(self.call.function.classes)}
+        source = self.call.inputs[0] if isinstance(self.call.function, OneHot) else ""
+        return {
+            **self.child.classes,
+            **({self.call.target or "": self.child.classes[source]} if source in self.child.classes else {}),
+        }
+
     def is_needed(self, wanted: Set[str]) -> bool:
         return not wanted.isdisjoint(self.call.outputs)
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         return {*wanted - self.call.outputs.keys(), *self.call.inputs} if self.is_needed(wanted) else wanted
+
+
+@dataclass(frozen=True, eq=False)
+class FlatMap(Node):
+    child: Node
+    call: Call
+
+    @property
+    def label(self) -> str:
+        return self.call.label("flat_map")
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema({**self.child.schema, **self.call.outputs})
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        return self.child.streamed_by or f"{self.label} gives any number of records. cache() makes it indexed."
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return {*wanted - self.call.outputs.keys(), *self.call.inputs}
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,11 +219,15 @@ class Filter(Node):
         if self.child.streamed_by:
             return self.child.streamed_by
         for node in self.child.chain():
-            if node.endless or isinstance(node, Batch) or (isinstance(node, Slice) and node.shuffled):
+            is_sample = (isinstance(node, Slice) and node.shuffled) or (
+                node.resamples and not isinstance(node, Shuffle)
+            )
+            if node.endless or isinstance(node, Batch) or is_sample:
                 return f"{self.label} comes after {node.label}. It stays indexed if it comes before."
             is_decoded = isinstance(node, Map) and node.is_needed(set(self.call.inputs))
             if is_decoded or (isinstance(node, Read) and not node.source.in_memory):
-                return f"{self.label} needs decoded values. It stays indexed if it names only columns of a manifest."
+                remedy = "It stays indexed if it names only columns of a manifest, or comes after cache()."
+                return f"{self.label} needs decoded values. {remedy}"
         return None
 
     def needs(self, wanted: Set[str]) -> Set[str]:
@@ -181,6 +266,10 @@ class Shuffle(Node):
     @property
     def label(self) -> str:
         return f"shuffle(seed={self.seed}{f', window={self.window}' if self.window else ''})"
+
+    @property
+    def resamples(self) -> bool:
+        return True
 
     @cached_property
     def streamed_by(self) -> str | None:
@@ -221,14 +310,11 @@ class Slice(Node):
 
     def __post_init__(self) -> None:
         # take(n) and skip(n) of one shuffle look like a split, but trade records in each epoch.
-        for node in self.child.chain() if self.skip else ():
-            if isinstance(node, Repeat) and node.count != 1:
-                break
-            if isinstance(node, Shuffle):
-                raise PlanError(
-                    "skip after shuffle would leave out other records in each epoch, so test records would leak into "
-                    "training. Use split({'train': 0.8, 'test': 0.2}, seed=0) before shuffle, or skip before it."
-                )
+        if self.skip and (cause := _resampled_once(self.child)):
+            raise PlanError(
+                f"skip after {cause.label} would leave out other records in each epoch, so test records would leak "
+                "into training. Use split({'train': 0.8, 'test': 0.2}, seed=0) before it, or skip before it."
+            )
 
     @property
     def label(self) -> str:
@@ -237,6 +323,13 @@ class Slice(Node):
     @cached_property
     def endless(self) -> bool:
         return self.child.endless and self.take is None
+
+
+def _resampled_once(node: Node) -> Node | None:
+    """Skipping into several epochs is no split, but a way to resume."""
+    if isinstance(node, Read) or (isinstance(node, Repeat) and node.count != 1):
+        return None
+    return node if node.resamples else next(filter(None, map(_resampled_once, node.inputs)), None)
 
 
 @dataclass(frozen=True, eq=False)

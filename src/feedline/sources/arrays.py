@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,7 +18,7 @@ from feedline.core.values import collect, infer_from_all
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tables.arrow import arrow_column, arrow_type, plain_arrow
 from feedline.formats.tables.table import TableColumn, missing_value
-from feedline.sources.paths import PathColumns, as_paths, is_named_like_a_path, stated_paths
+from feedline.sources.paths import PathColumns, mark_paths
 from feedline.sources.table import TableSource
 from feedline.storage.files import PathLike, path_text
 
@@ -27,17 +26,13 @@ from feedline.storage.files import PathLike, path_text
 def arrays_source(data: Any, schema: SchemaLike | None, paths: PathColumns, root: PathLike | None) -> TableSource:
     given, declared = _by_name(data), Schema(schema or "")
     check_storable(declared)
-    stated = stated_paths(paths, declared, given)
     columns = {}
     for name, values in given.items():
         try:
-            column = table_column(name, values, declared.get(name))
+            columns[name] = table_column(name, values, declared.get(name))
         except RowError as error:
             raise error.moved(field=name).at(_place(error.row, 0)) from None
-        guessed = paths is None and name not in declared and is_named_like_a_path(name) and column.kind.dtype == "text"
-        if name in stated or (not column.kind.shape and (guessed or column.kind.dtype == "path")):
-            column = as_paths(name, column, None if root is None else os.path.abspath(path_text(root)))
-        columns[name] = column
+    columns = mark_paths(columns, paths, declared, None if root is None else path_text(root))
     _check_lengths(columns)
     return TableSource(f"from_arrays({', '.join(map(repr, columns))})", columns, _place)
 
@@ -125,7 +120,7 @@ def _from_pandas(series: Any) -> Any:
 
 
 def _from_arrow(name: str, array: Any, declared: ColumnType | None) -> TableColumn:
-    kind = arrow_type(array.type)
+    kind = declared if str(array.type) == "null" else arrow_type(array.type)
     if kind is None:
         raise _unsupported(name, array.type)
     if (column := arrow_column(array, kind)) is not None:
@@ -148,7 +143,7 @@ def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared
     missing = np.fromiter((value is None for value in values), bool, len(values))
     present = np.flatnonzero(~missing)
     try:
-        kind = kind or _infer(name, [values[row] for row in present.tolist()] if missing.any() else values)
+        kind = kind or infer_column(name, [values[row] for row in present.tolist()] if missing.any() else values)
     except RowError as error:
         raise error.moved(present[error.row]) from None
     if not missing.any():
@@ -161,8 +156,8 @@ def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared
     )
 
 
-def _infer(name: str, values: list[Any]) -> ColumnType:
-    """All the values are here, so the sizes that they share are known too."""
+def infer_column(name: str, values: list[Any], wide: bool = False) -> ColumnType:
+    """All the values are here, so the sizes that they share are known too. `wide` keeps floats whole."""
     one_of_each_class = {type(value): row for row, value in reversed(list(enumerate(values)))}
     are_scalars = not any(hasattr(cls, "__len__") and not issubclass(cls, str | bytes) for cls in one_of_each_class)
     rows = sorted(one_of_each_class.values()) if are_scalars else range(len(values))
@@ -172,7 +167,8 @@ def _infer(name: str, values: list[Any]) -> ColumnType:
         raise error.moved(rows[error.row]) from None
     if kind is None:
         raise PlanError(f"{name!r} has no value to take its type from. Declare it with schema=.")
-    if not kind.shape:
+    kind = replace(kind, dtype="float64") if wide and kind.dtype == "float32" else kind
+    if not kind.shape and not wide:
         return kind
     shapes = collect(values, kind, False)
     sizes = shapes.shapes.T if isinstance(shapes, Jagged) else ()

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Set
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set
+from typing import Any, NamedTuple
 
 from feedline.core.chunk import Chunk
 from feedline.core.dtypes import Array
 from feedline.core.schema import Schema
+from feedline.storage.files import File
+
+# A record's id is its file's number and its own, so that it is the same with and without an index.
+RECORD_BITS = 40
+
+
+class Unknowable:
+    """In a source's identity, stands for something that no hash can cover."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
 
 
 class Task(NamedTuple):
@@ -26,23 +37,46 @@ class Source(ABC):
 
     Attributes:
         label: How the plan shows it.
-        indexed: Whether `length` and `read` work.
+        streamed_by: Why `length` and `read` do not work; None if they do.
         scannable: Whether `scan` works. It is preferred when records are wanted in order.
         in_memory: Whether reading all of a column is cheap.
+        one_thread: Whether a scan must stay on one thread.
+        files: Those that it goes on reading after it is made.
+        classes: What the numbers in some columns stand for.
+        version: Goes up if `refresh` changed the records.
     """
 
     label: str
     schema: Schema
-    indexed = True
+    streamed_by: str | None = None
     scannable = False
     in_memory = False
+    one_thread = False
+    files: Sequence[File] = ()
+    classes: Mapping[str, tuple[Any, ...]] = {}
+    version = 0
 
     @abstractmethod
-    def length(self) -> int: ...
+    def place(self, record_id: int, offset: int) -> str:
+        """Says where a record is, for a message."""
 
     @abstractmethod
+    def identity(self) -> object:
+        """Whatever decides its records besides its schema and its files, for a cache's key."""
+
+    def watched(self) -> Iterable[str]:
+        """The paths whose change makes a cache of it stale."""
+        return [file.path for file in self.files]
+
+    def refresh(self) -> None:  # noqa: B027 (Most sources have nothing to do.)
+        """Called as each pass starts, on the consumer's thread, where Ctrl-C reaches long work."""
+
+    def length(self) -> int:
+        raise NotImplementedError
+
     def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         """At least the wanted columns. Bad data ends the chunk early, and is not raised."""
+        raise NotImplementedError
 
     def largest_record(self) -> int:
         """In bytes, if `read` can meet records far larger than those before them."""

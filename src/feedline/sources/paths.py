@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from feedline.core.columns import as_strings
 from feedline.core.errors import PlanError, unknown_column
-from feedline.core.schema import Schema
+from feedline.core.schema import ColumnType, Schema
 from feedline.formats.tables.arrow import arrow_strings, to_arrow
 from feedline.formats.tables.table import TableColumn
 
@@ -34,6 +34,23 @@ def stated_paths(paths: PathColumns, declared: Schema, names: Iterable[str]) -> 
     return {*stated, *(name for name, kind in declared.items() if kind.dtype == "path")}
 
 
+def path_columns(
+    types: Mapping[str, ColumnType], paths: PathColumns, declared: Schema, names: Iterable[str]
+) -> set[str]:
+    """Those stated, and without `paths=` also the text columns that are named like paths."""
+    is_text = {name for name, kind in types.items() if kind.dtype == "text" and not kind.shape and name not in declared}
+    found = {name for name in is_text if paths is None and is_named_like_a_path(name)}
+    found |= stated_paths(paths, declared, names) | {name for name, kind in types.items() if kind.dtype == "path"}
+    return {name for name in found if not types[name].shape or types[name].dtype != "path"}
+
+
+def mark_paths(
+    columns: dict[str, TableColumn], paths: PathColumns, declared: Schema, root: str | None
+) -> dict[str, TableColumn]:
+    chosen = path_columns({name: column.kind for name, column in columns.items()}, paths, declared, columns)
+    return {name: as_paths(name, column, root) if name in chosen else column for name, column in columns.items()}
+
+
 def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     """Makes the column's type `path`, and starts its relative paths at `root`."""
     if column.kind.dtype not in ("text", "path") or column.kind.shape:
@@ -46,7 +63,9 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
 
     cells = to_arrow(as_strings(column.values, True))
     cells = pc.replace_substring(cells, "\\", "/")  # Manifests are often written on Windows.
-    folder, nothing = (pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(root, ""), ""))
+    folder, nothing = (
+        pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(os.path.abspath(root), ""), "")
+    )
     is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))
     joined = pc.binary_join_element_wise(pc.if_else(is_complete, nothing, folder), cells, nothing)
     return replace(column, values=arrow_strings(joined, True))

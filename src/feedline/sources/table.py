@@ -20,6 +20,12 @@ class TableSource(Source):
         self.label, self._columns, self._place = label, columns, place
         self.schema = Schema({name: column.kind for name, column in columns.items()})
 
+    def place(self, record_id: int, offset: int) -> str:
+        return self._place(record_id, offset)
+
+    def identity(self) -> object:
+        return [(column.values.contents(), column.bad) for column in self._columns.values()]
+
     def length(self) -> int:
         return next((len(column.values) for column in self._columns.values()), 0)
 
@@ -27,7 +33,7 @@ class TableSource(Source):
         def take(chunk: Chunk) -> dict[str, Column]:
             return {name: self._take(name, chunk.origins.ids) for name in self._columns if name in wanted}
 
-        return attempt(Chunk({}, Origins(self._place, rows, rows, epochs)), take)
+        return attempt(Chunk({}, Origins.of(self.place, rows, rows, epochs)), take)
 
     def _take(self, name: str, rows: Array) -> Column:
         try:

@@ -21,7 +21,7 @@ from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.base import Source, Task, Tasks
 from feedline.sources.tfrecord_files import RecordFiles
 from feedline.sources.tfrecord_schema import Finding, check_stored, covering, find_schema, reconcile
-from feedline.storage.files import PathLike
+from feedline.storage.files import PathLike, describe_files
 from feedline.storage.shards import find_shards
 
 
@@ -36,13 +36,20 @@ class TFRecordSource(Source):
         declared = None if schema is None else Schema(schema)
         names = find_shards(paths)
         self._files, self._raw, self._declared = RecordFiles(names), raw, declared is not None
-        self.label = f"from_tfrecord({names[0]!r}{f' and {len(names) - 1:,} more' if len(names) > 1 else ''})"
-        self.indexed = not any(self._files.compressions)
+        self.label, self.files = f"from_tfrecord({describe_files(names)})", self._files.files
+        if any(self._files.compressions):
+            self.streamed_by = "compressed files can only be read from their start. cache() makes them indexed."
         if declared is not None:
             check_storable(declared)
             self.schema, self._form = reconcile(declared, self._files)
         else:
             self.schema, self._form = Finding(Schema({RECORD: "bytes"}), "foreign") if raw else find_schema(self._files)
+
+    def place(self, record_id: int, offset: int) -> str:
+        return self._files.place(record_id, offset)
+
+    def identity(self) -> object:
+        return self._raw
 
     def length(self) -> int:
         return self._files.length()

@@ -14,10 +14,8 @@ from feedline.core.errors import DataError
 from feedline.formats import tfrecord
 from feedline.formats.tfrecord import FOOTER, HEADER, RECORD, Block, RecordReader
 from feedline.formats.tfrecord_index import record_bounds
+from feedline.sources.base import RECORD_BITS
 from feedline.storage.files import File, RangeReader
-
-# A record's id is its file's number and its own, so that it is the same with and without an index.
-_RECORD_BITS = 40
 
 _indexing = threading.Lock()
 
@@ -56,7 +54,7 @@ class RecordFiles:
         return np.unique(self._index.firsts)[:-1]
 
     def place(self, record_id: int, offset: int) -> str:
-        number, record = divmod(record_id, 1 << _RECORD_BITS)
+        number, record = divmod(record_id, 1 << RECORD_BITS)
         return tfrecord.record_place(self.files[number], record, offset)
 
     def read(self, rows: Array, epochs: Array) -> Chunk:
@@ -69,16 +67,16 @@ class RecordFiles:
             framed = index.reader.read(numbers[: len(chunk)], offsets[: len(chunk)], sizes[: len(chunk)])
             return {RECORD: Strings(framed.data, framed.starts + HEADER, framed.ends - FOOTER)}
 
-        ids = (numbers << _RECORD_BITS) + rows - index.firsts[numbers]
-        return attempt(Chunk({}, Origins(self.place, ids, offsets, epochs)), load)
+        ids = (numbers << RECORD_BITS) + rows - index.firsts[numbers]
+        return attempt(Chunk({}, Origins.of(self.place, ids, offsets, epochs)), load)
 
     def reader(self, number: int) -> RecordReader:
         return RecordReader(self.files[number], self.compressions[number])
 
     def chunk_of(self, number: int, block: Block, epoch: int) -> Chunk:
-        first = (number << _RECORD_BITS) + block.first_record
+        first = (number << RECORD_BITS) + block.first_record
         epochs = np.full(len(block), epoch, np.uint64)
-        origins = Origins(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
+        origins = Origins.of(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
         return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
 
     def scan(self, epoch: int, next_size: Callable[[], int], multiple: int) -> Generator[list[Chunk], None, None]:

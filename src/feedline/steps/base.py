@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any
 
@@ -73,11 +74,15 @@ class Kernel(Step):
         """The call that makes this step, without the arguments left at their defaults."""
         own: Sequence[Any] = fields(self) if is_dataclass(self) else ()
         given = [
-            f"{f.name}={getattr(self, f.name)!r}"
+            f"{f.name}={_shown(getattr(self, f.name))}"
             for f in own
-            if f.default is MISSING or getattr(self, f.name) != f.default
+            if f.default is MISSING or repr(getattr(self, f.name)) != repr(f.default)
         ]
         return f"{type(self).__name__}({', '.join(given)})"
+
+
+def _shown(value: Any) -> str:
+    return str(getattr(value, "__name__", None) or repr(value))
 
 
 class Decoder(Kernel):
@@ -103,10 +108,16 @@ class Decoder(Kernel):
         if given.dtype == "bytes":
             return self._decode(strings)
         contents = read_files(strings)
-        try:
+        with naming_files(strings):
             return self._decode(contents)
-        except RowError as error:
-            raise error.moved(within=strings.rows()[error.row]) from error.__cause__
+
+
+@contextlib.contextmanager
+def naming_files(paths: Strings) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise error.moved(within=paths.rows()[error.row]) from error.__cause__
 
 
 def one_of(value: Any, name: str, choices: Sequence[Any]) -> None:

@@ -1,38 +1,70 @@
-"""gzip and zlib streams. Unlike many readers, these fail on a stream that is cut short or followed by junk."""
+"""Compressed streams. Unlike many readers, these fail on a stream that is cut short or followed by junk."""
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
 from feedline.core.errors import DataError
 
-Compression = Literal["gzip", "zlib"]
+Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
+
+LARGEST_INFLATED = 4 << 30
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _PIECE = 256 << 10
+# As much of each header as is fixed, because raw binary data may begin with any bytes.
+_SIGNATURES: dict[Compression, bytes] = {
+    "gzip": rb"\x1f\x8b\x08[\x00-\x1f]....[\x00\x02\x04][\x00-\x13\xff]",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+}
+FIRST_BYTES = b"\x1fB\xfd\x28"
+SIGNATURE_SIZE = 10
 
 
 def compression_of(head: bytes) -> Compression | None:
+    """zlib is not among these: its header is too short to tell it from arbitrary data."""
+    return next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+
+
+def deflate_wrapper_of(head: bytes) -> Compression | None:
+    """For data that is known to be compressed if it is valid at all."""
     if head[:2] == b"\x1f\x8b":
         return "gzip"
     is_zlib = len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
     return "zlib" if is_zlib else None
 
 
+def decompressed(content: bytes) -> bytes:
+    """The content itself, if it is not compressed."""
+    compression = compression_of(content[:SIGNATURE_SIZE])
+    if compression is None:
+        return content
+    out = io.BytesIO()
+    for piece in inflate(io.BytesIO(content), compression):
+        if out.tell() + len(piece) > LARGEST_INFLATED:
+            raise DataError("it inflates to more than 4 GiB", remedy="Cut it into smaller files.")
+        out.write(piece)
+    return out.getvalue()
+
+
 def inflate(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
     """The content in pieces, through all the streams that follow one another in the file."""
-    from isal import igzip_lib
-
-    flag = igzip_lib.DECOMP_GZIP if compression == "gzip" else igzip_lib.DECOMP_ZLIB
+    if compression == "zstd":
+        yield from _inflate_zstd(file)
+        return
     pending = file.read(_PIECE)
     while pending:
-        stream = igzip_lib.IgzipDecompressor(flag)
+        stream, failure = _decompressor(compression)
         while not stream.eof:
             starved = stream.needs_input and not (pending := pending or file.read(_PIECE))
             try:
                 piece = stream.decompress(pending, _PIECE)
-            except igzip_lib.IsalError as error:
+            except failure as error:
                 raise DataError(f"the {compression} stream is damaged ({error})") from None
             pending = b""
             if piece:
@@ -40,6 +72,32 @@ def inflate(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
             elif starved and not stream.eof:
                 raise DataError(f"the {compression} stream is cut short")
         pending = stream.unused_data or file.read(_PIECE)
+
+
+def _decompressor(compression: Compression) -> tuple[Any, Any]:
+    """And the exception that it raises."""
+    if compression == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor(), OSError
+    if compression == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError
+    from isal import igzip_lib
+
+    flag = igzip_lib.DECOMP_GZIP if compression == "gzip" else igzip_lib.DECOMP_ZLIB
+    return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError
+
+
+def _inflate_zstd(file: BinaryIO) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    try:
+        stream = pa.CompressedInputStream(pa.BufferReader(file.read()), "zstd")
+        yield from iter(lambda: stream.read(_PIECE), b"")
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"the zstd stream is damaged or cut short ({error})") from None
 
 
 class Inflater:
@@ -57,6 +115,21 @@ class Inflater:
 
 
 def compressor(compression: Compression) -> Any:
+    """For gzip or zlib."""
     from isal import isal_zlib
 
     return isal_zlib.compressobj(2, wbits=_WINDOW_BITS[compression])
+
+
+def zip_members(content: bytes) -> dict[str, bytes]:
+    """The files in a zip archive, with their checksums verified."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
+            if sum(member.file_size for member in members) <= LARGEST_INFLATED:
+                return {member.filename: archive.read(member) for member in members}
+    except Exception as error:  # zipfile lets through whatever its decompressors and parsers raise.
+        raise DataError(f"the zip archive is damaged or cut short ({error})") from None
+    raise DataError("it inflates to more than 4 GiB", remedy="Cut it into smaller files.")

@@ -117,12 +117,21 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
     return found
 
 
+def describe_files(names: Sequence[str]) -> str:
+    return f"{names[0]!r}" + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+
+
 def read_files(paths: Strings) -> Strings:
-    data, starts, ends, fault, row = _native.read_files(*paths.spans)
+    return read_split_files(paths, 0)[1]
+
+
+def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
+    """The first `header` bytes of each file, and the rest."""
+    headers, (data, starts, ends, fault, row) = _native.read_files(*paths.spans, header)
     if fault:
         name = paths.slice(row, row + 1).rows()[0]
-        raise RowError(row, f"cannot read {name}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
-    return Strings(data, starts, ends)
+        raise RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
+    return Strings(*headers[:3]), Strings(data, starts, ends)
 
 
 class RangeReader:

@@ -22,7 +22,7 @@ from feedline.core.errors import DataError, PlanError, printable
 from feedline.core.schema import Schema
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass
-from feedline.plan.nodes import Batch, Map, Node
+from feedline.plan.nodes import Batch, FlatMap, Map, Node
 
 _as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
 
@@ -56,11 +56,10 @@ def feed(node: Node, workers: int | None, selection: Selection, sparse: bool | s
 def _straight_from_batch(node: Node) -> set[str]:
     """The columns that `batch` made and no later function replaced."""
     replaced: set[str] = set()
-    for below in node.chain():
-        if isinstance(below, Batch):
-            return set(below.schema) - replaced
-        replaced.update(below.call.outputs if isinstance(below, Map) else ())
-    return set()
+    while len(node.inputs) == 1 and not isinstance(node, Batch):
+        replaced.update(node.call.outputs if isinstance(node, Map | FlatMap) else ())
+        node = node.inputs[0]
+    return set(node.schema) - replaced if isinstance(node, Batch) else set()
 
 
 def _sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:

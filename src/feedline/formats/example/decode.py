@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, Strings, concatenate, gather
-from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, object_array
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, decode_texts, object_array
 from feedline.core.errors import PlanError, RowError, plural, suggestion
 from feedline.core.schema import ColumnType, Schema, declaration, default_of, fits, with_default, write_shape
 from feedline.core.values import collect
@@ -240,7 +240,7 @@ class _Decoder:
             try:
                 column.values = _as_strings(column.values.tolist(), self.kind.dtype)
             except RowError as error:
-                raise error.moved(rows[np.searchsorted(column.offsets, error.row, "right") - 1]) from None
+                raise error.moved(rows[column.row_of(error.row)]) from None
         return column if None in self.kind.shape else Dense(column.values.reshape(len(rows), *arrays[0].shape))
 
     @staticmethod
@@ -295,9 +295,4 @@ class _Decoder:
 def _as_strings(items: list[bytes], dtype: str) -> Array:
     if dtype == "bytes":
         return object_array(items)
-    texts: list[str] = []
-    try:
-        texts.extend(item.decode("utf-8", "strict" if dtype == "text" else "surrogateescape") for item in items)
-    except UnicodeDecodeError:
-        raise RowError(len(texts), "expected text, found bytes that are not UTF-8") from None
-    return object_array(texts)
+    return decode_texts(items, "strict" if dtype == "text" else "surrogateescape")

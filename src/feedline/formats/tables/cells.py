@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Dense
+from feedline.core.columns import Dense, as_dense
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, inexact
 from feedline.core.errors import PlanError, RowError, brief, warn
 from feedline.core.schema import ColumnType, declaration, default_of
@@ -51,6 +51,15 @@ class Cells:
         absent = matching(numbers, _NO_NUMBER)
         kind = kind or ColumnType(self._infer(numbers, absent))
         return self._strings(kind) if kind.dtype == "text" else self._numbers(kind, numbers, absent)
+
+    def with_gaps(self) -> Any:
+        """The values for a DataFrame, with NaN where they are missing."""
+        column = self.typed(None)
+        values = as_dense(column.values).array
+        if column.bad is not None:
+            values = values.astype(object if values.dtype.kind != "f" else values.dtype)
+            values[column.bad] = np.nan
+        return values
 
     def _with_points(self) -> Any:
         """With a point for a decimal comma."""

@@ -181,9 +181,16 @@ def _is_header(top: Row, below: list[Row]) -> bool:
     is_conventional = all(_kind(cell) == "word" for cell, _ in columns) and any(
         cell.lower() in _USUAL_NAMES for cell, _ in columns
     )
-    if is_conventional or _stands_out(top, below):
+    if is_conventional or _stands_out(top, below) or _numbers_the_columns(top, columns):
         return True
     return not any(_is_like(cell, values) for cell, values in columns)
+
+
+def _numbers_the_columns(top: Row, columns: list[tuple[str, list[str]]]) -> bool:
+    """pandas writes 0,1,2 above columns that have no names, and leaves a gap above the index."""
+    if len(columns) < 2 or [cell for cell, _ in columns] != [str(number) for number in range(len(columns))]:
+        return False
+    return not top.cells[0].strip() or not all(value.lstrip("-").isdigit() for _, values in columns for value in values)
 
 
 def _shares_ending(cell: str, values: list[str]) -> bool:

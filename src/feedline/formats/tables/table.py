@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from feedline.core.columns import Column
+import numpy as np
+
+from feedline.core.columns import Column, Dense
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 from feedline.core.schema import ColumnType, declaration, with_default
@@ -31,3 +33,9 @@ def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
     return RowError(
         0, f"expected {kind}, found {found}", remedy=f"Fill it in, or declare a default: schema={example!r}."
     )
+
+
+def unreadable_column(rows: int, fact: str) -> TableColumn:
+    remedy = "Leave the column out with select, or declare its type with schema=."
+    nothing = Dense(np.full(rows, b"", object))
+    return TableColumn(ColumnType("bytes"), nothing, np.ones(rows, bool), lambda _: RowError(0, fact, remedy=remedy))

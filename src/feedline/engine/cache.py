@@ -1,0 +1,185 @@
+"""A source that runs a plan once and then serves its records from memory or disk."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import threading
+from collections.abc import Callable, Iterable, Set
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Origins, empty_chunk, mix_keys
+from feedline.core.columns import Column, Dense, Jagged, Listed, as_dense
+from feedline.core.dtypes import NUMPY_DTYPES, Array
+from feedline.core.errors import DataError, PlanError
+from feedline.core.ragged import trusted_ragged
+from feedline.core.schema import ColumnType, Schema
+from feedline.engine.cache_key import cache_key
+from feedline.engine.iterator import Pass
+from feedline.formats.cache_file import CacheReader, CacheWriter
+from feedline.plan.nodes import Node, Read
+from feedline.sources.base import Source
+from feedline.storage import cache_store
+
+# The stored columns are numbered, so that they can be joined by these without a clash of names.
+_ORIGINS = "origins"
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return []
+    return [status.st_size, status.st_mtime_ns]
+
+
+class CacheSource(Source):
+    in_memory = True
+
+    def __init__(self, node: Node, folder: str | None, key: Any, workers: int | None) -> None:
+        if cause := node.varies_by_epoch:
+            raise PlanError(f"A cache would freeze {cause.label} at its first epoch. Put cache() before it.")
+        if node.endless:
+            raise PlanError("A cache needs an end. Put cache() before repeat().")
+        if folder is not None:
+            if os.path.exists(folder) and not os.path.isdir(folder):
+                raise PlanError(f"cache takes a folder, but {folder!r} is a file.")
+            cache_key(node, key)  # Refuses now what cannot be hashed. The key that counts is made just before filling.
+        elif key is not None:
+            raise PlanError("key= is for a cache on disk. Give cache a folder.")
+        self.label, self.schema = f"cache({'' if folder is None else repr(folder)})", node.schema
+        self._node, self._key, self._workers = node, key, workers
+        self._folder = None if folder is None else os.path.abspath(folder)
+        self._path: str | None = None
+        self._reader: CacheReader | None = None
+        self._length: int | None = None
+        self._lock = threading.RLock()
+
+    def identity(self) -> object:
+        return self._key
+
+    def place(self, record_id: int, offset: int) -> str:
+        return self._node.place(record_id, offset)
+
+    def length(self) -> int:
+        return len(self._opened())
+
+    def largest_record(self) -> int:
+        return self._opened().largest_mean_record
+
+    def watched(self) -> Iterable[str]:
+        return list(self._opened().notes)
+
+    def refresh(self) -> None:
+        with self._lock:
+            if self._reader is not None and self._folder is not None and not _is_fresh(self._reader):
+                self._reader = None
+            self._opened()
+
+    def _opened(self) -> CacheReader:
+        with self._lock:
+            if self._reader is None:
+                reader = self._in_memory() if self._folder is None else self._on_disk(self._folder)
+                if self._length not in (None, len(reader)):
+                    raise DataError(
+                        "the files behind the cache now give another number of records",
+                        remedy="Make the dataset again.",
+                    )
+                self._reader, self._length, self.version = reader, len(reader), self.version + 1
+            return self._reader
+
+    def _in_memory(self) -> CacheReader:
+        memory = io.BytesIO()
+        self._fill(memory.write)
+        return CacheReader(np.frombuffer(memory.getbuffer(), np.uint8))
+
+    def _on_disk(self, folder: str) -> CacheReader:
+        self._path = self._path or os.path.join(folder, f"{cache_key(self._node, self._key)}.flcache")
+        with contextlib.suppress(DataError):
+            data = cache_store.open_entry(self._path)
+            if data is not None and _is_fresh(reader := CacheReader(data)):
+                return reader
+        try:
+            with cache_store.new_entry(self._path) as file:
+                self._fill(file.write)
+                return CacheReader(cache_store.mapped(file))
+        except OSError as error:
+            raise OSError(
+                error.errno, f"Cannot write the cache ({error.strerror}); nothing was left behind", folder
+            ) from None
+
+    def _fill(self, write: Callable[[Any], Any]) -> None:
+        stamps: dict[str, list[int]] = {}
+
+        def watch(paths: Iterable[str]) -> None:
+            """Before the file is read, so that a change during the fill shows afterwards."""
+            stamps.update({path: _stamp(path) for path in paths if path not in stamps})
+
+        for source in (node.source for node in self._node.chain() if isinstance(node, Read)):
+            source.refresh()
+            watch(source.watched())
+        writer = CacheWriter(write, _stored_schema(self.schema))
+        with Pass(self._node, self.schema, 0, self._workers, watch) as chunks:
+            for chunk in chunks:
+                writer.add(self._stored_columns(chunk), len(chunk))
+        writer.finish(stamps)
+
+    def _stored_columns(self, chunk: Chunk) -> dict[str, Column]:
+        origins = chunk.origins
+        # Repetitions of a record differ only in their epoch, which is not stored.
+        keys = np.where(origins.epochs == 0, origins.keys, mix_keys(origins.keys, origins.epochs))
+        columns: dict[str, Column] = {_ORIGINS: Dense(np.column_stack([origins.ids, origins.offsets, keys]))}
+        for number, (name, kind) in enumerate(self.schema.items()):
+            column = chunk.columns[name]
+            if kind.ragged:
+                columns[f"{number} offsets"] = Jagged.of_arrays(
+                    [row.offsets for row in column.rows()], np.dtype(np.int64), 1
+                )
+            if isinstance(column, Listed):
+                dtype = NUMPY_DTYPES[kind.dtype]
+                arrays = [np.asarray(row.values if kind.ragged else row, dtype) for row in column.rows()]
+                column = Jagged.of_arrays(arrays, dtype, kind.rank - kind.ragged)
+                column = column if kind.shape else as_dense(column)
+            columns[str(number)] = column
+        return columns
+
+    def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        reader, numbers = self._opened(), {name: str(n) for n, name in enumerate(self.schema) if name in wanted}
+        try:
+            stored = reader.read(
+                rows, [key for key in reader.schema if key == _ORIGINS or key.split()[0] in numbers.values()]
+            )
+        except DataError:
+            return empty_chunk(self._discard_damaged())
+        columns = {}
+        for name, number in numbers.items():
+            column = stored[number]
+            if self.schema[name].ragged:
+                column = Listed(list(map(trusted_ragged, column.rows(), stored[f"{number} offsets"].rows())))
+            columns[name] = Listed(column.rows()) if self._node.batched else column
+        ids, offsets, keys = as_dense(stored[_ORIGINS]).array.T
+        return Chunk({}, Origins(self.place, ids, offsets, epochs, keys)).with_columns(columns)
+
+    def _discard_damaged(self) -> DataError:
+        with self._lock, contextlib.suppress(OSError):
+            self._reader = None
+            os.remove(self._path or "")
+        return DataError(
+            "the cache was damaged, and has been removed", place=self._path, remedy="Run again to rebuild it."
+        )
+
+
+def _is_fresh(reader: CacheReader) -> bool:
+    return all(_stamp(path) == stamp for path, stamp in reader.notes.items())
+
+
+def _stored_schema(schema: Schema) -> Schema:
+    types = {_ORIGINS: ColumnType("int64", (3,))}
+    for number, kind in enumerate(schema.values()):
+        types[str(number)] = ColumnType(kind.dtype, kind.shape[kind.ragged :])
+        if kind.ragged:
+            types[f"{number} offsets"] = ColumnType("int64", (None,))
+    return Schema(types)

@@ -1,0 +1,49 @@
+"""Everything that decides which records a plan gives, as one hash."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from feedline.core.errors import PlanError
+from feedline.engine import indexed
+from feedline.plan.combining import Mix
+from feedline.plan.fingerprint import Unhashable, fingerprint
+from feedline.plan.nodes import Batch, Cached, Filter, FlatMap, Map, Node, Part, Read
+
+
+def cache_key(node: Node, key: Any) -> str:
+    """The files that steps open are not in it. Those are only known by running, so the cache lists them."""
+    parts = []
+    for below in node.chain(through_caches=True):
+        try:
+            parts.append(
+                fingerprint((type(below).__name__, str(below.schema), _settings(below)), lenient=key is not None)
+            )
+        except Unhashable as error:
+            raise PlanError(
+                f"A cache on disk must notice when {below.label} changes, but {error} cannot be hashed. "
+                "Pass cache(folder, key='v1'), and change the key whenever that changes."
+            ) from None
+    try:
+        return fingerprint((parts, key), lenient=False)
+    except Unhashable as error:
+        raise PlanError(f"key must be plain data, like a string, not {error}.") from None
+
+
+def _settings(node: Node) -> Any:
+    match node:
+        case Cached():
+            return node.source.identity()
+        case Read(source=source):
+            return source.identity(), [(file.path, file.size, file.modified_ns) for file in source.files]
+        case Filter() if node.indexed:  # Its verdicts cover whatever its predicate read.
+            return indexed.kept_rows(node)
+        case Map(call=call) | FlatMap(call=call) | Filter(call=call):
+            return call.function, call.inputs, call.takes_record, call.target, call.batched
+        case Part():
+            return node.rows
+        case Mix():
+            return node.quotas
+        case Batch(batching=batching):
+            return batching.size, batching.drop_last, batching.rules
+    return node.label, len(node.inputs)

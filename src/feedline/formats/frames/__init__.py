@@ -1,0 +1,1 @@
+"""pandas DataFrames and Series: reading them safely, and turning them into arrays."""

@@ -1,0 +1,65 @@
+"""Reads a pickle without running it.
+
+Each name that the pickle asks for is a stand-in, and calling one only notes the call. What comes out is a tree
+that says what would have been built. Nothing of pandas or NumPy is reached, so nothing there can be misused.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from feedline.core.errors import DataError
+
+TRUST = "If you trust whoever made the file, pass trusted=True. Unpickling can then run any code."
+
+
+class Noted:
+    """A call to `name` with `arguments`, whose result was then given `state`."""
+
+    name = ""
+    arguments: tuple[Any, ...]
+    state: Any
+
+    def __new__(cls, *arguments: Any) -> Noted:
+        noted = super().__new__(cls)
+        noted.arguments, noted.state = arguments, None
+        return noted
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __call__(self, *arguments: Any) -> Noted:
+        return _Indirect(self, *arguments)
+
+
+class _Indirect(Noted):
+    """A call to the result of another call, which is its first argument."""
+
+    name = "()"
+
+
+def name_of(value: Any) -> str | None:
+    """Of a noted call, or of a stand-in itself."""
+    return value.name if isinstance(value, Noted) or (isinstance(value, type) and issubclass(value, Noted)) else None
+
+
+def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
+    class Reader(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if not is_allowed(module, name):
+                raise DataError(f"the pickle uses {module}.{name}, which is not on the allow-list", remedy=TRUST)
+            return type("Noted", (Noted,), {"name": name})  # A new class each time, since a pickle can alter one.
+
+    stream = io.BytesIO(content)
+    try:
+        tree = Reader(stream, encoding="latin1").load()  # That encoding keeps the bytes of Python 2's strings.
+    except DataError:
+        raise
+    except Exception as error:  # A damaged pickle can raise almost anything.
+        raise DataError(f"the pickle is damaged or cut short ({type(error).__name__}: {error})") from None
+    if stream.read(1):
+        raise DataError("the file goes on after the end of its pickle", remedy="Store one frame in each file.")
+    return tree

@@ -1,0 +1,1 @@
+"""Binary files that a line of notation describes."""

@@ -1,0 +1,190 @@
+"""A hash of a value that changes whenever its behaviour could: for a function, with all the user's code it names."""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import hashlib
+import pathlib
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.sources.base import Unknowable
+
+_CLASS_NOISE = {
+    "__dict__",
+    "__weakref__",
+    "__doc__",
+    "__module__",
+    "_abc_impl",
+    "__firstlineno__",
+    "__static_attributes__",
+}
+_CLASS_NOISE |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__slotnames__", "__orig_bases__"}
+
+
+class Unhashable(Exception):
+    """Says what it was."""
+
+
+def fingerprint(value: Any, *, lenient: bool) -> str:
+    """With `lenient`, whatever cannot be hashed is passed over."""
+    hasher = _Hasher(lenient)
+    try:
+        hasher.add((sys.version_info[:2], value))
+    except RecursionError:
+        raise Unhashable("an object that is nested too deeply") from None
+    return hasher.digest.hexdigest()[:32]
+
+
+@functools.cache
+def _is_library(module_name: str | None) -> bool:
+    """An installed package is known by its version. Anything else is the user's, and may be edited at any time."""
+    top = (module_name or "__main__").partition(".")[0]
+    if top == "feedline" or top in sys.stdlib_module_names:
+        return top != "__main__"
+    parts = pathlib.Path(getattr(sys.modules.get(module_name or ""), "__file__", None) or "").parts
+    return "site-packages" in parts or "dist-packages" in parts
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+class _Hasher:
+    def __init__(self, lenient: bool) -> None:
+        self.digest, self._lenient = hashlib.sha256(), lenient
+        self._seen: dict[int, tuple[int, Any]] = {}  # Holds the objects, so that their ids stay theirs.
+        self._modules_seen: set[tuple[str, str]] = set()
+
+    def add(self, value: Any) -> None:
+        kind = type(value)
+        if kind in (bytes, bytearray) or (kind is np.ndarray and not value.dtype.hasobject):
+            data: Any = np.ascontiguousarray(value).reshape(-1).view(np.uint8) if kind is np.ndarray else value
+            self._write(kind.__name__, len(data), (value.dtype.descr, value.shape) if kind is np.ndarray else "")
+            self.digest.update(data)
+        elif value is None or value is ... or kind in (bool, int, float, complex, str, range, np.dtype):
+            self._write(kind.__name__, hex(value) if kind is int else value)
+        elif kind not in (tuple, frozenset) and id(value) in self._seen:
+            self._write("again", self._seen[id(value)][0])
+        else:
+            if kind not in (tuple, frozenset):  # Whether equal tuples are one object is an accident.
+                self._seen[id(value)] = len(self._seen), value
+            self._write("begin", kind.__name__)
+            for part in self._parts(value):
+                self.add(part)
+            self._write("end")
+
+    def _write(self, *items: Any) -> None:
+        self.digest.update(ascii(items).encode())
+
+    def _parts(self, value: Any) -> Iterator[Any]:
+        if type(value) in (list, tuple):
+            yield from value
+        elif type(value) in (dict, types.MappingProxyType):
+            yield from value.items()
+        elif type(value) in (set, frozenset):
+            yield from sorted(fingerprint(item, lenient=self._lenient) for item in value)
+        elif isinstance(value, np.ndarray):
+            yield from (
+                value.shape,
+                value.tolist() if value.dtype.hasobject else np.asarray(value),
+                getattr(value, "mask", None),
+            )
+        elif isinstance(value, types.CodeType):
+            yield from (
+                value.co_code,
+                value.co_consts,
+                value.co_names,
+                value.co_varnames,
+                value.co_argcount,
+                value.co_flags,
+            )
+            yield getattr(value, "co_exceptiontable", b"")
+        elif isinstance(value, types.FunctionType):
+            yield from self._function_parts(value)
+        elif isinstance(value, types.ModuleType):
+            yield from _versioned(value.__name__, "")
+        elif isinstance(value, type):
+            yield from _class_parts(value)
+        elif isinstance(value, types.MethodType):
+            yield from (value.__func__, value.__self__)
+        elif isinstance(value, property | functools.cached_property):
+            yield from (getattr(value, name, None) for name in ("fget", "fset", "func"))
+        elif isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType):
+            yield value.__name__
+        elif "__wrapped__" in dir(value):  # Caches, compilers, and static and class methods.
+            yield value.__wrapped__
+        else:
+            yield from self._pickled_parts(value)
+
+    def _function_parts(self, function: types.FunctionType) -> Iterator[Any]:
+        cells = [_content(cell) for cell in function.__closure__ or ()]
+        if _is_library(function.__globals__.get("__name__")):
+            yield from _versioned(function.__globals__["__name__"], function.__qualname__)
+            if "<locals>" in function.__qualname__ or hasattr(function, "__wrapped__"):  # It may hold the user's own.
+                yield from (self._if_hashable(cell) for cell in cells)
+            return
+        names = sorted(_names_in(function.__code__))
+        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        yield from (function.__code__, function.__defaults__, function.__kwdefaults__, cells, vars(function), named)
+        imported = [module for name in names if (module := _importable(name)) is not None]
+        yield from self._module_parts([*cells, *named.values(), *imported], names)
+
+    def _if_hashable(self, value: Any) -> Any:
+        """Libraries' wrappers hold locks and the like, which are no concern of the user's."""
+        is_users = isinstance(value, types.FunctionType) and not _is_library(value.__globals__.get("__name__"))
+        return value if is_users or isinstance(value, int | float | str | bytes | tuple | np.ndarray) else None
+
+    def _module_parts(self, values: list[Any], names: list[str]) -> Iterator[Any]:
+        """For `helpers.scale(x)`: those attributes of the user's modules that the code names."""
+        for module in (value for value in values if isinstance(value, types.ModuleType)):
+            for name in () if _is_library(module.__name__) else names:
+                if name in vars(module) and (module.__name__, name) not in self._modules_seen:
+                    self._modules_seen.add((module.__name__, name))
+                    yield from (name, vars(module)[name])
+                    yield from self._module_parts([vars(module)[name]], names)
+
+    def _pickled_parts(self, value: Any) -> Iterator[Any]:
+        """What pickle would store: how to make the object, and its state."""
+        try:
+            if isinstance(value, Unknowable):
+                raise TypeError
+            reduced = copyreg.dispatch_table.get(type(value), lambda item: item.__reduce_ex__(4))(value)
+        except Exception:
+            if self._lenient:
+                return
+            raise Unhashable(value.what if isinstance(value, Unknowable) else f"a {type(value).__name__}") from None
+        if isinstance(reduced, str):
+            yield from _versioned(getattr(value, "__module__", None) or "builtins", reduced)
+        else:
+            yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
+
+
+def _content(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # Not yet assigned.
+        return None
+
+
+def _importable(name: str) -> types.ModuleType | None:
+    """A module of the user's that a function may import when it runs."""
+    return None if name not in sys.modules or _is_library(name) else sys.modules[name]
+
+
+def _versioned(module_name: str, name: str) -> tuple[str, str, str]:
+    package = sys.modules.get(module_name.partition(".")[0])
+    return module_name, name, str(getattr(package, "__version__", ""))
+
+
+def _class_parts(kind: type) -> Iterator[Any]:
+    if _is_library(kind.__module__):
+        yield from _versioned(kind.__module__, kind.__qualname__)
+    else:
+        yield from (kind.__bases__, {name: item for name, item in vars(kind).items() if name not in _CLASS_NOISE})

@@ -1,0 +1,102 @@
+"""Listings of files, with or without a class for each folder."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from feedline.core.columns import Dense, Strings
+from feedline.core.errors import DataError, PlanError, brief, suggestion, warn
+from feedline.core.schema import ColumnType
+from feedline.formats.tables.table import TableColumn
+from feedline.sources.table import TableSource
+from feedline.storage.files import PathLike, describe_files, find_files, path_text
+
+# What file managers and archivers leave behind, besides names that begin with a dot.
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+
+
+def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
+    here = os.getcwd()
+    paths = TableColumn(ColumnType("path"), Strings.of([os.path.join(here, name) for name in names], True))
+    return TableSource(label, {"path": paths, **others}, _Names(Strings.of(names, True)))
+
+
+class _Names:
+    """A record of a listing is known by its file."""
+
+    def __init__(self, names: Strings) -> None:
+        self._names = names
+
+    def __call__(self, row: int, _: int) -> str:
+        return f"{self._names.slice(row, row + 1).rows()[0]}, record {row}"
+
+
+def files_source(patterns: PathLike | Iterable[PathLike]) -> TableSource:
+    names = find_files(patterns)
+    return _listing(f"from_files({describe_files(names)})", names)
+
+
+def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
+    top, patterns = path_text(root), [pattern] if isinstance(pattern, str) else list(pattern)
+    if any(not isinstance(each, str) or "/" in each for each in patterns):
+        raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
+    folders = [entry.name for entry in _entries(top) if entry.is_dir()]
+    classes = folders if classes is None else _checked(classes, folders, top)
+    names, labels = list[str](), list[int]()
+    for folder in folders:
+        found = [name for name in _walk(os.path.join(top, folder), ()) if _matches(name, patterns)]
+        names += found
+        labels += [classes.index(folder)] * len(found)
+    if not names:
+        remedy = "It should hold a folder for each class. For files without labels, use from_files."
+        raise DataError(f"no folder in it has a file that matches {pattern!r}", place=top, remedy=remedy)
+    if empty := [folder for folder in folders if classes.index(folder) not in set(labels)]:
+        warn(f"No file in {os.path.join(top, empty[0])} matches {pattern!r}, but the folder still counts as a class.")
+    source = _listing(
+        f"from_folders({top!r}, {pattern!r})", names, label=TableColumn(ColumnType("int64"), Dense(np.array(labels)))
+    )
+    source.classes = {"label": tuple(classes)}
+    return source
+
+
+def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:
+    if (
+        isinstance(classes, str | set | frozenset)
+        or len({*classes}) < len(classes)
+        or not all(isinstance(c, str) for c in classes)
+    ):
+        raise PlanError(f"classes must be a list of different folder names, not {brief(classes)}.")
+    for folder in folders:
+        if folder not in classes:
+            remedy = f"Add it to classes=, or move the folder.{suggestion(folder, classes)}"
+            raise DataError(
+                f"the folder {folder!r} is not one of the classes {brief(list(classes))}", place=top, remedy=remedy
+            )
+    return list(map(str, classes))
+
+
+def _matches(path: str, patterns: list[str]) -> bool:
+    """In any letter case, since cameras write .JPG."""
+    return any(fnmatch.fnmatchcase(os.path.basename(path).lower(), pattern.lower()) for pattern in patterns)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = [
+                entry for entry in listing if not entry.name.startswith(".") and entry.name.lower() not in _LITTER
+            ]
+    except OSError as error:
+        raise DataError(f"cannot list it: {(error.strerror or '').lower()}", place=folder) from None
+    return sorted(entries, key=lambda entry: entry.name)
+
+
+def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
+        return
+    for entry in _entries(folder):
+        yield from _walk(entry.path, (*above, real)) if entry.is_dir() else [entry.path]

@@ -1,0 +1,105 @@
+"""Records that a Python function yields."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Generator, Iterable, Set
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Origins, attempt
+from feedline.core.columns import size_of
+from feedline.core.dtypes import describe
+from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.records import collect_records, infer_records
+from feedline.core.schema import Schema, SchemaLike
+from feedline.core.values import keep
+from feedline.formats.example.decode import check_storable
+from feedline.sources.base import Source, Task, Tasks, Unknowable
+
+_MOST_TRIES = 32
+_TASK_BYTES = 4 << 20
+
+
+class GeneratorSource(Source):
+    streamed_by = "a generator can only be read from its start. cache() makes it indexed."
+    scannable = True
+    one_thread = True  # Database connections and the like refuse to be shared.
+
+    def __init__(self, function: Callable[..., Iterable[Any]], schema: SchemaLike | None) -> None:
+        if not callable(function):
+            remedy = "Pass the function itself, without calling it, so that each epoch can start anew."
+            raise PlanError(f"from_generator takes a function, not {describe(function)}. {remedy}")
+        self._function, self._declared = function, schema is not None
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self.label = f"from_generator({self._name})"
+        self._last: object = None
+        self.schema = self._infer() if schema is None else Schema(schema)
+        check_storable(self.schema)
+
+    def identity(self) -> object:
+        return self._function, Unknowable(f"what {self._name} reads")
+
+    def place(self, record_id: int, offset: int) -> str:
+        return f"{self._name}, record {record_id}"
+
+    def _start(self, epoch: int) -> Iterable[Any]:
+        try:
+            takes_epoch = "epoch" in inspect.signature(self._function).parameters
+        except (TypeError, ValueError):
+            takes_epoch = False
+        records = self._function(epoch=epoch) if takes_epoch else self._function()
+        # An iterator that the function merely hands out would be spent, or lack its first records.
+        if iter(records) is records and records is self._last:
+            raise ValueError("it returned the same iterator as before, and must make a new one each time")
+        self._last = records
+        return records
+
+    def _records(self, epoch: int) -> Generator[Any, None, None]:
+        count, records = 0, None
+        try:
+            for record in (records := self._start(epoch)):
+                yield keep(record)
+                count += 1
+        except Exception as error:
+            raise DataError(f"it raised {type(error).__name__}: {error}", place=self.place(count, 0)) from error
+        finally:
+            if isinstance(records, Generator):  # Runs its `with` and `finally` blocks now, and on this thread.
+                records.close()
+
+    def _infer(self) -> Schema:
+        """From the first record, or the first few if one holds an empty list."""
+        seen, fault = [], None
+        with contextlib.closing(self._records(0)) as records:
+            for record in itertools.islice(records, _MOST_TRIES):
+                seen.append(record)
+                try:
+                    return infer_records(seen)
+                except RowError as error:
+                    fault = error
+        if fault:
+            raise fault.at(self.place(fault.row, 0))
+        raise PlanError(f"{self._name} yields nothing from which to infer a schema. Declare it with schema=.")
+
+    def scan(self, epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int) -> Tasks:
+        group, first, size, failure = list[Any](), 0, 0, None
+        try:
+            with contextlib.closing(self._records(epoch)) as records:
+                for record in records:
+                    group.append(record)
+                    size += sum(map(size_of, record.values())) if isinstance(record, dict) else 0
+                    if len(group) % multiple == 0 and (len(group) >= next_size() or size >= _TASK_BYTES):
+                        yield Task(len(group), functools.partial(self._chunk, group, first, epoch, None))
+                        group, first, size = [], first + len(group), 0
+        except DataError as error:
+            failure = error
+        yield Task(len(group), functools.partial(self._chunk, group, first, epoch, failure))
+
+    def _chunk(self, records: list[Any], first: int, epoch: int, failure: DataError | None) -> Chunk:
+        ids = np.arange(first, first + len(records))
+        chunk = Chunk({}, Origins.of(self.place, ids, ids, np.full(len(ids), epoch, np.uint64)), failure)
+        return attempt(chunk, lambda good: collect_records(records[: len(good)], self.schema, self._declared))

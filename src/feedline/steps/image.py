@@ -1,0 +1,54 @@
+"""Decodes images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from feedline.core.columns import Column, Jagged, Strings
+from feedline.core.dtypes import NUMPY_DTYPES, Array
+from feedline.core.errors import DataError, PlanError, brief, whole_number
+from feedline.core.optional import require
+from feedline.core.schema import ColumnType
+from feedline.formats.image import MODES, decode_image
+from feedline.steps.base import Decoder, one_of
+from feedline.storage.compression import decompressed
+
+
+@dataclass(frozen=True)
+class Image(Decoder):
+    """Decodes JPEG, PNG, WebP, BMP, GIF, TIFF or PPM to `uint8[height, width, channels]`, upright as EXIF says.
+
+    Args:
+        size: (height, width) to resize to, bilinearly and with antialiasing.
+        channels: 3 for RGB, 1 for grey or 4 for RGBA.
+        dtype: "uint16" reads 16-bit grey.
+    """
+
+    size: tuple[int, int] | None = None
+    _: KW_ONLY
+    channels: Literal[1, 3, 4] = 3
+    dtype: Literal["uint8", "uint16"] = "uint8"
+
+    def __post_init__(self) -> None:
+        require("PIL", "image")
+        one_of(self.channels, "channels", tuple(MODES))
+        one_of(self.dtype, "dtype", ("uint8", "uint16") if self.channels == 1 else ("uint8",))
+        if self.size is not None:
+            if not isinstance(self.size, Sequence) or len(self.size) != 2:
+                raise PlanError(f"size is (height, width), not {brief(self.size)}.")
+            object.__setattr__(self, "size", tuple(whole_number(side, "A side", 1, 1 << 15) for side in self.size))
+
+    def _decoded_type(self) -> ColumnType:
+        return ColumnType(self.dtype, (*(self.size or (None, None)), self.channels))
+
+    def _decode(self, contents: Strings) -> Column:
+        images: list[Array] = []
+        try:
+            images.extend(
+                decode_image(decompressed(item), self.size, self.channels, self.dtype) for item in contents.rows()
+            )
+        except DataError as error:
+            raise error.in_row(len(images)) from None
+        return Jagged.of_arrays(images, NUMPY_DTYPES[self.dtype], 3)

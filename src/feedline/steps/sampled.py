@@ -1,0 +1,92 @@
+"""Decoders whose output type is in the files rather than in the step."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from abc import abstractmethod
+from typing import Any
+
+from feedline.core.columns import Column, Listed, Strings, as_strings
+from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.schema import ColumnType, Schema
+from feedline.core.values import collect, infer_type
+from feedline.steps.base import Decoder, Output, naming_files
+from feedline.storage.files import read_files
+
+
+class Sampled(Decoder):
+    """`map` has it look at the first file, and uses the copy that `_like` returns, which holds the others to that."""
+
+    _expected: ColumnType | Schema | None = None
+    _is_declared = False
+
+    @abstractmethod
+    def _load(self, content: bytes) -> Any:
+        """An array, or a dict of them. Raises DataError."""
+
+    def _like_first(self, column: Column, given: ColumnType) -> Sampled:
+        strings = as_strings(column, given.dtype == "path")
+        content = read_files(strings) if given.dtype == "path" else strings
+        with naming_files(strings) if given.dtype == "path" else contextlib.nullcontext():
+            try:
+                return self._like(bytes(content.view(0)))
+            except DataError as error:
+                raise error.in_row(0) from error.__cause__
+
+    def _like(self, content: bytes) -> Sampled:
+        value = self._load(content)
+        if isinstance(value, dict):
+            return self._with(_expected=Schema({name: _type_of(item) for name, item in value.items()}))
+        return self._with(_expected=_type_of(value))
+
+    def _as_declared(self, stated: ColumnType | Schema) -> Sampled:
+        return self._with(_expected=stated, _is_declared=True)
+
+    def _with(self, **attributes: Any) -> Sampled:
+        step = copy.copy(self)
+        vars(step).update(attributes)
+        return step
+
+    def _decoded_type(self) -> ColumnType | Schema:
+        return Schema() if self._expected is None else self._expected
+
+    def _decode(self, contents: Strings) -> Output:
+        values: list[Any] = []
+        try:
+            values.extend(self._load(bytes(contents.view(row))) for row in range(len(contents)))
+        except DataError as error:
+            raise error.in_row(len(values)) from error.__cause__
+        if self._expected is None:  # It was called alone.
+            return _listed(values[0])
+        if isinstance(self._expected, ColumnType):
+            return self._column(values, self._expected, None)
+        for row, value in enumerate(values):
+            found = value.keys() if isinstance(value, dict) else set()
+            if not (found >= self._expected.keys() if self._is_declared else found == self._expected.keys()):
+                fact = f"expected the arrays {list(self._expected)}, found {list(found) or 'one without a name'}"
+                raise RowError(row, fact, remedy="Name those that all files have, with schema= in map.")
+        return {
+            name: self._column([value[name] for value in values], kind, name) for name, kind in self._expected.items()
+        }
+
+    def _column(self, values: list[Any], kind: ColumnType, name: str | None) -> Column:
+        try:
+            return collect(values, kind, self._is_declared)
+        except RowError as error:
+            if not self._is_declared:
+                error.remedy = (
+                    "The type comes from the first file. To convert them all, declare one with schema= in map."
+                )
+            raise error.moved(field=name) from None
+
+
+def _listed(value: Any) -> Output:
+    return {name: Listed([item]) for name, item in value.items()} if isinstance(value, dict) else Listed([value])
+
+
+def _type_of(value: Any) -> ColumnType:
+    kind = infer_type(value)
+    if kind is None:
+        raise PlanError("The first file holds nothing from which to tell its type. Declare it with schema= in map.")
+    return kind

@@ -1,0 +1,58 @@
+"""Entries in a cache folder. Any number of processes may fill one at once, and none leaves a lock behind."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import glob
+import mmap
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+
+
+def mapped(file: BinaryIO) -> Array:
+    """Entries are only ever replaced whole, never changed, so a mapping stays valid."""
+    file.flush()
+    return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def open_entry(path: str) -> Array | None:
+    try:
+        with open(path, "rb") as file:
+            return mapped(file)
+    except (OSError, ValueError):  # It is absent, or empty.
+        return None
+
+
+@contextlib.contextmanager
+def new_entry(path: str) -> Iterator[BinaryIO]:
+    """A file that gets its name if the block ends well, and is removed if not."""
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    _remove_abandoned(folder)
+    temporary = os.path.join(folder, f".{os.urandom(8).hex()}.flcache-part")
+    try:
+        with open(temporary, "x+b") as file:
+            with contextlib.suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(temporary)
+
+
+def _remove_abandoned(folder: str) -> None:
+    """A writer locks its file before it writes, and the system drops the lock when the writer dies."""
+    for name in glob.glob(os.path.join(glob.escape(folder), ".*.flcache-part")):
+        with contextlib.suppress(OSError), open(name, "r+b") as file:
+            if os.fstat(file.fileno()).st_size:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.remove(name)
