@@ -15,6 +15,7 @@ from benchmarks.worker import CONTESTANTS
 
 # Times the fastest peer.
 TARGETS = {"records_fixed": 10, "records_ragged": 5, "records_wide": 5, "records_gzip": 3, "audio": 3}
+TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95}
 
 
 class Worker:
@@ -78,8 +79,12 @@ def report(workload, rates):
             best = max(others, key=medians.get)
             print(f"  => {ours} is {medians[ours] / medians[best]:.2f}x {best} (target {target}x)")
 
-    ratio("feedline", [name for name in medians if not name.startswith(("feedline", "floor"))], TARGETS[workload])
-    ratio("feedline to_tf()", [name for name in medians if name.startswith("tf.data")], 1.5)
+    peers = [name for name in medians if not name.startswith(("feedline", "floor"))]
+    ratio("feedline", peers, TARGETS[workload])
+    ratio("feedline, from its cache", peers, 50)
+    ratio(
+        "feedline to_tf()", [name for name in medians if name.startswith("tf.data")], 1 if workload == "frames" else 1.5
+    )
     ratio("feedline, shuffled", ["feedline"], 0.6)
     ratio("feedline", ["feedline, one worker"], 1.7)
 

@@ -16,6 +16,34 @@ def audio(out, rng):
     (out / "manifest.csv").write_text("\n".join(rows) + "\n")
 
 
+def _flow(out, rng, count, h, w):
+    for i in range(count):
+        body = rng.standard_normal((h, w, 2), np.float32)
+        (out / f"{i:05}.bin").write_bytes(np.array([w, h], "<i4").tobytes() + body.tobytes())
+
+
+def flow_small(out, rng):
+    """10,000 files: int32 w, int32 h, float32[h, w, 2], 32 x 48."""
+    _flow(out, rng, 10_000, 32, 48)
+
+
+def flow_large(out, rng):
+    """192 files of the same layout at 436 x 1024, the size of a Sintel frame."""
+    _flow(out, rng, 192, 436, 1024)
+
+
+def frames(out, rng):
+    """400 xz-pickled 1400 x 16 DataFrames in two class folders."""
+    import pandas as pd
+
+    for i in range(400):
+        folder = out / f"dir{i % 2 + 1}"
+        folder.mkdir(exist_ok=True)
+        values = rng.standard_normal((1400, 16)).cumsum(0).round(3)
+        frame = pd.DataFrame(values, columns=[f"col{c + 1}" for c in range(16)])
+        frame.to_pickle(folder / f"{i:04}.pkl.xz")
+
+
 def _records(out, rows, count, compression=""):
     import tensorflow as tf
 
@@ -62,7 +90,10 @@ def records_wide(out, rng):
     _records(out, row, 100_000)
 
 
-WRITERS = {write.__name__: write for write in [audio, records_fixed, records_ragged, records_gzip, records_wide]}
+WRITERS = {
+    write.__name__: write
+    for write in [audio, flow_small, flow_large, frames, records_fixed, records_ragged, records_gzip, records_wide]
+}
 
 
 def prepare(root, workload):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from helpers import CORPUS, ROOT, needs_corpus
@@ -31,6 +32,15 @@ def test_the_demo_learns():
     assert accuracy(run_example("demo.py"))[1] >= 95
 
 
+def test_optical_flow():
+    assert "Mean motion: 5.000 pixels" in run_example("optical_flow.py")
+
+
+def test_pickled_frames():
+    frames, percent = accuracy(run_example("pickled_frames.py"))
+    assert frames == 60 and percent >= 95
+
+
 @needs_corpus
 def test_spoken_digits():
     clips, percent = accuracy(run_example("spoken_digits.py", CORPUS / "fsdd"))
@@ -38,12 +48,17 @@ def test_spoken_digits():
 
 
 def readme_givens():
-    """The manifest and the model that the README takes for granted."""
+    """The files and the model that the README takes for granted."""
     import keras
 
     for number in range(4):
         soundfile.write(f"{number}.wav", np.sin(np.arange(900 + 200 * number) * (number + 1) / 9) / 2, 8000)
     Path("train.csv").write_text("path,label\n" + "".join(f"{number}.wav,{number % 2}\n" for number in range(4)))
+    for name in ("flow", "data/a", "data/b"):
+        Path(name).mkdir(parents=True)
+    Path("flow/a.bin").write_bytes(np.array([1, 1, 0, 0], "<i4").tobytes())
+    for name in ("data/a/1.pkl.xz", "data/b/1.pkl.xz"):
+        pd.DataFrame({"col1": [1.0], "col2": [2.0]}).to_pickle(name)
     model = keras.Sequential([keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(2, "softmax")])
     model.compile("adam", "sparse_categorical_crossentropy")
     return {"model": model}
@@ -63,6 +78,8 @@ def test_the_code_in_the_docs(page):
             session = doctest.DocTestParser().get_doctest(code, namespace, page.name, None, 0)
             assert runner.run(session, clear_globs=False).failed == 0
             namespace = session.globs
+    for value in namespace.values() if page.name == "README.md" else ():
+        assert not isinstance(value, feedline.Dataset) or value.head(1)
 
 
 def test_the_docstrings():

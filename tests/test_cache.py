@@ -1,0 +1,192 @@
+import os
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import column, numbers, rows, run_python, until_error
+
+import feedline as fl
+
+
+def varied():
+    return fl.from_arrays(
+        {
+            "n": np.arange(300),
+            "grid": np.arange(1800, dtype="f2").reshape(300, 2, 3),
+            "frames": [np.ones((n % 4, n % 3), np.complex64) for n in range(300)],
+            "text": ["é" * (n % 3) for n in range(300)],
+            "blob": [bytes(n % 5) for n in range(300)],
+            "words": [["w", "é"][: n % 3] for n in range(300)],
+            "nothing": np.zeros((300, 0)),
+        }
+    )
+
+
+@pytest.mark.parametrize("folder", [None, "cache"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda ds: ds,
+        lambda ds: ds.take(0),
+        lambda ds: ds.repeat(2),
+        lambda ds: ds.batch(7, pad={"frames": 0}, ragged=True).map(len, "n", into="size"),
+    ],
+)
+def test_a_cache_gives_what_it_was_given(folder, shape):
+    dataset = shape(varied())
+    cached = dataset.cache(folder)
+    assert cached.schema == dataset.schema and rows(cached) == rows(dataset)
+    assert rows(cached.shuffle(3).select("words", "n")) == rows(dataset.shuffle(3).select("words", "n"))
+    for record in cached.head(2):
+        record["grid"][...] = 0
+    assert rows(cached) == rows(dataset)
+
+
+def test_a_cache_makes_a_stream_indexed_and_runs_it_once():
+    calls = []
+    stream = fl.from_tfrecord(fl.write_tfrecord("a.gz", numbers(99))).flat_map(lambda n: calls.append(n) or [n, n], "n")
+    cached = stream.cache().filter(lambda n: n < 90, "n")
+    assert len(calls) == 1
+    assert [sorted(column(cached.shuffle(0), epoch=epoch)) for epoch in (0, 1)] == [sorted([*range(90)] * 2)] * 2
+    assert (len(cached), len(calls)) == (180, 100)
+    assert str(until_error(cached.map(lambda n: 1 // (int(n) - 7), "n"))[1]).startswith("a.gz, record 7 (byte")
+
+
+def test_what_varies_by_epoch_is_not_cached():
+    for dataset in (numbers(3).shuffle(0), numbers(3).map(lambda n, rng: n, "n", seed=0), numbers(3).repeat()):
+        with pytest.raises(fl.PlanError, match=r"Put cache\(\) before"):
+            dataset.cache("cache")
+
+
+PROGRAM = """
+import functools, os, sys, numpy as np, feedline as fl
+sys.dont_write_bytecode = True
+sys.path.insert(0, ".")
+import helper
+
+OFFSET, TABLE, WORDS = 1, np.zeros(5000), {"a", "b", "c"}
+
+class Scale:
+    factor = 1
+    def __call__(self, x):
+        return x * self.factor
+
+@functools.lru_cache
+def constant():
+    return 0
+
+def make(bonus):
+    def step(path, extra=0):
+        with open("calls", "a") as log:
+            log.write(".")
+        value = int(open(path).read()) + OFFSET + bonus + extra + TABLE[2500] + len(WORDS) + helper.more() + constant()
+        return Scale()(int(value))
+    return step
+
+dataset = fl.from_csv("m.csv").map(make(0), "path", into="x", schema="int64").map(fl.Normalize(0, 1), "x")
+print([int(record["x"]) for record in dataset.cache("cache")])
+"""
+
+
+@pytest.fixture
+def program():
+    """Runs PROGRAM, with a change, and gives its values and how many records it computed."""
+    for name, content in {"a": "10", "b": "20", "m.csv": "path\na\nb\n", "helper.py": "def more(): return 0"}.items():
+        Path(name).write_text(content)
+
+    def run(old="", new=""):
+        Path("calls").write_text("")
+        done = run_python(PROGRAM.replace(old, new) if old else PROGRAM)
+        return done.stdout.strip() or done.returncode, len(Path("calls").read_text())
+
+    return run
+
+
+def test_a_cache_on_disk_is_reused_and_never_stale(program):
+    assert program() == ("[14, 24]", 2)
+    assert program() == program("def make", "# A comment.\nUNUSED = 3\ndef make") == ("[14, 24]", 0)
+    for change in [
+        ("+ OFFSET", "+ OFFSET + 1"),
+        ("= 1, np", "= 2, np"),
+        ("make(0)", "make(1)"),
+        ("extra=0", "extra=1"),
+        ("np.zeros(5000)", "np.eye(1, 5000, 2500)[0]"),
+        ('"c"}', '"c", "d"}'),
+        ("return 0", "return 1"),
+        ("x * self.factor", "x + self.factor"),
+        ("Normalize(0, 1)", "Normalize(-1, 1)"),
+    ]:
+        assert program(*change) == ("[15, 25]", 2), change
+    Path("helper.py").write_text("def more(): return 5")
+    assert program()[0] == "[19, 29]"
+    Path("b").write_text("30")
+    assert program()[0] == "[19, 39]"
+    Path("m.csv").write_text("path\nb\n")
+    assert program() == ("[39]", 1)
+
+
+def test_a_killed_fill_leaves_nothing_to_clean_up(program):
+    assert program("dataset = ", "os.fsync = lambda _: os.kill(os.getpid(), 9)\ndataset = ")[0] == -9
+    assert program() == ("[14, 24]", 2)
+    assert [path.suffix for path in Path("cache").iterdir()] == [".flcache"]
+
+
+def test_a_file_that_changes_between_epochs_is_noticed():
+    np.save("a.npy", np.ones(2))
+    cached = fl.from_files("*.npy").map(fl.Npy(), "path", into="x").cache("cache")
+    kept = cached.filter(lambda x: len(x) == 2, "x")
+    assert column(cached, "x") == column(kept, "x") == [[1, 1]]
+    np.save("a.npy", np.zeros(3))
+    assert (column(kept, "x"), column(cached, "x")) == ([], [[0, 0, 0]])
+
+
+def test_processes_may_fill_one_cache_at_once():
+    code = """
+        import time, feedline as fl
+        slow = fl.from_arrays({"n": range(200)}).map(lambda n: time.sleep(0.005) or n, "n")
+        print(sum(int(record["n"]) for record in slow.cache("cache")))
+    """
+    with ThreadPoolExecutor(3) as pool:
+        assert [done.stdout for done in pool.map(run_python, [code] * 3)] == ["19900\n"] * 3
+    assert len(os.listdir("cache")) == 1
+
+
+def test_a_full_disk_or_a_bad_record_leaves_nothing():
+    done = run_python(
+        textwrap.dedent("""
+        import resource, numpy as np, feedline as fl
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        list(fl.from_arrays({"n": np.arange(99_999)}).cache("cache"))
+    """)
+    )
+    assert "Cannot write the cache" in done.stderr
+    assert "row 50" in str(until_error(numbers(99).map(lambda n: 1 // (int(n) - 50), "n").cache("cache"))[1])
+    assert os.listdir("cache") == []
+
+
+def test_a_damaged_cache_never_gives_wrong_values():
+    expected = rows(varied().cache("cache"))
+    (path,) = Path("cache").iterdir()
+    content = path.read_bytes()
+    for damaged in (b"", content[:5], content[:-1], content[:-60] + b"?" + content[-59:]):
+        path.unlink()
+        path.write_bytes(damaged)
+        assert rows(varied().cache("cache")) == expected
+    path.unlink()
+    path.write_bytes(content[:999] + bytes([content[999] ^ 1]) + content[1000:])
+    assert "damaged, and has been removed" in str(until_error(varied().cache("cache"))[1])
+    assert rows(varied().cache("cache")) == expected
+
+
+def test_what_cannot_be_hashed_needs_a_key():
+    lock = threading.Lock()
+    locked = numbers(3).map(lambda n: n + lock.locked(), "n")
+    for dataset in (locked, fl.from_generator(lambda: [{"n": 1}])):
+        with pytest.raises(fl.PlanError, match="key="):
+            dataset.cache("cache")
+    assert column(locked.cache("cache", key=1)) == [0, 1, 2]
+    with lock:
+        assert (column(locked.cache("cache", key=1)), column(locked.cache("cache", key=2))) == ([0, 1, 2], [1, 2, 3])
