@@ -190,3 +190,39 @@ def test_what_cannot_be_hashed_needs_a_key():
     assert column(locked.cache("cache", key=1)) == [0, 1, 2]
     with lock:
         assert (column(locked.cache("cache", key=1)), column(locked.cache("cache", key=2))) == ([0, 1, 2], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "import helper\ndef step(n, module=helper): return n * module.FACTOR",
+        "import helper\nstep = functools.partial(lambda module, n: n * getattr(module, 'FACTOR'), helper)",
+        "def step(n):\n    from helper import FACTOR\n    return n * FACTOR",
+        "step = functools.singledispatch(abs)\nstep.register(np.int64, lambda n: n * NUMBER)",
+        "class Times:\n    def __init__(self, f, k):\n        functools.update_wrapper(self, f)\n        self.k = k\n"
+        "    def __call__(self, n): return n * self.k\nstep = Times(lambda n: n, NUMBER)",
+    ],
+)
+def test_code_is_followed_however_it_is_reached(definition):
+    for number in (2, 30):
+        Path("helper.py").write_text(f"FACTOR = {number}")
+        code = f"import functools, numpy as np, feedline as fl\n{definition.replace('NUMBER', str(number))}\n"
+        code += "print(fl.from_arrays({'n': [1]}).map(step, 'n', schema='int64').cache('cache')[0]['n'])"
+        assert run_python(code, PYTHONDONTWRITEBYTECODE="1").stdout == f"{number}\n"
+
+
+def test_a_rebuild_never_files_its_results_under_an_old_key_or_time():
+    factor = [1]
+
+    def plan():
+        return fl.from_files("a.npy").map(fl.Npy(), "path", into="x").map(lambda x: x * factor[0], "x")
+
+    np.save("a.npy", [1])
+    on_disk, in_memory = plan().cache("cache"), plan().cache()
+    assert column(on_disk, "x") == column(in_memory, "x") == [[1]]
+    np.save("a.npy", [2, 2])
+    assert column(in_memory.cache("cache"), "x") == [[1]] and column(plan().cache().cache("cache"), "x") == [[2, 2]]
+    factor[0] = 100
+    assert column(on_disk, "x") == [[200, 200]]
+    factor[0] = 1
+    assert column(plan().cache("cache"), "x") == [[2, 2]]

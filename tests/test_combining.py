@@ -136,3 +136,11 @@ def test_repr_shows_the_branches():
         "  )",
         "  .batch(2)",
     ]
+
+
+def test_zip_refuses_sides_that_were_filtered_or_batched_apart():
+    a, b = span(0, 4, "a"), span(0, 4, "b")
+    for sides in [(a.filter(lambda n: n % 2, "a"), b.filter(lambda n: n < 2, "b")), (a.batch(3), b.batch(2))]:
+        with pytest.raises(fl.PlanError, match="after zip"):
+            fl.zip(*sides)
+    assert len(fl.zip(a.filter(lambda n: n % 2, "a"), b.filter(lambda n: n % 2, "b"))) == 2

@@ -74,3 +74,8 @@ def test_normalize_equals_numpy_at_any_chunk_size(chunk_rows):
 def test_mistakes(attempt, message):
     with pytest.raises((fl.PlanError, fl.DataError), match=message):
         attempt(fl.from_arrays({"t": ["a", "b"], "x": [0.5, np.nan]}))
+
+
+def test_pooling_what_looks_like_features_warns():
+    with pytest.warns(fl.FeedlineWarning, match="schema="):
+        fl.Normalize.fit(fl.from_arrays({"x": [[1, 1000], [3, 3000]]}).map(abs, "x"), "x")

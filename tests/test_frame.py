@@ -207,3 +207,34 @@ def test_the_traceback_of_the_users_function_is_kept():
     TABLE[:1].to_pickle("1.pkl")
     error = until_error(fl.from_files("*.pkl").map(fl.Frame(my_function), "path"))[1]
     assert "1.pkl" in str(error) and "in my_function" in "".join(traceback.format_exception(error))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda df: df["a"].values,
+        lambda df: df["b"].tolist(),
+        lambda df: df[["b", "c"]].to_numpy(),
+        lambda df: float("nan"),
+    ],
+)
+def test_missing_values_are_found_in_any_result(function):
+    data = {"a": pd.array([1, None], "Float64"), "b": [1, np.nan], "c": [True, False]}
+    with pytest.raises(fl.DataError, match="missing"):
+        convert(data, function)
+    assert -1 in np.ravel(convert(data, function, missing=-1))
+
+
+def test_rows_and_columns_never_shift():
+    with pytest.raises(fl.DataError, match="misalign"):
+        convert({"a": [1, None, 3], "b": [None, 20, 30]}, dict, missing="drop")
+    with pytest.raises(fl.PlanError, match="no order"):
+        fl.Frame({"a", "b"})
+    assert fl.Frame()(b"0,1\n5,6\n").tolist() == [[5, 6]]
+    cells = [{np.int64(1): 2, "_cache": 3}, {np.int64(4)}]
+    assert read_frame(pickle.dumps(pd.Series(cells)), False).tolist() == cells
+
+
+def test_a_pickle_cannot_have_a_file_opened():
+    with pytest.raises(fl.DataError, match=r"ZoneInfo|No time zone"):
+        fl.Frame()(pickle.dumps(Calls(pd.Timestamp, 0, None, f"dateutil/{Path('zone').absolute()}")))

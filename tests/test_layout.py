@@ -266,3 +266,12 @@ def test_a_bad_fixed_length_record_is_named():
     assert str(until_error(fl.from_records("a", "_: uint8 == 1; t: text[1]", header=2))[1]).startswith(
         "a, record 2 (byte 6)"
     )
+
+
+def test_a_constant_in_a_group_that_is_empty():
+    assert fl.Layout("n: uint8; g: {m: uint8 == 1; x: uint8}[n]")(b"\0")["g.x"].shape == (0,)
+
+
+def test_records_that_only_begin_like_a_compressed_file():
+    Path("a").write_bytes(b"\x28\xb5\x2f\xfd")
+    assert column(fl.from_records("a", fl.Layout("n: uint32", compression="none"))) == [0xFD2FB528]

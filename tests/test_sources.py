@@ -87,7 +87,7 @@ def test_nested_missing_and_unreadable_values():
     )
     assert column(lines(text, schema="n: int64 = 0").select("n")) == [1, 0]
     assert "'boxes'" in str(until_error(lines(text))[1])
-    assert "in row 1, expected int64, found text" in str(until_error(lines('{"n": 1}\n{"n": "x"}'))[1])
+    assert "row 1 (line 2): expected int64, found text" in str(until_error(lines('{"n": 1}\n{"n": "x"}'))[1])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from feedline.api.dataset import Dataset
 from feedline.core.errors import PlanError, brief
 from feedline.engine import indexed
 from feedline.plan.combining import Concat, Mix, Zip
-from feedline.plan.nodes import Cached, Map, Node, Part, Read, Repeat, Select, Shuffle
+from feedline.plan.nodes import Batch, Cached, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle
 
 _ENDLESS_ROUND = 1 << 20  # The weights of an endless mix are kept to one part in this many.
 _LONGEST_MIX = 3_000_000_000  # Its square must fit in 63 bits.
@@ -35,6 +35,10 @@ def zip(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
         raise PlanError(
             "The sides of zip are shuffled or split apart, so their records would not match. Do that after zip."
         )
+    if all(map(_is_filtered, node.parts)) and len({_order_of(part) for part in node.parts}) > 1:
+        raise PlanError("The sides of zip are filtered apart, so their records would not match. Filter after zip.")
+    if len({below.batching.size for below in node.chain(through_caches=True) if isinstance(below, Batch)}) > 1:
+        raise PlanError("The sides of zip have batches of different sizes. Batch after zip.")
     lengths = {indexed.length(part) for part in node.parts if part.indexed}
     if len(lengths) > 1 or len({part.endless for part in node.parts}) > 1:
         found = " and ".join("no end" if size == indexed.ENDLESS else f"{size:,}" for size in sorted(lengths))
@@ -42,6 +46,10 @@ def zip(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
             f"The sides of zip must be equally long; found {found if len(lengths) > 1 else 'one without end'}."
         )
     return sides[0]._then(node)
+
+
+def _is_filtered(node: Node) -> bool:
+    return any(isinstance(below, Filter) for below in node.chain(through_caches=True))
 
 
 def _is_reordered(node: Node) -> bool:
@@ -54,9 +62,11 @@ def _order_of(node: Node) -> tuple[Any, ...]:
     for below in node.chain(through_caches=True):
         if isinstance(below, Part):
             steps.append(below.rows.tobytes())
+        elif isinstance(below, Filter) and below.indexed:
+            steps.append(indexed.kept_rows(below).tobytes())
         elif isinstance(below, Read):
             steps += [] if isinstance(below, Cached) else [indexed.length(below) if below.indexed else None]
-        elif not isinstance(below, Map | Select):  # Two filters are alike only if they are one.
+        elif not isinstance(below, Map | Select):  # Two functions are alike only if they are one.
             steps.append(below if hasattr(below, "call") else below.label)
     return tuple(steps)
 

@@ -144,13 +144,15 @@ def from_records(
         footer: Likewise at the end.
     """
     if not isinstance(layout, Layout | str):
-        return Dataset(Read(FixedRecordSource(path, layout, header, footer)))
-    step = replace(Layout(layout) if isinstance(layout, str) else layout, compression="none")
+        return Dataset(Read(FixedRecordSource(path, layout, header, footer, True)))
+    given = Layout(layout) if isinstance(layout, str) else layout
+    step = replace(given, compression="none")  # It is the files that may be compressed, not their records.
     if (size := fixed_size(step._fields)) is None:
         raise PlanError(
             "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
         )
-    return from_records(path, size, header=header, footer=footer).map(step, RECORD).select(*step.schema)
+    records = Dataset(Read(FixedRecordSource(path, size, header, footer, given.compression == "auto")))
+    return records.map(step, RECORD).select(*step.schema)
 
 
 def from_generator(function: Callable[..., Iterable[Mapping[str, Any]]], schema: SchemaLike | None = None) -> Dataset:

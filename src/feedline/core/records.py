@@ -55,7 +55,8 @@ def collect_records(records: Sequence[Any], schema: Schema, declared: bool) -> d
 
 def _check_dict(record: Any, row: int) -> None:
     if not isinstance(record, Mapping):
-        remedy = "To write serialized records as they are, pass their bytes, with raw=True."
+        is_serialized = isinstance(record, bytes) or hasattr(record, "SerializeToString")
+        remedy = "To write serialized records as they are, pass their bytes, with raw=True." if is_serialized else None
         raise RowError(row, f"expected a dict by column name, found {type(record).__name__}", remedy=remedy)
 
 

@@ -70,8 +70,8 @@ class CacheSource(Source):
     def largest_record(self) -> int:
         return self._opened().largest_mean_record
 
-    def watched(self) -> Iterable[str]:
-        return list(self._opened().notes)
+    def watched(self) -> dict[str, list[int]]:
+        return dict(self._opened().notes)
 
     def refresh(self) -> None:
         with self._lock:
@@ -97,7 +97,7 @@ class CacheSource(Source):
         return CacheReader(np.frombuffer(memory.getbuffer(), np.uint8))
 
     def _on_disk(self, folder: str) -> CacheReader:
-        self._path = self._path or os.path.join(folder, f"{cache_key(self._node, self._key)}.flcache")
+        self._path = os.path.join(folder, f"{cache_key(self._node, self._key)}.flcache")
         with contextlib.suppress(DataError):
             data = cache_store.open_entry(self._path)
             if data is not None and _is_fresh(reader := CacheReader(data)):
@@ -120,7 +120,7 @@ class CacheSource(Source):
 
         for source in (node.source for node in self._node.chain() if isinstance(node, Read)):
             source.refresh()
-            watch(source.watched())
+            stamps.update(source.watched())
         writer = CacheWriter(write, _stored_schema(self.schema))
         with Pass(self._node, self.schema, 0, self._workers, watch) as chunks:
             for chunk in chunks:

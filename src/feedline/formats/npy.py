@@ -42,6 +42,8 @@ def _array(content: bytes) -> Array:
         is_first_version = numpy_format.read_magic(stream) == (1, 0)
         read = numpy_format.read_array_header_1_0 if is_first_version else numpy_format.read_array_header_2_0
         shape, fortran_order, dtype = read(stream)
+        if content[6] == 3 and dtype.names:  # That version's header is UTF-8, but was read as Latin-1.
+            dtype.names = [name.encode("latin1").decode() for name in dtype.names]
         if dtype.hasobject:
             remedy = "Save it with a numeric dtype. In an archive, name the other arrays with key= or schema=."
             raise DataError("found an array of Python objects, which could run code when loaded", remedy=remedy)

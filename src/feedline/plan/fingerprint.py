@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
+import dis
 import functools
 import hashlib
+import importlib.util
 import pathlib
 import sys
 import types
@@ -47,7 +50,11 @@ def _is_library(module_name: str | None) -> bool:
     top = (module_name or "__main__").partition(".")[0]
     if top == "feedline" or top in sys.stdlib_module_names:
         return top != "__main__"
-    parts = pathlib.Path(getattr(sys.modules.get(module_name or ""), "__file__", None) or "").parts
+    return _is_installed(getattr(sys.modules.get(module_name or ""), "__file__", None))
+
+
+def _is_installed(path: str | None) -> bool:
+    parts = pathlib.Path(path or "").parts
     return "site-packages" in parts or "dist-packages" in parts
 
 
@@ -109,7 +116,7 @@ class _Hasher:
         elif isinstance(value, types.FunctionType):
             yield from self._function_parts(value)
         elif isinstance(value, types.ModuleType):
-            yield from _versioned(value.__name__, "")
+            yield from self._whole_module_parts(value)
         elif isinstance(value, type):
             yield from _class_parts(value)
         elif isinstance(value, types.MethodType):
@@ -118,7 +125,7 @@ class _Hasher:
             yield from (getattr(value, name, None) for name in ("fget", "fset", "func"))
         elif isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType):
             yield value.__name__
-        elif "__wrapped__" in dir(value):  # Caches, compilers, and static and class methods.
+        elif "__wrapped__" in dir(value) and _is_library(type(value).__module__):  # Caches, compilers and the like.
             yield value.__wrapped__
         else:
             yield from self._pickled_parts(value)
@@ -127,19 +134,31 @@ class _Hasher:
         cells = [_content(cell) for cell in function.__closure__ or ()]
         if _is_library(function.__globals__.get("__name__")):
             yield from _versioned(function.__globals__["__name__"], function.__qualname__)
+            yield list(vars(function).get("registry", {}).items())  # Of functools.singledispatch.
             if "<locals>" in function.__qualname__ or hasattr(function, "__wrapped__"):  # It may hold the user's own.
                 yield from (self._if_hashable(cell) for cell in cells)
             return
         names = sorted(_names_in(function.__code__))
         named = {name: function.__globals__[name] for name in names if name in function.__globals__}
         yield from (function.__code__, function.__defaults__, function.__kwdefaults__, cells, vars(function), named)
-        imported = [module for name in names if (module := _importable(name)) is not None]
+        if "globals" in names and not self._lenient:
+            raise Unhashable("what it takes from globals()")
+        yield (imported := list(_imported_by(function)))
         yield from self._module_parts([*cells, *named.values(), *imported], names)
 
     def _if_hashable(self, value: Any) -> Any:
         """Libraries' wrappers hold locks and the like, which are no concern of the user's."""
         is_users = isinstance(value, types.FunctionType) and not _is_library(value.__globals__.get("__name__"))
         return value if is_users or isinstance(value, int | float | str | bytes | tuple | np.ndarray) else None
+
+    def _whole_module_parts(self, module: types.ModuleType) -> Iterator[Any]:
+        """A module that is handed around may be asked for anything, so all of it counts that can be hashed."""
+        if _is_library(module.__name__) or module.__name__ == "__main__":
+            yield from _versioned(module.__name__, "")
+            return
+        was_lenient, self._lenient = self._lenient, True
+        yield {name: value for name, value in vars(module).items() if not name.startswith("__")}
+        self._lenient = was_lenient
 
     def _module_parts(self, values: list[Any], names: list[str]) -> Iterator[Any]:
         """For `helpers.scale(x)`: those attributes of the user's modules that the code names."""
@@ -173,9 +192,20 @@ def _content(cell: Any) -> Any:
         return None
 
 
-def _importable(name: str) -> types.ModuleType | None:
-    """A module of the user's that a function may import when it runs."""
-    return None if name not in sys.modules or _is_library(name) else sys.modules[name]
+def _imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:
+    """The user's modules that it imports when it runs. They are imported now, if it has not run yet."""
+    package, codes = function.__globals__.get("__package__"), [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                with contextlib.suppress(ImportError, ValueError):
+                    name = importlib.util.resolve_name("." * level.argval + step.argval, package)
+                    found = importlib.util.find_spec(top := name.partition(".")[0])
+                    if found and not _is_library(top) and not _is_installed(found.origin):
+                        __import__(name, fromlist=members.argval)
+                        yield sys.modules[name]
 
 
 def _versioned(module_name: str, name: str) -> tuple[str, str, str]:

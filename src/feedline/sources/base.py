@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from feedline.core.chunk import Chunk
@@ -64,9 +64,9 @@ class Source(ABC):
     def identity(self) -> object:
         """Whatever decides its records besides its schema and its files, for a cache's key."""
 
-    def watched(self) -> Iterable[str]:
-        """The paths whose change makes a cache of it stale."""
-        return [file.path for file in self.files]
+    def watched(self) -> dict[str, list[int]]:
+        """The files whose change makes a cache of it stale, with the size and time at which it read them."""
+        return {file.path: [file.size, file.modified_ns] for file in self.files}
 
     def refresh(self) -> None:  # noqa: B027 (Most sources have nothing to do.)
         """Called as each pass starts, on the consumer's thread, where Ctrl-C reaches long work."""

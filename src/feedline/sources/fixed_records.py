@@ -21,14 +21,16 @@ from feedline.storage.shards import find_shards
 class FixedRecordSource(Source):
     """Gives the column `record`. Compressed files are inflated into memory, so that they too can be read anywhere."""
 
-    def __init__(self, paths: PathLike | Iterable[PathLike], size: int, header: int, footer: int) -> None:
+    def __init__(
+        self, paths: PathLike | Iterable[PathLike], size: int, header: int, footer: int, inflates: bool
+    ) -> None:
         names = find_shards(paths)
         self.label, self.schema = f"from_records({describe_files(names)})", Schema({RECORD: "bytes"})
         self.files = [File.at(name) for name in names]
         self._size, self._header = whole_number(size, "The size of a record", 1), whole_number(header, "header")
         self._footer = whole_number(footer, "footer")
         self._inflated = {
-            number: data for number, file in enumerate(self.files) if (data := _inflated(file)) is not None
+            number: data for number, file in enumerate(self.files) if inflates and (data := _inflated(file)) is not None
         }
         sizes = [len(self._inflated[n]) if n in self._inflated else file.size for n, file in enumerate(self.files)]
         self._firsts = offsets_of(np.array(list(map(self._count, self.files, sizes))))

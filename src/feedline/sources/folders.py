@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def files_source(patterns: PathLike | Iterable[PathLike]) -> TableSource:
 
 
 def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
-    top, patterns = path_text(root), [pattern] if isinstance(pattern, str) else list(pattern)
+    top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
     folders = [entry.name for entry in _entries(top) if entry.is_dir()]
@@ -52,7 +53,9 @@ def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequen
         names += found
         labels += [classes.index(folder)] * len(found)
     if not names:
-        remedy = "It should hold a folder for each class. For files without labels, use from_files."
+        remedy = (
+            "Check the pattern, and that there is a folder for each class. For files without labels, use from_files."
+        )
         raise DataError(f"no folder in it has a file that matches {pattern!r}", place=top, remedy=remedy)
     if empty := [folder for folder in folders if classes.index(folder) not in set(labels)]:
         warn(f"No file in {os.path.join(top, empty[0])} matches {pattern!r}, but the folder still counts as a class.")
@@ -65,7 +68,7 @@ def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequen
 
 def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:
     if (
-        isinstance(classes, str | set | frozenset)
+        not isinstance(classes, list | tuple | np.ndarray)
         or len({*classes}) < len(classes)
         or not all(isinstance(c, str) for c in classes)
     ):
@@ -79,7 +82,7 @@ def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:
     return list(map(str, classes))
 
 
-def _matches(path: str, patterns: list[str]) -> bool:
+def _matches(path: str, patterns: list[Any]) -> bool:
     """In any letter case, since cameras write .JPG."""
     return any(fnmatch.fnmatchcase(os.path.basename(path).lower(), pattern.lower()) for pattern in patterns)
 

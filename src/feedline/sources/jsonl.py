@@ -36,7 +36,7 @@ def jsonl_source(
     columns = {}
     for name in names:
         try:
-            columns[name] = _column(name, [record.get(name) for record in records], declared.get(name))
+            columns[name] = _column(name, [record.get(name) for record in records], declared.get(name), place)
         except RowError as error:
             raise error.moved(field=name).at(place(error.row, 0)) from None
     if not columns:
@@ -68,6 +68,8 @@ def _parse(line: str, place: str) -> dict[str, Any]:
     remedy = "Each line must be one whole JSON object."
     try:
         value = _DECODER.decode(line.lstrip("\ufeff"))
+        if "\\u" in line:  # An escape can stand for half of a surrogate pair, which is not text.
+            json.dumps(value, ensure_ascii=False).encode()
         if isinstance(value, dict):
             return _unique(list(_flattened(value, "")))
     except json.JSONDecodeError as error:
@@ -87,7 +89,7 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
             yield prefix + key, value
 
 
-def _column(name: str, values: list[Any], declared: ColumnType | None) -> TableColumn:
+def _column(name: str, values: list[Any], declared: ColumnType | None, place: _Places) -> TableColumn:
     if declared is not None:
         return table_column(name, values, declared)
     rows = [row for row, value in enumerate(values) if value is not None]
@@ -95,7 +97,9 @@ def _column(name: str, values: list[Any], declared: ColumnType | None) -> TableC
         kind = infer_column(name, [values[row] for row in rows], wide=True)
     except RowError as error:
         # It may be a column that nobody wants, so it fails only if it is read.
-        return unreadable_column(len(values), f"in row {rows[error.row]}, {error.fact}")
+        return unreadable_column(
+            len(values), f"the column is not one array, since at {place(rows[error.row], 0)}: {error.fact}"
+        )
     except PlanError:  # Only empty lists.
         kind = ColumnType("text", (None,))
     return table_column(name, values, kind)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Set
@@ -42,6 +43,8 @@ class ParquetSource(Source):
     ) -> None:
         names, self._declared = find_shards(paths), Schema(schema or "")
         self.label, self.files = f"from_parquet({describe_files(names)})", [File.at(name) for name in names]
+        if part := next((part for part in names[0].split(os.sep)[:-1] if re.fullmatch(r"\w+=.*", part)), None):
+            warn(f"The folder {part} looks like a partition. Its value is in no file, so it does not become a column.")
         self._metadata = [_metadata(file) for file in self.files]
         self._routes, found = self._find_columns()
         self._paths = path_columns(found | dict(self._declared), named, self._declared, found)

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from feedline.core.dtypes import NUMBERS
-from feedline.core.errors import DataError, PlanError, brief, suggestion
+from feedline.core.errors import DataError, PlanError, RowError, brief, suggestion
 from feedline.core.optional import require
 from feedline.core.schema import ColumnType, Schema
-from feedline.core.values import keep
+from feedline.core.values import conform, infer_type, keep
 from feedline.steps.base import one_of
 from feedline.steps.sampled import Sampled
 
@@ -48,6 +48,8 @@ class Frame(Sampled):
             one_of(self.dtype, "dtype", NUMBERS)
         if not isinstance(self.trusted, bool):
             raise PlanError(f"trusted must be True or False, not {brief(self.trusted)}.")
+        if isinstance(self.columns, set | frozenset):
+            raise PlanError("A set has no order. Give the columns as a list.")
         if not isinstance(self.columns, Hashable):
             object.__setattr__(
                 self,
@@ -77,7 +79,11 @@ class Frame(Sampled):
                 fact = f"expected the columns {first}, as in the first file, found {brief(found, 200)}"
                 raise DataError(fact, remedy="Name the columns, as in Frame(['a', 'b']).")
         if isinstance(selected, Mapping):
-            return {name: self._array(part) for name, part in selected.items()}
+            arrays = {name: self._array(part) for name, part in selected.items()}
+            if len(arrays) > 1 and any(np.shape(arrays[name])[:1] != np.shape(selected[name])[:1] for name in arrays):
+                remedy = "Call df.dropna() at the start of the function instead."
+                raise DataError("dropping rows from each result by itself would misalign them", remedy=remedy)
+            return arrays
         return self._array(selected)
 
     def _select(self, content: bytes) -> Any:
@@ -99,7 +105,7 @@ class Frame(Sampled):
         )
         wanted: Any = self.columns
         for label in wanted if is_several else [wanted]:
-            if label not in frame:
+            if not isinstance(label, Hashable) or label not in frame:
                 raise DataError(f"the frame has no column {label!r}", remedy=_unknown(label, frame))
         return frame[list(wanted) if is_several else wanted]
 
@@ -110,9 +116,17 @@ class Frame(Sampled):
 
         if isinstance(value, pd.DataFrame | pd.Series):
             return to_array(value, self.dtype, self.missing)
-        if not isinstance(value, np.ndarray | np.number) or value.dtype.name not in NUMBERS:
+        if isinstance(value, pd.api.extensions.ExtensionArray | pd.Index):
+            return to_array(pd.Series(value), self.dtype, self.missing)
+        if not isinstance(value, np.ndarray):
+            try:
+                value = conform(value, infer_type(value) or ColumnType("float32", (None,)), False)
+            except RowError as error:
+                raise error.at(None) from None
+        if value.dtype.name not in NUMBERS and (
+            value.dtype.kind != "O" or all(isinstance(v, str | bytes) for v in value.flat)
+        ):
             return keep(value)
-        value = np.asarray(value)
         # An array from the function meets the same rules, row by row.
         table = pd.DataFrame(value.reshape(len(value), -1) if value.ndim and value.size else value.reshape(-1, 1))
         array = to_array(table, self.dtype, self.missing)

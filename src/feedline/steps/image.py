@@ -34,7 +34,8 @@ class Image(Decoder):
     def __post_init__(self) -> None:
         require("PIL", "image")
         one_of(self.channels, "channels", tuple(MODES))
-        one_of(self.dtype, "dtype", ("uint8", "uint16") if self.channels == 1 else ("uint8",))
+        if self.dtype != "uint8" and (self.dtype, self.channels) != ("uint16", 1):
+            raise PlanError("dtype must be 'uint8', or 'uint16' with channels=1. For floats, add Normalize(0, 255).")
         if self.size is not None:
             if not isinstance(self.size, Sequence) or len(self.size) != 2:
                 raise PlanError(f"size is (height, width), not {brief(self.size)}.")

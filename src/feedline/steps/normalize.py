@@ -10,7 +10,7 @@ import numpy as np
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Jagged, as_jagged, with_values
 from feedline.core.dtypes import STRINGS, Array
-from feedline.core.errors import PlanError, RowError, brief
+from feedline.core.errors import PlanError, RowError, brief, warn
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 from feedline.steps.fitting import Fittable, type_to_fit
@@ -46,8 +46,10 @@ class Normalize(Kernel):
         cls(0, 1).output_type(kind)
         width = kind.shape[-1] if kind.shape else None
         count, mean, squares = 0, np.zeros(width or 1), np.zeros(width or 1)
+        last_sizes: set[int] = set()
         low, high = np.full(width or 1, np.inf), np.full(width or 1, -np.inf)
         for block in dataset._blocks(column, 32 if kind.rank > 1 or None in kind.shape else 1024):
+            last_sizes.update(as_jagged(block.columns[column]).shapes[:, -1:].ravel().tolist())
             if len(values := _finite_values(block, column).reshape(-1, width or 1)):
                 # Joins the block's mean and squared deviations to the total, without losing digits to a large mean.
                 shift, total = values.mean(axis=0) - mean, count + len(values)
@@ -56,6 +58,11 @@ class Normalize(Kernel):
                 low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
         if not count:
             raise PlanError(f"There are no values in {column!r} to fit on.")
+        if width is None and len(last_sizes) == 1 and max(last_sizes) > 1 and not kind.sample_rate:
+            warn(
+                f"{column!r} is {kind}, so one mean is fitted for all its values, though its last size is always "
+                f"{max(last_sizes)}. For a mean for each position, declare that size with schema= where it is made."
+            )
         std = np.where(low < high, np.sqrt(squares / count), 1)
         return cls(mean, std) if width else cls(mean[0], std[0])
 
@@ -68,6 +75,10 @@ class Normalize(Kernel):
             raise self._refuse(given, f"arrays whose last axis has size {len(self.mean)}")
         return ColumnType("float32", (*given.shape[:-1], len(self.mean)), sample_rate=given.sample_rate)
 
+    def _working_dtype(self, given: str) -> np.dtype[Any]:
+        is_extreme = np.min(self.std) < 1e-30 or np.abs([self.mean, self.std]).max() > 1e30
+        return np.result_type(given, np.float64 if is_extreme else np.float32)
+
     def _run(self, column: Column, given: ColumnType) -> Column:
         flat, width = as_jagged(column), np.size(self.mean)
         if isinstance(self.mean, tuple) and (wrong := flat.shapes[:, -1] != width).any():
@@ -75,7 +86,7 @@ class Normalize(Kernel):
                 wrong.argmax(), f"expected a last axis of size {width}, found {flat.shapes[wrong.argmax(), -1]}"
             )
         # Wide values are centred before they are narrowed, since their mean may dwarf their spread.
-        dtype = np.result_type(flat.values.dtype, np.float32)
+        dtype = self._working_dtype(given.dtype)
         values = flat.values.reshape(-1, width) - np.array(self.mean, dtype)
         values /= np.array(self.std, dtype)
         return with_values(column, values.astype(np.float32, copy=False).reshape(-1))

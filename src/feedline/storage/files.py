@@ -106,7 +106,7 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
     found: list[str] = []
     for pattern in each_path(patterns):
         if os.path.isdir(pattern):
-            remedy = f"Name the files in it, as in {os.path.join(pattern, '*')!r}."
+            remedy = f"Name the files in it, as in {os.path.join(pattern, '**', '*')!r}."
             raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
         if os.path.lexists(pattern) or not any(sign in pattern for sign in "*?["):
             found.append(pattern)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from feedline.core.dtypes import NUMBERS, Array, cast, describe, object_array
+from feedline.core.dtypes import NUMBERS, Array, cast, describe, inexact, object_array
 from feedline.core.errors import DataError, RowError
 
 _MISSING = "Mend it, or pass missing='keep', missing='drop' or a number to fill in."
@@ -52,7 +52,8 @@ def _column(series: Any, missing: str | float) -> Array:
         remedy = _MISSING if not values.dtype.hasobject else "Fill it in with a function, or pass missing='drop'."
         raise _fault(series, int(absent.argmax()), "the value is missing", remedy)
     fill = np.nan if missing == "keep" else missing
-    fits = values.dtype.kind in "fc" or (fill == fill and np.array(fill).astype(values.dtype) == fill)
+    with np.errstate(all="ignore"):
+        fits = not inexact(np.array(fill), np.array(fill).astype(values.dtype), rounding=True)
     filled = np.full(len(series), fill, values.dtype if fits else np.float64)
     filled[~absent] = _converted(series[~absent], values, filled.dtype.name, rounding=False)
     return filled

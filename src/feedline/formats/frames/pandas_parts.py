@@ -65,20 +65,22 @@ class _Builder:
         self._built: dict[int, Any] = {}  # A pickle may use one part many times.
 
     def build(self, node: Any) -> Any:
-        if not isinstance(node, list | tuple | dict | Noted | type):
+        if not isinstance(node, list | tuple | set | frozenset | dict | Noted | type):
             return node
         if id(node) not in self._built:
             self._built[id(node)] = self._build(node)
         return self._built[id(node)]
 
     def _build(self, node: Any) -> Any:
-        if isinstance(node, list | tuple):
+        if isinstance(node, list | tuple | set | frozenset):
             return type(node)(map(self.build, node))
         if isinstance(node, dict):
-            return {key: self.build(value) for key, value in node.items() if key != "_cache"}
+            return {self.build(key): self.build(value) for key, value in node.items()}
         name = name_of(node) or ""
         if isinstance(node, type):
             return pd.NA if name == "NA" else _Marker(name)
+        if isinstance(node.state, dict):
+            node.state.pop("_cache", None)  # Whatever pandas had worked out so far; none of it is needed.
         arguments, state = self.build(node.arguments), self.build(node.state)
         return _BUILDERS[name](arguments, state) if name in _BUILDERS else _Marker(name, arguments, state)
 
@@ -102,11 +104,18 @@ def _plain(values: Any) -> Any:
     return values
 
 
+def _zone(zone: Any) -> Any:
+    """Given a string, pandas would open whatever file it names."""
+    return zone if isinstance(zone, datetime.tzinfo) else zoneinfo.ZoneInfo(zone)
+
+
 def _times(values: Any, zone: Any) -> Any:
+    if values.dtype.kind not in "Mi":  # Strings could name a zone too.
+        raise ValueError("times that are not stored as such")
     times = pd.DatetimeIndex(values.ravel() if isinstance(values, np.ndarray) else values)
     if zone is None or times.tz is not None:
         return times.array
-    return times.tz_localize("UTC").tz_convert(_plain(zone)).array
+    return times.tz_localize("UTC").tz_convert(_zone(zone)).array
 
 
 def _periods(ordinals: Any, frequency: Any) -> Any:
@@ -115,12 +124,12 @@ def _periods(ordinals: Any, frequency: Any) -> Any:
     if isinstance(frequency, _Marker):
         multiple = frequency.arguments[0] if frequency.arguments else frequency.state["n"]
         frequency = f"{int(multiple)}{_PERIODS[frequency.name]}"
-    return pd.arrays.PeriodArray(ordinals.ravel().astype(np.int64), dtype=pd.PeriodDtype(frequency))
+    return pd.arrays.PeriodArray(ordinals.ravel().astype(np.int64), dtype=pd.PeriodDtype(str.__str__(frequency)))
 
 
 def _extension(name: str, values: Any, dtype: Any) -> Any:
     """An array that is a NumPy one with a meaning."""
-    if name == "Categorical":
+    if name == "Categorical" and isinstance(dtype, pd.CategoricalDtype):
         return pd.Categorical.from_codes(values, dtype=dtype)
     if name == "DatetimeArray":
         return _times(values, getattr(dtype, "tz", None)) if hasattr(dtype, "tz") else values
@@ -210,7 +219,7 @@ def _columns(values: Any) -> list[Any]:
 def _timestamp(arguments: _Arguments, state: Any) -> Any:
     value, _, zone, *resolution = arguments
     moment = pd.Timestamp(np.datetime64(int(value), _UNITS[resolution[0] if resolution else 10]))
-    return moment if zone is None else moment.tz_localize("UTC").tz_convert(_plain(zone))
+    return moment if zone is None else moment.tz_localize("UTC").tz_convert(_zone(zone))
 
 
 def _duration(arguments: _Arguments, state: Any) -> Any:
@@ -241,7 +250,7 @@ _BUILDERS: numpy_parts.Builders = {
     "ArrowStringArrayNumpySemantics": _by_attributes("ArrowStringArrayNumpySemantics"),
     **{name: _masked(name) for name in ("IntegerArray", "FloatingArray", "BooleanArray")},
     "CategoricalDtype": lambda _, state: pd.CategoricalDtype(state["categories"], bool(state["ordered"])),
-    "DatetimeTZDtype": lambda _, state: pd.DatetimeTZDtype("ns", _plain(state["tz"])),
+    "DatetimeTZDtype": lambda _, state: pd.DatetimeTZDtype("ns", _zone(state["tz"])),
     **dict.fromkeys(("Timestamp", "_unpickle_timestamp"), _timestamp),
     **dict.fromkeys(("Timedelta", "_timedelta_unpickle"), _duration),
     **dict.fromkeys(("__nat_unpickle", "_nat_unpickle"), lambda *_: pd.NaT),

@@ -60,7 +60,9 @@ def _parse(content: bytes, trusted: bool) -> Any:
 def _read_csv(content: bytes) -> Any:
     """Read as a manifest is, so that a header, stray quotes and short rows are treated alike."""
     text = decode_text("the table", content)
-    dialect = find_dialect("the table", text, delimiter=None, quotes=None, header=None, skip_lines=0)
+    first_row = re.split(r"[,;\t|]", text.partition("\n")[0])
+    is_numbered = first_row == [str(number) for number in range(len(first_row))]  # As to_csv names plain columns.
+    dialect = find_dialect("the table", text, delimiter=None, quotes=None, header=is_numbered or None, skip_lines=0)
     frame = pd.DataFrame({name: cells.with_gaps() for name, cells in read_cells(text, dialect).items()})
     has_index = dialect.header is not None and not dialect.header[0].strip()  # As to_csv writes it.
     return frame.set_index(frame.columns[0]).rename_axis(None) if has_index else frame

@@ -59,7 +59,11 @@ def read_layout(
         )
         fact = f"expected the data to end here, found {plural(spare[row], 'more byte')}"
         raise RowError(
-            row, fact, field=last.name, remedy=remedy or "Check the layout, or pass allow_extra=True to ignore them."
+            row,
+            fact,
+            field=last.name,
+            remedy=remedy
+            or "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True.",
         )
     return columns
 
@@ -113,9 +117,9 @@ def _read_value(field: Value, cursor: _Cursor, kept_back: int) -> Column:
     if field.constant is not None:
         found, expected = as_dense(column).array, field.expected
         if (
-            wrong := ((found != expected) & ((found == found) | (expected == expected)))
-            .reshape(len(found), -1)
-            .any(axis=1)
+            wrong := ((found != expected) & ((found == found) | (expected == expected))).any(
+                axis=tuple(range(1, found.ndim))
+            )
         ).any():
             value = found[wrong.argmax() :][:1].tolist()[0]
             remedy = "This may be another kind of file, or have the other byte order."

@@ -16,10 +16,19 @@ from feedline.formats.layout.fields import REST, Fields, Group, Value, schema_of
 
 
 def write_layout(fields: Fields, values: Mapping[str, Any]) -> bytes:
+    if not isinstance(values, Mapping):
+        raise RowError(
+            0, f"expected a dict by field name, found {brief(values)}", remedy="Encode one record at a time."
+        )
     schema = schema_of(fields)
     for name in values:
         if name not in schema:
-            raise RowError(0, "the layout has no such field", field=name, remedy=suggestion(name, schema).strip())
+            raise RowError(
+                0,
+                "the layout has no such field",
+                field=name,
+                remedy=f"The fields are {list(schema)}.{suggestion(name, schema)}",
+            )
     return b"".join(_write_fields(fields, values, {}))
 
 
@@ -79,7 +88,10 @@ def _array(field: Value, value: Any) -> Array:
         value.encode() if value is field.constant and field.dtype == "bytes" and isinstance(value, str) else value,
         field.dtype,
     )
-    data = string.encode() if isinstance(string, str) else string
+    try:
+        data = string.encode() if isinstance(string, str) else string
+    except UnicodeEncodeError:
+        raise RowError(0, "expected text, found half of a surrogate pair") from None
     return np.frombuffer(data.ljust(field.fixed_size or 0, b"\0") if field.dtype == "text" else data, np.uint8)
 
 

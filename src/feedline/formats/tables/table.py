@@ -36,6 +36,6 @@ def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
 
 
 def unreadable_column(rows: int, fact: str) -> TableColumn:
-    remedy = "Leave the column out with select, or declare its type with schema=."
+    remedy = "Give all its values one type, or leave the column out with select."
     nothing = Dense(np.full(rows, b"", object))
     return TableColumn(ColumnType("bytes"), nothing, np.ones(rows, bool), lambda _: RowError(0, fact, remedy=remedy))
