@@ -112,7 +112,7 @@ class Frame(Sampled):
     def _array(self, value: Any) -> Any:
         import pandas as pd
 
-        from feedline.formats.frames.convert import to_array
+        from feedline.formats.frames.convert import if_whole, to_array
 
         if isinstance(value, pd.DataFrame | pd.Series):
             return to_array(value, self.dtype, self.missing)
@@ -127,6 +127,8 @@ class Frame(Sampled):
             value.dtype.kind != "O" or all(isinstance(v, str | bytes) for v in value.flat)
         ):
             return keep(value)
+        if value.dtype.name in NUMBERS and (array := if_whole(value, self.dtype)) is not None:
+            return array[()]
         # An array from the function meets the same rules, row by row.
         table = pd.DataFrame(value.reshape(len(value), -1) if value.ndim and value.size else value.reshape(-1, 1))
         array = to_array(table, self.dtype, self.missing)

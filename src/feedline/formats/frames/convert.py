@@ -30,9 +30,17 @@ def _alike_and_whole(frame: Any, dtype: str | None) -> Array | None:
     kinds = set(frame.dtypes)
     if len(kinds) != 1 or not isinstance(kind := kinds.pop(), np.dtype) or kind.name not in NUMBERS:
         return None
-    array = frame.to_numpy()
+    return if_whole(frame.to_numpy(), dtype)
+
+
+def if_whole(array: Array, dtype: str | None) -> Array | None:
+    """A copy in that dtype, unless a value is missing or does not fit."""
     try:
-        return None if np.isnan(array).any() else np.array(cast(array, dtype or kind.name, rounding=True), order="C")
+        return (
+            None
+            if np.isnan(array).any()
+            else np.array(cast(array, dtype or array.dtype.name, rounding=True), order="C")
+        )
     except RowError:
         return None
 

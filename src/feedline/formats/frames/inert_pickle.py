@@ -6,6 +6,7 @@ that says what would have been built. Nothing of pandas or NumPy is reached, so 
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 from collections.abc import Callable
@@ -46,12 +47,18 @@ def name_of(value: Any) -> str | None:
     return value.name if isinstance(value, Noted) or (isinstance(value, type) and issubclass(value, Noted)) else None
 
 
+@functools.lru_cache(maxsize=256)
+def _stand_in(name: str) -> type:
+    """Safe to share: a pickle can only alter a class through `__setstate__`, which here needs an instance."""
+    return type("Noted", (Noted,), {"name": name})
+
+
 def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
     class Reader(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             if not is_allowed(module, name):
                 raise DataError(f"the pickle uses {module}.{name}, which is not on the allow-list", remedy=TRUST)
-            return type("Noted", (Noted,), {"name": name})  # A new class each time, since a pickle can alter one.
+            return _stand_in(name)
 
     stream = io.BytesIO(content)
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import itertools
 import math
 import re
 from collections.abc import Callable
@@ -58,15 +59,16 @@ def _array_from_buffer(arguments: tuple[Any, ...], state: Any) -> Array:
 
 
 def _arrow_strings(arguments: tuple[Any, ...], state: Any) -> list[str | None]:
-    import pyarrow as pa
-
-    alias, length, _, offset, buffers, *_ = arguments[0]
-    kind = {"string": pa.string(), "large_string": pa.large_string()}[alias]
-    array = pa.Array.from_buffers(
-        kind, length, [None if b is None else pa.py_buffer(_bytes(b)) for b in buffers], offset=offset
-    )
-    array.validate(full=True)
-    return list(array.to_pylist())
+    alias, length, _, start, (validity, offsets, data), *_ = arguments[0]
+    width, text = {"string": "<i4", "large_string": "<i8"}[alias], bytes(_bytes(data or b""))
+    bounds = np.frombuffer(_bytes(offsets), width)[start:][: length + 1].tolist() if length else [0]
+    if len(bounds) != length + 1 or bounds != sorted(bounds) or bounds[0] < 0 or bounds[-1] > len(text):
+        raise ValueError("strings that do not fit their data")
+    strings = [text[begin:end].decode() for begin, end in itertools.pairwise(bounds)]
+    if validity is None:
+        return list(strings)
+    present = np.unpackbits(np.frombuffer(_bytes(validity), np.uint8), bitorder="little")[start:][:length]
+    return [string if is_present else None for string, is_present in zip(strings, present, strict=True)]
 
 
 def _date_or_time(kind: Any) -> Callable[[tuple[Any, ...], Any], Any]:

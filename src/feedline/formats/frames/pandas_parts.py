@@ -6,6 +6,7 @@ So it does not matter which pandas wrote the file, nor what the installed one re
 from __future__ import annotations
 
 import datetime
+import functools
 import re
 import zoneinfo
 from typing import Any, NamedTuple
@@ -28,8 +29,12 @@ _MARKERS = re.compile(
     r"ndarray|FrozenNDArray|\w*Index|\w*Array|U?(Int|Float)\d+Dtype|(Boolean|String|Period|Interval)Dtype|NA|partial|getattr|"
     r"ZoneInfo|Flags"
 )
+_MOST_REMEMBERED = 1000
 _PERIODS = {"Day": "D", "MonthEnd": "M", "Hour": "h", "Minute": "min", "Second": "s"}
 _UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
+
+
+_COMPOSITE = (list, tuple, set, frozenset, dict, Noted, type)
 
 
 class _Marker(NamedTuple):
@@ -65,7 +70,7 @@ class _Builder:
         self._built: dict[int, Any] = {}  # A pickle may use one part many times.
 
     def build(self, node: Any) -> Any:
-        if not isinstance(node, list | tuple | set | frozenset | dict | Noted | type):
+        if not isinstance(node, _COMPOSITE):
             return node
         if id(node) not in self._built:
             self._built[id(node)] = self._build(node)
@@ -127,6 +132,13 @@ def _periods(ordinals: Any, frequency: Any) -> Any:
     return pd.arrays.PeriodArray(ordinals.ravel().astype(np.int64), dtype=pd.PeriodDtype(str.__str__(frequency)))
 
 
+@functools.lru_cache(maxsize=32)
+def _text_array(values: tuple[Any, ...], uses_nan: bool) -> Any:
+    """Remembered, because column labels are the same in each file and take pandas longer than all the numbers."""
+    items = [np.nan if item is None else item for item in values]
+    return pd.Index(items, str, tupleize_cols=False).array if uses_nan else pd.array(items, "string")
+
+
 def _extension(name: str, values: Any, dtype: Any) -> Any:
     """An array that is a NumPy one with a meaning."""
     if name == "Categorical" and isinstance(dtype, pd.CategoricalDtype):
@@ -137,11 +149,8 @@ def _extension(name: str, values: Any, dtype: Any) -> Any:
         return _periods(values, dtype)
     if name in ("StringArray", "ArrowStringArray", "StringArrayNumpySemantics", "ArrowStringArrayNumpySemantics"):
         uses_nan = "Numpy" in name or any(isinstance(argument, float) for argument in getattr(dtype, "arguments", ()))
-        return (
-            pd.Series([np.nan if item is None else item for item in values]).array
-            if uses_nan
-            else pd.array(values, "string")
-        )
+        make = _text_array if len(values) <= _MOST_REMEMBERED else _text_array.__wrapped__
+        return make(tuple(values), uses_nan).copy()
     if name in ("TimedeltaArray", "NumpyExtensionArray", "PandasArray"):
         return values
     raise ValueError(f"a {name}")
@@ -199,7 +208,7 @@ def _series(arguments: _Arguments, state: Any) -> Any:
 def _frame(arguments: _Arguments, state: Any) -> Any:
     (labels, index), blocks = _manager_of(state)
     columns = [column for values, _ in blocks for column in _columns(_plain(values))]
-    if len(columns) != len(labels) or any(len(column) != len(index) for column in columns):
+    if len(columns) != len(labels) or set(map(len, columns)) - {len(index)}:
         raise ValueError("values that do not fit their axes")
     places = [int(place) for _, where in blocks for place in np.arange(len(labels))[where]]
     if sorted(places) != list(range(len(labels))):
