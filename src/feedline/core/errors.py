@@ -7,9 +7,11 @@ import functools
 import operator
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import Any, SupportsInt
+from typing import Any, SupportsInt, TypeVar
+
+_T = TypeVar("_T")
 
 
 class PlanError(ValueError):
@@ -67,6 +69,18 @@ class RowError(Exception):
         error = DataError(self.fact, place=place, field=self.field, remedy=self.remedy)
         error.__cause__ = self.__cause__
         return error
+
+
+def map_rows(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
+    """Applies a function that knows of only one value, and gives its error the row."""
+    results: list[_T] = []
+    try:
+        results.extend(map(function, values))
+    except DataError as error:
+        raise error.in_row(len(results)) from error.__cause__
+    except RowError as error:
+        raise error.moved(len(results)) from error.__cause__
+    return results
 
 
 def printable(text: str) -> str:

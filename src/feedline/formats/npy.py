@@ -12,12 +12,11 @@ import numpy as np
 
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, brief, plural
-from feedline.storage.compression import decompressed, zip_members
+from feedline.storage.compression import zip_members
 
 
 def read_npy(content: bytes, wanted: Callable[[str], bool]) -> Array | dict[str, Array]:
     """An archive, or an array with named fields, gives a dict of those that are wanted."""
-    content = decompressed(content)
     if content[:2] != b"PK":
         array = _array(content)
         return (

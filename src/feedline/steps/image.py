@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from feedline.core.columns import Column, Jagged, Strings
-from feedline.core.dtypes import NUMPY_DTYPES, Array
-from feedline.core.errors import DataError, PlanError, brief, whole_number
+from feedline.core.dtypes import NUMPY_DTYPES
+from feedline.core.errors import PlanError, brief, map_rows, whole_number
 from feedline.core.optional import require
 from feedline.core.schema import ColumnType
 from feedline.formats.image import MODES, decode_image
@@ -45,11 +45,7 @@ class Image(Decoder):
         return ColumnType(self.dtype, (*(self.size or (None, None)), self.channels))
 
     def _decode(self, contents: Strings) -> Column:
-        images: list[Array] = []
-        try:
-            images.extend(
-                decode_image(decompressed(item), self.size, self.channels, self.dtype) for item in contents.rows()
-            )
-        except DataError as error:
-            raise error.in_row(len(images)) from None
+        images = map_rows(
+            lambda item: decode_image(decompressed(item), self.size, self.channels, self.dtype), contents.rows()
+        )
         return Jagged.of_arrays(images, NUMPY_DTYPES[self.dtype], 3)

@@ -8,10 +8,11 @@ from abc import abstractmethod
 from typing import Any
 
 from feedline.core.columns import Column, Listed, Strings, as_strings
-from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.errors import DataError, PlanError, RowError, map_rows
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
 from feedline.steps.base import Decoder, Output, naming_files
+from feedline.storage.compression import decompressed
 from feedline.storage.files import read_files
 
 
@@ -23,14 +24,14 @@ class Sampled(Decoder):
 
     @abstractmethod
     def _load(self, content: bytes) -> Any:
-        """An array, or a dict of them. Raises DataError."""
+        """From inflated content to an array, or a dict of them. Raises DataError."""
 
     def _like_first(self, column: Column, given: ColumnType) -> Sampled:
         strings = as_strings(column, given.dtype == "path")
         content = read_files(strings) if given.dtype == "path" else strings
         with naming_files(strings) if given.dtype == "path" else contextlib.nullcontext():
             try:
-                return self._like(bytes(content.view(0)))
+                return self._like(decompressed(bytes(content.view(0))))
             except DataError as error:
                 raise error.in_row(0) from error.__cause__
 
@@ -52,11 +53,9 @@ class Sampled(Decoder):
         return Schema() if self._expected is None else self._expected
 
     def _decode(self, contents: Strings) -> Output:
-        values: list[Any] = []
-        try:
-            values.extend(self._load(bytes(contents.view(row))) for row in range(len(contents)))
-        except DataError as error:
-            raise error.in_row(len(values)) from error.__cause__
+        # Inflating is kept apart from parsing: it needs no GIL, and would push the parser out of the processor's cache.
+        inflated = map_rows(decompressed, contents.rows())
+        values = map_rows(self._load, inflated)
         if self._expected is None:  # It was called alone.
             return _listed(values[0])
         if isinstance(self._expected, ColumnType):

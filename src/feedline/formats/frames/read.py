@@ -1,4 +1,4 @@
-"""A file's bytes to a DataFrame or Series. The format is found by content."""
+"""A file's inflated bytes to a DataFrame or Series. The format is found by content."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from feedline.formats.frames.pandas_parts import read_pickle
 from feedline.formats.tables.csv import read_cells
 from feedline.formats.tables.dialect import find_dialect
 from feedline.formats.text import decode_text
-from feedline.storage.compression import decompressed, zip_members
+from feedline.storage.compression import zip_members
 
 # Protocol 2 and later state their number. The two before it begin by naming a class.
 _PICKLE_STARTS = (b"\x80", b"ccopy_reg\n", b"ccopyreg\n", b"cpandas")
@@ -34,7 +34,7 @@ def read_frame(content: bytes, trusted: bool) -> Any:
 
 def _unpacked(content: bytes) -> bytes:
     if content[:4] != b"PK\x03\x04":
-        return decompressed(content)
+        return content
     members = zip_members(content)
     if len(members) != 1:
         raise DataError(f"expected one file in the zip archive, found {len(members)}")
