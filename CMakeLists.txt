@@ -10,7 +10,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(KERNEL_OPTIONS -O3 -Wall -Wextra -ffp-contract=off)
 
 add_library(kernels STATIC
-  native/arrays.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
+  native/arrays.cpp native/base64.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
   native/example_writer.cpp native/files.cpp native/permutation.cpp native/spectral.cpp
   native/tfrecord.cpp native/wav.cpp)
 target_compile_options(kernels PRIVATE ${KERNEL_OPTIONS})

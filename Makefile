@@ -3,14 +3,17 @@ PYTHON ?= python3
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*)
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-test: lint
+test: lint .venv-estimator/installed
 	.venv-test/bin/pytest
+	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
+	then .venv-estimator/bin/pytest tests/test_estimator.py; \
+	else echo "The Estimator test is skipped: TensorFlow 2.15 needs Python 3.11 or older."; fi
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
@@ -25,6 +28,9 @@ format: .venv-test/installed
 
 bench: .venv-bench/installed .venv-tfx/installed
 	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python $(ARGS)
+
+load: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.load
 
 .venv-%/installed: $(SOURCES)
 	$(PYTHON) -m venv .venv-$*

@@ -15,7 +15,7 @@ from benchmarks.worker import CONTESTANTS
 
 # Times the fastest peer.
 TARGETS = {"records_fixed": 10, "records_ragged": 5, "records_wide": 5, "records_gzip": 3, "audio": 3}
-TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95}
+TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95, "request": 4}
 
 
 class Worker:
@@ -84,6 +84,11 @@ def report(workload, rates):
     ratio("feedline, from its cache", peers, 50)
     ratio(
         "feedline to_tf()", [name for name in medians if name.startswith("tf.data")], 1 if workload == "frames" else 1.5
+    )
+    ratio(
+        "feedline to_tf(graph=True)",
+        [name for name in medians if name.startswith("tf.data") and "numpy" not in name],
+        0.8,
     )
     ratio("feedline, shuffled", ["feedline"], 0.6)
     ratio("feedline", ["feedline, one worker"], 1.7)

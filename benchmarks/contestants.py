@@ -81,6 +81,8 @@ def feedline_contestants(*workloads):
             "feedline, one worker": lambda dataset: dataset.options(workers=1).iterate,
             "feedline to_tf()": lambda dataset: dataset.to_tf().__iter__,
         }
+        if "frames" not in workloads:  # Frame has no graph form.
+            ways["feedline to_tf(graph=True)"] = lambda dataset: dataset.to_tf(graph=True).__iter__
         for name, start in ways.items():
             contestant(name, *workloads)(lambda folder, start=start: loader(folder, start))
         return build

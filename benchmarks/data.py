@@ -1,5 +1,8 @@
 """Writes the workloads' files: seeded, and with the reference tools, never with feedline."""
 
+import base64
+import json
+
 import numpy as np
 
 
@@ -42,6 +45,13 @@ def frames(out, rng):
         values = rng.standard_normal((1400, 16)).cumsum(0).round(3)
         frame = pd.DataFrame(values, columns=[f"col{c + 1}" for c in range(16)])
         frame.to_pickle(folder / f"{i:04}.pkl.xz")
+
+
+def request(out, rng):
+    """One JSON predict request: 32 instances, each 1 s of float32 audio in base64."""
+    clips = rng.uniform(-1, 1, (32, 16000)).astype("<f4")
+    instances = [{"audio_bytes": {"b64": base64.b64encode(c.tobytes()).decode()}} for c in clips]
+    (out / "request.json").write_text(json.dumps({"instances": instances}))
 
 
 def _records(out, rows, count, compression=""):
@@ -92,7 +102,17 @@ def records_wide(out, rng):
 
 WRITERS = {
     write.__name__: write
-    for write in [audio, flow_small, flow_large, frames, records_fixed, records_ragged, records_gzip, records_wide]
+    for write in [
+        audio,
+        flow_small,
+        flow_large,
+        frames,
+        request,
+        records_fixed,
+        records_ragged,
+        records_gzip,
+        records_wide,
+    ]
 }
 
 

@@ -58,7 +58,7 @@ def build_model(steps):
     return model
 
 
-def train_and_test(folder, epochs):
+def train_and_test(folder, epochs, export):
     keras.utils.set_random_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         write_manifest(folder, Path(scratch, "digits.csv"))
@@ -72,11 +72,16 @@ def train_and_test(folder, epochs):
         model = build_model(len(train) * epochs)
         model.fit(train.to_tf(x="mel", y="label"), epochs=epochs, shuffle=False)
         _, accuracy = model.evaluate(test.to_tf(x="mel", y="label"), verbose=0)
+        if export:
+            signatures = {"wav": {"file_bytes": "path"}}
+            print("Exported to", fl.export(model, export, train, "mel", {"audio_bytes": "wave"}, signatures=signatures))
     print(f"Accuracy on {len(test_clips)} test clips: {accuracy:.1%}")
+    return model
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--export", type=Path, help="a folder for `feedline serve`")
     train_and_test(**vars(parser.parse_args()))

@@ -191,6 +191,31 @@ size_t decode_varints(const uint8_t** at, const uint8_t* end, int64_t* out) {
   return count;
 }
 
+#ifdef __AVX2__
+size_t decode_base64(const uint8_t* text, size_t size, uint8_t* out) {
+  typedef int8_t Chars __attribute__((vector_size(32), aligned(1), may_alias));
+  const __m256i big_endian =
+      _mm256_broadcastsi128_si256(_mm_setr_epi8(2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12, -1, -1, -1, -1));
+  size_t done = 0;
+  for (; size - done >= 32; done += 32, out += 24) {
+    Chars c = *reinterpret_cast<const Chars*>(text + done);
+    Chars upper = (c >= 'A') & (c <= 'Z'), lower = (c >= 'a') & (c <= 'z'), digit = (c >= '0') & (c <= '9');
+    Chars plus = (c == '+') | (c == '-'), slash = (c == '/') | (c == '_');
+    if (~_mm256_movemask_epi8(reinterpret_cast<__m256i>(upper | lower | digit | plus | slash))) break;
+    Chars values = ((c & upper) - (upper & 65)) | ((c & lower) - (lower & 71)) | ((c & digit) + (digit & 4)) |
+                   (plus & 62) | (slash & 63);
+    // Joins the four 6-bit values of each word, and then closes the gaps between the words.
+    __m256i words = _mm256_maddubs_epi16(reinterpret_cast<__m256i>(values), _mm256_set1_epi16(0x0140));
+    words = _mm256_shuffle_epi8(_mm256_madd_epi16(words, _mm256_set1_epi32(0x00011000)), big_endian);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                        _mm256_permutevar8x32_epi32(words, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 7, 7)));
+  }
+  return done;
+}
+#else
+size_t decode_base64(const uint8_t*, size_t, uint8_t*) { return 0; }  // The caller's table does it all.
+#endif
+
 template <class T>
 void scale(const uint8_t* data, size_t count, float factor, float* out) {
   for (size_t i = 0; i < count; ++i) {
@@ -228,6 +253,7 @@ void mix_down(const float* samples, size_t frames, size_t channels, float* out) 
 
 }  // namespace
 
-const VectorKernels KERNEL_TABLE = {LANES, transform_frames, decode_varints, pcm_to_float, mix_down};
+const VectorKernels KERNEL_TABLE = {LANES,         transform_frames, decode_varints,
+                                    decode_base64, pcm_to_float,     mix_down};
 
 }  // namespace feedline

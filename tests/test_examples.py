@@ -1,7 +1,9 @@
 """Runs the programs in examples/ and the code in the docs."""
 
 import doctest
+import itertools
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ import pandas as pd
 import pytest
 import soundfile
 from helpers import CORPUS, ROOT, needs_corpus
+from serving_helpers import serving
 
 import feedline
 
@@ -29,7 +32,8 @@ def accuracy(output):
 
 
 def test_the_demo_learns():
-    assert accuracy(run_example("demo.py"))[1] >= 95
+    output = run_example("demo.py")
+    assert accuracy(output)[1] >= 95 and "it is key 7" in output.splitlines()[-1]
 
 
 def test_optical_flow():
@@ -42,9 +46,27 @@ def test_pickled_frames():
 
 
 @needs_corpus
-def test_spoken_digits():
-    clips, percent = accuracy(run_example("spoken_digits.py", CORPUS / "fsdd"))
+def test_spoken_digits_are_learnt_and_served_as_in_training(capsys):
+    example = runpy.run_path(str(ROOT / "examples/spoken_digits.py"))
+    model = example["train_and_test"](CORPUS / "fsdd", 12, "digits")
+    clips, percent = accuracy(capsys.readouterr().out)
     assert clips == 300 and percent >= 95
+
+    paths = sorted(CORPUS.glob("fsdd/*/*_[0-4].wav"))
+    waves = feedline.from_arrays({"path": paths, "label": range(300)}).map(feedline.Audio(8000), "path", into="wave")
+    expected = model.predict(example["features"](waves).batch(100).to_tf("mel"), verbose=0)
+    floats, files = [record["wave"] for record in waves], [path.read_bytes() for path in paths]
+    with serving("digits") as server:
+        for (name, values, signature), size in itertools.product(
+            [("audio_bytes", floats, None), ("file_bytes", files, "wav")], (1, 37)
+        ):
+            bodies = [
+                feedline.encode_request({name: values[i : i + size]}, signature_name=signature)
+                for i in range(0, 300, size)
+            ]
+            served = np.concatenate([server.ask(":predict", body)[1]["predictions"] for body in bodies])
+            np.testing.assert_array_equal(served.argmax(axis=1), expected.argmax(axis=1))
+            np.testing.assert_allclose(served, expected, atol=1e-3, rtol=0)
 
 
 def readme_givens():
@@ -61,7 +83,7 @@ def readme_givens():
         pd.DataFrame({"col1": [1.0], "col2": [2.0]}).to_pickle(name)
     model = keras.Sequential([keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(2, "softmax")])
     model.compile("adam", "sparse_categorical_crossentropy")
-    return {"model": model}
+    return {"model": model, "clip_a": np.ones(4000, "f4"), "clip_b": np.ones(6000, "f4")}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```py" in page.read_text()], ids=lambda page: page.name)

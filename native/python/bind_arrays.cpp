@@ -1,6 +1,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "base64.h"
 #include "convert.h"
 #include "permutation.h"
 
@@ -12,6 +13,12 @@ nb::object empty(size_t size) { return to_numpy(Buffer<uint8_t>(size)); }
 nb::object gather_spans(Bytes data, Ints starts, Ints ends) {
   Spans spans = checked_spans(data, starts, ends);
   return to_numpy(without_gil([&] { return gather(spans); }));
+}
+
+nb::tuple from_base64(Bytes data, Ints starts, Ints ends) {
+  Spans texts = checked_spans(data, starts, ends);
+  DecodedBase64 decoded = without_gil([&] { return decode_base64(texts); });
+  return nb::make_tuple(to_numpy(decoded.data), to_numpy(decoded.sizes));
 }
 
 nb::list split_strings(Bytes data, Ints starts, Ints ends, bool text) {
@@ -61,6 +68,7 @@ void bind_arrays(nb::module_& module) {
   module.def("empty", empty);
   module.def("gather", gather_spans);
   module.def("split_strings", split_strings);
+  module.def("decode_base64", from_base64);
   module.def("pad", pad_rows);
   module.def("permute", permute_positions);
 }

@@ -2,6 +2,8 @@
 
 from feedline.api.combining import concat, mix, zip
 from feedline.api.dataset import Dataset
+from feedline.api.exporting import export, to_graph
+from feedline.api.requests import decode_request, encode_request
 from feedline.api.sources import (
     from_arrays,
     from_csv,
@@ -17,6 +19,7 @@ from feedline.api.writing import TFRecordWriter, write_tfrecord
 from feedline.core.errors import DataError, FeedlineWarning, PlanError
 from feedline.core.ragged import Ragged
 from feedline.core.schema import ColumnType, Schema
+from feedline.serving.predictor import Predictor
 from feedline.steps.audio import Audio
 from feedline.steps.base import Step
 from feedline.steps.base64 import Base64
@@ -53,6 +56,7 @@ __all__ = [
     "Npy",
     "OneHot",
     "PlanError",
+    "Predictor",
     "Ragged",
     "Raw",
     "Resample",
@@ -61,6 +65,9 @@ __all__ = [
     "Step",
     "TFRecordWriter",
     "concat",
+    "decode_request",
+    "encode_request",
+    "export",
     "from_arrays",
     "from_csv",
     "from_files",
@@ -71,6 +78,7 @@ __all__ = [
     "from_records",
     "from_tfrecord",
     "mix",
+    "to_graph",
     "write_tfrecord",
     "zip",
 ]

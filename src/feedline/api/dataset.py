@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -10,7 +11,7 @@ import numpy as np
 
 from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.splitting import split_nodes
-from feedline.bridges.selection import Selection, Selector
+from feedline.bridges.selection import Selection, Selector, sparse_columns
 from feedline.core.chunk import Chunk
 from feedline.core.errors import NoLengthError, PlanError, brief, printable, warn, whole_number
 from feedline.core.optional import require
@@ -23,6 +24,7 @@ from feedline.engine.streams import evenly_cut
 from feedline.plan.batching import Sizes, plan_batching
 from feedline.plan.combining import Combined
 from feedline.plan.nodes import Batch, Cached, Node, Repeat, Select, Shuffle, Slice
+from feedline.plan.serving import Inputs, plan_serving, report_left_out
 from feedline.storage.files import PathLike, path_text
 
 if TYPE_CHECKING:
@@ -70,6 +72,7 @@ class Dataset:
         batched: bool = False,
         schema: ColumnType | SchemaLike | None = None,
         workers: int | None = None,
+        serve: Callable[..., Any] | None = None,
     ) -> Dataset:
         """Applies a step, or any function, to each record.
 
@@ -81,8 +84,9 @@ class Dataset:
             batched: Passes the columns of many records at once. Each record's result must depend on it alone.
             schema: The type of the result, like "float32[?, 64]", or a schema for a dict.
             workers: The most threads that may be in the function at once.
+            serve: Stands in for the function in a graph: a step that has a graph form, or a function of tensors.
         """
-        return self._then(map_node(self._node, step, columns, into, seed, batched, schema, workers))
+        return self._then(map_node(self._node, step, columns, into, seed, batched, schema, workers, serve=serve))
 
     def flat_map(
         self,
@@ -249,6 +253,7 @@ class Dataset:
         *,
         sparse: bool | str | Iterable[str] = False,
         epoch: int = 0,
+        graph: bool = False,
     ) -> tf.data.Dataset:
         """A `tf.data.Dataset` that feedline's threads feed. Each pass over it is the next epoch, from `epoch` on.
 
@@ -256,13 +261,38 @@ class Dataset:
             x, y, weight: Each is a column name (for a tensor), a sequence of names (a tuple), or a dict from
                 input name to column (a dict). Without them, each element is a dict of all columns.
             sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
+            graph: Uses stock TensorFlow ops alone, or raises PlanError for what needs Python.
         """
+        require("tensorflow", "tensorflow")
+        selection = Selection.of(self._node, x, y, weight)
+        names = sparse_columns(selection.schema_in(self._node), sparse)
+        if graph:
+            from feedline.bridges.tensorflow.graph_dataset import graph_dataset
+
+            if epoch:
+                raise PlanError("With graph=True, TensorFlow counts the epochs, so epoch= does not apply.")
+            return graph_dataset(self._node, selection, names)
+        from feedline.bridges.tensorflow.feed import feed
+
+        return feed(self._node, self._workers, selection, names, itertools.count(whole_number(epoch, "epoch")))
+
+    def input_fn(self, x: Selector, y: Selector = None, *, epoch: int = 0) -> Callable[[], tf.data.Dataset]:
+        """An `input_fn` for an Estimator, with the arguments of `to_tf`. Each use of it is the next epoch."""
         require("tensorflow", "tensorflow")
         from feedline.bridges.tensorflow.feed import feed
 
-        return feed(
-            self._node, self._workers, Selection.of(self._node, x, y, weight), sparse, whole_number(epoch, "epoch")
-        )
+        selection, epochs = Selection.of(self._node, x, y, None), itertools.count(whole_number(epoch, "epoch"))
+        return lambda: feed(self._node, self._workers, selection, set(), epochs)
+
+    def serving_input_fn(self, x: Selector, inputs: Inputs) -> Callable[[], Any]:
+        """A `serving_input_receiver_fn` for an Estimator, with the arguments of `export`."""
+        require("tensorflow", "tensorflow")
+        from feedline.bridges.tensorflow.estimator import serving_input_fn
+
+        selection = Selection.of(self._node, x, None, None)
+        plan = plan_serving(self._node, selection.columns, inputs)
+        report_left_out([plan])
+        return serving_input_fn(plan, selection)
 
 
 def _plan_lines(node: Node) -> list[str]:

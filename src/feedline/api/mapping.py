@@ -43,9 +43,17 @@ def map_node(
     schema: ColumnType | SchemaLike | None,
     workers: int | None,
     flat: bool = False,
+    serve: Callable[..., Any] | None = None,
 ) -> Map | FlatMap:
     if into is not None and not isinstance(into, str):
         raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
+    if serve is not None and (
+        not callable(serve)
+        or (isinstance(serve, Step) and not isinstance(serve, Kernel) and not hasattr(serve, "graph"))
+    ):
+        raise PlanError(
+            f"serve takes a built-in step, a Step that defines graph, or a function of tensors, not {brief(serve)}."
+        )
     if flat and isinstance(step, Step):
         raise PlanError("flat_map takes a function that returns a list of results. For a step, use map.")
     if batched and seed is not None and not child.batched:
@@ -55,6 +63,7 @@ def map_node(
         _bind(child, step, columns),
         target=into if into is not None else columns[0] if columns else None,
         flat=flat,
+        serve=serve,
         seed=None if seed is None else seed_of(seed),
         stream=len(child.seeded_steps),
         batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None))

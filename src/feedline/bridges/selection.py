@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.errors import PlanError, brief
+from feedline.core.schema import Schema
 from feedline.plan.nodes import Node
 
 Selector = str | Sequence[str] | Mapping[str, str] | None
@@ -28,6 +29,9 @@ class Selection:
         node.check_columns(names)
         return cls(parts, tuple(dict.fromkeys(names)))
 
+    def schema_in(self, node: Node) -> Schema:
+        return Schema({name: node.schema[name] for name in self.columns})
+
     def arrange(self, values: Mapping[str, Any]) -> Any:
         parts = tuple(_filled(part, values) for part in self.parts)
         return parts[0] if len(parts) == 1 else parts
@@ -45,3 +49,17 @@ def _filled(part: Selector, values: Mapping[str, Any]) -> Any:
     if isinstance(part, Mapping):
         return {key: values[name] for key, name in part.items()}
     return values[part] if isinstance(part, str) else tuple(values[name] for name in part or ())
+
+
+def sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
+    ragged = {name for name, kind in schema.items() if kind.ragged}
+    if isinstance(sparse, bool) or sparse is None:
+        names = ragged if sparse else set()
+    else:
+        names = {sparse} if isinstance(sparse, str) else set(sparse)
+    if names - ragged or (sparse is True and not ragged):
+        which = f"{min(names - ragged)!r} is not" if names - ragged else "there is none"
+        raise PlanError(
+            f"sparse= applies to ragged columns, but {which} among those asked for. Use batch(..., ragged=True)."
+        )
+    return names

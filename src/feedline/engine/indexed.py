@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Set
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.chunk import Chunk
+from feedline.core.chunk import Chunk, Origins, empty_chunk
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
@@ -203,3 +203,12 @@ def _filter_rewrite(node: Filter) -> Rewrite:
         return rows, epochs
 
     return rewrite
+
+
+def all_origins(node: Node) -> Origins:
+    """Of epoch 0, without reading a column."""
+    rows = np.arange(length(node))
+    chunk = reader(node, frozenset(), Scope(0))(rows, np.zeros(len(rows), np.uint64)) if len(rows) else empty_chunk()
+    if chunk.error:
+        raise chunk.error
+    return chunk.origins

@@ -29,6 +29,7 @@ class Call:
         turn: Limits the threads in the function, across all iterators.
         on_batches: Whether its rows are batches.
         flat: Whether it returns any number of results for each record.
+        serve: What stands in for the function in a graph.
     """
 
     function: Callable[..., Any]
@@ -44,6 +45,7 @@ class Call:
     turn: threading.Semaphore | None = None
     on_batches: bool = False
     flat: bool = False
+    serve: Callable[..., Any] | None = None
 
     @property
     def name(self) -> str:

@@ -50,7 +50,14 @@ class FixedRecordSource(Source):
             )
         return count
 
-    def identity(self) -> object:
+    @property
+    def has_compressed_files(self) -> bool:
+        return bool(self._inflated)
+
+    def counts(self) -> list[int]:
+        return list(np.diff(self._firsts).tolist())
+
+    def identity(self) -> tuple[int, int, int]:
         return self._size, self._header, self._footer
 
     def length(self) -> int:

@@ -20,7 +20,7 @@ from feedline.formats.example.note import read_note
 from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.base import Source, Task, Tasks
 from feedline.sources.tfrecord_files import RecordFiles
-from feedline.sources.tfrecord_schema import Finding, check_stored, covering, find_schema, reconcile
+from feedline.sources.tfrecord_schema import Finding, check_stored, covering, find_schema, reconcile, sampled_lists
 from feedline.storage.files import PathLike, describe_files
 from feedline.storage.shards import find_shards
 
@@ -47,6 +47,18 @@ class TFRecordSource(Source):
 
     def place(self, record_id: int, offset: int) -> str:
         return self._files.place(record_id, offset)
+
+    @property
+    def records(self) -> RecordFiles:
+        return self._files
+
+    @property
+    def form(self) -> str:
+        return "raw" if self._raw else self._form
+
+    def feature_lists(self) -> frozenset[str]:
+        """The names that are feature lists in the sample."""
+        return frozenset() if self.form in ("raw", "tensors") else sampled_lists(self._files, list(self.schema))
 
     def identity(self) -> object:
         return self._raw

@@ -49,6 +49,20 @@ class RecordFiles:
     def largest_record(self) -> int:
         return self._index.largest
 
+    def survey(self) -> tuple[list[int], int]:
+        """How many records each file has, and the bytes of all. Raises if a file is cut short."""
+        counts, size = [], 0
+        for number, (file, compression) in enumerate(zip(self.files, self.compressions, strict=True)):
+            with self.reader(number) as reader:
+                blocks = (
+                    [(len(block), block.nbytes) for block in iter(lambda: reader.read(1 << 16), None)]
+                    if compression
+                    else []
+                )
+            counts.append(sum(count for count, _ in blocks) if compression else len(record_bounds(file)) - 1)
+            size += sum(nbytes for _, nbytes in blocks) if compression else file.size
+        return counts, size
+
     def first_rows(self) -> Array:
         """Of each file that has records."""
         return np.unique(self._index.firsts)[:-1]

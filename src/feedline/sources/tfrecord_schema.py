@@ -143,6 +143,11 @@ def _can_be_read(wider: ColumnType, *stored: ColumnType) -> bool:
     return wider.shape.count(None) < 2 or all(map(needs_tensor, stored))
 
 
+def sampled_lists(files: RecordFiles, names: list[str]) -> frozenset[str]:
+    parsed = (parse_features(_payloads(sample), names, Others.IGNORE) for sample in _samples(files) if len(sample))
+    return frozenset(name for each in parsed for name, feature in each.features.items() if feature.steps is not None)
+
+
 def _samples(files: RecordFiles) -> list[Chunk]:
     filled = [number for number, file in enumerate(files.files) if file.size]
     picks = np.unique(np.linspace(0, len(filled) - 1, min(len(filled), SAMPLE_FILES)).round().astype(int))

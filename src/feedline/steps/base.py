@@ -21,7 +21,8 @@ class Step(ABC):
     """A step that knows its output type. Subclass it with `output_type` and `__call__`.
 
     A subclass may also define `apply_column(self, *columns)`, which pipelines then call in place of `__call__`.
-    It gets and returns whole columns, like a function under `map(..., batched=True)`.
+    It gets and returns whole columns, like a function under `map(..., batched=True)`. With
+    `graph(self, *tensors)`, which does for one record in TensorFlow ops what `__call__` does, it can be exported.
     """
 
     __module__ = "feedline"

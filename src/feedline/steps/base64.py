@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import binascii
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.columns import Column, Strings, as_strings
-from feedline.core.errors import RowError, brief
 from feedline.core.schema import ColumnType
+from feedline.formats.base64 import decode_base64
 from feedline.steps.base import Decoder, Output
-
-_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 
 
 @dataclass(frozen=True)
@@ -33,23 +30,4 @@ class Base64(Decoder):
         return self._decode(as_strings(column, True)) if given.dtype == "text" else super()._run(column, given)
 
     def _decode(self, contents: Strings) -> Column:
-        texts, decoded = Strings(*contents.spans).rows(), list[bytes]()
-        try:
-            decoded.extend(map(_decode, texts))
-        except binascii.Error:
-            raise RowError(len(decoded), f"expected base64, found {brief(texts[len(decoded)])}") from None
-        return Strings.of(decoded)
-
-
-def _decode(text: bytes) -> bytes:
-    import pybase64
-
-    try:
-        if len(text) % 4 == 0:
-            return pybase64.b64decode(text, validate=True)
-    except binascii.Error:
-        pass
-    text = text.translate(_TO_STANDARD, b" \t\r\n")
-    if text.endswith(b"=") and len(text) % 4:
-        raise binascii.Error
-    return pybase64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
+        return decode_base64(contents)

@@ -15,8 +15,8 @@ from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 
 # The filter has 20 taps for each unit of the reduced ratio. A damaged header must not make it, or the result, huge.
-_LARGEST_TERM = 400_000
-_MOST_GROWTH = 256
+LARGEST_TERM = 400_000
+MOST_GROWTH = 256
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def resample(clip: Array, from_rate: int, to_rate: int) -> Array:
 def _ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
     divisor = math.gcd(from_rate, to_rate)
     up, down = to_rate // divisor, from_rate // divisor
-    if max(up, down) > _LARGEST_TERM or up > _MOST_GROWTH * down:
-        limits = f"at most {_MOST_GROWTH} times the samples, and terms up to {_LARGEST_TERM:,}"
+    if max(up, down) > LARGEST_TERM or up > MOST_GROWTH * down:
+        limits = f"at most {MOST_GROWTH} times the samples, and terms up to {LARGEST_TERM:,}"
         raise RowError(
             0, f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})"
         )

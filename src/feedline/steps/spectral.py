@@ -58,9 +58,21 @@ class _Spectral(Kernel):
     def _filters(self) -> Array:
         return np.empty((0, self._fft // 2 + 1), np.float32)
 
+    @property
+    def _lead(self) -> int:
+        """librosa centres the FFT on each hop, and the window in the FFT.
+
+        Power does not depend on where in the FFT the window lies, so each frame just starts this much earlier.
+        """
+        return self._fft // 2 - (self._fft - self.window) // 2 if self.convention == "librosa" else 0
+
+    @property
+    def _span(self) -> int:
+        """The fewest samples that give a frame."""
+        return self._fft % 2 if self.convention == "librosa" else self.window
+
     def _frames(self, samples: Any) -> Any:
-        spare = samples - (self._fft % 2 if self.convention == "librosa" else self.window)
-        return np.maximum(0, 1 + spare // self.hop)
+        return np.maximum(0, 1 + (samples - self._span) // self.hop)
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
         if not given.dtype.startswith("float") or given.rank != 1:
@@ -86,11 +98,8 @@ class _Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _plan(step: _Spectral) -> _Plan:
-    # librosa centres the FFT on each hop and the window in the FFT. Power does not depend on where in the FFT
-    # the window lies, so it is enough to start each frame earlier.
-    lead = step._fft // 2 - (step._fft - step.window) // 2 if step.convention == "librosa" else 0
     filters = step._filters()
-    plan = _native.SpectralPlan(hann_window(step.window, step.convention), step._fft, step.hop, lead, filters)
+    plan = _native.SpectralPlan(hann_window(step.window, step.convention), step._fft, step.hop, step._lead, filters)
     return _Plan(plan, filters.shape[0] or filters.shape[1], int((~filters.any(axis=1)).sum()))
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import stat
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from feedline.core.errors import PlanError
@@ -48,3 +50,17 @@ def _remove(path: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's file alone.
         with contextlib.suppress(OSError):
             os.remove(path)
+
+
+@contextlib.contextmanager
+def pending_folder(path: str) -> Iterator[str]:
+    """A hidden folder, which gets the name `path` if the block ends well, and is removed if not."""
+    above = os.path.dirname(os.path.abspath(path))
+    if os.path.isfile(above):
+        raise PlanError(f"Cannot write {path!r}: {above!r} is a file, not a folder.")
+    os.makedirs(temporary := os.path.join(above, f".{os.urandom(6).hex()}.tmp"))
+    try:
+        yield temporary
+        os.rename(temporary, path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)

@@ -8,29 +8,26 @@ import itertools
 import time
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from feedline.bridges.selection import Selection
+from feedline.bridges.tensorflow.graph import as_written
 from feedline.bridges.tensorflow.packing import Packing
 from feedline.core.columns import empty
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, PlanError, printable
-from feedline.core.schema import Schema
+from feedline.core.errors import DataError, printable
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass
 from feedline.plan.nodes import Batch, FlatMap, Map, Node
 
-_as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
 
-
-def feed(node: Node, workers: int | None, selection: Selection, sparse: bool | str | Iterable[str], epoch: int) -> Any:
-    schema = Schema({name: node.schema[name] for name in selection.columns})
-    packing = Packing(schema, _straight_from_batch(node), _sparse_columns(schema, sparse))
-    epochs = itertools.count(epoch)
+def feed(node: Node, workers: int | None, selection: Selection, sparse: set[str], epochs: Iterator[int]) -> Any:
+    schema = selection.schema_in(node)
+    packing = Packing(schema, _straight_from_batch(node), sparse)
 
     def start() -> Array:
         return _registry.open(Pass(node, schema, next(epochs), workers), packing)
@@ -41,11 +38,11 @@ def feed(node: Node, workers: int | None, selection: Selection, sparse: bool | s
 
     def one_pass(_: Any) -> Any:
         token = tf.ensure_shape(tf.numpy_function(start, [], tf.int64, name="feedline_start"), [1])
-        groups = tf.data.Dataset.from_tensors(token).repeat().map(_as_written(fetch))
-        return groups.take_while(_as_written(lambda count, *_: count > 0))
+        groups = tf.data.Dataset.from_tensors(token).repeat().map(as_written(fetch))
+        return groups.take_while(as_written(lambda count, *_: count > 0))
 
-    groups = tf.data.Dataset.from_tensors(0).flat_map(_as_written(one_pass))
-    elements = groups.flat_map(_as_written(lambda *group: packing.unpack(group, selection.arrange)))
+    groups = tf.data.Dataset.from_tensors(0).flat_map(as_written(one_pass))
+    elements = groups.flat_map(as_written(lambda *group: packing.unpack(group, selection.arrange)))
     if node.indexed:  # Keras miscounts epochs when it does not know the length.
         length = indexed.length(node)
         stated = tf.data.INFINITE_CARDINALITY if length == indexed.ENDLESS else length
@@ -60,20 +57,6 @@ def _straight_from_batch(node: Node) -> set[str]:
         replaced.update(node.call.outputs if isinstance(node, Map | FlatMap) else ())
         node = node.inputs[0]
     return set(node.schema) - replaced if isinstance(node, Batch) else set()
-
-
-def _sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
-    ragged = {name for name, kind in schema.items() if kind.ragged}
-    if isinstance(sparse, bool) or sparse is None:
-        names = ragged if sparse else set()
-    else:
-        names = {sparse} if isinstance(sparse, str) else set(sparse)
-    if names - ragged or (sparse is True and not ragged):
-        which = f"{min(names - ragged)!r} is not" if names - ragged else "there is none"
-        raise PlanError(
-            f"sparse= applies to ragged columns, but {which} among those asked for. Use batch(..., ragged=True)."
-        )
-    return names
 
 
 class _Feed:

@@ -13,17 +13,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from feedline.bridges.tensorflow.ops.checks import tf_dtype
 from feedline.core.chunk import Chunk
 from feedline.core.columns import empty, size_of
-from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array
+from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.schema import Schema, Shape
 
 # From this size on, a call costs less than the copy that grouping takes.
 _LARGE_ELEMENT = 2 << 20
-
-
-def tf_dtype(dtype: str) -> Any:
-    return tf.string if dtype in STRINGS else tf.as_dtype(dtype)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, brief
 
 # Sizes are computed in float64, which is exact below this and cannot wrap around above it.
-_EXACT = 2**53
+EXACT = 2**53
 _MOST_TOKENS = 100
 
 
@@ -65,7 +65,7 @@ def _atom(tokens: list[str]) -> Size:
         return Operation("-", 0, _atom(tokens))
     if token.isidentifier():
         return token
-    if (number := int(token, 16 if token.lower().startswith("0x") else 10)) >= _EXACT:
+    if (number := int(token, 16 if token.lower().startswith("0x") else 10)) >= EXACT:
         raise ValueError
     return number
 
@@ -106,7 +106,7 @@ def _evaluate(size: Size, known: Mapping[str, Array], count: int) -> Array:
         values = {"+": np.add, "-": np.subtract, "*": np.multiply, "%": np.mod}.get(size.sign, np.floor_divide)(
             left, right
         )
-    _refuse(np.abs(values) >= _EXACT, size, known, "is too large")
+    _refuse(np.abs(values) >= EXACT, size, known, "is too large")
     return values
 
 

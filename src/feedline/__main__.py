@@ -1,0 +1,5 @@
+"""python -m feedline"""
+
+from feedline.cli import main
+
+main()

@@ -1,0 +1,90 @@
+"""Steps as TensorFlow ops, and models with their steps as SavedModels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from feedline.api.dataset import Dataset
+from feedline.bridges.selection import Selection, Selector
+from feedline.core.errors import PlanError, brief
+from feedline.core.optional import require
+from feedline.core.schema import ColumnType
+from feedline.engine.rehearsal import rehearse
+from feedline.formats import model_folder
+from feedline.plan.call import stated_type
+from feedline.plan.serving import Inputs, plan_serving, report_left_out
+from feedline.steps.base import Step
+from feedline.storage.atomic import pending_folder
+from feedline.storage.files import PathLike, path_text
+
+
+def to_graph(*steps: Step | str, schema: ColumnType | str | None = None) -> Callable[[Any], Any]:
+    """A function of one tensor that applies the steps in turn, with stock TensorFlow ops alone.
+
+    A decoder takes a file's content, not its path. A name among the steps picks that field of the result so far.
+
+    Args:
+        schema: The type that `Npy` gives, which a graph cannot learn from the first file.
+    """
+    require("tensorflow", "tensorflow")
+    from feedline.bridges.tensorflow.graph import graph_function
+
+    return graph_function(steps, None if schema is None else stated_type(schema))
+
+
+def export(
+    model: Any,
+    dir: PathLike,
+    dataset: Dataset,
+    x: Selector,
+    inputs: Inputs,
+    *,
+    key: bool = False,
+    classes: bool = False,
+    signatures: Mapping[str, Inputs] | None = None,
+) -> str:
+    """Writes a SavedModel that does what the dataset did between the inputs' columns and `x`, and then runs the model.
+
+    Returns the version's folder, which appears only if some training records give the same result both ways.
+
+    Args:
+        model: A Keras model, or any function of tensors.
+        dir: A version's folder, like "served/digits/1"; or the folder above, to add the next version.
+        x: What the model takes, as in `to_tf`.
+        inputs: From each input of a request to its column, or to `(column, decoder, ...)`.
+        key: Adds a text input `key`, which comes back with the instance's result.
+        classes: Adds the output `label`: the one of the dataset's classes that has the highest score.
+        signatures: More signatures, each with inputs of its own.
+    """
+    require("tensorflow", "tensorflow")
+    from feedline.bridges.tensorflow.saved_model import Served, verify, write_saved_model
+
+    if not callable(model) or not isinstance(dataset, Dataset) or x is None:
+        raise PlanError(
+            f"export takes a model, a folder, the training dataset and x; found {brief(model)} and {brief(dataset)}."
+        )
+    if classes and dataset.classes is None:
+        raise PlanError("classes=True needs a dataset that knows its classes, from from_folders or Lookup.")
+    selection, folder = Selection.of(dataset._node, x, None, None), _version_folder(path_text(dir))
+    named = {**(signatures or {}), model_folder.DEFAULT_SIGNATURE: inputs}
+    plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
+    served = Served(model, selection, key, dataset.classes if classes else None)
+    with pending_folder(folder) as temporary:
+        write_saved_model(served, plans, temporary)
+        verify(served, plans, rehearse, temporary)
+    report_left_out(plans.values())
+    return folder
+
+
+def _version_folder(path: str) -> str:
+    path = os.path.normpath(path)
+    if model_folder.is_saved_model(path) or (os.path.lexists(path) and model_folder.is_version(os.path.basename(path))):
+        raise PlanError(
+            f"{path!r} exists, and a server may be reading it. Export to the folder above, to add the next version."
+        )
+    if model_folder.is_version(os.path.basename(path)):
+        return path
+    taken = [int(name) for name in (os.listdir(path) if os.path.isdir(path) else ()) if model_folder.is_version(name)]
+    return os.path.join(path, str(max(taken, default=0) + 1))

@@ -1,0 +1,1 @@
+"""Each step as stock TensorFlow ops, for one record."""

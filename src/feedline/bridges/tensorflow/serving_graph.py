@@ -1,0 +1,176 @@
+"""The graph between a request's inputs and a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from feedline.bridges.tensorflow.graph import apply_call, apply_steps, check_has_graph, check_steps
+from feedline.bridges.tensorflow.graph_batches import finish_batch
+from feedline.bridges.tensorflow.ops.checks import Context, Tensor, piece, shape_of, tf_dtype
+from feedline.core.errors import PlanError, unknown_column
+from feedline.core.schema import ColumnType, Schema
+from feedline.plan.serving import Input, ServingPlan
+from feedline.steps.base import Decoder
+from feedline.steps.layout import Raw
+from feedline.steps.spectral import MFCC, LogMel, Spectrogram
+
+Columns = dict[str, Tensor]
+
+
+class ServingGraph:
+    def __init__(self, plan: ServingPlan) -> None:
+        self.plan = plan
+        for call in plan.calls:
+            check_has_graph(call)
+        for given in plan.inputs:
+            check_steps(given.decoders)
+
+    @property
+    def specs(self) -> dict[str, Any]:
+        return {
+            given.name: tf.TensorSpec([None, *given.wire.shape], tf_dtype(given.wire.dtype), given.name)
+            for given in self.plan.inputs
+        }
+
+    def run(self, inputs: Columns, model: Callable[[Columns], Columns]) -> Columns:
+        """Padding changes what most models predict, so only instances of equal shapes go in together."""
+        count, features, shapes = self._features(inputs)
+        labels = tf.strings.reduce_join(tf.strings.as_string(shapes), axis=1, separator=",")
+        distinct, groups = tf.unique(labels)
+
+        def predict(group: Tensor) -> tuple[Tensor, Columns]:
+            members = tf.cast(tf.where(groups == group)[:, 0], tf.int32)
+            return members, model(self._batch(features, members))
+
+        def next_group(group: Tensor, order: Tensor, outputs: Columns) -> Any:
+            members, more = predict(group)
+            return (
+                group + 1,
+                tf.concat([order, members], 0),
+                {name: tf.concat([outputs[name], more[name]], 0) for name in more},
+            )
+
+        order, outputs = predict(tf.constant(0))
+        grown = {name: tf.TensorShape([None, *value.shape[1:]]) for name, value in outputs.items()}
+        _, order, outputs = tf.while_loop(
+            lambda group, *_: group < tf.size(distinct),
+            next_group,
+            (tf.constant(1), order, outputs),
+            (tf.TensorShape([]), tf.TensorShape([None]), grown),
+        )
+        places = tf.math.invert_permutation(order)
+        return {
+            name: tf.gather(
+                Context(field=name).checked(value, tf.shape(value)[0] == count, "expected one row for each instance"),
+                places,
+            )
+            for name, value in outputs.items()
+        }
+
+    def one_batch(self, inputs: Columns) -> Columns:
+        """For a model that is called once for each request."""
+        count, features, shapes = self._features(inputs)
+        count = Context().checked(
+            count, shapes == shapes[0], "the instances differ in shape. Send them apart, or add FixLength"
+        )
+        return self._batch(features, tf.range(count))
+
+    def _features(self, inputs: Columns) -> tuple[Tensor, dict[str, Any], Tensor]:
+        """The number of instances, a TensorArray for each column that the model needs, and all their shapes."""
+        counts = tf.stack([tf.shape(value)[0] for value in inputs.values()])
+        count = Context().checked(
+            counts[0], (counts == counts[0]) & (counts > 0), "expected one or more instances, as many in each input"
+        )
+
+        def instance(number: Tensor, features: dict[str, Any], shapes: Any) -> Any:
+            columns = self._record(
+                Context(("instance", number), inflates=False), {name: value[number] for name, value in inputs.items()}
+            )
+            sizes = tf.concat([tf.zeros([1], tf.int64), *(shape_of(columns[name]) for name in features)], 0)
+            return (
+                number + 1,
+                {name: array.write(number, columns[name]) for name, array in features.items()},
+                shapes.write(number, sizes),
+            )
+
+        features = {
+            rule.name: tf.TensorArray(
+                tf_dtype(rule.kind.dtype),
+                count,
+                infer_shape=False,
+                element_shape=rule.kind.shape,
+                clear_after_read=False,
+            )
+            for rule in self.plan.rules
+        }
+        _, features, shapes = tf.while_loop(
+            lambda number, *_: number < count, instance, (0, features, tf.TensorArray(tf.int64, count))
+        )
+        return count, features, shapes.stack()
+
+    def _batch(self, features: dict[str, Any], members: Tensor) -> Columns:
+        columns: Columns = {}
+        for rule in self.plan.rules:
+            batch = features[rule.name].gather(members)
+            batch.set_shape([None, *rule.kind.shape])
+            columns |= finish_batch(rule, Context(), batch, tf.tile(shape_of(batch)[None, 1:], [tf.size(members), 1]))
+        return columns
+
+    def _record(self, context: Context, values: Columns) -> Columns:
+        columns: Columns = {}
+        for given in self.plan.inputs:
+            columns |= _decoded(given, context.at(given.name), values[given.name])
+        for call in self.plan.calls:
+            is_spectral = isinstance(call.function, Spectrogram | LogMel | MFCC)
+            if is_spectral and call.input_types[0].sample_rate is None:
+                columns[call.inputs[0]] = _sound(context.at(call.inputs[0]), columns[call.inputs[0]])
+            for name, value in apply_call(call, context, columns, opens_paths=False).items():
+                if is_spectral:
+                    value = context.at(call.inputs[0]).checked(
+                        value, tf.size(value) > 0, "the audio is shorter than one window"
+                    )
+                is_new_audio = isinstance(call.function, Decoder) and call.outputs[name].sample_rate
+                columns[name] = _sound(context.at(name), value) if is_new_audio else value
+        return columns
+
+
+def _sound(context: Context, wave: Tensor) -> Tensor:
+    wave = context.checked(wave, tf.size(wave) > 0, "the audio is empty")
+    return context.checked(wave, tf.math.is_finite(wave), "the audio is not finite") if wave.dtype.is_floating else wave
+
+
+def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
+    if given.decoders and isinstance(given.decoders[0], Raw):
+        is_wav = (piece(value, 0, 4) == "RIFF") & (piece(value, 8, 4) == "WAVE")
+        value = context.checked(
+            value,
+            ~is_wav,
+            "expected raw values, found a WAV file. Send its samples, or export an input for the path column",
+        )
+    result, found = apply_steps(given.decoders, context, value, given.wire)
+    columns = {}
+    for name, kind in given.columns.items():
+        if isinstance(found, Schema) and name not in found:
+            raise unknown_column(name, found)
+        tensor, own = (result[name], found[name]) if isinstance(found, Schema) else (result, found)
+        _check_fits(given, name, own, kind)
+        tensor = tf.ensure_shape(tensor, kind.shape)
+        columns[name] = _sound(context, tensor) if kind.sample_rate else tensor
+    return columns
+
+
+def _check_fits(given: Input, name: str, found: ColumnType, kind: ColumnType) -> None:
+    rates_agree = None in (found.sample_rate, kind.sample_rate) or found.sample_rate == kind.sample_rate
+    if (
+        tf_dtype(found.dtype) != tf_dtype(kind.dtype)
+        or not tf.TensorShape(found.shape).is_compatible_with(kind.shape)
+        or not rates_agree
+    ):
+        raise PlanError(
+            f"The input {given.name!r} gives {replace(found, default=None)}, "
+            f"but in training {name!r} is {replace(kind, default=None)}."
+        )

@@ -1,0 +1,51 @@
+"""TF Serving's layout: a base folder with a SavedModel in a folder for each version, named by its number."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from feedline.core.errors import DataError
+
+DEFAULT_SIGNATURE = "serving_default"
+
+# Marks feedline's own exports, whose answer for an instance never depends on the others in a request.
+NOTE_FILE = os.path.join("assets.extra", "feedline.json")
+NOTE_VERSION = 1
+
+
+def is_saved_model(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "saved_model.pb"))
+
+
+def is_version(name: str) -> bool:
+    return name.isascii() and name.isdigit()
+
+
+def versions(base: str) -> dict[int, str]:
+    """The folder of each version. A SavedModel by itself counts as one."""
+    if is_saved_model(base):
+        name = os.path.basename(os.path.abspath(base))
+        return {int(name) if is_version(name) else 1: base}
+    names = os.listdir(base) if os.path.isdir(base) else []
+    return {
+        int(name): os.path.join(base, name)
+        for name in names
+        if is_version(name) and is_saved_model(os.path.join(base, name))
+    }
+
+
+def newest(base: str) -> tuple[int, str]:
+    found = versions(base)
+    if not found:
+        remedy = "Give a folder with saved_model.pb, or the folder above its numbered versions."
+        raise DataError("there is no SavedModel", place=base, remedy=remedy)
+    return max(found.items())
+
+
+def is_our_export(folder: str) -> bool:
+    try:
+        with open(os.path.join(folder, NOTE_FILE)) as file:
+            return bool(json.load(file)["version"] == NOTE_VERSION)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

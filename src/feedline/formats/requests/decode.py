@@ -1,0 +1,160 @@
+"""The values of a request, as arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column, Jagged, Strings, as_dense
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, decode_texts, object_array
+from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, suggestion
+from feedline.core.schema import ColumnType, Schema, default_of
+from feedline.core.values import collect, conform, infer_from_all, infer_type, whole
+from feedline.formats.requests.body import Encoded, Request, decode_all
+
+SOLE_INPUT = "input"  # The name of a bare input, where no schema gives one.
+
+
+@contextlib.contextmanager
+def by_instance(name: str, first: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise error.moved(field=name).at(f"instance {first + error.row}") from None
+
+
+def by_name(request: Request, names: Collection[str] | None, optional: Collection[str] = ()) -> dict[str, Any]:
+    """Each input's values: a list with one for each instance, or whatever a columnar request has. None if absent."""
+    rows = [request.content] if request.is_columnar else request.content
+    if names is None:
+        names = list(rows[0]) if isinstance(rows[0], dict) else [SOLE_INPUT]
+    if len(names) == 1 and not isinstance(rows[0], dict):
+        return {next(iter(names)): request.content}
+    for number, row in enumerate(rows):
+        place = "inputs" if request.is_columnar else f"instance {number}"
+        if not isinstance(row, dict):
+            raise DataError(f"expected an object with the inputs {list(names)}, found {brief(row)}", place=place)
+        if not request.is_columnar and (other := next((key for key in row if key not in names), None)) is not None:
+            raise DataError(
+                f"there is no input {brief(other)}",
+                place=place,
+                remedy=f"The inputs are {list(names)}.{suggestion(other[:99], names)}",
+            )
+        if absent := [name for name in names if name not in row and name not in optional]:
+            raise DataError("the input is missing", place=place, field=absent[0])
+    return {name: rows[0].get(name) if request.is_columnar else [row.get(name) for row in rows] for name in names}
+
+
+def decode_columns(request: Request, schema: Schema | None) -> dict[str, Any]:
+    if schema is not None and any(kind.dtype == "path" or kind.ragged for kind in schema.values()):
+        raise PlanError("Declare the type of one instance, and no path: nothing in a request is opened as a file.")
+    values = by_name(request, schema, [name for name, kind in (schema or {}).items() if kind.default is not None])
+    counts = {len(each) for each in values.values() if isinstance(each, list)}
+    if len(counts) > 1:
+        raise DataError(f"the inputs have different numbers of instances, {sorted(counts)}")
+    columns = {}
+    for name, each in values.items():
+        each = each if isinstance(each, list) else [each] * (max(counts, default=1) if each is None else 1)
+        with by_instance(name):
+            columns[name] = _inferred(each) if schema is None else whole(_column(each, schema[name]), schema[name])
+    return columns
+
+
+def _inferred(values: list[Any]) -> Any:
+    """Instances of unlike types make an object array, in which each has its own."""
+    try:
+        kind = _infer(values)
+    except RowError:
+        return object_array(map_rows(lambda value: _column([value], _infer([value])).rows()[0], values))
+    return whole(_column(values, kind), kind)
+
+
+def _infer(values: list[Any]) -> ColumnType:
+    plain = map_rows(lambda value: _with_bytes(value, False), values)
+    kind = infer_from_all(plain) or ColumnType("float32", (None,))
+    shapes = {array.shape for array in map_rows(lambda value: conform(value, kind, False), plain)}
+    return replace(kind, shape=shapes.pop()) if len(shapes) == 1 else kind
+
+
+def _column(values: list[Any], kind: ColumnType) -> Column:
+    if values and kind.dtype not in STRINGS and all(type(value) is Encoded for value in values):
+        return _raw_values(decode_all(values), kind)
+
+    def convert(value: Any) -> Any:
+        if value is None and kind.default is not None:
+            return np.array(default_of(kind))
+        is_raw = type(value) is Encoded and kind.dtype not in STRINGS
+        return _raw_values(decode_all([value]), kind).rows()[0] if is_raw else to_array(value, kind.dtype, kind.shape)
+
+    return collect(map_rows(convert, values), kind, True)
+
+
+def _raw_values(contents: Strings, kind: ColumnType) -> Column:
+    """Little-endian values, viewed where base64 decoding put them."""
+    dtype, sizes = NUMPY_DTYPES[kind.dtype], contents.ends - contents.starts
+    each = math.prod(size for size in kind.shape if size is not None) * dtype.itemsize
+    if kind.shape.count(None) > 1:
+        raise RowError(0, f"raw values cannot fill {kind}, in which several sizes vary", remedy="Send nested lists.")
+    counts = sizes // max(each, 1) if None in kind.shape else np.ones_like(sizes)
+    if (wrong := counts * each != sizes).any():
+        expected = f"a multiple of {each:,}" if None in kind.shape else f"{each:,}"
+        raise RowError(
+            wrong.argmax(),
+            f"expected {expected} bytes for {replace(kind, default=None)}, found {sizes[wrong.argmax()]:,}",
+        )
+    for row in np.flatnonzero(sizes >= 12).tolist() if kind.dtype != "uint8" else ():
+        if (head := bytes(contents.view(row)[:12]))[:4] == b"RIFF" and head[8:] == b"WAVE":
+            raise RowError(
+                row, "expected raw values, found a WAV file", remedy="Declare it as bytes, and decode that with Audio."
+            )
+    if kind.dtype == "bool" and (contents.data > 1).any():
+        raise RowError(
+            np.searchsorted(contents.ends, (contents.data > 1).argmax(), "right"), "expected bytes that are 0 or 1"
+        )
+    shapes = np.empty((len(sizes), kind.rank), np.int64)
+    for axis, size in enumerate(kind.shape):
+        shapes[:, axis] = counts if size is None else size
+    column = Jagged(contents.data.view(dtype), shapes)
+    return column if None in kind.shape else as_dense(column)
+
+
+def _with_bytes(value: Any, text_too: bool) -> Any:
+    if type(value) is Encoded:
+        return decode_all([value]).rows()[0]
+    if isinstance(value, str):
+        try:
+            return value.encode() if text_too else value.encode().decode()
+        except UnicodeEncodeError:
+            raise RowError(0, "expected text, found half of a surrogate pair") from None
+    is_nested = isinstance(value, list) and not {int, float}.issuperset(map(type, value))
+    return [_with_bytes(item, text_too) for item in value] if is_nested else value
+
+
+def _has_truth_value(value: Any) -> bool:
+    if not isinstance(value, list):
+        return isinstance(value, bool)
+    kinds = set(map(type, value))
+    return bool in kinds or (list in kinds and any(map(_has_truth_value, value)))
+
+
+def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:
+    """One JSON value. A shape of None allows any."""
+    value = _with_bytes(value, dtype in STRINGS)
+    found = infer_type(value)
+    if (
+        found
+        and dtype not in STRINGS
+        and (found.dtype in STRINGS or (found.dtype != "bool" if dtype == "bool" else _has_truth_value(value)))
+    ):
+        remedy = 'Base64 goes in an object: {"b64": "..."}.' if found.dtype == "text" else None
+        raise RowError(
+            0, f"expected {dtype}, found {'a string' if found.dtype in STRINGS else brief(value)}", remedy=remedy
+        )
+    shape = (found.shape if found else (None,)) if shape is None else shape
+    array: Array = conform(value, ColumnType("bytes" if dtype in STRINGS else dtype, shape), True)
+    return decode_texts(array.ravel().tolist()).reshape(array.shape) if dtype == "text" else array

@@ -1,0 +1,1 @@
+"""Answers prediction requests from a SavedModel, in this process or over HTTP."""

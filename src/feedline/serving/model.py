@@ -1,0 +1,157 @@
+"""One loaded version of a SavedModel."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import json_format
+from tensorflow.core.protobuf import saved_model_pb2
+
+from feedline.bridges.tensorflow.ops.checks import graph_message
+from feedline.core.dtypes import NUMBERS, Array
+from feedline.core.errors import DataError, brief, suggestion
+from feedline.formats.model_folder import DEFAULT_SIGNATURE, is_our_export
+
+Arrays = dict[str, Array]
+
+# What a graph raises because of its input. Anything else is the server's own trouble.
+_INPUT_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.DataLossError)
+
+
+class Spec(NamedTuple):
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+
+class Signature:
+    def __init__(self, function: Any, definition: Any, is_independent: bool) -> None:
+        self._function, self.is_independent = function, is_independent
+        self.inputs = {name: _spec(definition.inputs[name], is_independent) for name in sorted(definition.inputs)}
+
+    def run(self, inputs: Arrays) -> Arrays:
+        try:
+            outputs = self._function(
+                **{name: tf.constant(v, tf.string if v.dtype.hasobject else None) for name, v in inputs.items()}
+            )
+        except _INPUT_ERRORS as error:
+            raise DataError(graph_message(error)) from None
+        return {
+            name: np.asarray(outputs[name].numpy(), object if outputs[name].dtype == tf.string else None)
+            for name in sorted(outputs)
+        }
+
+    def run_instances(self, instances: list[Arrays], *, blame: bool = True) -> list[Arrays]:
+        """Instances whose shapes differ cannot share a tensor, so they go in separate calls.
+
+        With `blame`, those of a call that fails are run singly, to find the one at fault.
+        """
+        groups: dict[Any, list[int]] = defaultdict(list)
+        for number, instance in enumerate(instances):
+            groups[tuple(value.shape for value in instance.values())].append(number)
+        results: dict[int, Arrays] = {}
+        for numbers in groups.values():
+            try:
+                results |= dict(
+                    zip(numbers, self._run_together([instances[number] for number in numbers]), strict=True)
+                )
+            except DataError:
+                if not blame or (len(numbers) > 1 and not self.is_independent):
+                    raise
+                results |= {number: self._run_alone(instances[number], number) for number in numbers}
+        return [results[number] for number in range(len(instances))]
+
+    def _run_together(self, instances: list[Arrays]) -> list[Arrays]:
+        outputs = self.run({name: np.stack([instance[name] for instance in instances]) for name in self.inputs})
+        for name, value in outputs.items():
+            if value.shape[:1] != (len(instances),):
+                fact = f"the output has the shape {list(value.shape)}, not a row for each of {len(instances)} instances"
+                raise DataError(fact, field=name, remedy="Send a columnar request, with 'inputs'.")
+        return [{name: value[row, ...] for name, value in outputs.items()} for row in range(len(instances))]
+
+    def _run_alone(self, instance: Arrays, number: int) -> Arrays:
+        """Tells which instance is at fault. Outputs whose shapes differ between instances also take this way."""
+        try:
+            return self._run_together([instance])[0]
+        except DataError as error:
+            fact, place = error.fact.removeprefix("instance 0"), f"instance {number}"
+            if fact.startswith(", '"):
+                field, _, fact = fact[3:].partition("': ")
+                raise DataError(fact, place=place, field=field) from None
+            raise DataError(fact.strip(), place=place, field=error.field, remedy=error.remedy) from None
+
+    def warm_up(self) -> None:
+        """TensorFlow optimizes a graph at its first call, which then takes seconds, even if the values are refused."""
+        with contextlib.suppress(DataError, tf.errors.OpError, TypeError):
+            blank = {name: [size or 1 for size in spec.shape or ()] for name, spec in self.inputs.items()}
+            self.run(
+                {
+                    name: np.full(blank[name], bytes(16384), object)
+                    if spec.dtype == "bytes"
+                    else np.zeros(blank[name], spec.dtype)
+                    for name, spec in self.inputs.items()
+                }
+            )
+
+
+def _spec(info: Any, is_ours: bool) -> Spec:
+    dtype = tf.as_dtype(info.dtype).name if info.dtype else "composite"
+    shape = (
+        None
+        if info.tensor_shape.unknown_rank
+        else tuple(None if dim.size < 0 else dim.size for dim in info.tensor_shape.dim)
+    )
+    # TF Serving checks no shapes, and its own examples send a flat list to inputs that are declared like these.
+    return Spec("bytes" if dtype == "string" else dtype, None if shape in [(1,), (None, 1)] and not is_ours else shape)
+
+
+class Model:
+    def __init__(self, folder: str, version: int) -> None:
+        self.version = version
+        try:
+            with open(os.path.join(folder, "saved_model.pb"), "rb") as file:
+                graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
+            graph = min(
+                (each for each in graphs if "serve" in each.meta_info_def.tags),
+                key=lambda each: len(each.meta_info_def.tags),
+            )
+            self._loaded = tf.saved_model.load(folder, list(graph.meta_info_def.tags))
+        except Exception as error:  # The loader lets through whatever a damaged or half-copied file causes.
+            raise DataError(f"cannot load the SavedModel ({brief(str(error), 300)})", place=folder) from None
+        self._definitions, independent = graph.signature_def, is_our_export(folder)
+        self.signatures = {
+            name: Signature(function, graph.signature_def[name], independent)
+            for name, function in self._loaded.signatures.items()
+        }
+
+    def signature(self, name: str | None) -> Signature:
+        name = name or (next(iter(self.signatures)) if len(self.signatures) == 1 else DEFAULT_SIGNATURE)
+        if name not in self.signatures:
+            remedy = f"The signatures are {sorted(self.signatures)}.{suggestion(name[:99], self.signatures)}"
+            raise DataError(f"the model has no signature {brief(name)}", remedy=remedy)
+        for field, spec in self.signatures[name].inputs.items():
+            if spec.dtype not in (*NUMBERS, "bytes"):
+                raise DataError(f"JSON cannot carry a tensor of {spec.dtype}", field=field)
+        return self.signatures[name]
+
+    def metadata(self) -> dict[str, Any]:
+        """With the fields that are at their defaults, as TF Serving prints them."""
+        definitions = {
+            name: json_format.MessageToDict(each, preserving_proto_field_name=True)
+            for name, each in self._definitions.items()
+        }
+        for definition in definitions.values():
+            for name, blank in (("inputs", {}), ("outputs", {}), ("method_name", ""), ("defaults", {})):
+                definition.setdefault(name, blank)
+            for info in (*definition["inputs"].values(), *definition["outputs"].values()):
+                shape = info.get("tensor_shape", {})
+                dims = [{"size": "0", "name": ""} | dim for dim in shape.get("dim", [])]
+                info.update(
+                    {"dtype": "DT_INVALID"} | info,
+                    tensor_shape={"dim": dims, "unknown_rank": shape.get("unknown_rank", False)},
+                )
+        return {"signature_def": {"signature_def": definitions}}

@@ -1,0 +1,36 @@
+"""Predictions in this process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from feedline.core.optional import require
+from feedline.formats.model_folder import newest
+from feedline.formats.requests.body import Body
+from feedline.storage.files import PathLike, path_text
+
+
+class Predictor:
+    """Answers requests from any SavedModel: a version's folder, or the folder above, for its highest version."""
+
+    def __init__(self, dir: PathLike) -> None:
+        version, folder = newest(path_text(dir))
+        require("tensorflow", "tensorflow")
+        from feedline.serving.model import Model
+
+        self._model = Model(folder, version)
+
+    @property
+    def version(self) -> int:
+        return self._model.version
+
+    def predict(self, body: Body, *, signature_name: str | None = None) -> dict[str, Any]:
+        """TF Serving's response to the body: `{"predictions": [...]}`, or `{"outputs": ...}` for a columnar one.
+
+        Args:
+            signature_name: Overrides the body's.
+        """
+        from feedline.serving.jobs import predict_job
+
+        job = predict_job(self._model, body, signature=signature_name)
+        return job.respond(job.run())
