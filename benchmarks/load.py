@@ -18,7 +18,7 @@ import numpy as np
 
 import feedline as fl
 
-CLIENTS, ROUNDS, REQUESTS_A_ROUND = 64, 5, 1280
+CLIENTS, ROUNDS, REQUESTS_A_ROUND = 64, 10, 1280
 
 
 def export(folder, clips):

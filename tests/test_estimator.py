@@ -18,7 +18,9 @@ def test_an_estimator_is_trained_exported_and_queried(tf):
 
     labels = np.arange(64) % 2
     train = (
-        fl.from_arrays({"wave": [tone(label, n) for n, label in enumerate(labels)], "label": labels})
+        fl.from_arrays(
+            {"wave": [tone(label, n) for n, label in enumerate(labels)], "label": labels}, "wave: float32[?]"
+        )
         .map(lambda wave, rng: wave * np.float32(rng.uniform(0.5, 1)), "wave", seed=0)
         .map(fl.FixLength(800), "wave")
         .map(fl.LogMel(8000, 200, 100, 16), "wave", into="x")

@@ -8,10 +8,10 @@ import io
 import json
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -22,6 +22,8 @@ from feedline.serving.jobs import Job, examples_job, predict_job
 from feedline.serving.model import Model
 from feedline.serving.versions import NewestModel, log
 from feedline.storage.compression import inflate
+
+_T = TypeVar("_T")
 
 _ROUTE = re.compile(
     r"/v1(?P<project>/projects/[^/]+)?/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[^/:]+)|/labels/(?P<label>[^/:]+))?"
@@ -54,6 +56,7 @@ class App:
     def __init__(self, models: NewestModel, batcher: Batcher, settings: Settings) -> None:
         self._models, self._batcher, self._settings = models, batcher, settings
         self._in_progress = 0
+        self._threads = ThreadPoolExecutor(4)  # Few, since JSON holds the GIL and each thread keeps its own heap.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -127,9 +130,12 @@ class App:
         encoding, body = request.headers.get("content-encoding", "identity").lower(), await self._body(request)
         if encoding not in ("gzip", "identity"):
             raise Refusal(400, f"The content encoding must be gzip or none, not {brief(encoding)}.")
-        job = await run_in_threadpool(lambda: make_job(self._inflated(body) if encoding == "gzip" else body))
+        job = await self._aside(lambda: make_job(self._inflated(body) if encoding == "gzip" else body))
         results = await asyncio.wrap_future(self._batcher.submit(job))
-        return await run_in_threadpool(lambda: _json(job.respond(results)))
+        return await self._aside(lambda: _json(job.respond(results)))
+
+    async def _aside(self, work: Callable[[], _T]) -> _T:
+        return await asyncio.wrap_future(self._threads.submit(work))
 
     async def _body(self, request: Request) -> bytes:
         self._check_size(int(request.headers.get("content-length", 0)))
