@@ -37,6 +37,20 @@ Framing find_records(const uint8_t* data, size_t size, size_t limit) {
   return found;
 }
 
+Buffer<int64_t> find_headers(const uint8_t* data, size_t size) {
+  Crc32c crc = best_crc32c();
+  Buffer<int64_t> found;
+  for (size_t at = 0; at + kRecordHeader <= size; ++at) {
+    // No record reaches 4 GiB, which rules out most places without a checksum.
+    if (load<uint32_t>(data + at + 4) == 0 && is_followed_by_checksum(crc, data + at, 8)) found.push(at);
+  }
+  return found;
+}
+
+uint32_t length_checksum(uint64_t length) {
+  return masked(best_crc32c()(reinterpret_cast<uint8_t*>(&length), 8));
+}
+
 size_t count_sound_records(const Spans& payloads) {
   Crc32c crc = best_crc32c();
   for (size_t i = 0; i < payloads.count; ++i) {

@@ -15,6 +15,11 @@ struct Framing {
 // Finds up to `limit` whole records at the front of the data. Payloads are not yet verified.
 Framing find_records(const uint8_t* data, size_t size, size_t limit);
 
+// Every offset at which a length is followed by its checksum.
+Buffer<int64_t> find_headers(const uint8_t* data, size_t size);
+
+uint32_t length_checksum(uint64_t length);
+
 // How many records, from the first, have the stated length and both checksums right.
 // Each payload must have its header before it and its footer after it.
 size_t count_sound_records(const Spans& payloads);

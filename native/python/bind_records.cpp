@@ -13,6 +13,16 @@ nb::tuple find(Bytes data, size_t limit) {
   return nb::make_tuple(to_numpy(found.starts), to_numpy(found.ends), found.bad_header);
 }
 
+nb::object headers(Bytes data) {
+  return to_numpy(without_gil([&] { return find_headers(data.data(), data.size()); }));
+}
+
+nb::object length_checksums(Ints lengths) {
+  Buffer<int64_t> checksums;
+  for (size_t i = 0; i < lengths.size(); ++i) checksums.push(length_checksum(lengths.data()[i]));
+  return to_numpy(checksums);
+}
+
 size_t count_sound(Bytes data, Ints starts, Ints ends) {
   Spans payloads = checked_spans(data, starts, ends, kRecordHeader, kRecordFooter);
   return without_gil([&] { return count_sound_records(payloads); });
@@ -89,6 +99,8 @@ nb::object write(nb::list columns, size_t count, std::string note, size_t limit)
 void bind_records(nb::module_& module) {
   module.attr("MOST_FEATURES") = kMostCollectedNames;
   module.def("find_records", find);
+  module.def("find_headers", headers);
+  module.def("length_checksums", length_checksums);
   module.def("count_sound_records", count_sound);
   module.def("frame_records", frame);
   module.def("parse_examples", parse);

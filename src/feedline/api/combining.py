@@ -13,8 +13,11 @@ import numpy as np
 from feedline.api.dataset import Dataset
 from feedline.core.errors import PlanError, brief
 from feedline.engine import indexed
+from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Zip
 from feedline.plan.nodes import Batch, Cached, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle
+from feedline.plan.sharding import Shard
+from feedline.plan.skipping import SkipErrors
 
 _ENDLESS_ROUND = 1 << 20  # The weights of an endless mix are kept to one part in this many.
 _LONGEST_MIX = 3_000_000_000  # Its square must fit in 63 bits.
@@ -31,6 +34,9 @@ def zip(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
     """Joins the columns of the records at each position. The datasets must be equally long, and in the same order."""
     sides = _datasets(datasets, "zip")
     node = Zip(tuple(side._node for side in sides))
+    for below in node.chain(through_caches=True):
+        if isinstance(below, SkipErrors | Shard | Bucket):
+            raise PlanError(f"After {below.label}, the records of the sides of zip would not match. Do that after zip.")
     if any(map(_is_reordered, node.parts)) and len({_order_of(part) for part in node.parts}) > 1:
         raise PlanError(
             "The sides of zip are shuffled or split apart, so their records would not match. Do that after zip."

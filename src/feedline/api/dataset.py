@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
 from feedline.api.mapping import filter_node, map_node, seed_of
+from feedline.api.outputs import Outputs
+from feedline.api.ranks import rank_and_world
 from feedline.api.splitting import split_nodes
-from feedline.bridges.selection import Selection, Selector, sparse_columns
-from feedline.core.chunk import Chunk
-from feedline.core.errors import NoLengthError, PlanError, brief, printable, warn, whole_number
-from feedline.core.optional import require
+from feedline.core.errors import DataError, NoLengthError, PlanError, brief, printable, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration
 from feedline.engine import indexed
 from feedline.engine.cache import CacheSource
-from feedline.engine.iterator import DatasetIterator, Pass
 from feedline.engine.pool import Scope
-from feedline.engine.streams import evenly_cut
 from feedline.plan.batching import Sizes, plan_batching
+from feedline.plan.bucketing import plan_bucket
 from feedline.plan.combining import Combined
 from feedline.plan.nodes import Batch, Cached, Node, Repeat, Select, Shuffle, Slice
-from feedline.plan.serving import Inputs, plan_serving, report_left_out
+from feedline.plan.sharding import Masked, Shard
+from feedline.plan.skipping import SkipErrors, checked_limit, tolerant
+from feedline.steps.base import one_of
 from feedline.storage.files import PathLike, path_text
 
-if TYPE_CHECKING:
-    import tensorflow as tf
 
-
-class Dataset:
+class Dataset(Outputs):
     """A recipe for records or batches, which are dicts by column name. Make one with a `from_*` function.
 
     A dataset never changes: each method returns a new one.
@@ -43,7 +39,6 @@ class Dataset:
         if not isinstance(_node, Node):
             raise PlanError("Make a dataset with from_csv, from_arrays or another from_* function.")
         self._node, self._workers = _node, _workers
-        self._finished = False
 
     def _then(self, node: Node) -> Dataset:
         return Dataset(node, self._workers)
@@ -72,6 +67,7 @@ class Dataset:
         batched: bool = False,
         schema: ColumnType | SchemaLike | None = None,
         workers: int | None = None,
+        processes: bool = False,
         serve: Callable[..., Any] | None = None,
     ) -> Dataset:
         """Applies a step, or any function, to each record.
@@ -84,9 +80,12 @@ class Dataset:
             batched: Passes the columns of many records at once. Each record's result must depend on it alone.
             schema: The type of the result, like "float32[?, 64]", or a schema for a dict.
             workers: The most threads that may be in the function at once.
+            processes: Runs the function in worker processes, for code that holds the GIL.
             serve: Stands in for the function in a graph: a step that has a graph form, or a function of tensors.
         """
-        return self._then(map_node(self._node, step, columns, into, seed, batched, schema, workers, serve=serve))
+        return self._then(
+            map_node(self._node, step, columns, into, seed, batched, schema, workers, serve=serve, processes=processes)
+        )
 
     def flat_map(
         self,
@@ -119,9 +118,52 @@ class Dataset:
         size = None if window is None else whole_number(window, "window", 1)
         return self._then(Shuffle(self._node, seed_of(seed), size))
 
-    def split(self, shares: Mapping[str, float], seed: int = 0) -> dict[str, Dataset]:
-        """Deals the records at random into parts, like `{"train": 0.8, "test": 0.2}`, each in the source's order."""
-        return {name: self._then(part) for name, part in split_nodes(self._node, shares, seed_of(seed)).items()}
+    def split(
+        self,
+        shares: Mapping[str, float],
+        seed: int = 0,
+        *,
+        stratify: str | None = None,
+        group: str | None = None,
+        key: str | None = None,
+    ) -> dict[str, Dataset]:
+        """Deals the records at random into parts, like `{"train": 0.8, "test": 0.2}`, each in the source's order.
+
+        Args:
+            stratify: Each value of this column is divided by the shares.
+            group: Records with the same value in this column stay together.
+            key: A record's part depends on its value in this column alone, so it stays there as the data grows.
+        """
+        parts = split_nodes(self._node, shares, seed_of(seed), stratify, group, key)
+        return {name: self._then(part) for name, part in parts.items()}
+
+    def shard(
+        self, rank: int | None = None, world: int | None = None, *, remainder: Literal["pad", "drop"] = "pad"
+    ) -> Dataset:
+        """Every `world`th record, or batch, so that all ranks get equally many. Shuffle before it, with one seed.
+
+        Rows that only fill up, or that a later `filter` or `skip_errors` drops, are false in the column `_valid`.
+
+        Args:
+            rank, world: By default from torch.distributed, torchrun, JAX or TF_CONFIG; with none of those, 0 and 1.
+            remainder: "drop" leaves out the last records rather than filling up.
+        """
+        one_of(remainder, "remainder", ("pad", "drop"))
+        return self._then(Shard(self._node, *rank_and_world(rank, world), remainder == "pad"))
+
+    def skip_errors(
+        self, limit: float | None = None, *, report: Callable[[DataError], object] | None = None
+    ) -> Dataset:
+        """Leaves out each record that fails in the source or in a step before this one, and warns of it.
+
+        Args:
+            limit: The most bad records in an epoch: a whole number, or a share like 0.01. One more raises.
+            report: Gets each record's error, in place of the warning.
+        """
+        if report is not None and not callable(report):
+            raise PlanError(f"report must be a function that takes a DataError, not {brief(report)}.")
+        node = SkipErrors(tolerant(self._node), checked_limit(limit), report)
+        return self._then(Masked(node.child, node) if node.sharded else node)
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Runs through `count` epochs, or without end."""
@@ -169,6 +211,39 @@ class Dataset:
         )
         return self._then(Batch(self._node, batching))
 
+    def bucket(
+        self,
+        by: str,
+        size: int | None = None,
+        *,
+        boundaries: Sequence[float] | None = None,
+        budget: int | None = None,
+        pad: Any = 0,
+        mask: bool = False,
+        pad_multiple: Sizes = None,
+        drop_last: bool = False,
+    ) -> Dataset:
+        """Like `batch`, but of records whose lengths are alike, so that little is padding.
+
+        Args:
+            by: An array, whose first axis is the length; or a number that stands for it, such as a duration.
+            size: The most records in a batch.
+            boundaries: The longest length in each bucket but the last. By default, each is 15% above the one before.
+            budget: The most that a batch's records times their padded length may come to.
+        """
+        self._node.check_columns((by,))
+        batching = plan_batching(
+            self.schema,
+            1 if size is None else size,
+            pad=pad,
+            mask=mask,
+            pad_to=None,
+            pad_multiple=pad_multiple,
+            ragged=False,
+            drop_last=drop_last,
+        )
+        return self._then(plan_bucket(self._node, batching, by, size, boundaries, budget))
+
     def cache(self, folder: PathLike | None = None, *, key: Any = None) -> Dataset:
         """Computes all records once, when they are first needed, and keeps them in memory or in `folder`.
 
@@ -183,32 +258,6 @@ class Dataset:
     def options(self, *, workers: int | None = None) -> Dataset:
         """Sets the number of threads: None for the cores that the process may use, 0 to work in the caller's."""
         return Dataset(self._node, None if workers is None else whole_number(workers, "workers", 0, 1024))
-
-    def iterate(self, *, epoch: int | None = None) -> DatasetIterator:
-        """Runs one epoch, by default number 0."""
-        number = 0 if epoch is None else whole_number(epoch, "epoch")
-        on_end = self._note_finished if epoch is None and self._node.varies_by_epoch else None
-        return DatasetIterator(self._pass(self.schema, number), on_end)
-
-    def __iter__(self) -> DatasetIterator:
-        return self.iterate()
-
-    def _pass(self, columns: Iterable[str], epoch: int) -> Pass:
-        return Pass(self._node, columns, epoch, self._workers)
-
-    def _blocks(self, column: str, rows: int) -> Iterator[Chunk]:
-        if self._node.batched or self._node.endless:
-            raise PlanError("Fit on the records, before batch() and repeat().")
-        with self._pass([column], 0) as chunks:
-            yield from evenly_cut(chunks, rows)
-
-    def _note_finished(self) -> None:
-        if self._finished:
-            warn(
-                "This dataset was run twice at epoch 0, so its shuffle and its random draws were the same. "
-                "For new ones each time, loop over iterate(epoch=n), or use repeat()."
-            )
-        self._finished = True
 
     def head(self, count: int = 5) -> list[dict[str, Any]]:
         """The first records, or batches, of epoch 0."""
@@ -229,10 +278,9 @@ class Dataset:
         size = indexed.length(self._node)
         if not -size <= position < size:
             raise IndexError(f"Position {position:,} is outside a dataset of length {size:,}.")
-        read = indexed.reader(self._node, self.schema.keys(), Scope(0))
-        chunk = read(np.array([position % size]), np.zeros(1, np.uint64))
-        if chunk.error:
-            raise chunk.error
+        with Scope(0) as scope:
+            read = indexed.reader(self._node, self.schema.keys(), scope)
+            chunk = read(np.array([position % size]), np.zeros(1, np.uint64)).or_raise()
         return {name: chunk.columns[name].rows()[0] for name in self.schema}
 
     def __bool__(self) -> bool:
@@ -244,55 +292,6 @@ class Dataset:
         columns = [f"  {declaration(name, kind)}" for name, kind in self.schema.items()]
         title = f"Dataset ({'indexed' if self._node.indexed else 'streamed'})"
         return "\n".join(printable(line) for line in [title, *plan, "Schema", *columns])
-
-    def to_tf(
-        self,
-        x: Selector = None,
-        y: Selector = None,
-        weight: Selector = None,
-        *,
-        sparse: bool | str | Iterable[str] = False,
-        epoch: int = 0,
-        graph: bool = False,
-    ) -> tf.data.Dataset:
-        """A `tf.data.Dataset` that feedline's threads feed. Each pass over it is the next epoch, from `epoch` on.
-
-        Args:
-            x, y, weight: Each is a column name (for a tensor), a sequence of names (a tuple), or a dict from
-                input name to column (a dict). Without them, each element is a dict of all columns.
-            sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
-            graph: Uses stock TensorFlow ops alone, or raises PlanError for what needs Python.
-        """
-        require("tensorflow", "tensorflow")
-        selection = Selection.of(self._node, x, y, weight)
-        names = sparse_columns(selection.schema_in(self._node), sparse)
-        if graph:
-            from feedline.bridges.tensorflow.graph_dataset import graph_dataset
-
-            if epoch:
-                raise PlanError("With graph=True, TensorFlow counts the epochs, so epoch= does not apply.")
-            return graph_dataset(self._node, selection, names)
-        from feedline.bridges.tensorflow.feed import feed
-
-        return feed(self._node, self._workers, selection, names, itertools.count(whole_number(epoch, "epoch")))
-
-    def input_fn(self, x: Selector, y: Selector = None, *, epoch: int = 0) -> Callable[[], tf.data.Dataset]:
-        """An `input_fn` for an Estimator, with the arguments of `to_tf`. Each use of it is the next epoch."""
-        require("tensorflow", "tensorflow")
-        from feedline.bridges.tensorflow.feed import feed
-
-        selection, epochs = Selection.of(self._node, x, y, None), itertools.count(whole_number(epoch, "epoch"))
-        return lambda: feed(self._node, self._workers, selection, set(), epochs)
-
-    def serving_input_fn(self, x: Selector, inputs: Inputs) -> Callable[[], Any]:
-        """A `serving_input_receiver_fn` for an Estimator, with the arguments of `export`."""
-        require("tensorflow", "tensorflow")
-        from feedline.bridges.tensorflow.estimator import serving_input_fn
-
-        selection = Selection.of(self._node, x, None, None)
-        plan = plan_serving(self._node, selection.columns, inputs)
-        report_left_out([plan])
-        return serving_input_fn(plan, selection)
 
 
 def _plan_lines(node: Node) -> list[str]:

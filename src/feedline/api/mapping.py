@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from feedline.bridges.selection import Selector
 from feedline.core.errors import PlanError, brief, whole_number
+from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine.calls import VERDICT
 from feedline.engine.inference import infer_outputs, settle
+from feedline.engine.processes import pickled
 from feedline.plan.call import Call, stated_type
-from feedline.plan.nodes import Filter, FlatMap, Map, Node
+from feedline.plan.nodes import VALID, Filter, FlatMap, Map, Node
+from feedline.plan.sharding import Masked
 from feedline.steps.base import Kernel, Step
 from feedline.steps.sampled import Sampled
 
@@ -27,10 +32,36 @@ def _bind(child: Node, function: Callable[..., Any], columns: tuple[str, ...]) -
     return Call(function, inputs, tuple(child.schema[name] for name in inputs), not columns, on_batches=child.batched)
 
 
-def filter_node(child: Node, predicate: Callable[..., Any], columns: tuple[str, ...]) -> Filter:
+def filter_node(child: Node, predicate: Callable[..., Any], columns: tuple[str, ...]) -> Filter | Masked:
     call = replace(_bind(child, predicate, columns), target=VERDICT).with_stated(ColumnType("bool"))
     call.check_signature()
-    return Filter(child, call)
+    return Masked(child, Filter(child, call)) if child.sharded else Filter(child, call)
+
+
+def weighed_by_validity(node: Node, weight: Selector) -> tuple[Node, Selector]:
+    """So that the rows that only fill up a shard count for nothing."""
+    if not node.sharded or VALID not in node.schema:
+        return node, weight
+
+    def weighed(name: str) -> str:
+        nonlocal node
+        kind = ColumnType("float32", node.schema[name].shape)
+        node = map_node(node, _times_validity, (name, VALID), f"{name} where valid", None, False, kind, None)
+        return f"{name} where valid"
+
+    if weight is None or isinstance(weight, str):
+        named: Selector = weighed(weight or VALID)
+    else:
+        named = (
+            {key: weighed(name) for key, name in weight.items()}
+            if isinstance(weight, Mapping)
+            else list(map(weighed, weight))
+        )
+    return node, named
+
+
+def _times_validity(weights: Any, is_valid: Any) -> Any:
+    return (np.float32(weights).T * is_valid).T
 
 
 def map_node(
@@ -44,6 +75,7 @@ def map_node(
     workers: int | None,
     flat: bool = False,
     serve: Callable[..., Any] | None = None,
+    processes: bool = False,
 ) -> Map | FlatMap:
     if into is not None and not isinstance(into, str):
         raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
@@ -64,19 +96,22 @@ def map_node(
         target=into if into is not None else columns[0] if columns else None,
         flat=flat,
         serve=serve,
+        processes=bool(processes),
         seed=None if seed is None else seed_of(seed),
         stream=len(child.seeded_steps),
         batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None))
         and not child.batched,
-        turn=None if workers is None else threading.Semaphore(whole_number(workers, "workers", 1)),
+        turn=None if workers is None else Turns(whole_number(workers, "workers", 1)),
     )
     if isinstance(step, Kernel):
-        _check_built_in(call, bool(batched) or workers is not None)
+        _check_built_in(call, bool(batched) or workers is not None or bool(processes))
     if isinstance(step, Sampled):
         _typed_step(call, step, None)  # Refuses the wrong kind of column before a file is opened.
         step = settle(child, call, step) if schema is None else step._as_declared(stated_type(schema))
         call, schema = replace(call, function=step), None
     call.check_signature()
+    if processes:
+        pickled(call)  # Refuses now what cannot be sent.
     call = _typed_step(call, step, schema) if isinstance(step, Step) else _typed_function(child, call, schema)
     if into is not None and call.target is None:
         raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
@@ -92,7 +127,7 @@ def _check_built_in(call: Call, has_options: bool) -> None:
     if call.on_batches:
         raise PlanError(f"{name} works on records, not batches. Put it before batch(); it is just as fast there.")
     if has_options or call.seed is not None:
-        raise PlanError(f"seed, batched and workers are for Python functions; {name} takes none of them.")
+        raise PlanError(f"seed, batched, workers and processes are for Python functions; {name} takes none of them.")
 
 
 def _typed_step(call: Call, step: Step, schema: ColumnType | SchemaLike | None) -> Call:

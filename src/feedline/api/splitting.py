@@ -2,32 +2,105 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import numbers
+import os
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import PlanError, brief
+from feedline.core.columns import as_dense
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, brief, warn
 from feedline.engine import indexed
+from feedline.engine.iterator import Pass
 from feedline.engine.randomness import permutation
 from feedline.plan.nodes import Batch, Node, Part, Repeat
+from feedline.plan.sharding import Shard
 
 # No shuffle runs at this epoch, so a split is unrelated to a shuffle with the same seed.
 _SPLIT_EPOCH = 2**64 - 1
 
 
-def split_nodes(node: Node, shares: Mapping[str, float], seed: int) -> dict[str, Part]:
+def split_nodes(
+    node: Node, shares: Mapping[str, float], seed: int, stratify: str | None, group: str | None, key: str | None
+) -> dict[str, Part]:
+    _check(node, shares)
+    ends = np.cumsum(list(shares.values()), dtype=float)[:-1]
+    if key is None:
+        everyone = np.arange(indexed.length(node))
+        units = everyone if group is None else _numbered(node, group)
+        strata = np.zeros_like(everyone) if stratify is None else _numbered(node, stratify)
+        parts = _dealt(units, strata, ends, seed)
+    elif stratify is None and group is None:
+        parts = np.searchsorted(ends, _hashed(node, key, seed), "right")
+    else:
+        raise PlanError("With key=, a record's part depends on that value alone, so stratify and group do not apply.")
+    result = {name: Part(node, name, np.flatnonzero(parts == number)) for number, name in enumerate(shares)}
+    if empty := [name for name, part in result.items() if shares[name] and len(parts) and not len(part.rows)]:
+        warn(
+            f"The part {empty[0]!r} is empty: there are too few {'groups' if group or key else 'records'} for its share."
+        )
+    return result
+
+
+def _check(node: Node, shares: Mapping[str, float]) -> None:
     is_share = isinstance(shares, Mapping) and all(isinstance(v, numbers.Real) and v >= 0 for v in shares.values())
     if not is_share or not math.isclose(sum(shares.values()), 1, abs_tol=1e-6):
         raise PlanError(
             f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}."
         )
     for below in node.chain(through_caches=True):
-        if below.resamples or isinstance(below, Repeat | Batch):
+        if below.resamples or isinstance(below, Repeat | Batch | Shard):
             raise PlanError(f"split must come before {below.label}, so that each record stays in one part.")
     if reason := node.why_no_positions("split"):
         raise PlanError(reason)
-    order = permutation(indexed.length(node), seed, _SPLIT_EPOCH)
-    cuts = np.round(np.cumsum(list(shares.values()), dtype=float)[:-1] * len(order)).astype(np.int64)
-    return {name: Part(node, name, np.sort(rows)) for name, rows in zip(shares, np.split(order, cuts), strict=True)}
+
+
+def _values(node: Node, column: str) -> Array:
+    node.check_columns((column,))
+    kind = node.schema[column]
+    if None in kind.shape:
+        raise PlanError(f"split needs one value of one shape for each record, but {column!r} is {kind}.")
+    with Pass(node, [column], 0, None).shown("Splitting") as chunks:
+        return np.concatenate([as_dense(chunk.columns[column]).array for chunk in chunks] or [np.empty(0)])
+
+
+def _numbered(node: Node, column: str) -> Array:
+    """Equal values get equal numbers, in the order in which they first appear."""
+    values, known = _values(node, column), dict[Any, int]()
+    labels = map(repr, values.tolist()) if values.ndim > 1 or values.dtype.kind in "fc" else values.tolist()
+    return np.array([known.setdefault(label, len(known)) for label in labels], np.int64)
+
+
+def _hashed(node: Node, column: str, seed: int) -> Array:
+    """A number from 0 to 1 for each record. A path counts by its file's name, so the data may move."""
+    values, is_path = _values(node, column), node.schema[column].dtype == "path"
+
+    def number(value: Any) -> float:
+        text = os.path.basename(value) if is_path else value
+        data = text if isinstance(text, bytes) else str(text).encode("utf-8", "surrogateescape")
+        return (int.from_bytes(hashlib.blake2b(data, digest_size=8, key=b"%d" % seed).digest(), "big") >> 11) / 2**53
+
+    return np.array(list(map(number, values.tolist())))
+
+
+def _dealt(units: Array, strata: Array, ends: Array, seed: int) -> Array:
+    """The part of each record. A unit, which is a record or a group, goes whole, among its most common stratum."""
+    sizes = np.bincount(units)
+    pairs, counts = np.unique(units * (count := strata.max(initial=0) + 1) + strata, return_counts=True)
+    ranked = pairs[np.lexsort((-counts, pairs // count))]
+    stratum_of = ranked[np.unique(ranked // count, return_index=True)[1]] % count
+    order = permutation(len(sizes), seed, _SPLIT_EPOCH)
+    order = order[np.argsort(stratum_of[order], kind="stable")]
+    parts, dealt, total = np.empty(len(sizes), np.int64), np.zeros(len(ends)), 0
+    for members in np.split(order, np.flatnonzero(np.diff(stratum_of[order])) + 1):
+        # What rounding took from a part in one stratum, it gets back in the next.
+        reached = np.cumsum(np.append(0, sizes[members]))
+        total += reached[-1]
+        cuts = np.maximum.accumulate(np.searchsorted(reached[1:] - sizes[members] / 2, ends * total - dealt + 1e-9))
+        parts[members] = np.searchsorted(cuts, np.arange(len(members)), "right")
+        dealt += reached[cuts]
+    return parts[units]

@@ -16,6 +16,7 @@ from feedline.api.sources import from_arrays
 from feedline.core.columns import Column, concatenate, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import PlanError, RowError, warn
+from feedline.core.progress import progress
 from feedline.core.records import check_encodable, collect_records, infer_records
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.values import collect, keep
@@ -195,7 +196,7 @@ def _write_dataset(output: _Output, dataset: Dataset) -> None:
     if left_out := [name for name in dataset.schema if name not in schema]:
         raise PlanError(f"The schema lacks {left_out[0]!r}. Declare it too, or leave it out with select.")
     output.total = len(dataset) if node.indexed and len(output.files.paths) > 1 else None
-    with dataset._pass(schema, 0) as chunks:
+    with dataset._pass(schema).shown("Writing") as chunks:
         for chunk in chunks:
             try:
                 columns = {
@@ -218,8 +219,10 @@ def _storable(name: str, column: Column, kind: ColumnType, is_retyped: bool) -> 
 
 def _write_records(output: _Output, records: Iterable[Any]) -> None:
     output.total = len(records) if isinstance(records, Sequence) else None
-    for group in _groups(records):
-        output.write(output.columns_of(group, output.count), len(group))
+    with progress("Writing", output.total) as advance:
+        for group in _groups(records):
+            output.write(output.columns_of(group, output.count), len(group))
+            advance(len(group))
 
 
 def _groups(records: Iterable[Any]) -> Iterator[list[Any]]:

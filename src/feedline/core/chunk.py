@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Origins:
         offsets: The byte at which the record starts, for sources that have one.
         epochs: In which pass over the source it was read.
         keys: Tell records apart within an epoch, and are the same however a record was reached.
+        faults: For each row, the DataError that makes it a hole, or None; see `holes.py`. None if there is no hole.
     """
 
     place: Callable[[int, int], str]
@@ -39,6 +40,7 @@ class Origins:
     offsets: Array
     epochs: Array
     keys: Array
+    faults: Array | None = None
 
     @classmethod
     def of(cls, place: Callable[[int, int], str], ids: Array, offsets: Array, epochs: Array) -> Origins:
@@ -51,10 +53,17 @@ class Origins:
     def within(self, place: Callable[[int, int], str], part: int, parts: int) -> Origins:
         """As the rows of one of several datasets that are joined."""
         keys = mix_keys(self.keys, np.full(len(self.keys), part))
-        return Origins(place, self.ids, self.offsets * parts + part, self.epochs, keys)
+        return Origins(place, self.ids, self.offsets * parts + part, self.epochs, keys, self.faults)
+
+    def sound(self) -> Origins:
+        return replace(self, faults=None)
+
+    def all_faults(self) -> Array:
+        return np.full(len(self.ids), None) if self.faults is None else self.faults
 
     def __getitem__(self, rows: slice | Array) -> Origins:
-        return Origins(self.place, self.ids[rows], self.offsets[rows], self.epochs[rows], self.keys[rows])
+        faults = None if self.faults is None else self.faults[rows]
+        return Origins(self.place, self.ids[rows], self.offsets[rows], self.epochs[rows], self.keys[rows], faults)
 
     def describe(self, row: int) -> str:
         return self.place(int(self.ids[row]), int(self.offsets[row]))
@@ -81,6 +90,16 @@ class Chunk:
     def with_columns(self, columns: dict[str, Column]) -> Chunk:
         size = sum(column.nbytes for name, column in columns.items() if self.columns.get(name) is not column)
         return Chunk(columns, self.origins, self.error, self.peak + size)
+
+    def or_raise(self) -> Chunk:
+        if self.error:
+            raise self.error
+        return self
+
+    def only(self, names: Set[str]) -> Chunk:
+        return Chunk(
+            {name: each for name, each in self.columns.items() if name in names}, self.origins, self.error, self.peak
+        )
 
     def with_error(self, error: BaseException | None) -> Chunk:
         return Chunk(self.columns, self.origins, error, self.peak)
@@ -126,9 +145,13 @@ def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     filled = [chunk for chunk in chunks[: failed + 1] if len(chunk)] or [chunks[failed]]
     if len(filled) == 1:
         return filled[0].with_error(error)
-    columns = {name: concatenate([chunk.columns[name] for chunk in filled]) for name in filled[0].columns}
+    # A source may give more columns than were asked for, and a hole does not have those.
+    names = [name for name in filled[0].columns if all(name in chunk.columns for chunk in filled)]
+    columns = {name: concatenate([chunk.columns[name] for chunk in filled]) for name in names}
     parts = [chunk.origins.arrays for chunk in filled]
     origins = Origins(filled[0].origins.place, *map(np.concatenate, zip(*parts, strict=True)))
+    if any(chunk.origins.faults is not None for chunk in filled):
+        origins = replace(origins, faults=np.concatenate([chunk.origins.all_faults() for chunk in filled]))
     return Chunk(columns, origins, error, sum(chunk.peak for chunk in filled))
 
 

@@ -24,6 +24,7 @@ class DataError(ValueError):
     """Bad data. The message gives the place, the field, the fact and the remedy, as far as each is known."""
 
     __module__ = "feedline"
+    _skippable = True  # False if it is no fault of one record.
 
     def __init__(self, fact: str, *, place: str | None = None, field: str | None = None, remedy: str | None = None):
         self.fact, self.place, self.field, self.remedy = fact, place, field, remedy
@@ -34,8 +35,12 @@ class DataError(ValueError):
     def in_row(self, row: int) -> RowError:
         """For a layer that knows more about where it happened."""
         error = RowError(row, self.fact, field=self.field, remedy=self.remedy).moved(within=self.place)
-        error.__cause__ = self.__cause__
+        error.__cause__, error.skippable = self.__cause__, self._skippable
         return error
+
+    def _for_all(self) -> DataError:
+        self._skippable = False
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(DataError, place=self.place, field=self.field, remedy=self.remedy), (self.fact,)
@@ -54,6 +59,8 @@ class NoLengthError(PlanError, TypeError):
 class RowError(Exception):
     """A fault in one row of a column. Lower layers raise it; whoever knows where the row came from adds that."""
 
+    skippable = True
+
     def __init__(self, row: SupportsInt, fact: str, *, field: str | None = None, remedy: str | None = None):
         super().__init__(fact)
         self.row, self.fact, self.field, self.remedy = int(row), fact, field, remedy
@@ -67,7 +74,7 @@ class RowError(Exception):
 
     def at(self, place: str | None) -> DataError:
         error = DataError(self.fact, place=place, field=self.field, remedy=self.remedy)
-        error.__cause__ = self.__cause__
+        error.__cause__, error._skippable = self.__cause__, self.skippable
         return error
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,23 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 from feedline.core.ragged import trusted_ragged
 from feedline.core.schema import write_shape
+from feedline.engine.pool import Scope
 from feedline.plan.batching import Batching, Rule
+from feedline.plan.nodes import Batch
 
+BatchStage = Callable[[Chunk, list[int]], Chunk]
 Cuts = list[tuple[int, int]]
 
 LARGEST_PADDED_BYTES = 16 << 30
 _ALIGNED_FROM = 64 << 10
+
+
+def batch_stage(node: Batch, wanted: Set[str], scope: Scope) -> BatchStage:
+    """It takes the chunk and the bounds, as `make_batches` does."""
+    stage: BatchStage = scope.timed(
+        id(node), node.label, "built-in", lambda chunk, bounds: make_batches(chunk, bounds, node.batching, wanted)
+    )
+    return stage
 
 
 def make_batches(chunk: Chunk, bounds: list[int], batching: Batching, wanted: Set[str]) -> Chunk:

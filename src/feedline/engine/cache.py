@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import threading
 from collections.abc import Callable, Iterable, Set
 from typing import Any
 
@@ -15,6 +14,7 @@ from feedline.core.chunk import Chunk, Origins, empty_chunk, mix_keys
 from feedline.core.columns import Column, Dense, Jagged, Listed, as_dense
 from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError
+from feedline.core.locks import Turns
 from feedline.core.ragged import trusted_ragged
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.cache_key import cache_key
@@ -56,7 +56,11 @@ class CacheSource(Source):
         self._path: str | None = None
         self._reader: CacheReader | None = None
         self._length: int | None = None
-        self._lock = threading.RLock()
+        self._lock = Turns()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process maps the file again, rather than getting a copy of it."""
+        return vars(self) | ({} if self._folder is None else {"_reader": None})
 
     def identity(self) -> object:
         return self._key
@@ -122,7 +126,7 @@ class CacheSource(Source):
             source.refresh()
             stamps.update(source.watched())
         writer = CacheWriter(write, _stored_schema(self.schema))
-        with Pass(self._node, self.schema, 0, self._workers, watch) as chunks:
+        with Pass(self._node, self.schema, 0, self._workers, watch).shown("Caching") as chunks:
             for chunk in chunks:
                 writer.add(self._stored_columns(chunk), len(chunk))
         writer.finish(stamps)
@@ -169,7 +173,7 @@ class CacheSource(Source):
             os.remove(self._path or "")
         return DataError(
             "the cache was damaged, and has been removed", place=self._path, remedy="Run again to rebuild it."
-        )
+        )._for_all()
 
 
 def _is_fresh(reader: CacheReader) -> bool:

@@ -6,9 +6,11 @@ from typing import Any
 
 from feedline.core.errors import PlanError
 from feedline.engine import indexed
+from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Mix
 from feedline.plan.fingerprint import Unhashable, fingerprint
 from feedline.plan.nodes import Batch, Cached, Filter, FlatMap, Map, Node, Part, Read
+from feedline.plan.sharding import Masked
 
 
 def cache_key(node: Node, key: Any) -> str:
@@ -44,6 +46,10 @@ def _settings(node: Node) -> Any:
             return node.rows
         case Mix():
             return node.quotas
+        case Masked(rule=rule):
+            return _settings(rule)
+        case Bucket():
+            return node.by, node.edges, node.capacities, node.batching.drop_last, node.batching.rules
         case Batch(batching=batching):
             return batching.size, batching.drop_last, batching.rules
     return node.label, len(node.inputs)

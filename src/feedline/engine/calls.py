@@ -10,32 +10,46 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, attempt, mix_keys
-from feedline.core.columns import Column, as_dense, offsets_of
-from feedline.core.dtypes import describe
+from feedline.core.columns import Column, Listed, as_dense, offsets_of
+from feedline.core.dtypes import Array, describe
 from feedline.core.errors import DataError, RowError
+from feedline.core.holes import Types, holes_in, leaving_holes
 from feedline.core.values import collect, collect_whole, keep, split_whole, whole
 from feedline.engine.pool import Cancelled, Scope
+from feedline.engine.processes import ProcessStage
 from feedline.engine.randomness import generators
+from feedline.engine.stats import Kind
 from feedline.plan.call import Call
 from feedline.steps.base import Kernel
 
 Stage = Callable[[Chunk], Chunk]
 
-VERDICT = "keep"
+# Columns for the engine's own use.
+VERDICT, _RESULTS = "\0verdict", "\0results"
 
 
 def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
     """Adds the call's outputs, and drops the columns that nothing later wants."""
-    run = _kernel(call, call.function._only(wanted)) if isinstance(call.function, Kernel) else _python(call, scope)
-
-    def stage(chunk: Chunk) -> Chunk:
-        done = run(_watched(call, chunk, scope)) if len(chunk) else chunk
-        return done.with_columns({name: column for name, column in done.columns.items() if name in wanted})
-
+    kind: Kind
+    if isinstance(call.function, Kernel):
+        kind, run = "built-in", _kernel(call, call.function._only(wanted))
+    elif call.processes:
+        kind, run = "processes", scope.keep(id(call), lambda outermost: ProcessStage(call, outermost))
+    else:
+        kind, run = "python", _python(call, scope)
+    run = _guarded(call, run, {name: kind for name, kind in call.outputs.items() if name in wanted}, scope)
+    stage: Stage = scope.timed(id(call), call.label("map"), kind, lambda chunk: run(chunk).only(wanted))
     return stage
 
 
-def filter_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
+def _guarded(call: Call, run: Stage, outputs: Types, scope: Scope) -> Stage:
+    run = leaving_holes(run, outputs) if call.tolerant else run
+    return lambda chunk: run(_watched(call, chunk, scope)) if len(chunk) else chunk
+
+
+def judge_stage(call: Call, scope: Scope) -> Callable[[Chunk], tuple[Chunk, Array]]:
+    """The rows as far as the first failure, and which of them stay. Holes do."""
+
     def verdict(*values: Any) -> bool:
         answer = call.function(*values)
         if not isinstance(answer, bool) and (np.ndim(answer) or np.asarray(answer).dtype.kind not in "biu"):
@@ -43,33 +57,52 @@ def filter_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
         return bool(answer)
 
     verdict.__name__ = call.name
-    judge = _python(replace(call, function=verdict), scope)
+    judge = _guarded(call, _python(replace(call, function=verdict), scope), call.outputs, scope)
+    judge = scope.timed(id(call), call.label("filter"), "python", judge)
+
+    def stage(chunk: Chunk) -> tuple[Chunk, Array]:
+        judged = judge(chunk)
+        return judged, as_dense(judged.columns[VERDICT]).array | holes_in(judged) if len(judged) else np.empty(0, bool)
+
+    return stage
+
+
+def filter_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
+    judge = judge_stage(call, scope)
 
     def stage(chunk: Chunk) -> Chunk:
-        judged = judge(_watched(call, chunk, scope)) if len(chunk) else chunk
-        if not len(judged):
-            return judged
-        kept = Chunk({name: chunk.columns[name] for name in wanted}, chunk.origins, judged.error, chunk.peak)
-        return kept.take(np.flatnonzero(as_dense(judged.columns[VERDICT]).array))
+        judged, stays = judge(chunk)
+        return judged.only(wanted).take(np.flatnonzero(stays))
 
     return stage
 
 
 def flat_map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
-    def stage(chunk: Chunk) -> Chunk:
-        if not len(chunk):
-            return chunk
+    def call_all(chunk: Chunk) -> Chunk:
         with call.turn or contextlib.nullcontext():
-            results, fault = call_each(call, _watched(call, chunk, scope), scope)
+            results, fault = call_each(call, chunk, scope)
         good = chunk if fault is None else chunk.until(fault)
-        counts = np.array(list(map(len, results)), np.int64)
-        owners, items = np.repeat(np.arange(len(counts)), counts), [item for each in results for item in each]
-        others = good.with_columns({name: good.columns[name] for name in wanted - call.outputs.keys()}).take(owners)
-        keys = mix_keys(others.origins.keys, np.arange(len(owners)) - offsets_of(counts)[owners])
-        spread = replace(others, origins=replace(others.origins, keys=keys))
-        return attempt(spread, lambda rows: rows.columns | _columns(call, items[: len(rows)]))
+        return replace(good, columns=good.columns | {_RESULTS: Listed(results)})
 
-    return stage
+    def as_columns(chunk: Chunk) -> Chunk:
+        return attempt(chunk, lambda rows: rows.columns | _columns(call, rows.columns[_RESULTS].rows()))
+
+    called = _guarded(call, call_all, {_RESULTS: None}, scope)
+    typed = leaving_holes(as_columns, call.outputs) if call.tolerant else as_columns
+
+    def stage(chunk: Chunk) -> Chunk:
+        if not len(chunk := called(chunk)):
+            return chunk
+        results = [[None] if each is None else each for each in chunk.columns[_RESULTS].rows()]  # A hole stays one.
+        counts = np.array(list(map(len, results)), np.int64)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        others = chunk.only(wanted - call.outputs.keys()).take(owners)
+        keys = mix_keys(others.origins.keys, np.arange(len(owners)) - offsets_of(counts)[owners])
+        columns = others.columns | {_RESULTS: Listed([item for each in results for item in each])}
+        return typed(replace(others, columns=columns, origins=replace(others.origins, keys=keys))).only(wanted)
+
+    timed: Stage = scope.timed(id(call), call.label("flat_map"), "python", stage)
+    return timed
 
 
 def _watched(call: Call, chunk: Chunk, scope: Scope) -> Chunk:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,8 +18,9 @@ _MIXED_AT_ONCE = 64
 
 
 def as_part(node: Stacked, number: int, chunk: Chunk, wanted: Set[str]) -> Chunk:
-    columns = {name: column for name, column in chunk.columns.items() if name in wanted}
-    return Chunk(columns, chunk.origins.within(node.place, number, len(node.parts)), chunk.error, chunk.peak)
+    return Chunk(
+        chunk.only(wanted).columns, chunk.origins.within(node.place, number, len(node.parts)), chunk.error, chunk.peak
+    )
 
 
 def interleave(parts: Sequence[tuple[Array, Chunk]]) -> Chunk:
@@ -53,7 +55,10 @@ def side_by_side(chunks: Sequence[Chunk], shares: Sequence[Set[str]]) -> Chunk:
         return empty_chunk(shortest.error)
     cut = [chunk.slice(0, len(shortest)) for chunk in chunks]
     columns = {name: chunk.columns[name] for chunk, share in zip(cut, shares, strict=True) for name in share}
-    return Chunk(columns, cut[0].origins, shortest.error, sum(chunk.peak for chunk in cut))
+    origins = cut[0].origins
+    for faults in (chunk.origins.faults for chunk in cut[1:] if chunk.origins.faults is not None):
+        origins = replace(origins, faults=np.where(faults.astype(bool), faults, origins.all_faults()))
+    return Chunk(columns, origins, shortest.error, sum(chunk.peak for chunk in cut))
 
 
 class _Tap:

@@ -5,24 +5,33 @@ Each node rewrites the positions and passes them down, so a shuffle written afte
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Callable, Iterator, Set
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, empty_chunk
 from feedline.core.columns import offsets_of
-from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError
-from feedline.engine.batches import make_batches
-from feedline.engine.calls import Stage, filter_stage, map_stage
+from feedline.core.dtypes import Array, object_array
+from feedline.core.errors import DataError, PlanError
+from feedline.core.holes import hole, past_faults
+from feedline.engine.batches import BatchStage, batch_stage
+from feedline.engine.buckets import arrange, buckets_of, runs
+from feedline.engine.calls import judge_stage, map_stage
 from feedline.engine.combine import as_part, deal, interleave, side_by_side
+from feedline.engine.dropping import Tally, mask_stage, with_validity
 from feedline.engine.pool import Scope
+from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Stacked, Zip
-from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice
+from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice, Stride
+from feedline.plan.sharding import Masked, Shard
+from feedline.plan.skipping import SkipErrors
 
+_N = TypeVar("_N", bound=Node)
+_T = TypeVar("_T")
 Reader = Callable[[Array, Array], Chunk]  # From positions and their epochs.
 Rewrite = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -43,6 +52,8 @@ def length(node: Node) -> int:
             return min(sum(map(length, node.parts)), ENDLESS)
         case Part():
             return len(node.rows)
+        case Bucket():
+            return len(_arranged(node, 0)[1]) - 1
     below = length(node.child)
     match node:
         case Repeat(count=None):
@@ -50,7 +61,11 @@ def length(node: Node) -> int:
         case Repeat(count=int(count)):
             if below * count >= ENDLESS:
                 raise PlanError(f"{node.label} gives too many records to count. Use repeat() without a count.")
-            return below * count
+            return below * count if node.head is None else length(node.head) + below * max(count - node.first - 1, 0)
+        case Stride() if below != ENDLESS:
+            return len(range(node.start, below, node.every))
+        case Shard() if below != ENDLESS:
+            return max(below - node.start + (node.world - 1 if node.pads else 0), 0) // node.world
         case Slice(take=int(most)):
             return min(below, most)
         case Slice() if below != ENDLESS:
@@ -62,7 +77,7 @@ def length(node: Node) -> int:
 
 def reader(node: Node, wanted: Set[str], scope: Scope) -> Reader:
     if isinstance(node, Read):
-        return functools.partial(node.source.read, wanted=wanted)
+        return _source_reader(node, wanted, scope)
     if isinstance(node, Zip):
         shares = [node.share_of(part, wanted) for part in node.parts]
         sides = [reader(part, share, scope) for part, share in zip(node.parts, shares, strict=True)]
@@ -72,15 +87,76 @@ def reader(node: Node, wanted: Set[str], scope: Scope) -> Reader:
     # An indexed filter has already seen its columns.
     below = reader(node.child, wanted if isinstance(node, Filter) else node.needs(wanted), scope)
     match node:
+        case Filter():
+            return _filter_reader(node, below)
+        case Shard():
+            return _shard_reader(node, below, wanted)
+        case Masked():
+            mask = mask_stage(node, wanted, scope, tallies(node, scope))
+            return lambda positions, epochs: mask(below(positions, epochs), epochs)
+        case Repeat(head=Node() as head):
+            return _resumed_reader(node, reader(head, wanted, scope), length(head), below)
+        case Bucket():
+            return _bucket_reader(node, below, batch_stage(node, wanted, scope))
         case Map() if node.is_needed(wanted):
             stage = map_stage(node.call, wanted, scope)
             return lambda positions, epochs: stage(below(positions, epochs))
         case Map() | Select():
             return below
         case Batch():
-            return _batch_reader(node, below, wanted)
+            return _batch_reader(node, below, batch_stage(node, wanted, scope))
     rewrite = _rewrite(node)
     return lambda positions, epochs: below(*rewrite(positions, epochs))
+
+
+def _source_reader(node: Read, wanted: Set[str], scope: Scope) -> Reader:
+    types = {name: node.schema[name] for name in wanted}
+
+    def read(rows: Array, epochs: Array) -> Chunk:
+        if not node.tolerant:
+            return node.source.read(rows, epochs, wanted)
+        return past_faults(
+            lambda start, stop: node.source.read(rows[start:stop], epochs[start:stop], wanted),
+            len(rows),
+            lambda _, fault: hole(fault, types, node.place),
+        )
+
+    timed: Reader = scope.timed(id(node), node.label, "source", read)
+    return timed
+
+
+def tallies(node: Masked, scope: Scope) -> Callable[[int], Tally]:
+    """One for each epoch."""
+    rule, made = node.rule, dict[int, Tally]()
+    return lambda epoch: made.setdefault(epoch, Tally(cast(SkipErrors, rule), known_length(node.child), scope))
+
+
+def known_length(node: Node) -> int | None:
+    return length(node) if node.indexed and not node.endless else None
+
+
+def _shard_reader(node: Shard, below: Reader, wanted: Set[str]) -> Reader:
+    size = length(node.child)
+
+    def read(positions: Array, epochs: Array) -> Chunk:
+        firsts = node.start + positions * node.world
+        is_real = firsts + node.rank < size
+        return with_validity(node, below(np.where(is_real, firsts + node.rank, firsts), epochs), is_real, wanted)
+
+    return read
+
+
+def _resumed_reader(node: Repeat, head: Reader, head_size: int, below: Reader) -> Reader:
+    size, rewrite = length(node.child), _rewrite(node)
+
+    def read(positions: Array, epochs: Array) -> Chunk:
+        early, late = np.flatnonzero(positions < head_size), np.flatnonzero(positions >= head_size)
+        parts = [(early, head(*rewrite(positions[early] + node.first * size, epochs[early])))] if len(early) else []
+        if len(late):
+            parts.append((late, below(*rewrite(positions[late] - head_size + (node.first + 1) * size, epochs[late]))))
+        return interleave(parts)
+
+    return read
 
 
 def _rewrite(node: Node) -> Rewrite:
@@ -97,8 +173,8 @@ def _rewrite(node: Node) -> Rewrite:
             return lambda positions, epochs: (positions + skip, epochs)
         case Part(rows=rows):
             return lambda positions, epochs: (rows[positions], epochs)
-        case Filter():
-            return _filter_rewrite(node)
+        case Stride(start=start, every=every):
+            return lambda positions, epochs: (start + positions * every, epochs)
     raise NotImplementedError(node)
 
 
@@ -131,84 +207,120 @@ def _stacked_reader(node: Stacked, wanted: Set[str], scope: Scope) -> Reader:
     return read
 
 
-def _batch_reader(node: Batch, below: Reader, wanted: Set[str]) -> Reader:
+def _batch_reader(node: Batch, below: Reader, stage: BatchStage) -> Reader:
     size, records = node.batching.size, length(node.child)
 
     def read(positions: Array, epochs: Array) -> Chunk:
-        firsts = positions * size
-        sizes = np.minimum(size, records - firsts)
-        bounds = offsets_of(sizes)
-        rows = np.repeat(firsts - bounds[:-1], sizes) + np.arange(bounds[-1])
-        return make_batches(below(rows, np.repeat(epochs, sizes)), bounds.tolist(), node.batching, wanted)
+        sizes = np.minimum(size, records - positions * size)
+        return stage(below(runs(positions * size, sizes), np.repeat(epochs, sizes)), offsets_of(sizes).tolist())
 
     return read
 
 
-class _Kept:
-    """What passes a filter: the records' keys, and their positions in epoch 0."""
+def _bucket_reader(node: Bucket, below: Reader, stage: BatchStage) -> Reader:
+    def read(positions: Array, epochs: Array) -> Chunk:
+        batches = []
+        for position, epoch in zip(positions.tolist(), epochs.tolist(), strict=True):
+            rows, bounds = _arranged(node, epoch)
+            batches.append(rows[bounds[position] : bounds[position + 1]])
+        sizes = np.array(list(map(len, batches)))
+        return stage(below(np.concatenate(batches), np.repeat(epochs, sizes)), offsets_of(sizes).tolist())
 
-    def __init__(self, node: Filter) -> None:
-        everyone = _keys(node.child, np.arange(length(node.child)), 0)
-        once_each = np.sort(np.unique(everyone, return_index=True)[1])
-        self.keys = _keys(node.child, once_each, 0, node.needs(set()), filter_stage(node.call, set(), Scope(0)))
-        self.rows = np.flatnonzero(np.isin(everyone, self.keys))
-        self.versions = _versions(node)
-
-    def rows_in(self, node: Filter, epoch: int) -> Array:
-        return np.flatnonzero(np.isin(_keys(node.child, np.arange(length(node.child)), epoch), self.keys))
+    return read
 
 
-def _keys(
-    node: Node, rows: Array, epoch: int, wanted: Set[str] = frozenset(), stage: Stage = lambda chunk: chunk
-) -> Array:
-    read, parts = reader(node, wanted, Scope(0)), [np.empty(0, np.int64)]
+def _filter_reader(node: Filter, below: Reader) -> Reader:
+    def read(positions: Array, epochs: Array) -> Chunk:
+        rows, faults = np.empty_like(positions), _judged(node, 0).faults
+        for epoch in np.unique(epochs) if node.child.shuffled else [0]:
+            own = epochs == epoch if node.child.shuffled else slice(None)
+            rows[own] = kept_rows(node, int(epoch))[positions[own]]
+        chunk = below(rows, epochs)
+        if not faults:
+            return chunk
+        pairs = zip(chunk.origins.all_faults(), chunk.origins.keys.tolist(), strict=True)
+        found = object_array([fault or faults.get(key) for fault, key in pairs])
+        return replace(chunk, origins=replace(chunk.origins, faults=found))
+
+    return read
+
+
+def _in_blocks(node: Node, wanted: Set[str], rows: Array, epoch: int) -> Iterator[Chunk]:
+    read = reader(node, wanted, Scope(0))
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         positions = rows[start : start + _ROWS_AT_ONCE]
-        chunk = stage(read(positions, np.full(len(positions), epoch, np.uint64)))
-        if chunk.error:
-            raise chunk.error
-        parts.append(chunk.origins.keys)
-    return np.concatenate(parts)
+        yield read(positions, np.full(len(positions), epoch, np.uint64))
 
 
-_verdicts: weakref.WeakKeyDictionary[Filter, _Kept] = weakref.WeakKeyDictionary()
+def _keys(node: Node, epoch: int) -> Array:
+    blocks = _in_blocks(node, frozenset(), np.arange(length(node)), epoch)
+    return np.concatenate([np.empty(0, np.int64), *(block.or_raise().origins.keys for block in blocks)])
 
 
-def _kept(node: Filter) -> _Kept:
-    kept = _verdicts.get(node)
-    if kept is None or kept.versions != _versions(node):
-        kept = _verdicts[node] = _Kept(node)
-    return kept
+class _Judged(NamedTuple):
+    """The keys of the records that pass a filter, and the faults of those among them that are holes."""
+
+    keys: Array
+    faults: dict[int, DataError]
 
 
-def _versions(node: Node) -> list[int]:
-    return [below.source.version for below in node.chain() if isinstance(below, Read)]
+def _remembered(work: Callable[[_N, int], _T]) -> Callable[[_N, int], _T]:
+    """For a node and an epoch: epoch 0 and the last few others are kept, until a source changes."""
+    results: weakref.WeakKeyDictionary[Node, tuple[list[int], dict[int, _T]]] = weakref.WeakKeyDictionary()
+
+    def lookup(node: _N, epoch: int) -> _T:
+        epoch = epoch if node.child.shuffled else 0
+        versions = [below.source.version for below in node.chain() if isinstance(below, Read)]
+        known_versions, known = results.get(node, (None, {}))
+        known = known if known_versions == versions else {}
+        if epoch not in known:
+            known = dict([*known.items()][:1] + [*known.items()][1:][-2:]) | {epoch: work(node, epoch)}
+            results[node] = versions, known
+        return known[epoch]
+
+    return lookup
 
 
-def kept_rows(node: Filter) -> Array:
-    return _kept(node).rows
+@_remembered
+def _judged(node: Filter, _: int) -> _Judged:
+    """Each record is judged once, however often it comes."""
+    everyone, judge = _keys(node.child, 0), judge_stage(node.call, Scope(0))
+    once_each = np.sort(np.unique(everyone, return_index=True)[1])
+    verdicts, faults = [np.empty(0, bool)], list[Any]()
+    for judged, stays in map(judge, _in_blocks(node.child, node.needs(set()), once_each, 0)):
+        verdicts.append(stays)
+        judged.or_raise()
+        faults += judged.origins.all_faults().tolist() if node.call.tolerant else []
+    keys = everyone[once_each]
+    return _Judged(
+        keys[np.concatenate(verdicts)],
+        {key: fault for key, fault in zip(keys.tolist() if faults else (), faults, strict=False) if fault},
+    )
 
 
-def _filter_rewrite(node: Filter) -> Rewrite:
-    kept = _kept(node)
-    if not node.child.shuffled:
-        return lambda positions, epochs: (kept.rows[positions], epochs)
-    # After a shuffle the same records pass, but they stand elsewhere in each epoch.
-    rows_in = functools.lru_cache(maxsize=4)(lambda epoch: kept.rows_in(node, epoch) if epoch else kept.rows)
+@_remembered
+def _kept_rows(node: Filter, epoch: int) -> Array:
+    """After a shuffle the same records pass, but they stand elsewhere in each epoch."""
+    return np.flatnonzero(np.isin(_keys(node.child, epoch), _judged(node, 0).keys))
 
-    def rewrite(positions: Array, epochs: Array) -> tuple[Array, Array]:
-        rows = np.empty_like(positions)
-        for epoch in np.unique(epochs):
-            rows[epochs == epoch] = rows_in(int(epoch))[positions[epochs == epoch]]
-        return rows, epochs
 
-    return rewrite
+def kept_rows(node: Filter, epoch: int = 0) -> Array:
+    return _kept_rows(node, epoch)
+
+
+@_remembered
+def _arranged(node: Bucket, epoch: int) -> tuple[Array, Array]:
+    parts = [np.empty(0, np.int64)]
+    for block in _in_blocks(node.child, {node.by}, np.arange(length(node.child)), epoch):
+        buckets, error = buckets_of(node, block)
+        if error:
+            raise error
+        parts.append(buckets)
+    return arrange(node, np.concatenate(parts))
 
 
 def all_origins(node: Node) -> Origins:
     """Of epoch 0, without reading a column."""
     rows = np.arange(length(node))
     chunk = reader(node, frozenset(), Scope(0))(rows, np.zeros(len(rows), np.uint64)) if len(rows) else empty_chunk()
-    if chunk.error:
-        raise chunk.error
-    return chunk.origins
+    return chunk.or_raise().origins

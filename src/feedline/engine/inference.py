@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk
+from feedline.core.chunk import Chunk, empty_chunk
 from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.holes import holes_in
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import infer_type
 from feedline.engine import indexed
@@ -20,6 +21,7 @@ from feedline.engine.pool import Scope
 from feedline.engine.schedule import is_better_scanned, run_epoch
 from feedline.plan.call import Call
 from feedline.plan.nodes import Node, Slice
+from feedline.plan.skipping import tolerant
 from feedline.steps.sampled import Sampled
 
 # The first records may be bad, or give an empty list, which has no dtype.
@@ -63,7 +65,18 @@ def settle(child: Node, call: Call, step: Sampled) -> Sampled:
 
 
 def _first_rows(node: Node, call: Call) -> Generator[Chunk, None, None]:
-    scope, wanted = Scope(0), set(call.inputs)
+    """One at a time, or the failure in its place. A later skip_errors may be meant for the very first."""
+    with Scope(0) as scope:
+        try:
+            for row in _rows(node, set(call.inputs), scope):
+                yield row.or_raise()
+        except DataError as error:
+            yield empty_chunk(error)
+            for row in () if node.batched else _rows(tolerant(node), set(call.inputs), scope):
+                yield empty_chunk(row.origins.all_faults()[0]) if holes_in(row).any() else row
+
+
+def _rows(node: Node, wanted: set[str], scope: Scope) -> Generator[Chunk, None, None]:
     if node.indexed and not is_better_scanned(node):
         read = indexed.reader(node, wanted, scope)
         for position in range(min(indexed.length(node), _MOST_TRIES)):
@@ -73,7 +86,7 @@ def _first_rows(node: Node, call: Call) -> Generator[Chunk, None, None]:
         for chunk in chunks:
             yield from (chunk.slice(row, row + 1) for row in range(len(chunk)))
             if chunk.error:
-                yield chunk.slice(0, 0).with_error(chunk.error)
+                yield empty_chunk(chunk.error)
 
 
 def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:

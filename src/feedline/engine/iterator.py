@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import PlanError
+from feedline.core.progress import progress
+from feedline.engine import indexed
 from feedline.engine.pool import Cancelled, Scope, Watch, usable_cores
-from feedline.engine.schedule import run_epoch
+from feedline.engine.schedule import is_better_scanned, run_epoch
+from feedline.engine.state import Position, epoch_start, rest_of, state_of
+from feedline.engine.stats import Recorder, Stats
 from feedline.engine.streams import Chunks
 from feedline.plan.nodes import Node, Read
 
@@ -30,8 +37,8 @@ class Pass:
     def __init__(
         self, node: Node, wanted: Iterable[str], epoch: int, workers: int | None, watch: Watch | None = None
     ) -> None:
-        self._wanted = list(wanted)
-        self._scope = Scope(usable_cores() if workers is None else workers, watch=watch)
+        self._node, self._wanted, self.stats = node, list(wanted), Recorder()
+        self._scope = Scope(usable_cores() if workers is None else workers, watch=watch, stats=self.stats)
         self._chunks = _refreshed_epoch(node, set(self._wanted), epoch, self._scope)
         self._error: BaseException | None = None
         self._stop = weakref.finalize(self, self._scope.close)
@@ -42,6 +49,15 @@ class Pass:
     def __next__(self) -> Chunk:
         if self._scope.forked:
             raise PlanError("This iterator belongs to the process that made it. Make a new one after forking.")
+        stats, asked = self.stats, time.perf_counter()
+        stats.first_request = stats.first_request or asked
+        try:
+            return self._next_chunk()
+        finally:
+            stats.last_answer = time.perf_counter()
+            stats.waiting += stats.last_answer - asked
+
+    def _next_chunk(self) -> Chunk:
         while self._error is None:
             try:
                 chunk = next(self._chunks)
@@ -59,6 +75,18 @@ class Pass:
                 return Chunk({name: chunk.columns[name] for name in self._wanted}, chunk.origins)
         raise self._error or AssertionError
 
+    @contextlib.contextmanager
+    def shown(self, label: str) -> Iterator[Iterator[Chunk]]:
+        """The chunks, with a progress bar. It does not index a file just to know the total."""
+        total = indexed.length(self._node) if self._node.indexed and not is_better_scanned(self._node) else None
+        with self, progress(label, total) as advance:
+
+            def counted(chunk: Chunk) -> Chunk:
+                advance(len(chunk))
+                return chunk
+
+            yield map(counted, self)
+
     def close(self, reason: BaseException | None = None) -> None:
         self._error = self._error or reason or PlanError("This iterator was stopped before its end. Make a new one.")
         self._stop()
@@ -72,28 +100,82 @@ class Pass:
         self.close()
 
 
+@dataclass(frozen=True)
+class Passes:
+    """One after another: the rest of an epoch, and then whole ones.
+
+    Attributes:
+        built: The plan as the user built it, if a bridge has added to it.
+    """
+
+    node: Node
+    columns: tuple[str, ...]
+    workers: int | None
+    first: Position
+    built: Node | None = None
+
+    @property
+    def plan(self) -> Node:
+        return self.built or self.node
+
+    def position(self, number: int) -> Position:
+        return epoch_start(self.node, self.first.epoch + number) if number else self.first
+
+    def state(self, number: int, delivered: int) -> dict[str, Any]:
+        position = self.position(number)
+        return state_of(self.plan, replace(position, step=position.step + delivered))
+
+    def length(self, number: int) -> int | None:
+        """None if it cannot be known."""
+        return indexed.length(rest_of(self.node, self.position(number))) if self.node.indexed else None
+
+    def open(self, number: int, share: tuple[int, int] = (0, 1)) -> Pass:
+        position = self.position(number)
+        return Pass(rest_of(self.node, position, *share), self.columns, position.epoch, self.workers)
+
+
+@dataclass(slots=True)
+class Progress:
+    recorder: Recorder
+    delivered: int = 0
+    has_ended: bool = False
+
+
 class DatasetIterator:
     """Yields the records, or batches, of one epoch. Dropping or closing it stops its threads."""
 
-    def __init__(self, chunks: Pass, on_end: Callable[[], None] | None = None) -> None:
-        self._chunks, self._on_end = chunks, on_end
+    def __init__(
+        self, passes: Passes, number: int, on_end: Callable[[], None] | None = None, share: tuple[int, int] = (0, 1)
+    ) -> None:
+        self._passes, self._number, self._on_end = passes, number, on_end
+        self._chunks = passes.open(number, share)
         self._records: Iterator[dict[str, Any]] = iter(())
+        self._progress = Progress(self._chunks.stats)
 
     def __iter__(self) -> DatasetIterator:
         return self
 
     def __next__(self) -> dict[str, Any]:
         record = next(self._records, None)
-        if record is not None:
-            return record
-        chunk = next(self._chunks, None)
-        if chunk is None:
-            on_end, self._on_end = self._on_end, None
-            if on_end:
-                on_end()
-            raise StopIteration
-        self._records = chunk.records()
-        return next(self._records)
+        if record is None:
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                was_open, self._progress.has_ended = not self._progress.has_ended, True
+                if self._on_end and was_open:
+                    self._on_end()
+                raise StopIteration
+            self._records = chunk.records()
+            record = next(self._records)
+        self._progress.delivered += 1
+        return record
+
+    def state(self) -> dict[str, Any]:
+        """Plain JSON data from which `iterate(state=)` goes on, right after the last row that this one gave."""
+        return self._passes.state(self._number, self._progress.delivered)
+
+    def stats(self) -> Stats:
+        """The time, waits and rate of each stage so far, and the bottleneck. Print it."""
+        return self._chunks.stats.summary()
 
     def close(self) -> None:
         self._records = iter(())

@@ -7,8 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
+from typing import Any
 
 from feedline.core.chunk import Chunk, empty_chunk
+from feedline.engine.stats import Kind, Recorder
 
 Watch = Callable[[Iterable[str]], None]  # Is told of the paths that steps are about to get.
 Jobs = Generator[Callable[[], Chunk], None, None]
@@ -40,13 +42,17 @@ def _container_cores() -> int | None:
 class Scope:
     """The lifetime of some work. Closing it stops its threads and those of the scopes inside it."""
 
-    def __init__(self, workers: int, parent: Scope | None = None, watch: Watch | None = None) -> None:
+    def __init__(
+        self, workers: int, parent: Scope | None = None, watch: Watch | None = None, stats: Recorder | None = None
+    ) -> None:
         self.workers = workers
+        self.stats: Recorder | None = parent.stats if parent else stats
         self.watch: Watch | None = parent.watch if parent else watch
         self.changed: threading.Condition = parent.changed if parent else threading.Condition()
         self._parent, self._closed = parent, False
         self._threads: set[threading.Thread] = set()  # Also those of inner scopes.
         self._process = os.getpid()
+        self._kept: dict[object, Any] = {}
 
     @property
     def closed(self) -> bool:
@@ -58,6 +64,26 @@ class Scope:
 
     def inner(self, most_workers: int | None = None) -> Scope:
         return Scope(min(self.workers, most_workers or self.workers), self)
+
+    def keep(self, key: object, make: Callable[[Scope], Any]) -> Any:
+        """One thing for each key, which lives as long as the outermost scope and is closed with it."""
+        if self._parent:
+            return self._parent.keep(key, make)
+        with self.changed:
+            if key not in self._kept:
+                self._kept[key] = make(self)
+            return self._kept[key]
+
+    def timed(
+        self, key: object, name: str, kind: Kind, work: Callable[..., Any], count: Callable[[Any], int] = len
+    ) -> Callable[..., Any]:
+        return self.stats.timed(key, name, kind, work, count) if self.stats else work
+
+    def __enter__(self) -> Scope:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def start(self, work: Callable[[], None]) -> None:
         # Daemons, because Python waits for other threads before it runs the exit handler that would stop them.
@@ -77,6 +103,8 @@ class Scope:
             return
         with self.changed:
             self.changed.notify_all()
+        for thing in list(self._kept.values()):
+            thing.close()
         if threading.current_thread() in self._threads:  # The garbage collector may run on any thread.
             return
         deadline = time.monotonic() + _JOIN_SECONDS

@@ -46,11 +46,11 @@ def _rehearse(plan: ServingPlan, rows: dict[str, Chunk]) -> Rehearsal:
     chunk = Chunk({column: row.columns[column] for column, row in rows.items()}, next(iter(rows.values())).origins)
     place, values = chunk.origins.describe(0), next(chunk.records())
     for call in plan.calls:
-        chunk = map_stage(_predictable(call), {*chunk.columns, *call.outputs}, Scope(0))(chunk)
+        chunk = map_stage(
+            replace(_predictable(call), processes=False, tolerant=False), {*chunk.columns, *call.outputs}, Scope(0)
+        )(chunk)
     names = {name for rule in plan.rules for name in rule.outputs}
-    chunk = make_batches(chunk, [0, 1], Batching(1, False, plan.rules, ""), names)
-    if chunk.error:
-        raise chunk.error
+    chunk = make_batches(chunk, [0, 1], Batching(1, False, plan.rules, ""), names).or_raise()
     return Rehearsal(place, values, next(chunk.records()))
 
 

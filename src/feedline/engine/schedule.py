@@ -1,8 +1,8 @@
 """Turns one epoch of a plan into tasks.
 
 A task takes its rows through as many nodes as it can. Only nodes that must see rows in order (on streams: take,
-skip, repeat, a windowed shuffle, a join, and a filter before a batch) wait for the tasks before them and start new
-ones.
+skip, repeat, a windowed shuffle, a join, skip_errors, bucket, and a filter before a batch) wait for the tasks before
+them and start new ones.
 """
 
 from __future__ import annotations
@@ -10,18 +10,22 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from feedline.core.chunk import Chunk
-from feedline.engine import combine, indexed, sizing, streams
-from feedline.engine.batches import make_batches
+from feedline.engine import combine, dropping, indexed, sizing, streams
+from feedline.engine.batches import BatchStage, batch_stage
+from feedline.engine.buckets import bucketed
 from feedline.engine.calls import Stage, filter_stage, flat_map_stage, map_stage
 from feedline.engine.pool import Jobs, Scope, in_order
 from feedline.engine.streams import Chunks
+from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Zip
-from feedline.plan.nodes import Batch, Filter, FlatMap, Map, Node, Read, Repeat, Select, Shuffle, Slice
+from feedline.plan.nodes import Batch, Filter, FlatMap, Map, Node, Read, Repeat, Select, Shuffle, Slice, Stride
+from feedline.plan.sharding import Masked, Shard
+from feedline.plan.skipping import SkipErrors
 from feedline.sources.base import Task, Tasks
 from feedline.steps.base import Decoder, Kernel
 
@@ -31,6 +35,14 @@ def run_epoch(node: Node, wanted: Set[str], epoch: int, outer: Scope) -> Chunks:
     scope = outer.inner()
     flow = _Scheduler(epoch % 2**64, scope, _most_records(node)).flow(node, wanted, 1)
     yield from in_order(flow.jobs(), scope)
+
+
+def first_row(node: Node, wanted: Set[str], outer: Scope) -> Chunk | None:
+    """Of epoch 0, on this thread, and without reporting or timing anything."""
+    scope = outer.inner()
+    scope.workers, scope.stats = 0, None
+    with contextlib.closing(run_epoch(Slice(node, 0, 1), wanted, 0, scope)) as chunks:
+        return next((chunk for chunk in chunks if len(chunk.or_raise())), None)
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,7 @@ class _Scheduler:
         match node:
             case Read() if not node.source.one_thread or self.scope.workers <= 1:
                 sizer = self._sizer(node, multiple)
-                return _Flow(node.source.scan(self.epoch, wanted, sizer.next_size, multiple), sizer)
+                return _Flow(self._scanned(node, wanted, sizer, multiple), sizer)
             case Map() if node.is_needed(wanted):
                 return self.flow(node.child, needed, multiple).then(map_stage(node.call, wanted, self.scope))
             case Map() | Select():
@@ -81,9 +93,18 @@ class _Scheduler:
                 return self.flow(node.child, needed, 1).then(filter_stage(node.call, wanted, self.scope))
             case FlatMap() if multiple == 1:
                 return self.flow(node.child, needed, 1).then(flat_map_stage(node.call, wanted, self.scope))
-            case Batch():
+            case Shard(child=Map() as step) if not step.batched:  # So that each rank decodes only its own records.
+                return self.flow(Map(replace(node, child=step.child), step.call), wanted, multiple)
+            case Shard():
+                return self.flow(node.child, needed, multiple * node.world).then(dropping.deal_stage(node, wanted))
+            case Masked():
+                mask = dropping.mask_stage(node, wanted, self.scope, indexed.tallies(node, self.scope))
+                return self.flow(node.child, needed, multiple).then(
+                    lambda rows: mask(rows, np.zeros(len(rows), np.uint64))
+                )
+            case Batch() if not isinstance(node, Bucket):
                 records = self.flow(node.child, needed, multiple * node.batching.size)
-                return records.then(functools.partial(_batches, node, wanted))
+                return records.then(functools.partial(_batches, node, batch_stage(node, wanted, self.scope)))
         sizer = self._sizer(node, multiple)
         return _Flow(streams.regrouped(self._serial(node, wanted), sizer.next_size, multiple), sizer)
 
@@ -104,6 +125,15 @@ class _Scheduler:
                 return combine.concatenated(node, list(map(run, node.parts)), wanted)
             case Mix():
                 return combine.mixed(node, list(map(run, node.parts)), wanted)
+            case Stride():
+                return streams.strided(run(node.child), node.start, node.every)
+            case SkipErrors():
+                total = indexed.known_length(node.child) if isinstance(node.limit, float) else None
+                rows = run_epoch(node.child, node.needs(wanted), self.epoch, self.scope)
+                return dropping.without_holes(rows, dropping.Tally(node, total, self.scope), wanted)
+            case Bucket():
+                rows = run_epoch(node.child, node.needs(wanted), self.epoch, self.scope)
+                return bucketed(node, rows, batch_stage(node, wanted, self.scope))
             case Slice():
                 return streams.sliced(run(node.child), node.skip, node.take)
             case Shuffle(window=int(window)):
@@ -113,6 +143,18 @@ class _Scheduler:
                     lambda repetition: run(node.child, self.epoch * stride + repetition), node.count
                 )
         raise NotImplementedError(node)
+
+    def _scanned(self, node: Read, wanted: Set[str], sizer: sizing.Sizer, multiple: int) -> Tasks:
+        """Both parts of the work count: finding the records, which is serial, and decoding them."""
+        tasks = node.source.scan(self.epoch, wanted, sizer.next_size, multiple)
+        find = self.scope.timed(id(node), node.label, "source", lambda: next(tasks, None), lambda _: 0)
+        decode = self.scope.timed(id(node), node.label, "source", lambda task: task.run())
+
+        def timed() -> Tasks:
+            with contextlib.closing(tasks):
+                yield from (Task(task.rows, functools.partial(decode, task)) for task in iter(find, None))
+
+        return timed()
 
     def _by_position(self, node: Node, wanted: Set[str], sizer: sizing.Sizer) -> Tasks:
         read, total, start = indexed.reader(node, wanted, self.scope), indexed.length(node), 0
@@ -134,12 +176,12 @@ class _Scheduler:
         )
 
 
-def _batches(node: Batch, wanted: Set[str], chunk: Chunk) -> Chunk:
+def _batches(node: Batch, stage: BatchStage, chunk: Chunk) -> Chunk:
     size = node.batching.size
     bounds = list(range(0, len(chunk) + 1, size))
     if len(chunk) % size and not chunk.error and not node.batching.drop_last:
         bounds.append(len(chunk))
-    return make_batches(chunk, bounds, node.batching, wanted)
+    return stage(chunk, bounds)
 
 
 def is_better_scanned(node: Node) -> bool:
@@ -147,7 +189,7 @@ def is_better_scanned(node: Node) -> bool:
     return all(
         below.source.scannable
         if isinstance(below, Read)
-        else isinstance(below, Map | Select | Batch | Repeat) or (isinstance(below, Slice) and not below.skip)
+        else type(below) in (Map, Select, Batch, Repeat) or (isinstance(below, Slice) and not below.skip)
         for below in node.chain()
     )
 

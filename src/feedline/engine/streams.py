@@ -26,6 +26,14 @@ def sliced(chunks: Chunks, skip: int, take: int | None) -> Chunks:
             yield part.with_error(chunk.error)
 
 
+def strided(chunks: Chunks, start: int, every: int) -> Chunks:
+    with contextlib.closing(chunks):
+        for chunk in chunks:
+            rows = np.arange(start, len(chunk), every)
+            start = (rows[-1] + every if len(rows) else start) - len(chunk)
+            yield chunk if len(rows) == len(chunk) else chunk.take(rows)
+
+
 def repeated(epoch_of: Callable[[int], Chunks], count: int | None) -> Chunks:
     repetition = 0
     while repetition != count:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ RECORD = "record"  # The column of unparsed payloads.
 HEADER, FOOTER = 12, 4
 LARGEST_RECORD = 2**31 - 1  # Protobuf's own limit.
 BLOCK_BYTES = 4 << 20
+_SEARCHED_BYTES = 16 << 20
 
 _DAMAGED = "The file is damaged: copy or write it again."
 
@@ -32,7 +34,9 @@ def detect_compression(file: File) -> Compression | None:
         head = opened.read(HEADER)
     # A record's length can look like gzip's magic number, so a sound header settles the matter.
     _, _, bad_header = _native.find_records(np.frombuffer(head, np.uint8), 1)
-    return deflate_wrapper_of(head) if bad_header or len(head) < HEADER else None
+    found = deflate_wrapper_of(head) if bad_header or len(head) < HEADER else None
+    # A damaged length may pass for zlib's two bytes, but no such stream goes on with a length's zeros.
+    return None if found == "zlib" and head[4:8] == bytes(4) else found
 
 
 def frame(payloads: Strings) -> memoryview:
@@ -48,11 +52,15 @@ def verify(payloads: Strings) -> None:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive records whose payloads are not yet verified. Offsets count bytes after inflating."""
+    """Consecutive records whose payloads are not yet verified. Offsets count bytes after inflating.
+
+    With a `fault`, it is one stretch of damage instead, which counts as a record.
+    """
 
     payloads: Strings
     first_record: int
     offsets: Array
+    fault: DataError | None = None
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -63,16 +71,17 @@ class Block:
 
 
 class RecordReader:
-    """Reads one file from start to end."""
+    """Reads one file from start to end. If it is `salvaging`, damage does not raise, and it goes on behind it."""
 
-    def __init__(self, file: File, compression: Compression | None) -> None:
-        self._file, self._compression = file, compression
+    def __init__(self, file: File, compression: Compression | None, salvaging: bool = False) -> None:
+        self._file, self._compression, self._salvaging = file, compression, salvaging
         self._opened = file.open()
         self._stream: Any = Inflater(self._opened, compression) if compression else self._opened
         self._left = np.empty(0, np.uint8)  # Read, but not yet handed out.
         self._failure: str | None = None  # Of the stream; it is raised once the records before it are out.
         self._at_end = False
         self._record = self._offset = 0
+        self.most_searched = math.inf  # Bytes to look through behind damage, before giving up on the file.
 
     def __enter__(self) -> RecordReader:
         return self
@@ -89,7 +98,12 @@ class RecordReader:
             starts, ends, bad_header = _native.find_records(self._left, most)
             if len(starts):
                 return self._hand_out(starts, ends)
-            self._check_rest(bad_header)
+            try:
+                self._check_rest(bad_header)
+            except DataError as fault:
+                if not self._salvaging:
+                    raise
+                return self._pass_over(fault, bad_header)
             if self._at_end:
                 return None
             # Growing in steps means that a false length in a compressed file cannot claim memory by itself.
@@ -113,9 +127,39 @@ class RecordReader:
 
     def _hand_out(self, starts: Array, ends: Array) -> Block:
         block = Block(Strings(self._left, starts, ends), self._record, starts + (self._offset - HEADER))
-        used = int(ends[-1]) + FOOTER
-        self._left, self._offset, self._record = self._left[used:], self._offset + used, self._record + len(block)
+        self._advance(block.nbytes)
+        self._record += len(block)
         return block
+
+    def _pass_over(self, fault: DataError, bad_header: bool) -> Block:
+        start, header = self._offset, self._left[:HEADER].tobytes()
+        if bad_header:
+            self._find_next_record(header)
+            lost = f"{plural(self._offset - start, 'byte')} up to the next sound record or the end"
+        else:
+            lost = "the rest of the file"
+            self._left, self._at_end, self._failure = self._left[:0], True, None
+        self._record += 1
+        fault = DataError(f"{fault.fact}, which costs {lost}", place=fault.place, remedy=fault.remedy)
+        return Block(Strings.of([b""]), self._record - 1, np.array([start]), fault)
+
+    def _find_next_record(self, header: bytes) -> None:
+        """A payload may itself hold records, so a header that agrees with half of the damaged one is preferred."""
+        start = self._offset
+        while True:
+            self._fill(_SEARCHED_BYTES)
+            found = _native.find_headers(self._left).tolist() + [len(self._left)] * self._at_end
+            if found:
+                lengths = np.array(found) + (self._offset - start - HEADER - FOOTER)
+                agrees = lengths == min(int.from_bytes(header[:8], "little"), 2**62)
+                agrees |= _native.length_checksums(lengths) == int.from_bytes(header[8:], "little")
+                self._advance(found[int(agrees.argmax())])
+                return
+            self._advance(len(self._left) - HEADER)
+            self._at_end |= self._offset - start > self.most_searched
+
+    def _advance(self, size: int) -> None:
+        self._left, self._offset = self._left[size:], self._offset + size
 
     def _next_size(self) -> int:
         return HEADER + int.from_bytes(self._left[:8].tobytes(), "little") + FOOTER

@@ -11,10 +11,12 @@ import hashlib
 import os
 import struct
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 
 from feedline.core.dtypes import Array
+from feedline.core.errors import DataError
 from feedline.formats.tfrecord import RecordReader
 from feedline.storage.atomic import PendingFile
 from feedline.storage.cache_folder import cache_folder
@@ -24,21 +26,32 @@ _MAGIC = b"FLINDEX1"
 _HEADER = struct.Struct("<8sqqqQ")
 
 
-def record_bounds(file: File) -> Array:
-    """Record `i` lies between bounds `i` and `i + 1`."""
+def record_bounds(
+    file: File, damage: dict[int, DataError] | None = None, advance: Callable[[int], None] = lambda _: None
+) -> Array:
+    """Record `i` lies between bounds `i` and `i + 1`. `advance` is told of the bytes read.
+
+    Given `damage`, each damaged stretch counts as a record and goes into that by its offset, rather than raising.
+    """
     name = hashlib.sha256(os.fsencode(os.path.realpath(file.path))).hexdigest()[:32]
     path = os.path.join(cache_folder(), "index", name)
     bounds = _load(path, file)
     if bounds is None:
-        bounds = _scan(file)
+        bounds = _scan(file, damage, advance)
         with contextlib.suppress(OSError):  # Without a cache, the only loss is time.
-            _save(path, file, bounds)
+            if not damage:
+                _save(path, file, bounds)
     return bounds
 
 
-def _scan(file: File) -> Array:
-    with RecordReader(file, None) as reader:
-        parts = [block.offsets for block in iter(lambda: reader.read(1 << 16), None)]
+def _scan(file: File, damage: dict[int, DataError] | None, advance: Callable[[int], None]) -> Array:
+    parts = []
+    with RecordReader(file, None, damage is not None) as reader:
+        while block := reader.read(1 << 16):
+            parts.append(block.offsets)
+            advance(block.nbytes)
+            if block.fault and damage is not None:
+                damage[int(block.offsets[0])] = block.fault
     return np.concatenate([*parts, np.array([file.size], np.int64)])
 
 

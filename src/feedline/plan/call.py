@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from feedline.core.errors import PlanError, brief
+from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.steps.base import Kernel, Step
 
@@ -30,6 +30,7 @@ class Call:
         on_batches: Whether its rows are batches.
         flat: Whether it returns any number of results for each record.
         serve: What stands in for the function in a graph.
+        tolerant: Whether a record that fails becomes a hole.
     """
 
     function: Callable[..., Any]
@@ -42,10 +43,12 @@ class Call:
     seed: int | None = None
     stream: int = 0
     batched: bool = False
-    turn: threading.Semaphore | None = None
+    turn: Turns | None = None
     on_batches: bool = False
     flat: bool = False
     serve: Callable[..., Any] | None = None
+    processes: bool = False
+    tolerant: bool = False
 
     @property
     def name(self) -> str:

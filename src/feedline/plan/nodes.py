@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,8 @@ from feedline.steps.lookup import Lookup
 from feedline.steps.one_hot import OneHot
 
 Classes = Mapping[str, tuple[Any, ...]]
+
+VALID = "_valid"
 
 
 class Node:
@@ -79,6 +81,10 @@ class Node:
         return any(isinstance(node, Batch) for node in self.chain(through_caches=True))
 
     @property
+    def sharded(self) -> bool:
+        return any(node.sharded for node in self.inputs)
+
+    @property
     def shuffled(self) -> bool:
         return any(node.resamples for node in self.chain())
 
@@ -109,6 +115,7 @@ class Node:
 @dataclass(frozen=True, eq=False)
 class Read(Node):
     source: Source
+    tolerant: bool = field(default=False, kw_only=True)
 
     @property
     def label(self) -> str:
@@ -189,6 +196,10 @@ class FlatMap(Node):
     child: Node
     call: Call
 
+    def __post_init__(self) -> None:
+        if self.child.sharded:
+            raise PlanError(f"{self.label} would leave the ranks with unequal numbers of records. Put it before shard.")
+
     @property
     def label(self) -> str:
         return self.call.label("flat_map")
@@ -216,22 +227,25 @@ class Filter(Node):
 
     @cached_property
     def streamed_by(self) -> str | None:
-        if self.child.streamed_by:
-            return self.child.streamed_by
-        for node in self.child.chain():
-            is_sample = (isinstance(node, Slice) and node.shuffled) or (
-                node.resamples and not isinstance(node, Shuffle)
-            )
-            if node.endless or isinstance(node, Batch) or is_sample:
-                return f"{self.label} comes after {node.label}. It stays indexed if it comes before."
-            is_decoded = isinstance(node, Map) and node.is_needed(set(self.call.inputs))
-            if is_decoded or (isinstance(node, Read) and not node.source.in_memory):
-                remedy = "It stays indexed if it names only columns of a manifest, or comes after cache()."
-                return f"{self.label} needs decoded values. {remedy}"
-        return None
+        return why_not_foreseen(self.child, self.call.inputs, self.label)
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         return {*wanted, *self.call.inputs}
+
+
+def why_not_foreseen(child: Node, columns: tuple[str, ...], label: str) -> str | None:
+    """Why these columns cannot be read once and cheaply for all records, if they cannot."""
+    if child.streamed_by:
+        return child.streamed_by
+    for node in child.chain():
+        is_sample = (isinstance(node, Slice) and node.shuffled) or (node.resamples and not isinstance(node, Shuffle))
+        if node.endless or node.sharded or isinstance(node, Batch) or is_sample:
+            return f"{label} comes after {node.label}. It stays indexed if it comes before."
+        is_decoded = isinstance(node, Map) and node.is_needed(set(columns))
+        if is_decoded or (isinstance(node, Read) and not node.source.in_memory):
+            remedy = "It stays indexed if it names only columns of a manifest, or comes after cache()."
+            return f"{label} needs decoded values. {remedy}"
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +264,8 @@ class Select(Node):
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema({name: self.child.schema[name] for name in self.names})
+        kept = [VALID] if self.child.sharded and VALID in self.child.schema else []  # Or fillers would pass for data.
+        return Schema({name: self.child.schema[name] for name in (*self.names, *kept)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,8 +293,12 @@ class Shuffle(Node):
 
 @dataclass(frozen=True, eq=False)
 class Repeat(Node):
+    """When resumed by another world, it begins with repetition `first`, of which `head` is what remains."""
+
     child: Node
     count: int | None
+    first: int = 0
+    head: Node | None = None
 
     def __post_init__(self) -> None:
         if self.child.endless:
@@ -325,6 +344,19 @@ class Slice(Node):
         return self.child.endless and self.take is None
 
 
+@dataclass(frozen=True, eq=False)
+class Stride(Node):
+    """Every `every`th row from `start` on. It resumes a pass, or shares one out among a loader's workers."""
+
+    child: Node
+    start: int
+    every: int
+
+    @property
+    def label(self) -> str:
+        return f"[{self.start}::{self.every}]"
+
+
 def _resampled_once(node: Node) -> Node | None:
     """Skipping into several epochs is no split, but a way to resume."""
     if isinstance(node, Read) or (isinstance(node, Repeat) and node.count != 1):
@@ -364,3 +396,12 @@ class Batch(Node):
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         return {rule.name for rule in self.batching.rules if not wanted.isdisjoint(rule.outputs)}
+
+
+def rewritten(node: Any, change: Callable[[Node], Node]) -> Node:
+    """A copy of the plan, with `change` applied to each node from the sources up. A cache counts as a source."""
+    if hasattr(node, "parts"):
+        node = replace(node, parts=tuple(rewritten(part, change) for part in node.parts))
+    elif not isinstance(node, Read) and (child := rewritten(node.child, change)) is not node.child:
+        node = replace(node, child=child)
+    return change(node)

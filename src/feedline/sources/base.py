@@ -64,6 +64,14 @@ class Source(ABC):
     def identity(self) -> object:
         """Whatever decides its records besides its schema and its files, for a cache's key."""
 
+    def contents(self) -> Any:
+        """Arrays and plain values that tell its records from others, where its files do not; for a saved state."""
+        return None
+
+    def salvaging(self) -> Source:
+        """The same records, but damage does not hide those behind it, and `scan` gives a hole for each bad one."""
+        return self
+
     def watched(self) -> dict[str, list[int]]:
         """The files whose change makes a cache of it stale, with the size and time at which it read them."""
         return {file.path: [file.size, file.modified_ns] for file in self.files}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
@@ -12,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt
-from feedline.core.columns import size_of
+from feedline.core.columns import Column, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.holes import leaving_holes
 from feedline.core.records import collect_records, infer_records
 from feedline.core.schema import Schema, SchemaLike
 from feedline.core.values import keep
@@ -28,6 +30,7 @@ _TASK_BYTES = 4 << 20
 class GeneratorSource(Source):
     streamed_by = "a generator can only be read from its start. cache() makes it indexed."
     scannable = True
+    _leaves_holes = False
     one_thread = True  # Database connections and the like refuse to be shared.
 
     def __init__(self, function: Callable[..., Iterable[Any]], schema: SchemaLike | None) -> None:
@@ -43,6 +46,17 @@ class GeneratorSource(Source):
 
     def identity(self) -> object:
         return self._function, Unknowable(f"what {self._name} reads")
+
+    def contents(self) -> Any:
+        return self._name
+
+    def salvaging(self) -> GeneratorSource:
+        other = copy.copy(self)
+        other._leaves_holes = True
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
 
     def place(self, record_id: int, offset: int) -> str:
         return f"{self._name}, record {record_id}"
@@ -66,7 +80,9 @@ class GeneratorSource(Source):
                 yield keep(record)
                 count += 1
         except Exception as error:
-            raise DataError(f"it raised {type(error).__name__}: {error}", place=self.place(count, 0)) from error
+            raise DataError(
+                f"it raised {type(error).__name__}: {error}", place=self.place(count, 0)
+            )._for_all() from error
         finally:
             if isinstance(records, Generator):  # Runs its `with` and `finally` blocks now, and on this thread.
                 records.close()
@@ -102,4 +118,10 @@ class GeneratorSource(Source):
     def _chunk(self, records: list[Any], first: int, epoch: int, failure: DataError | None) -> Chunk:
         ids = np.arange(first, first + len(records))
         chunk = Chunk({}, Origins.of(self.place, ids, ids, np.full(len(ids), epoch, np.uint64)), failure)
-        return attempt(chunk, lambda good: collect_records(records[: len(good)], self.schema, self._declared))
+
+        def columns(rows: Chunk) -> dict[str, Column]:
+            start = rows.origins.ids[0] - first
+            return collect_records(records[start : start + len(rows)], self.schema, self._declared)
+
+        stage = functools.partial(attempt, work=columns)
+        return leaving_holes(stage, self.schema)(chunk) if self._leaves_holes else stage(chunk)

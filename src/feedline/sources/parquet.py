@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
@@ -17,6 +16,7 @@ from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, concatenate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, warn
+from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike, widest
 from feedline.formats.tables.arrow import arrow_type
 from feedline.formats.tables.table import TableColumn
@@ -63,7 +63,7 @@ class ParquetSource(Source):
             counts += own
         self._firsts = offsets_of(np.array(counts, np.int64))
         self._decoded: OrderedDict[tuple[int, str], tuple[TableColumn, int]] = OrderedDict()
-        self._lock, self._has_warned = threading.Lock(), False
+        self._lock, self._has_warned = Turns(), False
 
     def _find_columns(self) -> tuple[dict[str, tuple[str, ...]], dict[str, ColumnType]]:
         """Each column's names from the top of the file down through structs, and its type in all files."""

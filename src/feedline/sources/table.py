@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Set
+from typing import Any
+
+import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt
-from feedline.core.columns import Column
+from feedline.core.columns import Column, Strings, as_strings, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 from feedline.core.schema import Schema
@@ -26,6 +29,12 @@ class TableSource(Source):
     def identity(self) -> object:
         return [(column.values.contents(), column.bad) for column in self._columns.values()]
 
+    def contents(self) -> Any:
+        return [
+            _file_names(column.values) if column.kind.dtype == "path" else column.values.contents()
+            for column in self._columns.values()
+        ]
+
     def length(self) -> int:
         return next((len(column.values) for column in self._columns.values()), 0)
 
@@ -40,3 +49,13 @@ class TableSource(Source):
             return self._columns[name].take(rows)
         except RowError as error:
             raise error.moved(field=name) from None
+
+
+def _file_names(paths: Column) -> Any:
+    """Without their folders, so that data is still known after it has moved."""
+    if not isinstance(paths, Strings) and not all(isinstance(path, str) for path in paths.rows()):
+        return paths.contents()
+    data, sizes = as_strings(paths, True).contents()
+    bounds, slashes = offsets_of(sizes), np.append(-1, np.flatnonzero(data == ord("/")))
+    starts = np.maximum(bounds[:-1], slashes[np.searchsorted(slashes, bounds[1:]) - 1] + 1)
+    return Strings(data, starts, bounds[1:]).contents()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterable, Set
 
@@ -12,6 +13,7 @@ from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.holes import leaving_holes
 from feedline.core.schema import Schema, SchemaLike, with_default
 from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors, only
 from feedline.formats.example.features import Others, UnexpectedFeature, parse_features
@@ -63,6 +65,11 @@ class TFRecordSource(Source):
     def identity(self) -> object:
         return self._raw
 
+    def salvaging(self) -> TFRecordSource:
+        other = copy.copy(self)
+        other._files = self._files.salvaging()
+        return other
+
     def length(self) -> int:
         return self._files.length()
 
@@ -72,21 +79,27 @@ class TFRecordSource(Source):
     def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         if self._clash:
             return empty_chunk(self._clash)
-        return self._decoded([self._files.read(rows, epochs)], only(self.schema, wanted))
+        return self._decoded(self._files.read(rows, epochs), only(self.schema, wanted))
 
     def scan(self, epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int) -> Tasks:
         schema = only(self.schema, wanted)
+        decode = functools.partial(self._decoded, schema=schema)
+        stage = leaving_holes(decode, schema) if self._files.is_salvaging else decode
+
+        def run(parts: list[Chunk]) -> Chunk:
+            return join_chunks(list(map(stage, parts)))
+
         with contextlib.closing(self._files.scan(epoch, next_size, multiple)) as groups:
             for parts in groups:
-                yield Task(sum(map(len, parts)), functools.partial(self._decoded, parts, schema))
+                yield Task(sum(map(len, parts)), functools.partial(run, parts))
 
-    def _decoded(self, parts: list[Chunk], schema: Schema) -> Chunk:
+    def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
         def decode(chunk: Chunk) -> dict[str, Column]:
             payloads = as_strings(chunk.columns[RECORD], False)
             verify(payloads)
             return chunk.columns if self._raw else self._parse(payloads, schema)
 
-        return join_chunks([attempt(part, decode) for part in parts])
+        return attempt(records, decode)
 
     def _parse(self, payloads: Strings, schema: Schema) -> dict[str, Column]:
         if self._form == "tensors":
@@ -103,6 +116,7 @@ class TFRecordSource(Source):
             try:
                 self._check_note(note)
             except RowError as error:
+                error.skippable = False  # The file's other records would be misread.
                 raise error.moved(row) from None
         return columns
 
@@ -132,16 +146,13 @@ class TFRecordSource(Source):
         for row in firsts.reshape(-1, 1):
             chunk = self._files.read(row, np.zeros(1, np.uint64))
             try:
-                notes = (
-                    parse_features(as_strings(chunk.columns[RECORD], False), [], Others.IGNORE).notes
-                    if len(chunk)
-                    else []
-                )
+                verify(payloads := as_strings(chunk.columns[RECORD], False) if len(chunk) else Strings.of([]))
+                notes = parse_features(payloads, [], Others.IGNORE).notes
             except RowError:
                 continue  # Reading the record will say so.
             try:
                 for _, note in notes:
                     self._check_note(note)
             except RowError as error:
-                return error.at(chunk.origins.describe(0))
+                return error.at(chunk.origins.describe(0))._for_all()
         return None

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk
 from feedline.core.columns import Column, Strings, offsets_of
-from feedline.core.dtypes import Array
+from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError
+from feedline.core.progress import progress
 from feedline.formats import tfrecord
 from feedline.formats.tfrecord import FOOTER, HEADER, RECORD, Block, RecordReader
 from feedline.formats.tfrecord_index import record_bounds
@@ -21,8 +24,14 @@ _indexing = threading.Lock()
 
 
 class _Index:
-    def __init__(self, files: Sequence[File]) -> None:
-        bounds = [record_bounds(file) for file in files]
+    def __init__(self, files: Sequence[File], salvaging: bool) -> None:
+        self.damage: list[dict[int, DataError]] = [{} for _ in files]
+        with progress("Indexing", sum(file.size for file in files)) as advance:
+            bounds = [
+                record_bounds(file, own if salvaging else None, advance)
+                for file, own in zip(files, self.damage, strict=True)
+            ]
+        self.is_damaged = any(self.damage)
         self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
         # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
         self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
@@ -35,12 +44,18 @@ class RecordFiles:
         self.files = [File.at(path) for path in paths]
         self.compressions = [tfrecord.detect_compression(file) for file in self.files]
         self._built: _Index | None = None
+        self.is_salvaging = False
+
+    def salvaging(self) -> RecordFiles:
+        other = copy.copy(self)
+        other.is_salvaging = True
+        return other
 
     @property
     def _index(self) -> _Index:
         if self._built is None:
             with _indexing:
-                self._built = self._built or _Index(self.files)
+                self._built = self._built or _Index(self.files, self.is_salvaging)
         return self._built
 
     def length(self) -> int:
@@ -82,15 +97,20 @@ class RecordFiles:
             return {RECORD: Strings(framed.data, framed.starts + HEADER, framed.ends - FOOTER)}
 
         ids = (numbers << RECORD_BITS) + rows - index.firsts[numbers]
-        return attempt(Chunk({}, Origins.of(self.place, ids, offsets, epochs)), load)
+        chunk = Chunk({}, Origins.of(self.place, ids, offsets, epochs))
+        for row in range(len(rows) if index.is_damaged else 0):
+            if fault := index.damage[numbers[row]].get(offsets[row]):
+                return attempt(chunk.slice(0, row).with_error(fault), load)
+        return attempt(chunk, load)
 
     def reader(self, number: int) -> RecordReader:
-        return RecordReader(self.files[number], self.compressions[number])
+        return RecordReader(self.files[number], self.compressions[number], self.is_salvaging)
 
     def chunk_of(self, number: int, block: Block, epoch: int) -> Chunk:
         first = (number << RECORD_BITS) + block.first_record
         epochs = np.full(len(block), epoch, np.uint64)
         origins = Origins.of(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
+        origins = replace(origins, faults=object_array([block.fault])) if block.fault else origins
         return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
 
     def scan(self, epoch: int, next_size: Callable[[], int], multiple: int) -> Generator[list[Chunk], None, None]:

@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.errors import DataError, PlanError, RowError, suggestion, warn
+from feedline.core.holes import holes_in, leaving_holes
 from feedline.core.schema import ColumnType, Schema, widest
 from feedline.formats import tensor_proto
 from feedline.formats.example.encode import needs_tensor
@@ -155,22 +156,24 @@ def _samples(files: RecordFiles) -> list[Chunk]:
 
 
 def _sample(files: RecordFiles, number: int, records: int, size: int) -> Chunk:
-    """The first records of one file, as far as they are sound Examples."""
+    """The sound Examples among the first records of one file, followed by the first fault among the others."""
 
     def check(chunk: Chunk) -> dict[str, Column]:
         verify(_payloads(chunk))
         parse_features(_payloads(chunk), [], Others.IGNORE)
         return chunk.columns
 
-    parts = []
-    try:
-        with files.reader(number) as reader:
-            while records > 0 and size > 0 and (block := reader.read(records)):
-                parts.append(attempt(files.chunk_of(number, block, 0), check))
-                records, size = records - len(block), size - block.nbytes
-    except DataError as error:
-        parts.append(empty_chunk(error))
-    return join_chunks(parts or [empty_chunk()])
+    parts, checked = [], leaving_holes(lambda chunk: attempt(chunk, check), {})
+    with files.salvaging().reader(number) as reader:
+        reader.most_searched = SAMPLE_BYTES
+        while records > 0 and size > 0 and (block := reader.read(records)):
+            parts.append(checked(files.chunk_of(number, block, 0)))
+            records, size = records - len(block), size - block.nbytes
+    sample = join_chunks(parts or [empty_chunk()])
+    if sample.origins.faults is None:
+        return sample
+    first = next(filter(None, sample.origins.faults))
+    return sample.take(np.flatnonzero(~holes_in(sample))).with_error(first)
 
 
 def _payloads(chunk: Chunk) -> Strings:

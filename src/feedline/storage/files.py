@@ -34,9 +34,8 @@ def _reason(fault: int) -> str:
 
 def _unreadable(name: str, fault: int | None) -> DataError:
     remedy = f"The working folder is {os.getcwd()}." if fault == errno.ENOENT and not os.path.isabs(name) else None
-    return DataError(
-        _reason(fault or errno.EIO), place=name, remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else remedy
-    )
+    remedy = _REMEDIES[_CHANGED] if fault == _CHANGED else remedy
+    return DataError(_reason(fault or errno.EIO), place=name, remedy=remedy)._for_all()
 
 
 def path_text(path: object) -> str:
@@ -144,5 +143,7 @@ class RangeReader:
     def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
         data, starts, ends, fault, row = _native.read_ranges(*self._paths.spans, self._stamps, files, offsets, sizes)
         if fault:
-            raise RowError(row, _reason(fault), remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else None)
+            error = RowError(row, _reason(fault), remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else None)
+            error.skippable = False
+            raise error
         return Strings(data, starts, ends)

@@ -8,7 +8,7 @@ import itertools
 import time
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,16 +21,16 @@ from feedline.core.columns import empty
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, printable
 from feedline.engine import indexed
-from feedline.engine.iterator import Pass
+from feedline.engine.iterator import Pass, Passes
 from feedline.plan.nodes import Batch, FlatMap, Map, Node
 
 
-def feed(node: Node, workers: int | None, selection: Selection, sparse: set[str], epochs: Iterator[int]) -> Any:
-    schema = selection.schema_in(node)
-    packing = Packing(schema, _straight_from_batch(node), sparse)
+def feed(passes: Passes, selection: Selection, sparse: set[str], next_pass: Callable[[], int]) -> Any:
+    node = passes.node
+    packing = Packing(selection.schema_in(node), _straight_from_batch(node), sparse)
 
     def start() -> Array:
-        return _registry.open(Pass(node, schema, next(epochs), workers), packing)
+        return _registry.open(passes.open(next_pass()), packing)
 
     def fetch(token: Any) -> tuple[Any, ...]:
         count, *arrays = tf.numpy_function(_registry.next_group, [token[0]], packing.tf_dtypes, name="feedline")
@@ -43,10 +43,20 @@ def feed(node: Node, workers: int | None, selection: Selection, sparse: set[str]
 
     groups = tf.data.Dataset.from_tensors(0).flat_map(as_written(one_pass))
     elements = groups.flat_map(as_written(lambda *group: packing.unpack(group, selection.arrange)))
-    if node.indexed:  # Keras miscounts epochs when it does not know the length.
-        length = indexed.length(node)
-        stated = tf.data.INFINITE_CARDINALITY if length == indexed.ENDLESS else length
-        elements = elements.apply(tf.data.experimental.assert_cardinality(stated))
+    # Under tf.distribute, each worker must otherwise run the whole pipeline and keep its share.
+    options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policies.OFF if node.sharded else policies.DATA
+    return _with_length(elements.with_options(options), passes)
+
+
+def _with_length(elements: Any, passes: Passes) -> Any:
+    """Keras miscounts epochs when it does not know the length."""
+    if (length := passes.length(1)) is None:
+        return elements
+    stated = tf.data.INFINITE_CARDINALITY if length == indexed.ENDLESS else length
+    if passes.length(0) == length:
+        return elements.apply(tf.data.experimental.assert_cardinality(stated))
+    elements.cardinality = lambda: tf.constant(stated, tf.int64)  # A resumed first pass would fail the assertion.
     return elements
 
 

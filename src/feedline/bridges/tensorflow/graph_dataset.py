@@ -65,7 +65,7 @@ def graph_dataset(node: Node, selection: Selection, sparse: Set[str]) -> Any:
 def _in_order(node: Node) -> list[Node]:
     nodes = list(node.chain())
     for below in nodes:
-        is_known = isinstance(below, Map | Select | Shuffle | Repeat | Slice | Part | Batch)
+        is_known = type(below) in (Map, Select, Shuffle, Repeat, Slice, Part, Batch)
         if isinstance(below, Read):
             is_known = isinstance(below.source, TableSource | ParquetSource | FixedRecordSource | TFRecordSource)
         if not is_known and not (isinstance(below, Filter) and below.indexed):

@@ -1,0 +1,191 @@
+"""The ways out of a dataset: iteration, and the bridges to frameworks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from feedline.api.mapping import weighed_by_validity
+from feedline.bridges.loader import Loader
+from feedline.bridges.selection import Selection, Selector, sparse_columns
+from feedline.core.chunk import Chunk
+from feedline.core.errors import PlanError, warn
+from feedline.core.optional import require
+from feedline.engine.iterator import DatasetIterator, Pass, Passes
+from feedline.engine.state import first_position
+from feedline.engine.streams import evenly_cut
+from feedline.plan.nodes import Node
+from feedline.plan.serving import Inputs, plan_serving, report_left_out
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+State = Mapping[str, Any] | None
+
+
+class Outputs:
+    """The half of `Dataset` that runs its plan."""
+
+    _node: Node
+    _workers: int | None
+    _finished = False
+
+    def iterate(self, *, epoch: int | None = None, step: int = 0, state: State = None) -> DatasetIterator:
+        """Runs one epoch, by default number 0, or the rest of one.
+
+        Args:
+            step: Passes over this many records, or batches. Past an indexed epoch's end, it counts on into the next.
+            state: Goes on from where an iterator's `state()` was taken.
+        """
+        is_unnamed = epoch is None and state is None and not step
+        on_end = self._note_finished if is_unnamed and self._node.varies_by_epoch else None
+        first = first_position(self._node, epoch, step, state)
+        return DatasetIterator(Passes(self._node, tuple(self._node.schema), self._workers, first), 0, on_end)
+
+    def __iter__(self) -> DatasetIterator:
+        return self.iterate()
+
+    def _note_finished(self) -> None:
+        if self._finished:
+            warn(
+                "This dataset was run twice at epoch 0, so its shuffle and its random draws were the same. "
+                "For new ones each time, loop over iterate(epoch=n), or use repeat()."
+            )
+        self._finished = True
+
+    def _pass(self, columns: Iterable[str]) -> Pass:
+        return Pass(self._node, columns, 0, self._workers)
+
+    def _blocks(self, column: str, rows: int) -> Iterator[Chunk]:
+        if self._node.batched or self._node.endless or self._node.sharded:
+            raise PlanError("Fit on all the records, before shard(), batch() and repeat().")
+        with self._pass([column]).shown("Fitting") as chunks:
+            yield from evenly_cut(chunks, rows)
+
+    def _bridge(
+        self, x: Selector, y: Selector, weight: Selector, epoch: int | None, step: int, state: State
+    ) -> tuple[Passes, Selection]:
+        Selection.of(self._node, x, y, weight)  # Refuses unknown names.
+        node, weight = (self._node, weight) if y is None else weighed_by_validity(self._node, weight)
+        selection, first = Selection.of(node, x, y, weight), first_position(self._node, epoch, step, state)
+        return Passes(node, selection.columns, self._workers, first, self._node), selection
+
+    def to_tf(
+        self,
+        x: Selector = None,
+        y: Selector = None,
+        weight: Selector = None,
+        *,
+        sparse: bool | str | Iterable[str] = False,
+        graph: bool = False,
+        epoch: int | None = None,
+        step: int = 0,
+        state: State = None,
+    ) -> tf.data.Dataset:
+        """A `tf.data.Dataset` that feedline's threads feed. Each pass over it is the next epoch.
+
+        Args:
+            x, y, weight: Each is a column name (for a tensor), a sequence of names (a tuple), or a dict from
+                input name to column (a dict). Without them, each element is a dict of all columns. After `shard`,
+                there is always a weight with `y`, and it is zero for rows that are not `_valid`.
+            sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
+            graph: Uses stock TensorFlow ops alone, or raises PlanError for what needs Python.
+            epoch, step, state: Where the first pass starts, as in `iterate`.
+        """
+        require("tensorflow", "tensorflow")
+        passes, selection = self._bridge(x, y, weight, epoch, step, state)
+        names = sparse_columns(selection.schema_in(passes.node), sparse)
+        if graph:
+            from feedline.bridges.tensorflow.graph_dataset import graph_dataset
+
+            if epoch or step or state:
+                raise PlanError("With graph=True, TensorFlow keeps the position. Save it with tf.train.Checkpoint.")
+            return graph_dataset(passes.node, selection, names)
+        from feedline.bridges.tensorflow.feed import feed
+
+        if passes.first.step and not self._node.indexed and not self._node.endless:
+            warn("Keras would take this shorter first epoch for the length of all. For fit, use to_keras instead.")
+        return feed(passes, selection, names, itertools.count().__next__)
+
+    def to_keras(
+        self,
+        x: Selector,
+        y: Selector = None,
+        weight: Selector = None,
+        *,
+        epoch: int | None = None,
+        step: int = 0,
+        state: State = None,
+    ) -> Any:
+        """Batches for `fit`, `evaluate` and `predict`, on any backend of Keras 3. The arguments are as in `to_tf`."""
+        require("keras", "keras")
+        if x is None or not self._node.batched:
+            raise PlanError("to_keras needs batches, and x= to name the model's input.")
+        from feedline.bridges.keras import KerasBatches
+
+        return KerasBatches(*self._bridge(x, y, weight, epoch, step, state))
+
+    def to_torch(
+        self,
+        x: Selector = None,
+        y: Selector = None,
+        weight: Selector = None,
+        *,
+        epoch: int | None = None,
+        step: int = 0,
+        state: State = None,
+    ) -> Loader:
+        """A loader of tensors that share the batches' memory. The arguments are as in `to_tf`.
+
+        It is an `IterableDataset` too, for `DataLoader(..., batch_size=None)`.
+        """
+        require("torch", "torch")
+        from feedline.bridges.torch import TorchLoader
+
+        return TorchLoader(*self._bridge(x, y, weight, epoch, step, state))
+
+    def to_jax(
+        self,
+        x: Selector = None,
+        y: Selector = None,
+        weight: Selector = None,
+        *,
+        device: Any = None,
+        epoch: int | None = None,
+        step: int = 0,
+        state: State = None,
+    ) -> Loader:
+        """A loader of JAX arrays. The other arguments are as in `to_tf`.
+
+        Args:
+            device: A `jax.Device`, or a `jax.sharding.Sharding` to spread each array over several.
+        """
+        require("jax", "jax")
+        from feedline.bridges.jax import JaxLoader
+
+        return JaxLoader(*self._bridge(x, y, weight, epoch, step, state), device)
+
+    def input_fn(
+        self, x: Selector, y: Selector = None, *, epoch: int | None = None, step: int = 0, state: State = None
+    ) -> Callable[[], tf.data.Dataset]:
+        """An `input_fn` for an Estimator, with the arguments of `to_tf`. Each use of it is the next epoch.
+
+        An Estimator takes weights among its features, so after `shard` name `_valid` in `x`.
+        """
+        require("tensorflow", "tensorflow")
+        from feedline.bridges.tensorflow.feed import feed
+
+        selection, numbers = Selection.of(self._node, x, y, None), itertools.count()
+        passes = Passes(self._node, selection.columns, self._workers, first_position(self._node, epoch, step, state))
+        return lambda: feed(passes, selection, set(), numbers.__next__)
+
+    def serving_input_fn(self, x: Selector, inputs: Inputs) -> Callable[[], Any]:
+        """A `serving_input_receiver_fn` for an Estimator, with the arguments of `export`."""
+        require("tensorflow", "tensorflow")
+        from feedline.bridges.tensorflow.estimator import serving_input_fn
+
+        selection = Selection.of(self._node, x, None, None)
+        plan = plan_serving(self._node, selection.columns, inputs)
+        report_left_out([plan])
+        return serving_input_fn(plan, selection)

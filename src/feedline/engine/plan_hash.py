@@ -1,0 +1,98 @@
+"""Short hashes by which a saved state knows its plan.
+
+Unlike a cache's key, they must be the same on every rank and machine, after the data is copied, and in later
+releases. So they leave out times, folders, ranks, and the values that functions see in their surroundings.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import sys
+import types
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.engine import indexed
+from feedline.plan.bucketing import Bucket
+from feedline.plan.combining import Mix
+from feedline.plan.nodes import Cached, Filter, Node, Part, Read
+from feedline.plan.sharding import Masked, Shard
+
+_SAMPLED_FILES, _SAMPLED_BYTES = 32, 4096
+
+_known: weakref.WeakKeyDictionary[Node, dict[str, str]] = weakref.WeakKeyDictionary()
+
+
+def plan_hashes(node: Node) -> dict[str, str]:
+    """That of the code is named for the Python that compiled it, since no other can compare it."""
+    if node not in _known:
+        nodes = list(node.chain(through_caches=True))
+        calls = [getattr(below.rule if isinstance(below, Masked) else below, "call", None) for below in nodes]
+        _known[node] = {
+            "data": _digest([list(_data(below)) for below in nodes if type(below) is Read]),
+            "steps": _digest(list(map(_settings, nodes))),
+            f"code {sys.implementation.cache_tag}": _digest([_code(call.function) for call in calls if call]),
+        }
+    return dict(_known[node])
+
+
+def _digest(value: Any) -> str:
+    digest = hashlib.sha256()
+
+    def add(item: Any) -> None:
+        if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+            digest.update(np.ascontiguousarray(item).reshape(-1).view(np.uint8).data)
+        elif isinstance(item, list | tuple | np.ndarray):
+            for part in item.flat if isinstance(item, np.ndarray) else item:
+                add(part)
+        else:
+            digest.update(ascii(item).encode())
+        digest.update(b";")
+
+    add(value)
+    return digest.hexdigest()[:16]
+
+
+def _data(node: Read) -> Iterator[Any]:
+    files = node.source.files
+    yield node.source.contents(), [(os.path.basename(file.path), file.size) for file in files]
+    for file in files[:: len(files) // _SAMPLED_FILES + 1]:
+        with file.open() as opened:
+            yield opened.read(_SAMPLED_BYTES)
+            opened.seek(max(file.size - _SAMPLED_BYTES, 0))
+            yield opened.read(_SAMPLED_BYTES)
+
+
+def _settings(node: Node) -> Any:
+    match node:
+        case Cached():
+            return "cache"
+        case Read():
+            return str(node.schema)
+        case Shard():
+            return "shard", node.pads
+        case Filter() if node.indexed:
+            return node.label, indexed.kept_rows(node)
+        case Part():
+            return node.rows
+        case Mix():
+            return node.label, node.quotas
+        case Bucket():
+            return node.label, node.edges, node.capacities
+    # Raising the limit is how one goes on after reaching it.
+    return "skip_errors" if node.label.startswith("skip_errors") else node.label, len(node.inputs)
+
+
+def _code(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(function, "__code__", function)
+    if not isinstance(code, types.CodeType):
+        return None
+    constants = [c if isinstance(c, int | float | str | bytes) else _code(c) for c in code.co_consts]
+    return code.co_code, code.co_names, constants

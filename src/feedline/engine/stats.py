@@ -1,0 +1,110 @@
+"""Where the time of a pass goes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from feedline.core.errors import printable
+
+Kind = Literal["source", "built-in", "python", "processes"]
+_T = TypeVar("_T")
+
+_KEEPS_UP = 0.1  # The share of its time that a consumer may wait.
+
+
+@dataclass(frozen=True)
+class StageStats:
+    """
+    Attributes:
+        seconds: Spent in the stage, summed over the workers.
+        waiting: The part of that in which it did not compute: it waited for files, the GIL, a core or a process.
+        rows: Records, or after `batch` batches.
+    """
+
+    name: str
+    seconds: float = 0
+    waiting: float = 0
+    rows: int = 0
+
+    @property
+    def rate(self) -> float:
+        """Rows a second, on one worker."""
+        return self.rows / self.seconds if self.seconds else 0
+
+
+@dataclass(frozen=True)
+class Stats:
+    """
+    Attributes:
+        seconds: From the first request for a row to the last.
+        waiting: The part of that in which the consumer waited for the workers.
+        skipped: How many records `skip_errors` has reported.
+        bottleneck: The name of a stage, or "the consumer".
+    """
+
+    stages: tuple[StageStats, ...]
+    seconds: float
+    waiting: float
+    skipped: int
+    bottleneck: str
+    remedy: str
+
+    def __str__(self) -> str:
+        lines = [f"{'seconds':>8} {'waiting':>8} {'rows':>12} {'rows/s':>12}  stage"]
+        lines += [f"{s.seconds:8.2f} {s.waiting:8.2f} {s.rows:12,} {s.rate:12,.0f}  {s.name}" for s in self.stages]
+        lines += [f"The consumer waited {self.waiting:.2f} of {self.seconds:.2f} seconds."]
+        lines += [f"Bad records skipped: {self.skipped:,}."] if self.skipped else []
+        return "\n".join(map(printable, [*lines, f"The bottleneck is {self.bottleneck}. {self.remedy}"]))
+
+    __repr__ = __str__
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.skipped, self.waiting = 0, 0.0
+        self.first_request = self.last_answer = 0.0
+        self._stages: dict[object, tuple[Kind, StageStats]] = {}
+        self._lock = threading.Lock()
+
+    def timed(
+        self, key: object, name: str, kind: Kind, work: Callable[..., _T], count: Callable[[_T], int]
+    ) -> Callable[..., _T]:
+        self._stages.setdefault(key, (kind, StageStats(name)))
+
+        def run(*arguments: object) -> _T:
+            started, computed = time.perf_counter(), time.thread_time()
+            result = work(*arguments)
+            computed, seconds = time.thread_time() - computed, time.perf_counter() - started
+            with self._lock:
+                old = self._stages[key][1]
+                waiting = old.waiting + max(seconds - computed, 0)
+                self._stages[key] = (
+                    kind,
+                    replace(old, seconds=old.seconds + seconds, waiting=waiting, rows=old.rows + count(result)),
+                )
+            return result
+
+        return run
+
+    def summary(self) -> Stats:
+        stages, seconds = list(self._stages.values()), self.last_answer - self.first_request
+        if not stages or self.waiting <= _KEEPS_UP * seconds:
+            verdict = "the consumer", "The pipeline keeps up, so making it faster would gain nothing."
+        else:
+            kind, slowest = max(stages, key=lambda pair: pair[1].seconds)
+            verdict = slowest.name, _remedy(kind, slowest)
+        return Stats(tuple(stage for _, stage in stages), seconds, self.waiting, self.skipped, *verdict)
+
+
+def _remedy(kind: Kind, stage: StageStats) -> str:
+    if kind == "processes":
+        return "Give it more cores, or put cache() after it if it draws no random numbers."
+    if kind == "python" and stage.waiting < 0.9 * stage.seconds:
+        return "If it is plain Python, pass processes=True. Otherwise try batched=True, or put cache() after it."
+    if stage.waiting > 0.6 * stage.seconds:
+        return "It mostly waits. If that is for storage or a network, raise options(workers=), or put cache() after it."
+    return "Select only the columns that you need, put cache() after it, or give it more cores."

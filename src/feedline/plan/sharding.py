@@ -1,0 +1,96 @@
+"""The nodes that deal a plan out to ranks, and keep their steps equal."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from feedline.core.errors import PlanError
+from feedline.core.schema import ColumnType, Schema
+from feedline.plan.nodes import VALID, Filter, Node, Slice, rewritten
+from feedline.plan.skipping import SkipErrors
+
+_MOST_SEARCHED = 100_000  # Of an endless dataset, for a stand-in.
+
+
+@dataclass(frozen=True, eq=False)
+class Shard(Node):
+    """Every `world`th row, from `start + rank` on. `start` counts the rows that another world has already had."""
+
+    child: Node
+    rank: int
+    world: int
+    pads: bool
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        if self.child.sharded:
+            raise PlanError("This dataset is already sharded.")
+        if VALID in self.child.schema:
+            raise PlanError(
+                f"shard adds {VALID!r}, but that column exists. Filter on it, and leave it out with select."
+            )
+        if self.child.batched and not any(kind.shape for kind in self.child.schema.values()):
+            raise PlanError("No column of these batches has a row for each record. Put shard before batch.")
+
+    @property
+    def label(self) -> str:
+        return f"shard({self.rank}, {self.world}{'' if self.pads else ', remainder=' + repr('drop')})"
+
+    @property
+    def sharded(self) -> bool:
+        return True
+
+    @cached_property
+    def measure(self) -> str | None:
+        """The column that tells how many records a batch has."""
+        return next(name for name, kind in self.child.schema.items() if kind.shape) if self.child.batched else None
+
+    @cached_property
+    def schema(self) -> Schema:
+        shape = self.child.schema[self.measure].shape[:1] if self.measure else ()
+        return Schema({**self.child.schema, VALID: ColumnType("bool", shape)}) if self.pads else self.child.schema
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return {*wanted - {VALID}, *([self.measure] if self.measure and VALID in wanted else [])}
+
+
+@dataclass(frozen=True, eq=False)
+class Masked(Node):
+    """A filter or skip_errors after shard: what `rule` would drop is replaced by a stand-in, and marked."""
+
+    child: Node
+    rule: Filter | SkipErrors
+
+    def __post_init__(self) -> None:
+        if self.child.batched:
+            raise PlanError(f"{self.label} would leave the ranks with unequal numbers of batches. Put it before shard.")
+
+    @property
+    def label(self) -> str:
+        return self.rule.label
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema({**self.child.schema, VALID: ColumnType("bool")})
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return self.rule.needs({*wanted, VALID} & self.child.schema.keys())
+
+    def stand_ins(self) -> Node:
+        """The records of all ranks that pass. Later steps and the model get a real one, since zeros might fail."""
+
+        def whole(node: Node) -> Node:
+            if isinstance(node, Shard):
+                return replace(node, rank=0, world=1, pads=True, start=0)
+            if isinstance(node, Masked):
+                child = Slice(node.child, 0, _MOST_SEARCHED) if node.child.endless else node.child
+                return (
+                    SkipErrors(child, None, None)
+                    if isinstance(node.rule, SkipErrors)
+                    else replace(node.rule, child=child)
+                )
+            return node
+
+        return SkipErrors(rewritten(self, whole), None, None)
