@@ -140,3 +140,43 @@ def test_what_cannot_be_served_is_refused_and_leaves_nothing(tf):
     assert not list(Path("m").glob("*")) and not list(Path("m").glob(".*"))
     export(table().map(double, "tokens", serve=double))
     assert fl.Predictor("m").predict({"instances": [[1, 2]]}) == {"predictions": [6]}
+
+
+def test_a_model_that_looks_across_its_batch_is_noted(tf):
+    data = fl.from_arrays({"x": np.float32([[1, 2], [3, 5]])}).batch(2)
+    with pytest.warns(fl.FeedlineWarning, match="depends on the others"):
+        path = fl.export(lambda x: x - tf.reduce_mean(x, 0), "m", data, "x", {"x": "x"})
+    assert json.loads(Path(path, "assets.extra/feedline.json").read_text())["independent"] is False
+
+
+def test_a_large_feature_does_not_hide_a_wrong_small_one(tf):
+    data = fl.from_arrays({"x": np.float32([[1e6, 2]])}).map(lambda x: x + 1, "x", serve=lambda x: x + 2)
+    with pytest.raises(fl.PlanError, match="disagree on 'x'"):
+        fl.export(lambda x: x, "m", data.batch(1), "x", {"x": "x"})
+
+
+def test_classes_are_never_those_of_a_feature(tf):
+    data = fl.from_arrays({"kind": ["no", "yes"], "city": ["a", "b"]})
+    data = data.map(fl.Lookup(["no", "yes"]), "kind").map(fl.Lookup(["a", "b"]), "city").batch(2)
+    for classes, expected in [(True, "yes"), (["p", "q"], "q")]:
+        fl.export(lambda x: tf.one_hot(x, 2), "m", data, "city", {"town": "city"}, classes=classes)
+        predictor = fl.Predictor("m")
+        assert predictor.predict({"instances": ["b"]})["predictions"][0]["label"] == expected
+    with pytest.raises(fl.DataError, match="instance 0, 'town'"):
+        predictor.predict({"instances": [{"b64": "//4="}]})
+
+
+def test_requests_that_would_be_misread_or_swell_are_refused(exported):
+    predictor = exported[2]
+    cases = {
+        "text": ({"audio": [base64.b64encode(wav(clip(900))).decode()]}, "found a WAV file"),
+        "file": ({"file_bytes": [wav(clip(900), 40)]}, "'file_bytes': the sample rate is too low"),
+        None: ({"audio_bytes": [clip(900)] * 70 + [clip(9)]}, "instance 70, 'audio_bytes': the audio is shorter"),
+    }
+    for name, (inputs, fact) in cases.items():
+        with pytest.raises(fl.DataError, match=fact):
+            predictor.predict(fl.encode_request(inputs, signature_name=name))
+    with pytest.raises(fl.DataError, match="do not carry their dtype"):
+        fl.encode_request({"audio_bytes": [np.zeros(9)]})
+    with pytest.raises(fl.DataError, match="different numbers of instances"):
+        fl.decode_request({"inputs": {"a": [1, 2], "b": 3}})

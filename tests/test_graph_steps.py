@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 import PIL.Image
+import PIL.PngImagePlugin
 import pytest
 import soundfile
 from helpers import corpus_files, example
@@ -258,3 +259,34 @@ def test_checks_hold_in_a_graph_of_tensorflow_1(tf):
         assert session.run(values, {data: b"\x07\x02ab"}).tolist() == [97, 98]
         with pytest.raises(tf.errors.InvalidArgumentError, match="magic"):
             session.run(values, {data: b"\x08\x02ab"})
+
+
+def exif_turned():
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    return exif
+
+
+def test_only_a_pictures_own_metadata_turns_it(tf):
+    image = PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 16, 3), "uint8"))
+    xmp, notes = b'<x tiff:Orientation="6"/>', [PIL.PngImagePlugin.PngInfo() for _ in range(3)]
+    notes[0].add_text("Comment", xmp.decode() + "eXIf")
+    notes[1].add_itxt("XML:com.adobe.xmp", xmp.decode())
+    notes[2].add_itxt("XML:com.adobe.xmp", xmp.decode(), zip=True)
+    jpeg = saved(lambda out: image.save(out, "JPEG"))
+    files = [
+        jpeg + saved(lambda out: image.save(out, "JPEG", exif=exif_turned())),
+        saved(lambda out: image.save(out, "JPEG", comment=xmp)),
+        saved(lambda out: image.save(out, "JPEG", xmp=xmp)),
+        saved(lambda out: image.save(out, "PNG", exif=exif_turned())),
+        saved(lambda out: image.convert("1").save(out, "PNG")),
+        saved(lambda out: image.quantize(4).save(out, "PNG", transparency=1)),
+        *(saved(lambda out, note=note: image.save(out, "PNG", pnginfo=note)) for note in notes),
+    ]
+    step = fl.Image(channels=4)
+    graph = tf.function(fl.to_graph(step), input_signature=[tf.TensorSpec([], tf.string)])
+    for content in files[:-1]:
+        np.testing.assert_array_equal(graph(content), step(content))
+    for content, fact in [(files[-1], "packed text"), (jpeg[:-20], "cut short")]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=fact):
+            graph(content)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from feedline.api.dataset import Dataset
@@ -14,7 +14,7 @@ from feedline.core.schema import ColumnType
 from feedline.engine.rehearsal import rehearse
 from feedline.formats import model_folder
 from feedline.plan.call import stated_type
-from feedline.plan.serving import Inputs, plan_serving, report_left_out
+from feedline.plan.serving import Inputs, ServingPlan, plan_serving, report_left_out
 from feedline.steps.base import Step
 from feedline.storage.atomic import pending_folder
 from feedline.storage.files import PathLike, path_text
@@ -42,7 +42,7 @@ def export(
     inputs: Inputs,
     *,
     key: bool = False,
-    classes: bool = False,
+    classes: bool | Sequence[Any] = False,
     signatures: Mapping[str, Inputs] | None = None,
 ) -> str:
     """Writes a SavedModel that does what the dataset did between the inputs' columns and `x`, and then runs the model.
@@ -55,27 +55,39 @@ def export(
         x: What the model takes, as in `to_tf`.
         inputs: From each input of a request to its column, or to `(column, decoder, ...)`.
         key: Adds a text input `key`, which comes back with the instance's result.
-        classes: Adds the output `label`: the one of the dataset's classes that has the highest score.
+        classes: Adds the output `label`: the class with the highest score, among the dataset's or those listed.
         signatures: More signatures, each with inputs of its own.
     """
     require("tensorflow", "tensorflow")
-    from feedline.bridges.tensorflow.saved_model import Served, verify, write_saved_model
+    from feedline.bridges.tensorflow.saved_model import Served, write_saved_model
 
-    if not callable(model) or not isinstance(dataset, Dataset) or x is None:
-        raise PlanError(
-            f"export takes a model, a folder, the training dataset and x; found {brief(model)} and {brief(dataset)}."
-        )
-    if classes and dataset.classes is None:
-        raise PlanError("classes=True needs a dataset that knows its classes, from from_folders or Lookup.")
+    if not callable(model):
+        raise PlanError(f"export takes a model first: a Keras model or a function of tensors, not {brief(model)}.")
+    if not isinstance(dataset, Dataset):
+        raise PlanError(f"export takes the training dataset as it was before to_tf, not a {type(dataset).__name__}.")
+    if x is None:
+        raise PlanError("export needs x=, to name the model's input.")
     selection, folder = Selection.of(dataset._node, x, None, None), _version_folder(path_text(dir))
     named = {**(signatures or {}), model_folder.DEFAULT_SIGNATURE: inputs}
     plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
-    served = Served(model, selection, key, dataset.classes if classes else None)
+    served = Served(model, selection, key, _class_names(dataset, classes, plans[model_folder.DEFAULT_SIGNATURE]))
     with pending_folder(folder) as temporary:
-        write_saved_model(served, plans, temporary)
-        verify(served, plans, rehearse, temporary)
+        write_saved_model(served, plans, rehearse, temporary)
     report_left_out(plans.values())
     return folder
+
+
+def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingPlan) -> list[Any] | None:
+    if isinstance(classes, Iterable) and not isinstance(classes, str):
+        return list(classes)
+    if classes not in (True, False, None):
+        raise PlanError(f"classes is True, or a list of the classes' names, not {brief(classes)}.")
+    features = {*plan.origins, *(name for call in plan.calls for name in call.outputs)}
+    known = {name: labels for name, labels in dataset._node.classes.items() if name not in features}
+    choices = {known["label"]} if "label" in known else set(known.values())
+    if classes and len(choices) != 1:
+        raise PlanError("classes=True needs one label with classes, from from_folders or Lookup. Or pass their list.")
+    return list(choices.pop()) if classes else None
 
 
 def _version_folder(path: str) -> str:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sized
 from typing import Any
 
+from feedline.core.dtypes import STRINGS
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows
 from feedline.core.schema import Schema, SchemaLike
 from feedline.core.values import conform, infer_from_all
@@ -25,13 +26,14 @@ def encode_request(
 
     Args:
         inputs: For each input, one value for each instance.
-        schema: The type of one instance's values, which are converted to it. By default, their own.
+        schema: The type of one instance's values, which are converted to it. By default, their own;
+            raw values other than float32 need it.
         columnar: Writes `inputs` rather than `instances`.
     """
     are_lists = isinstance(inputs, Mapping) and all(
         isinstance(v, Sized) and not isinstance(v, str | bytes) for v in inputs.values()
     )
-    if not inputs or not are_lists:
+    if not are_lists or not inputs:
         raise PlanError(
             f"encode_request takes a list of values for each input, like {{'x': [clip]}}, not {brief(inputs)}."
         )
@@ -53,6 +55,9 @@ def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]
         kind = infer_from_all(values) if declared is None else declared[name]
         if kind is None:
             raise RowError(0, "cannot tell the type of an empty list", remedy="Declare it with schema=.")
+        if declared is None and name.endswith("_bytes") and kind.dtype not in ("float32", *STRINGS):
+            remedy = f"Declare the type that the model takes, as in schema='{name}: float32[?]'."
+            raise RowError(0, f"raw values do not carry their dtype, and these are {kind.dtype}", remedy=remedy)
         return map_rows(
             lambda value: input_to_json(name, conform(value, kind, declared is not None), kind.dtype), values
         )

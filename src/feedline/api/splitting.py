@@ -40,9 +40,8 @@ def split_nodes(
         raise PlanError("With key=, a record's part depends on that value alone, so stratify and group do not apply.")
     result = {name: Part(node, name, np.flatnonzero(parts == number)) for number, name in enumerate(shares)}
     if empty := [name for name, part in result.items() if shares[name] and len(parts) and not len(part.rows)]:
-        warn(
-            f"The part {empty[0]!r} is empty: there are too few {'groups' if group or key else 'records'} for its share."
-        )
+        units_name = "groups" if group or key else "records"
+        warn(f"The part {empty[0]!r} is empty: there are too few {units_name} for its share.")
     return result
 
 

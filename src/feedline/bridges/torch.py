@@ -73,4 +73,4 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         return vars(self) | {"_passes": cloudpickle.dumps(self._passes), "_latest": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _passes=pickle.loads(state["_passes"]))
+        self.__dict__.update(state, _passes=pickle.loads(state["_passes"]))

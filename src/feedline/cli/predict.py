@@ -43,6 +43,8 @@ def _body_of_lines(name: str, text: str, *, are_json: bool) -> str:
                 f"{name}, line {number}",
                 "Each line must be one whole instance. For a whole body, use --json-request.",
             )
+    if are_json and len(lines) == 1 and isinstance(only := parse_json(text), dict) and "instances" in only:
+        raise DataError("expected instances, found a whole body", place=name, remedy="Use --json-request.")
     return f'{{"instances": [{",".join(lines if are_json else map(json.dumps, lines))}]}}'
 
 

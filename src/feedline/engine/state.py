@@ -63,8 +63,9 @@ def _read(node: Node, state: Mapping[str, Any]) -> Position:
         raise PlanError(f"The state has version {brief(state['version'])}; this feedline reads {STATE_VERSION}.")
     if not state.keys() >= {*names, "plan"} or not isinstance(state["plan"], Mapping | None):
         raise PlanError(f"The state is not whole: {brief(dict(state), 200)}.")
-    for part, digest in plan_hashes(node).items() if state["plan"] is not None else ():
-        if state["plan"].get(part, digest if part.startswith("code") else None) != digest:
+    hashes: Mapping[str, str] = plan_hashes(node) if state["plan"] is None else state["plan"]
+    for part, digest in plan_hashes(node).items():
+        if hashes.get(part, digest if part.startswith("code") else None) != digest:
             what = {"data": "other data", "steps": "another pipeline"}.get(part, "a pipeline with other functions")
             raise PlanError(
                 f"The state is from {what}, so its position would mean other records. Build the dataset as it was. "

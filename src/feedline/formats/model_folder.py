@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+from typing import Any
 
 from feedline.core.errors import DataError
 
 DEFAULT_SIGNATURE = "serving_default"
 
-# Marks feedline's own exports, whose answer for an instance never depends on the others in a request.
+# Marks feedline's own exports.
 NOTE_FILE = os.path.join("assets.extra", "feedline.json")
 NOTE_VERSION = 1
 
@@ -43,9 +44,18 @@ def newest(base: str) -> tuple[int, str]:
     return max(found.items())
 
 
-def is_our_export(folder: str) -> bool:
+def write_note(folder: str, inputs: dict[str, dict[str, str]], is_independent: bool) -> None:
+    """`is_independent`: whether the answer for an instance is the same whatever others come with it."""
+    os.makedirs(os.path.dirname(os.path.join(folder, NOTE_FILE)))
+    with open(os.path.join(folder, NOTE_FILE), "w") as file:
+        json.dump({"version": NOTE_VERSION, "inputs": inputs, "independent": is_independent}, file)
+
+
+def read_note(folder: str) -> dict[str, Any]:
+    """Empty for a model that feedline did not export."""
     try:
         with open(os.path.join(folder, NOTE_FILE)) as file:
-            return bool(json.load(file)["version"] == NOTE_VERSION)
+            note = json.load(file)
+        return note if note["version"] == NOTE_VERSION else {}
     except (OSError, ValueError, KeyError, TypeError):
-        return False
+        return {}

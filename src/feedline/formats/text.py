@@ -64,7 +64,7 @@ def _decode(name: str, content: bytes, encoding: str | None, quiet: bool) -> str
         raise DataError(
             f"found bytes that are not {encoding or 'UTF-8'} text",
             place=place,
-            remedy="Name the encoding with encoding=.",
+            remedy="Save it as UTF-8, or name its encoding with encoding=.",
         )
     text = _decode(name, content, "cp1252", quiet)
     if not quiet:

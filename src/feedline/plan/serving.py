@@ -13,6 +13,7 @@ from feedline.core.errors import PlanError, brief, printable, unknown_column
 from feedline.core.schema import ColumnType, Schema
 from feedline.plan.batching import Rule
 from feedline.plan.call import Call
+from feedline.plan.fingerprint import fingerprint
 from feedline.plan.nodes import Batch, FlatMap, Map, Node
 from feedline.steps.base import Decoder
 from feedline.steps.layout import Raw
@@ -116,9 +117,8 @@ def _line_of(node: Node) -> list[Node]:
 
 
 def _steps_of(node: Node) -> tuple[str, ...]:
-    return tuple(
-        below.label for below in node.chain(through_caches=True) if isinstance(below, Map) and below.call.seed is None
-    )
+    maps = [below for below in node.chain(through_caches=True) if isinstance(below, Map) and below.call.seed is None]
+    return tuple(fingerprint((below.label, below.call.serve or below.call.function), lenient=True) for below in maps)
 
 
 def _columns_of(given: str | tuple[Any, ...]) -> list[str]:

@@ -85,7 +85,8 @@ class App:
             or request.method != ("POST" if action.startswith(":") else "GET")
             or (route["project"] and action != ":predict")
         ):
-            raise Refusal(400, f"Malformed request: {request.method} {brief(path, 200)}.")
+            hint = " Send it as a POST." if action.startswith(":") and request.method != "POST" else ""
+            raise Refusal(400, f"Malformed request: {request.method} {brief(path, 200)}.{hint}")
         self._check_servable(route, model)
         if action == ":predict":
             return await self._answer(

@@ -13,9 +13,9 @@ from google.protobuf import json_format
 from tensorflow.core.protobuf import saved_model_pb2
 
 from feedline.bridges.tensorflow.ops.checks import graph_message
-from feedline.core.dtypes import NUMBERS, Array
+from feedline.core.dtypes import NUMBERS, Array, object_array
 from feedline.core.errors import DataError, brief, suggestion
-from feedline.formats.model_folder import DEFAULT_SIGNATURE, is_our_export
+from feedline.formats.model_folder import DEFAULT_SIGNATURE, read_note
 
 Arrays = dict[str, Array]
 
@@ -29,9 +29,9 @@ class Spec(NamedTuple):
 
 
 class Signature:
-    def __init__(self, function: Any, definition: Any, is_independent: bool) -> None:
-        self._function, self.is_independent = function, is_independent
-        self.inputs = {name: _spec(definition.inputs[name], is_independent) for name in sorted(definition.inputs)}
+    def __init__(self, function: Any, definition: Any, note: dict[str, Any]) -> None:
+        self._function, self.is_independent = function, bool(note.get("independent"))
+        self.inputs = {name: _spec(definition.inputs[name], bool(note)) for name in sorted(definition.inputs)}
 
     def run(self, inputs: Arrays) -> Arrays:
         try:
@@ -40,6 +40,12 @@ class Signature:
             )
         except _INPUT_ERRORS as error:
             raise DataError(graph_message(error)) from None
+        except UnicodeDecodeError as error:  # TensorFlow fails to raise an error that quotes bytes.
+            message = error.object.decode("utf-8", "backslashreplace")
+            raise DataError(graph_message(tf.errors.InvalidArgumentError(None, None, message))) from None
+        for name, value in outputs.items():
+            if not isinstance(value, tf.Tensor):
+                raise DataError(f"JSON cannot carry a {type(value).__name__}", field=name)
         return {
             name: np.asarray(outputs[name].numpy(), object if outputs[name].dtype == tf.string else None)
             for name in sorted(outputs)
@@ -48,22 +54,26 @@ class Signature:
     def run_instances(self, instances: list[Arrays], *, blame: bool = True) -> list[Arrays]:
         """Instances whose shapes differ cannot share a tensor, so they go in separate calls.
 
-        With `blame`, those of a call that fails are run singly, to find the one at fault.
+        With `blame`, a call that fails is halved, to find the one at fault.
         """
         groups: dict[Any, list[int]] = defaultdict(list)
         for number, instance in enumerate(instances):
             groups[tuple(value.shape for value in instance.values())].append(number)
         results: dict[int, Arrays] = {}
         for numbers in groups.values():
-            try:
-                results |= dict(
-                    zip(numbers, self._run_together([instances[number] for number in numbers]), strict=True)
-                )
-            except DataError:
-                if not blame or (len(numbers) > 1 and not self.is_independent):
-                    raise
-                results |= {number: self._run_alone(instances[number], number) for number in numbers}
+            results |= dict(zip(numbers, self._run_some(instances, numbers, blame), strict=True))
         return [results[number] for number in range(len(instances))]
+
+    def _run_some(self, instances: list[Arrays], numbers: list[int], blame: bool) -> list[Arrays]:
+        if len(numbers) == 1:
+            return [self._run_alone(instances[numbers[0]], numbers[0])]
+        try:
+            return self._run_together([instances[number] for number in numbers])
+        except DataError:
+            if not blame or not self.is_independent:
+                raise
+        halves = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+        return [result for half in halves for result in self._run_some(instances, half, blame)]
 
     def _run_together(self, instances: list[Arrays]) -> list[Arrays]:
         outputs = self.run({name: np.stack([instance[name] for instance in instances]) for name in self.inputs})
@@ -74,7 +84,7 @@ class Signature:
         return [{name: value[row, ...] for name, value in outputs.items()} for row in range(len(instances))]
 
     def _run_alone(self, instance: Arrays, number: int) -> Arrays:
-        """Tells which instance is at fault. Outputs whose shapes differ between instances also take this way."""
+        """Tells which instance is at fault."""
         try:
             return self._run_together([instance])[0]
         except DataError as error:
@@ -90,7 +100,7 @@ class Signature:
             blank = {name: [size or 1 for size in spec.shape or ()] for name, spec in self.inputs.items()}
             self.run(
                 {
-                    name: np.full(blank[name], bytes(16384), object)
+                    name: np.full(blank[name], object_array([bytes(16384)]).reshape(()))
                     if spec.dtype == "bytes"
                     else np.zeros(blank[name], spec.dtype)
                     for name, spec in self.inputs.items()
@@ -122,9 +132,9 @@ class Model:
             self._loaded = tf.saved_model.load(folder, list(graph.meta_info_def.tags))
         except Exception as error:  # The loader lets through whatever a damaged or half-copied file causes.
             raise DataError(f"cannot load the SavedModel ({brief(str(error), 300)})", place=folder) from None
-        self._definitions, independent = graph.signature_def, is_our_export(folder)
+        self._definitions, note = graph.signature_def, read_note(folder)
         self.signatures = {
-            name: Signature(function, graph.signature_def[name], independent)
+            name: Signature(function, graph.signature_def[name], note)
             for name, function in self._loaded.signatures.items()
         }
 

@@ -45,7 +45,7 @@ class NewestModel:
         try:
             self.current = self._load(version, folder)
             log.info("Serving version %d.", version)
-        except DataError as error:
+        except Exception as error:  # Whatever a new version does, later ones must still be noticed.
             self._failed = state
             log.warning("Still serving version %d. %s", self.current.version, error)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedline.bridges.tensorflow.ops import audio, decoders, example, layout, transforms
+from feedline.bridges.tensorflow.ops import audio, decoders, example, image, layout, transforms
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, shape_of, tf_dtype
 from feedline.core.errors import PlanError, brief, unknown_column
 from feedline.core.schema import ColumnType, Schema, write_shape
@@ -36,7 +36,7 @@ _OPS: dict[type, Callable[[Any, Context, Tensor], Any]] = {
     Base64: decoders.base64,
     Example: example.example,
     FixLength: transforms.fix_length,
-    Image: decoders.image,
+    Image: image.image,
     Layout: layout.layout,
     LogMel: transforms.log_mel,
     Lookup: transforms.lookup,
@@ -125,6 +125,8 @@ def type_of(tensor: Tensor) -> ColumnType:
 
 def check_steps(steps: Sequence[Any]) -> None:
     for step in steps:
+        if isinstance(step, type):
+            raise PlanError(f"{step.__name__} is a class. Make the step first, as in {step.__name__}(...).")
         if not isinstance(step, str) and not has_graph(step):
             name = step._label() if isinstance(step, Kernel) else getattr(step, "__name__", brief(step))
             raise PlanError(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,16 +13,21 @@ from feedline.bridges.selection import Selection
 from feedline.bridges.tensorflow.graph import check_stock
 from feedline.bridges.tensorflow.ops.checks import Tensor, graph_message, tf_dtype
 from feedline.bridges.tensorflow.serving_graph import Columns, ServingGraph
-from feedline.core.errors import PlanError
+from feedline.core.errors import PlanError, warn
 from feedline.core.ragged import Ragged
 from feedline.engine.rehearsal import Rehearsal
-from feedline.formats.model_folder import NOTE_FILE, NOTE_VERSION
+from feedline.formats.model_folder import write_note
 from feedline.plan.serving import Input, ServingPlan
+from feedline.steps.audio import Audio
+from feedline.steps.image import Image
+from feedline.steps.resample import Resample
+from feedline.steps.spectral import MFCC, LogMel, Spectrogram
 
 KEY, LABEL, SOLE_OUTPUT = "key", "label", "scores"
 
 # Spectral steps differ in their last digits, which a logarithm magnifies where there is almost no sound.
 _TOLERANCE = 1e-2  # Of the largest value.
+_ROUNDING_STEPS = (Audio, Image, LogMel, MFCC, Resample, Spectrogram)
 
 
 class Served:
@@ -72,7 +75,9 @@ class Served:
         return tf.gather(classes, tf.argmax(scores, axis=-1))
 
 
-def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: str) -> None:
+def write_saved_model(
+    served: Served, plans: Mapping[str, ServingPlan], rehearse: Callable[[ServingPlan], list[Rehearsal]], folder: str
+) -> None:
     signatures = {name: served.signature(plan) for name, plan in plans.items()}
     root = tf.Module()
     root.state = list(
@@ -83,17 +88,28 @@ def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: 
     elif isinstance(served.model, tf.Module):
         root.model = served.model
     tf.saved_model.save(root, folder, signatures)
-    note = {
-        "version": NOTE_VERSION,
-        "inputs": {name: {given.name: str(given.wire) for given in plan.inputs} for name, plan in plans.items()},
-    }
-    os.makedirs(os.path.dirname(os.path.join(folder, NOTE_FILE)))
-    with open(os.path.join(folder, NOTE_FILE), "w") as file:
-        json.dump(note, file)
+    rehearsals = {name: rehearse(plan) for name, plan in plans.items()}
+    _verify(served, plans, rehearsals, folder)
+    is_independent = all(_is_independent(served, each) for each in next(iter(rehearsals.values()))[:2])
+    if not is_independent:
+        warn("The model's answer for an instance depends on the others in its request, so requests will not be joined.")
+    inputs = {name: {given.name: str(given.wire) for given in plan.inputs} for name, plan in plans.items()}
+    write_note(folder, inputs, is_independent)
 
 
-def verify(
-    served: Served, plans: Mapping[str, ServingPlan], rehearse: Callable[[ServingPlan], list[Rehearsal]], folder: str
+def _is_independent(served: Served, rehearsal: Rehearsal) -> bool:
+    """Whether a record gets the same answer beside another as alone."""
+    alone = {column: _tensor(value) for column, value in rehearsal.batch.items()}
+
+    def other(value: Tensor) -> Tensor:
+        return value * 2 + 1 if value.dtype.is_floating else value
+
+    expected, found = served(alone), served({name: tf.concat([v, other(v)], 0) for name, v in alone.items()})
+    return not any(_difference(found[name][:1], expected[name], _TOLERANCE) for name in expected)
+
+
+def _verify(
+    served: Served, plans: Mapping[str, ServingPlan], rehearsals: Mapping[str, list[Rehearsal]], folder: str
 ) -> None:
     """Compares the model's inputs, which shows a wrong step even to an untrained model, and then its outputs."""
     loaded = tf.saved_model.load(folder)
@@ -104,17 +120,18 @@ def verify(
         features = tf.function(ServingGraph(plain).one_batch, autograph=False).get_concrete_function(
             ServingGraph(plain).specs
         )
-        for rehearsal in rehearse(plan):
+        share = _TOLERANCE if any(isinstance(call.function, _ROUNDING_STEPS) for call in plan.calls) else 0
+        for rehearsal in rehearsals[name]:
             request = {given.name: _wire_value(given, rehearsal) for given in plain.inputs}
             expected = {column: _tensor(value) for column, value in rehearsal.batch.items()}
             try:
-                _compare(features(request), expected, rehearsal.place)
+                _compare(features(request), expected, share, rehearsal.place)
                 keyed = request | (
                     {KEY: tf.constant([""])}
                     if KEY in function.structured_input_signature[1] and KEY not in request
                     else {}
                 )
-                _compare(function(**keyed), served(expected), rehearsal.place)
+                _compare(function(**keyed), served(expected), _TOLERANCE, rehearsal.place)
             except tf.errors.OpError as error:
                 fact = graph_message(error)
                 raise PlanError(
@@ -136,19 +153,24 @@ def _tensor(value: Any) -> Tensor:
     return tf.constant(value, tf.string if value.dtype.hasobject else None)
 
 
-def _compare(found: Columns, expected: Columns, place: str) -> None:
+def _compare(found: Columns, expected: Columns, share: float, place: str) -> None:
     for name in expected:
-        ours, theirs = (np.asarray(getattr(side[name], "flat_values", side[name])) for side in (found, expected))
-        if ours.shape != theirs.shape:
-            difference = f"the shapes are {list(ours.shape)} and {list(theirs.shape)}"
-        elif ours.dtype.kind not in "fc" and ours.dtype.name != "uint8":
-            difference = "" if np.array_equal(ours, theirs) else "the values differ"
-        else:  # A resized image may be one level off.
-            gap, scale = np.abs(ours.astype(complex) - theirs), np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-            allowed = 1 if ours.dtype.name == "uint8" else _TOLERANCE * scale + 1e-7
-            is_same = (gap <= allowed) | (ours == theirs) | ((ours != ours) & (theirs != theirs))
-            difference = "" if is_same.all() else f"the values differ by up to {np.nanmax(gap):.3g}"
-        if difference:
+        if difference := _difference(found[name], expected[name], share):
             raise PlanError(
                 f"Serving and training disagree on {name!r} for {place}: {difference}. Nothing was exported."
             )
+
+
+def _difference(found: Tensor, expected: Tensor, share: float) -> str:
+    """Each value may be off in its last digits, and by this share of the largest."""
+    ours, theirs = (np.asarray(getattr(side, "flat_values", side)) for side in (found, expected))
+    if ours.shape != theirs.shape:
+        return f"the shapes are {list(ours.shape)} and {list(theirs.shape)}"
+    if ours.dtype.kind not in "fc" and ours.dtype.name != "uint8":
+        return "" if np.array_equal(ours, theirs) else "the values differ"
+    with np.errstate(invalid="ignore"):
+        gap, scale = np.abs(ours.astype(complex) - theirs), np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    rounding = 2e-3 * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)) + 1e-4 * min(scale, 1) + 1e-7
+    allowed = bool(share) if ours.dtype.name == "uint8" else share * scale + rounding  # Resizing may be a level off.
+    is_same = (gap <= allowed) | (ours == theirs) | ((ours != ours) & (theirs != theirs))
+    return "" if is_same.all() else f"the values differ by up to {np.nanmax(gap):.3g}"

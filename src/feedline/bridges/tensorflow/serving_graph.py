@@ -28,6 +28,10 @@ class ServingGraph:
             check_has_graph(call)
         for given in plan.inputs:
             check_steps(given.decoders)
+        self._input_of = {column: given.name for given in plan.inputs for column in given.columns}
+        for call in plan.calls:
+            self._input_of = dict.fromkeys(call.outputs, self._input_of[call.inputs[0]]) | self._input_of
+        self._input_of |= {given.name: given.name for given in plan.inputs}
 
     @property
     def specs(self) -> dict[str, Any]:
@@ -88,7 +92,8 @@ class ServingGraph:
 
         def instance(number: Tensor, features: dict[str, Any], shapes: Any) -> Any:
             columns = self._record(
-                Context(("instance", number), inflates=False), {name: value[number] for name, value in inputs.items()}
+                Context(("instance", number), is_served=True, input_of=self._input_of),
+                {name: value[number] for name, value in inputs.items()},
             )
             sizes = tf.concat([tf.zeros([1], tf.int64), *(shape_of(columns[name]) for name in features)], 0)
             return (
@@ -144,14 +149,19 @@ def _sound(context: Context, wave: Tensor) -> Tensor:
 
 
 def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
-    if given.decoders and isinstance(given.decoders[0], Raw):
+    first_raw = next((i for i, step in enumerate(given.decoders) if isinstance(step, Raw)), len(given.decoders))
+    result, found = apply_steps(given.decoders[:first_raw], context, value, given.wire)
+    if first_raw < len(given.decoders):
+        if not isinstance(found, ColumnType):
+            raise PlanError(f"Raw would get several columns, {list(found)}. Put the name of one before it.")
+        value = result
         is_wav = (piece(value, 0, 4) == "RIFF") & (piece(value, 8, 4) == "WAVE")
         value = context.checked(
             value,
             ~is_wav,
             "expected raw values, found a WAV file. Send its samples, or export an input for the path column",
         )
-    result, found = apply_steps(given.decoders, context, value, given.wire)
+        result, found = apply_steps(given.decoders[first_raw:], context, value, found)
     columns = {}
     for name, kind in given.columns.items():
         if isinstance(found, Schema) and name not in found:

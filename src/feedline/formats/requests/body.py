@@ -86,8 +86,11 @@ def parse_json(body: Body) -> Any:
         return json.loads(skeleton.decode(), object_pairs_hook=make)
     except DataError:
         raise
+    except json.JSONDecodeError as error:
+        where = f"{error.msg}, in line {error.lineno} before {brief(error.doc[error.pos :], 20)}"
+        raise DataError(f"cannot read the request as JSON ({where})") from None
     except (ValueError, TypeError, RecursionError) as error:
-        raise DataError(f"cannot read the request as JSON ({getattr(error, 'msg', error)})") from None
+        raise DataError(f"cannot read the request as JSON ({error})") from None
 
 
 def _text_of(span: Encoded) -> str:
@@ -97,6 +100,11 @@ def _text_of(span: Encoded) -> str:
 def _utf8(body: Body) -> bytes:
     if isinstance(body, Mapping):
         return json.dumps(body, default=_plain).encode()
+    if not isinstance(body, str | bytes | bytearray | memoryview):
+        raise DataError(
+            f"expected a body, as a dict or as JSON text, found {type(body).__name__}",
+            remedy="Instances go in one, like {'instances': [...]}.",
+        )
     data = body.encode() if isinstance(body, str) else body if isinstance(body, bytes) else bytes(memoryview(body))
     encoding = json.detect_encoding(data[:4])
     return data if encoding == "utf-8" else data.decode(encoding).encode()

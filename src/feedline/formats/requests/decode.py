@@ -54,9 +54,9 @@ def decode_columns(request: Request, schema: Schema | None) -> dict[str, Any]:
     if schema is not None and any(kind.dtype == "path" or kind.ragged for kind in schema.values()):
         raise PlanError("Declare the type of one instance, and no path: nothing in a request is opened as a file.")
     values = by_name(request, schema, [name for name, kind in (schema or {}).items() if kind.default is not None])
-    counts = {len(each) for each in values.values() if isinstance(each, list)}
-    if len(counts) > 1:
-        raise DataError(f"the inputs have different numbers of instances, {sorted(counts)}")
+    sizes = {name: len(each) if isinstance(each, list) else 1 for name, each in values.items() if each is not None}
+    if len(counts := set(sizes.values())) > 1:
+        raise DataError(f"the inputs have different numbers of instances, {brief(sizes, 200)}")
     columns = {}
     for name, each in values.items():
         each = each if isinstance(each, list) else [each] * (max(counts, default=1) if each is None else 1)
@@ -144,6 +144,9 @@ def _has_truth_value(value: Any) -> bool:
 
 def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:
     """One JSON value. A shape of None allows any."""
+    if value is None:
+        raise RowError(0, f"expected {'a string' if dtype in STRINGS else dtype}, found null")
+    is_long_text = isinstance(value, str) and len(value) > 30
     value = _with_bytes(value, dtype in STRINGS)
     found = infer_type(value)
     if (
@@ -151,10 +154,12 @@ def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Ar
         and dtype not in STRINGS
         and (found.dtype in STRINGS or (found.dtype != "bool" if dtype == "bool" else _has_truth_value(value)))
     ):
-        remedy = 'Base64 goes in an object: {"b64": "..."}.' if found.dtype == "text" else None
+        remedy = 'Base64 goes in an object: {"b64": "..."}.' if is_long_text else None
         raise RowError(
             0, f"expected {dtype}, found {'a string' if found.dtype in STRINGS else brief(value)}", remedy=remedy
         )
+    if found and dtype in STRINGS and found.dtype not in STRINGS:
+        raise RowError(0, f"expected a string or a b64 object, found {brief(value)}")
     shape = (found.shape if found else (None,)) if shape is None else shape
     array: Array = conform(value, ColumnType("bytes" if dtype in STRINGS else dtype, shape), True)
     return decode_texts(array.ravel().tolist()).reshape(array.shape) if dtype == "text" else array

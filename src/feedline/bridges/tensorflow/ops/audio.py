@@ -14,6 +14,7 @@ from feedline.steps.resample import LARGEST_TERM, MOST_GROWTH, Resample
 _GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
 _UNKNOWN_SIZES = [0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000]  # As in native/wav.cpp.
 _MOST_CHUNKS = 1000
+_MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
 _PRODUCTS_AT_ONCE = 1 << 21
 
 
@@ -39,6 +40,9 @@ def audio(step: Audio, context: Context, data: Tensor) -> Tensor:
     if step.mono:  # cumsum adds the channels in the engine's order, and so gives its bits.
         samples = tf.cumsum(samples, axis=1)[:, -1:] / tf.cast(channels, tf.float32)
     if step.sample_rate is not None:
+        if context.is_served:
+            is_modest = rate * _MOST_SERVED_GROWTH >= step.sample_rate
+            rate = context.checked(rate, is_modest, "the sample rate is too low:", rate, "Hz")
         samples = _resampled(context, samples, rate, tf.constant(step.sample_rate, tf.int64))
     return samples[:, 0] if step.mono else samples
 

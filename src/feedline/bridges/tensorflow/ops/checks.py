@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,15 +24,17 @@ class Context:
 
     Attributes:
         place: The start of a message, as text and tensors.
-        inflates: Whether gzip is opened. A served model does not, since nothing could bound the result.
+        is_served: Whether the data is a request's, which must not grow without bound: gzip is not opened.
+        input_of: For a column, the input of the request from which it was made.
     """
 
     place: tuple[Any, ...] = ()
     field: str | None = None
-    inflates: bool = True
+    is_served: bool = False
+    input_of: Mapping[str, str] | None = None
 
     def at(self, field: str | None) -> Context:
-        return replace(self, field=field or self.field)
+        return replace(self, field=(self.input_of or {}).get(field or "", field) or self.field)
 
     def within(self, *place: Any) -> Context:
         return replace(self, place=(*self.place, *place))
@@ -91,9 +94,9 @@ def inflated(context: Context, data: Tensor) -> Tensor:
         )
         is_other = (piece(data, 4, 6) == b"1AY&SY") | (piece(data, 4, 6) == b"\x17rE8P\x90")
         is_other |= (piece(data, 0, 6) == b"\xfd7zXZ\0") | (piece(data, 0, 4) == b"\x28\xb5\x2f\xfd")
-        allowed = ~is_other if context.inflates else ~(is_other | is_gzip)
+        allowed = ~(is_other | is_gzip) if context.is_served else ~is_other
         plain = context.checked(data, allowed, "found a compression that the graph does not open. Inflate it first")
-        return tf.cond(is_gzip, lambda: _gunzipped(context, plain), lambda: plain) if context.inflates else plain
+        return plain if context.is_served else tf.cond(is_gzip, lambda: _gunzipped(context, plain), lambda: plain)
 
     return tf.cond(tf.reduce_any(tf.strings.substr(data, 0, 3) == starts), look_closer, lambda: data)
 

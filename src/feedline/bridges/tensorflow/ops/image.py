@@ -1,0 +1,134 @@
+"""Image, for JPEG and PNG, turned upright as Pillow would."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from feedline.bridges.tensorflow.ops.checks import Context, Tensor, byte_values, length_of, little_endian, piece
+from feedline.core.errors import PlanError
+from feedline.steps.image import Image
+
+_MOST_PIXELS = 178_956_970  # Pillow's limit.
+_MOST_SEGMENTS = 50_000
+_XMP_IN_JPEG, _XMP_IN_PNG = b"http://ns.adobe.com/xap/1.0/\0", b"XML:com.adobe.xmp\0"
+
+
+def image(step: Image, context: Context, data: Tensor) -> Tensor:
+    if step.size is not None and step.channels == 4:
+        raise PlanError(
+            "In a graph, Image cannot resize with 4 channels: Pillow weighs colours by alpha, and TensorFlow does not."
+        )
+    is_png, is_jpeg = piece(data, 0, 8) == b"\x89PNG\r\n\x1a\n", piece(data, 0, 3) == b"\xff\xd8\xff"
+    data = context.checked(data, is_png | is_jpeg, "expected JPEG or PNG, the only images that the graph decodes")
+    pixels, orientation = tf.cond(is_png, lambda: _png(step, context, data), lambda: _jpeg(step, context, data))
+    pixels = tf.ensure_shape(pixels, [None, None, 1 if step.dtype == "uint16" else max(step.channels, 3)])
+    if step.channels == 1 and step.dtype == "uint8":  # Pillow's weights, in its fixed point.
+        pixels = (tf.reduce_sum(pixels * [19595, 38470, 7471], axis=2, keepdims=True) + 0x8000) // 0x10000
+    pixels = _upright(pixels, orientation)
+    if step.size is not None:
+        pixels = tf.round(tf.image.resize(pixels, step.size, antialias=True))
+    return tf.cast(pixels, step.dtype)
+
+
+def _big_endian(data: Tensor, start: Tensor, size: int) -> Tensor:
+    return tf.reduce_sum(byte_values(data, start, size) * [256**place for place in reversed(range(size))])
+
+
+def _starts(data: Tensor, start: bytes) -> Tensor:
+    return piece(data, 0, len(start)) == start
+
+
+def _png(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
+    def next_chunk(at: Tensor, exif: Tensor, xmp: Tensor, is_plain: Tensor, has_key: Tensor) -> tuple[Tensor, ...]:
+        size, kind = _big_endian(data, at, 4), piece(data, at + 4, 4)
+        body = piece(data, at + 8, tf.where(kind == "IDAT", tf.zeros_like(size), size))
+        is_text = tf.reduce_any(kind == ["tEXt", "zTXt", "iTXt"])
+        is_xmp = is_text & _starts(body, _XMP_IN_PNG)
+        is_packed = is_xmp & ((kind == "zTXt") | ((kind == "iTXt") & ~_starts(body, _XMP_IN_PNG + b"\0")))
+        is_exif_text = is_text & (_starts(body, b"Raw profile type exif\0") | _starts(body, b"exif\0"))
+        is_plain &= ~(is_packed | is_exif_text | (kind == "acTL"))
+        exif, xmp = tf.where(kind == "eXIf", body, exif), tf.where(is_xmp, body, xmp)
+        return at + size + 12, exif, xmp, is_plain, has_key | (kind == "tRNS")
+
+    at, exif, xmp, is_plain, has_key = tf.while_loop(
+        lambda at, *_: (at < length_of(data)) & (piece(data, at + 4, 4) != "IEND"),
+        next_chunk,
+        tuple(map(tf.constant, (8, "", "", True, False), (tf.int64, None, None, None, None))),
+        maximum_iterations=_MOST_SEGMENTS,
+    )
+    data = context.checked(data, piece(data, at + 4, 4) == "IEND", "the PNG file is cut short")
+    data = context.checked(data, is_plain, "the PNG file is animated, or has its orientation in packed text")
+    area = tf.cast(_big_endian(data, 16, 4), tf.float64) * tf.cast(_big_endian(data, 20, 4), tf.float64)
+    depth, colour = little_endian(data, 24, 1), little_endian(data, 25, 1)
+    fits = ((depth == 16) & (colour == 0) if step.dtype == "uint16" else depth < 16) & (area <= _MOST_PIXELS)
+    fits &= ~(has_key & (depth < 8) & (colour == 0) & (step.channels == 4))
+    data = context.checked(data, fits, f"the PNG file is too large, or does not have plain {step.dtype} pixels")
+
+    def decoded(channels: int) -> Tensor:
+        return tf.cast(tf.io.decode_png(data, channels, tf.as_dtype(step.dtype)), tf.int32)
+
+    if step.channels == 4:  # TensorFlow fills in the alpha of a picture with few bits wrongly.
+        pixels = tf.cond(has_key | (colour >= 4), lambda: decoded(4), lambda: _opaque(decoded(3)))
+    else:
+        pixels = decoded(1 if step.dtype == "uint16" else 3)
+    return pixels, _orientation(exif, xmp)
+
+
+def _jpeg(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
+    def next_segment(at: Tensor, exif: Tensor, xmp: Tensor) -> tuple[Tensor, ...]:
+        marker, size = little_endian(data, at + 1, 1), _big_endian(data, at + 2, 2)
+        body = piece(data, at + 4, tf.where(marker == 0xE1, tf.maximum(size - 2, 0), 0))
+        exif = tf.where(_starts(body, b"Exif\0\0"), exif + piece(body, 6, size), exif)
+        return (
+            at + tf.where(marker == 0xFF, tf.ones_like(at), size + 2),
+            exif,
+            tf.where(_starts(body, _XMP_IN_JPEG), body, xmp),
+        )
+
+    at, exif, xmp = tf.while_loop(
+        lambda at, *_: (piece(data, at, 1) == b"\xff") & (piece(data, at + 1, 1) != b"\xda"),
+        next_segment,
+        (tf.constant(2, tf.int64), tf.constant(""), tf.constant("")),
+        maximum_iterations=_MOST_SEGMENTS,
+    )
+    scans = piece(data, at, length_of(data))
+    is_whole = _starts(scans, b"\xff\xda") & (tf.size(tf.strings.split(scans, b"\xff\xd9", 1)) == 2)
+    data = context.checked(data, is_whole, "the JPEG file is cut short or damaged")
+    height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
+    fits = (channels != 4) & (height * width <= _MOST_PIXELS) & (step.dtype == "uint8")
+    data = context.checked(data, fits, f"the JPEG file is CMYK, too large, or does not have {step.dtype} pixels")
+    pixels = tf.cast(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), tf.int32)
+    return _opaque(pixels) if step.channels == 4 else pixels, _orientation(exif, xmp)
+
+
+def _opaque(pixels: Tensor) -> Tensor:
+    return tf.pad(pixels, [[0, 0], [0, 0], [0, 1]], constant_values=255)
+
+
+def _orientation(exif: Tensor, xmp: Tensor) -> Tensor:
+    """From the first directory of the EXIF data, or else from XMP, as in Pillow."""
+    is_big = piece(exif, 0, 4) == b"MM\0*"
+
+    def number(values: Tensor) -> Tensor:
+        weights = tf.constant([256**place for place in range(values.shape[-1])], tf.int64)
+        return tf.reduce_sum(values * tf.where(is_big, weights[::-1], weights), axis=-1)
+
+    start = number(tf.ensure_shape(byte_values(exif, 4, 4), [4]))
+    count = number(tf.ensure_shape(byte_values(exif, start, 2), [2])) * tf.cast(
+        is_big | (piece(exif, 0, 4) == b"II*\0"), tf.int64
+    )
+    entries = tf.reshape(byte_values(exif, start + 2, count * 12), [-1, 12])
+    stated = tf.boolean_mask(number(entries[:, 8:10]), number(entries[:, :2]) == 0x0112)
+    rest = tf.concat([tf.strings.split(xmp, "tiff:Orientation", 1), [b""]], 0)[1]
+    digits = byte_values(rest, 1, 2) - ord("0")  # After =" or after >.
+    found = tf.concat([stated, tf.boolean_mask(digits, (digits >= 1) & (digits <= 8)), [1]], 0)[0]
+    return tf.where((found >= 1) & (found <= 8), found, 1)
+
+
+def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
+    def is_among(*values: int) -> Tensor:
+        return tf.reduce_any(orientation == tf.constant(values, tf.int64))
+
+    turned = tf.cond(orientation >= 5, lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    mirrored = tf.cond(is_among(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
+    return tf.cond(is_among(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
