@@ -96,7 +96,7 @@ def test_real_bodies_equal_json(path):
         ('{"instances": [{"b64": "UklGRgAAAABXQVZF"}]}', "x: float32[?]", "found a WAV file"),
         ('{"instances": [1, 1.5]}', "x: int64", "instance 1, 'x'.*cannot hold"),
         ('{"instances": [[1, true]]}', "x: int64[2]", "expected int64"),
-        ('{"instances": [null]}', "x: int64", "found None"),
+        ('{"instances": [null]}', "x: int64", "found null"),
         ('{"instances": [{"x": 1}, {"y": 1}]}', "x: int64", "instance 1: there is no input 'y'"),
         ('{"instances": [{"x": 1}]}', "x: int64; y: int64", "instance 0, 'y': the input is missing"),
         ('{"instances": [{"x": 1, "x": 2}]}', "x: int64", "twice"),
