@@ -1,6 +1,8 @@
 import gc
 import os
 import threading
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,3 +94,66 @@ def test_a_missing_framework_names_its_extra():
         fl.from_arrays({"n": [1]}).to_tf()
     """)
     assert "pip install '.[tensorflow]'" in done.stderr
+
+
+ENDINGS = {
+    "break": "break",
+    "exception": "raise KeyError",
+    "ctrl-c": "os.kill(os.getpid(), signal.SIGINT); time.sleep(60)",
+    "exit": "kept = iter(data); next(kept); report(); sys.exit()",
+    "killed": "report(); os.kill(os.getpid(), signal.SIGKILL)",
+}
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="It lists processes as Linux does.")
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_no_ending_leaves_a_thread_process_descriptor_or_shared_memory(ending):
+    shared = set(os.listdir("/dev/shm"))
+    done = run_python(f"""
+        import os, signal, sys, threading, time, numpy as np, feedline as fl
+        def slow(n):
+            open(f"{{os.getpid()}}.pid", "w").close()
+            time.sleep(0.01 if n < 9 else 60)
+            return np.zeros(100_000)
+        def held():
+            return threading.active_count(), len(os.listdir("/dev/fd"))
+        def report():
+            print(True, flush=True)
+        data = fl.from_arrays({{"n": range(99)}}).map(slow, "n", processes=True, schema="float64[?]").options(workers=2)
+        before = held()
+        try:
+            for row in data:
+                {ENDINGS[ending]}
+        except (KeyError, KeyboardInterrupt):
+            pass
+        print(held() == before)
+    """)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+    workers, deadline = [Path("/proc", path.stem, "cmdline") for path in Path().glob("*.pid")], time.monotonic() + 20
+    while any(map(is_running, workers)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert workers and set(os.listdir("/dev/shm")) <= shared
+
+
+def is_running(command_line):
+    try:
+        return bool(command_line.read_bytes())
+    except OSError:
+        return False
+
+
+def test_a_thousand_epochs_keep_memory_flat():
+    done = run_python("""
+        import gc, os, resource, sys, threading, numpy as np, feedline as fl
+        data = fl.from_tfrecord(fl.write_tfrecord("a", {"x": np.ones((40, 2000), "f4"), "n": np.arange(40)})).cache()
+        data = data.shuffle(0).filter(lambda n: n % 9, "n").bucket("x", 8).shard(0, 2).map(lambda x, rng: x, "x", seed=0)
+        for epoch in range(1000):
+            list(iterator := data.options(workers=2).iterate(epoch=epoch)), iterator.state()
+            if epoch in (200, 999):
+                gc.collect()
+                peak = resource.getrusage(0).ru_maxrss >> (10 if sys.platform == "darwin" else 0)
+                print(peak, len(gc.get_objects()), threading.active_count() + len(os.listdir("/dev/fd")))
+    """)
+    early, late = np.array([line.split() for line in done.stdout.splitlines()], int)
+    assert (late - early <= [8000, 100, 0]).all(), done

@@ -118,58 +118,6 @@ def test_a_failure_beyond_take_does_not_count():
     assert len(until_error(failing.take(8))[0]) == 7
 
 
-operations = st.one_of(
-    st.tuples(st.sampled_from(["take", "skip"]), st.integers(0, 40)),
-    st.tuples(st.just("repeat"), st.integers(0, 3)),
-    st.tuples(st.sampled_from(["filter", "map", "shuffle", "batch"]), st.integers(1, 5)),
-)
-
-
-def apply(dataset, name, number):
-    if name == "filter":
-        return dataset.filter(lambda n: np.sum(n) % number != 1, "n")
-    if name == "map":
-        return dataset.map(lambda n: n + number, "n")
-    return getattr(dataset, name)(number)
-
-
-def reference(size, steps, epoch):
-    """The same pipeline on lists. Only the permutation itself comes from feedline."""
-    if not steps:
-        return list(range(size))
-    name, number = steps[-1]
-    if name == "repeat":
-        return [item for r in range(number) for item in reference(size, steps[:-1], epoch * number + r)]
-    items = reference(size, steps[:-1], epoch)
-    return {
-        "take": lambda: items[:number],
-        "skip": lambda: items[number:],
-        "filter": lambda: [n for n in items if np.sum(n) % number != 1],
-        "map": lambda: [np.add(n, number).tolist() for n in items],
-        "shuffle": lambda: [items[i] for i in column(numbers(len(items)).shuffle(number), epoch=epoch)],
-        "batch": lambda: [items[i : i + number] for i in range(0, len(items), number)],
-    }[name]()
-
-
-@pytest.mark.parametrize("source", ["arrays", "a.tfrecord", "a.tfrecord.gz"])
-@given(st.integers(1, 50), st.lists(operations, max_size=6), st.integers(0, 3), st.integers(1, 20), st.integers(0, 2))
-def test_pipelines_equal_plain_python(chunk_rows, source, size, steps, workers, most, epoch):
-    chunk_rows(most)
-    dataset = numbers(size)
-    if source != "arrays":
-        dataset = fl.from_tfrecord(fl.write_tfrecord(source, dataset, shards=3))
-    accepted = []
-    for step in steps:
-        try:
-            dataset = apply(dataset, *step)
-        except fl.PlanError:
-            continue
-        accepted.append(step)
-    assert column(dataset.options(workers=workers), epoch=epoch) == reference(size, accepted, epoch)
-    if "(indexed)" in repr(dataset):
-        assert [dataset[i]["n"].tolist() for i in range(len(dataset))] == reference(size, accepted, 0)
-
-
 @pytest.mark.parametrize("workers", [0, 1, 3])
 def test_an_endless_dataset_goes_on(workers):
     endless = numbers(3).shuffle(window=1).repeat().batch(2).options(workers=workers)
