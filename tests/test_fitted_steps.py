@@ -65,7 +65,7 @@ def test_normalize_equals_numpy_at_any_chunk_size(chunk_rows):
         (lambda ds: fl.Lookup(["a", "a"]), "twice"),
         (lambda ds: ds.map(fl.Lookup([1]), "t"), "labels like 1"),
         (lambda ds: ds.map(fl.OneHot(2), "t"), "Lookup"),
-        (lambda ds: fl.Lookup.fit(ds.batch(2), "t"), "before batch"),
+        (lambda ds: fl.Lookup.fit(ds.batch(2), "t"), "before shard"),
         (lambda ds: fl.Normalize(0, 0), "above 0"),
         (lambda ds: ds.map(fl.Normalize([0, 0], 1), "x"), "last axis has size 2"),
         (lambda ds: fl.Normalize.fit(ds, "x"), "row 1, 'x': cannot fit on the value nan"),

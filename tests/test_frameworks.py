@@ -93,7 +93,7 @@ def test_keras_sees_each_epoch_once_on_any_backend(backend):
         def fit(data, epochs, **start):
             # The loss is the label, so with batches of one the log shows what Keras was given.
             model, losses = keras.Sequential([keras.layers.Dense(1)]), []
-            model.compile("sgd", lambda y, guess: y + 0 * guess[:, 0])
+            model.compile("sgd", lambda y, guess: (y + 0 * guess)[:, 0])
             log = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: losses.append(logs["loss"]))
             model.fit(data.to_keras("x", "y", **start), epochs=epochs, callbacks=[log], verbose=0, shuffle=False)
             first = start.get("step", 0)

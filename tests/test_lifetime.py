@@ -147,7 +147,8 @@ def test_a_thousand_epochs_keep_memory_flat():
     done = run_python("""
         import gc, os, resource, sys, threading, numpy as np, feedline as fl
         data = fl.from_tfrecord(fl.write_tfrecord("a", {"x": np.ones((40, 2000), "f4"), "n": np.arange(40)})).cache()
-        data = data.shuffle(0).filter(lambda n: n % 9, "n").bucket("x", 8).shard(0, 2).map(lambda x, rng: x, "x", seed=0)
+        data = data.shuffle(0).filter(lambda n: n % 9, "n").bucket("x", 8).shard(0, 2)
+        data = data.map(lambda x, rng: x, "x", seed=0)
         for epoch in range(1000):
             list(iterator := data.options(workers=2).iterate(epoch=epoch)), iterator.state()
             if epoch in (200, 999):

@@ -46,12 +46,16 @@ def test_a_stream_decodes_only_its_own_share():
         lambda ds: ds.batch(2).filter(lambda batch: True),
         lambda ds: ds.split({"a": 1}),
         lambda ds: ds.map(lambda n: True, "n", into="_valid"),
-        lambda ds: fl.write_tfrecord("a", ds),
     ],
 )
 def test_what_would_unbalance_the_ranks_or_pass_fillers_for_data_is_refused(later):
     with pytest.raises(fl.PlanError, match="shard"):
         later(numbers(5).shard(1, 2))
+
+
+def test_ranks_write_each_record_once():
+    paths = [fl.write_tfrecord(f"{rank}", numbers(3).shard(rank, 2).filter(bool, "n"))[0] for rank in range(2)]
+    assert rows(fl.from_tfrecord(paths)) == [{"n": 2}, {"n": 1}]
 
 
 def test_rank_and_world_come_from_the_launcher(monkeypatch):
@@ -113,7 +117,7 @@ def test_a_stream_keeps_its_world():
     stream = fl.from_tfrecord(fl.write_tfrecord("a.gz", numbers(9)))
     state = run_world(stream.shard, 2, None, 1)[1]
     assert sorted(run_world(stream.shard, 2, state)[0]) == list(range(2, 9))
-    with pytest.raises(fl.PlanError, match="world of 2.*streamed"):
+    with pytest.raises(fl.PlanError, match=r"world of 2.*streamed"):
         stream.shard(0, 3).iterate(state=state)
 
 

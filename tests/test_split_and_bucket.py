@@ -39,13 +39,13 @@ def test_a_key_keeps_its_part_as_the_data_grows():
     for name, share in SHARES.items():
         assert column(small[name]) == [n for n in column(large[name]) if n < 400]
         assert abs(len(large[name]) / 4000 - share) < 0.05
-    assert column(small["check"])[::4] == []
+    assert column(small["check"])[:20:4] == [28, 100, 128, 156, 164]  # In every release.
     with pytest.raises(fl.PlanError, match="stratify and group do not apply"):
         table(9).split(SHARES, key="n", stratify="label")
 
 
 def test_an_empty_part_warns():
-    with pytest.warns(fl.FeedlineWarning, match="'check' is empty"):
+    with pytest.warns(fl.FeedlineWarning, match="is empty: there are too few groups"):
         table(8).split(SHARES, group="speaker")
 
 

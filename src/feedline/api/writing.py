@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.api.dataset import Dataset
 from feedline.api.sources import from_arrays
-from feedline.core.columns import Column, concatenate, size_of
+from feedline.core.columns import Column, as_dense, concatenate, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import PlanError, RowError, warn
 from feedline.core.progress import progress
@@ -23,6 +23,7 @@ from feedline.core.values import collect, keep
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tfrecord import RECORD
 from feedline.formats.tfrecord_writer import ShardWriter
+from feedline.plan.nodes import VALID
 from feedline.sources.arrays import is_table
 from feedline.storage.files import PathLike, path_text
 
@@ -191,13 +192,16 @@ def _write_dataset(output: _Output, dataset: Dataset) -> None:
     node = dataset._node
     if node.batched or node.endless:
         raise PlanError(f"Cannot write a dataset that {'is batched' if node.batched else 'repeats without end'}.")
-    schema = output.schema = dataset.schema if output.schema is None else output.schema
+    marks = [VALID] if node.sharded and VALID in dataset.schema else []  # Only real records are written.
+    own = Schema({name: kind for name, kind in dataset.schema.items() if name not in marks})
+    schema = output.schema = own if output.schema is None else output.schema
     node.check_columns(tuple(schema))
-    if left_out := [name for name in dataset.schema if name not in schema]:
+    if left_out := [name for name in own if name not in schema]:
         raise PlanError(f"The schema lacks {left_out[0]!r}. Declare it too, or leave it out with select.")
-    output.total = len(dataset) if node.indexed and len(output.files.paths) > 1 else None
-    with dataset._pass(schema).shown("Writing") as chunks:
+    output.total = len(dataset) if node.indexed and not marks and len(output.files.paths) > 1 else None
+    with dataset._pass([*schema, *marks]).shown("Writing") as chunks:
         for chunk in chunks:
+            chunk = chunk.take(np.flatnonzero(as_dense(chunk.columns[VALID]).array)) if marks else chunk
             try:
                 columns = {
                     name: _storable(name, chunk.columns[name], kind, kind != dataset.schema[name])

@@ -73,7 +73,11 @@ def _read(node: Node, state: Mapping[str, Any]) -> Position:
             )
     saved = Position(*(whole_number(state[name], f"The state's {name}", int(name == "world"), 2**62) for name in names))
     world = epoch_start(node, 0).world
-    return saved if saved.world == world else _for_world(node, saved, world)
+    if saved.world != world:
+        return _for_world(node, saved, world)
+    if node.indexed and saved.step > (length := indexed.length(_taken_over(node, saved))):
+        raise PlanError(f"The state is at step {saved.step:,}, but this epoch has only {length:,}.")
+    return saved
 
 
 def _for_world(node: Node, saved: Position, world: int) -> Position:

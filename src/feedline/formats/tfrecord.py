@@ -79,7 +79,7 @@ class RecordReader:
         self._stream: Any = Inflater(self._opened, compression) if compression else self._opened
         self._left = np.empty(0, np.uint8)  # Read, but not yet handed out.
         self._failure: str | None = None  # Of the stream; it is raised once the records before it are out.
-        self._at_end = False
+        self._at_end = self._has_given_up = False
         self._record = self._offset = 0
         self.most_searched = math.inf  # Bytes to look through behind damage, before giving up on the file.
 
@@ -93,7 +93,7 @@ class RecordReader:
         """Between one and `most` records, or None at the end of the file."""
         typical = self._offset / self._record if self._record else 1024
         wanted = min(BLOCK_BYTES, int(typical * most * 1.05) + 4096)
-        while True:
+        while not self._has_given_up:
             self._fill(wanted)
             starts, ends, bad_header = _native.find_records(self._left, most)
             if len(starts):
@@ -108,6 +108,7 @@ class RecordReader:
                 return None
             # Growing in steps means that a false length in a compressed file cannot claim memory by itself.
             wanted = min(self._next_size() + 4096, 8 * max(len(self._left), BLOCK_BYTES))
+        return None
 
     def _fill(self, size: int) -> None:
         have = len(self._left)
@@ -137,8 +138,7 @@ class RecordReader:
             self._find_next_record(header)
             lost = f"{plural(self._offset - start, 'byte')} up to the next sound record or the end"
         else:
-            lost = "the rest of the file"
-            self._left, self._at_end, self._failure = self._left[:0], True, None
+            lost, self._has_given_up = "the rest of the file", True
         self._record += 1
         fault = DataError(f"{fault.fact}, which costs {lost}", place=fault.place, remedy=fault.remedy)
         return Block(Strings.of([b""]), self._record - 1, np.array([start]), fault)
@@ -156,7 +156,9 @@ class RecordReader:
                 self._advance(found[int(agrees.argmax())])
                 return
             self._advance(len(self._left) - HEADER)
-            self._at_end |= self._offset - start > self.most_searched
+            if self._offset - start > self.most_searched:
+                self._has_given_up = True
+                return
 
     def _advance(self, size: int) -> None:
         self._left, self._offset = self._left[size:], self._offset + size

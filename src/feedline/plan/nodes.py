@@ -166,6 +166,10 @@ class Map(Node):
     child: Node
     call: Call
 
+    def __post_init__(self) -> None:
+        if self.child.sharded and VALID in self.call.outputs and VALID not in self.call.inputs:
+            raise PlanError(f"{self.label} would replace {VALID!r}, by which shard marks its fillers. Use filter.")
+
     @property
     def label(self) -> str:
         return self.call.label("map")

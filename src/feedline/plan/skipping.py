@@ -23,6 +23,8 @@ class SkipErrors(Node):
     def __post_init__(self) -> None:
         if self.child.batched:
             raise PlanError("After batch, a bad record would take its whole batch with it. Put skip_errors before.")
+        if self.child.endless and isinstance(self.limit, int) and self.limit:
+            raise PlanError("One bad record would pass any count in the end. Skip before repeat(), or limit a share.")
 
     @property
     def label(self) -> str:
