@@ -10,7 +10,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: lint .venv-estimator/installed
-	.venv-test/bin/pytest
+	.venv-test/bin/pytest --numprocesses 2 --dist loadfile
 	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
 	then .venv-estimator/bin/pytest tests/test_estimator.py; \
 	else echo "The Estimator test is skipped: TensorFlow 2.15 needs Python 3.11 or older."; fi

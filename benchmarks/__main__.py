@@ -15,7 +15,7 @@ from benchmarks.worker import CONTESTANTS
 
 # Times the fastest peer.
 TARGETS = {"records_fixed": 10, "records_ragged": 5, "records_wide": 5, "records_gzip": 3, "audio": 3}
-TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95, "request": 4}
+TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95, "request": 4, "trivial_step": 10, "slow_step": 1.7}
 
 
 class Worker:

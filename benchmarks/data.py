@@ -118,7 +118,7 @@ WRITERS = {
 
 def prepare(root, workload):
     done = root / f".{workload}.done"
-    if not done.exists():
+    if workload in WRITERS and not done.exists():
         (root / workload).mkdir(parents=True, exist_ok=True)
         WRITERS[workload](root / workload, np.random.default_rng(0))
         done.touch()

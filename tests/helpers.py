@@ -76,5 +76,7 @@ def example(tf, **features):
 
 
 def run_python(code, timeout=120, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code)]
+    # A shell starts its background jobs with Ctrl-C ignored.
+    opening = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command = [sys.executable, "-c", opening + textwrap.dedent(code)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment)

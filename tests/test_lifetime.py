@@ -133,7 +133,8 @@ def test_no_ending_leaves_a_thread_process_descriptor_or_shared_memory(ending):
     while any(map(is_running, workers)):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    assert workers and set(os.listdir("/dev/shm")) <= shared
+    new = set(os.listdir("/dev/shm")) - shared
+    assert workers and all(name.startswith(("torch_", "sem.mp-")) for name in new)  # Those are of other tests.
 
 
 def is_running(command_line):
