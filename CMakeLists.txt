@@ -9,6 +9,18 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 # Without fused multiply-adds, every instruction set rounds alike and gives the same bits.
 set(KERNEL_OPTIONS -O3 -Wall -Wextra -ffp-contract=off)
 
+option(FEEDLINE_SANITIZE "Check memory and undefined behaviour at run time" OFF)
+option(FEEDLINE_FUZZ "Build the fuzzers, with Clang, in place of the Python module" OFF)
+if(FEEDLINE_SANITIZE OR FEEDLINE_FUZZ)
+  add_compile_definitions(FEEDLINE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+  list(APPEND KERNEL_OPTIONS -O1 -g)
+endif()
+if(FEEDLINE_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 add_library(kernels STATIC
   native/arrays.cpp native/base64.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
   native/example_writer.cpp native/files.cpp native/permutation.cpp native/spectral.cpp
@@ -30,6 +42,14 @@ check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" TA
 if(TARGET_IS_X86_64)
   add_vector_kernels(avx2_kernels 8 -mavx2 -mbmi -mpopcnt)
   add_vector_kernels(avx512_kernels 16 -mbmi -mpopcnt -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+if(FEEDLINE_FUZZ)
+  foreach(name base64 example tfrecord wav)
+    add_executable(${name} fuzz/native/${name}.cpp)
+    target_link_libraries(${name} PRIVATE kernels -fsanitize=fuzzer)
+  endforeach()
+  return()
 endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -1,15 +1,17 @@
 # Each target makes its own virtual environment. All that a machine needs is Python 3.10+ and a C++17 compiler.
 PYTHON ?= python3
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*)
+CLANG ?= clang++
+NATIVE_TESTS := $(patsubst %,tests/test_%.py,audio batch decoders example fuzz_targets layout requests tfrecord_writing)
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test lint format bench load
+.PHONY: demo test lint sanitize format fuzz bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-test: lint .venv-estimator/installed
+test: lint sanitize .venv-estimator/installed
 	.venv-test/bin/pytest --numprocesses 2 --dist loadfile
 	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
 	then .venv-estimator/bin/pytest tests/test_estimator.py; \
@@ -18,13 +20,27 @@ test: lint .venv-estimator/installed
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
-	.venv-test/bin/clang-format --dry-run --Werror $(filter native/%,$(SOURCES))
+	.venv-test/bin/clang-format --dry-run --Werror $(filter native/%,$(SOURCES)) fuzz/native/*
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
+# The tests of the native code, on a copy of the package that is built with ASan and UBSan. -S hides the usual copy.
+sanitize: .venv-test/installed
+	.venv-test/bin/pip install --quiet --upgrade --no-deps --target build/sanitized . \
+		--config-settings build-dir=build/sanitize --config-settings cmake.define.FEEDLINE_SANITIZE=ON
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	PYTHONPATH="$(CURDIR)/build/sanitized:$$(echo $(CURDIR)/.venv-test/lib/*/site-packages)" \
+	.venv-test/bin/python -S -m pytest --capture=sys $(NATIVE_TESTS)
+
+fuzz: .venv-fuzz/installed
+	.venv-fuzz/bin/cmake -S . -B build/fuzz -DFEEDLINE_FUZZ=ON -DCMAKE_CXX_COMPILER=$(CLANG)
+	.venv-fuzz/bin/cmake --build build/fuzz --parallel
+	.venv-fuzz/bin/python -m fuzz $(ARGS)
+
 format: .venv-test/installed
 	.venv-test/bin/ruff format .
-	.venv-test/bin/clang-format -i $(filter native/%,$(SOURCES))
+	.venv-test/bin/clang-format -i $(filter native/%,$(SOURCES)) fuzz/native/*
 
 bench: .venv-bench/installed .venv-tfx/installed
 	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python $(ARGS)

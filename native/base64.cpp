@@ -12,8 +12,8 @@ struct Alphabet {
     for (uint8_t& value : values) value = 0xff;
     for (int i = 0; i < 26; ++i) values['A' + i] = i, values['a' + i] = 26 + i;
     for (int i = 0; i < 10; ++i) values['0' + i] = 52 + i;
-    values['+'] = values['-'] = 62;
-    values['/'] = values['_'] = 63;
+    for (uint8_t sign : {'+', '-'}) values[sign] = 62;
+    for (uint8_t sign : {'/', '_'}) values[sign] = 63;
   }
 };
 constexpr Alphabet kAlphabet;

@@ -14,8 +14,16 @@ constexpr size_t kHeader = 64;                // Holds the capacity, and keeps t
 constexpr size_t kSmallestPooled = 64 << 10;  // malloc recycles smaller blocks well by itself.
 constexpr size_t kPoolBytes = 128 << 20;
 
+// A sanitizer sees an overrun only if a block has no spare room, and a late use only if it is not recycled.
+#ifdef FEEDLINE_SANITIZE
+constexpr bool kExactBlocks = true;
+#else
+constexpr bool kExactBlocks = false;
+#endif
+
 // Four sizes to each power of two, so that similar requests share blocks and waste at most a fifth.
 size_t size_class(size_t bytes) {
+  if (kExactBlocks) return bytes;
   if (bytes < kSmallestPooled) return (bytes + 63) & ~size_t{63};
   size_t step = size_t{1} << (61 - __builtin_clzll(bytes));
   return (bytes + step - 1) & ~(step - 1);
@@ -69,7 +77,9 @@ class Pool {
   size_t bytes_ = 0;
 };
 
-bool is_pooled(size_t capacity) { return capacity >= kSmallestPooled && capacity <= kPoolBytes; }
+bool is_pooled(size_t capacity) {
+  return !kExactBlocks && capacity >= kSmallestPooled && capacity <= kPoolBytes;
+}
 
 }  // namespace
 

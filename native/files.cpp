@@ -108,10 +108,11 @@ void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t
 
 }  // namespace
 
-FileBytes read_files(const Spans& paths, size_t header, FileBytes& headers) {
+FileBytes read_files(const Spans& paths, size_t header, size_t limit, FileBytes& headers) {
   FileBytes out;
   for (size_t i = 0; i < paths.count && !out.fault; ++i) {
     File file(paths, i);
+    if (file.size() > limit) file.fault = kFileTooLarge;
     // Neighbouring files tend to be alike, so the first gives a guess at the total.
     if (i == 0) out.data.room(std::min<size_t>(file.size() * paths.count, 64 << 20));
     size_t head = std::min(header, file.size()), body = file.size() - head;

@@ -6,6 +6,7 @@ import difflib
 import functools
 import operator
 import sys
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
 from types import FrameType
@@ -107,6 +108,9 @@ def plural(count: int, noun: str) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """' Did you mean ...?', or nothing if no known name is close."""
     folded = {other.casefold(): other for other in known}
+    for other in folded.values():
+        if other != name and unicodedata.normalize("NFC", other) == unicodedata.normalize("NFC", str(name)):
+            return f" Did you mean {other!a}? It looks the same, but its accents are in another Unicode form."
     close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     return f" Did you mean {folded[close[0]]!r}?" if close else ""
 

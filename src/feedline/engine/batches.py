@@ -13,6 +13,7 @@ from feedline.core.chunk import Chunk, Origins
 from feedline.core.columns import Column, Jagged, Listed, as_dense, as_jagged, empty, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
+from feedline.core.limits import PADDED_BYTES
 from feedline.core.ragged import trusted_ragged
 from feedline.core.schema import write_shape
 from feedline.engine.pool import Scope
@@ -22,7 +23,6 @@ from feedline.plan.nodes import Batch
 BatchStage = Callable[[Chunk, list[int]], Chunk]
 Cuts = list[tuple[int, int]]
 
-LARGEST_PADDED_BYTES = 16 << 30
 _ALIGNED_FROM = 64 << 10
 
 
@@ -131,11 +131,10 @@ def _targets(shapes: Array, cuts: Cuts, rule: Rule, element_bytes: int) -> list[
     for (start, stop), target in zip(cuts, targets, strict=True):
         for i, axis in enumerate(rule.axes):
             target[axis] = rule.padded_size(i, target[axis]) or 0
-        if (size := (stop - start) * math.prod(target) * element_bytes) > LARGEST_PADDED_BYTES:
-            fact = f"padding its batch to {write_shape(target)} would take {size / 2**30:,.0f} GiB; the limit is 16"
-            raise RowError(
-                start + shapes[start:stop].max(axis=1).argmax(), fact, remedy="Use smaller batches, or ragged=True."
-            )
+        if (stop - start) * math.prod(target) * element_bytes > PADDED_BYTES.value:
+            error = PADDED_BYTES.passed(f"padding its batch to {write_shape(target)} would take")
+            row = start + shapes[start:stop].max(axis=1).argmax()
+            raise RowError(row, error.fact, remedy=f"Use smaller batches, or ragged=True. {error.remedy}")
     return targets
 
 

@@ -23,6 +23,7 @@ from feedline.formats.cache_file import CacheReader, CacheWriter
 from feedline.plan.nodes import Node, Read
 from feedline.sources.base import Source
 from feedline.storage import cache_store
+from feedline.storage.files import as_spelt_on_disk
 
 # The stored columns are numbered, so that they can be joined by these without a clash of names.
 _ORIGINS = "origins"
@@ -30,7 +31,7 @@ _ORIGINS = "origins"
 
 def _stamp(path: str) -> list[int]:
     try:
-        status = os.stat(path)
+        status = os.stat(as_spelt_on_disk(path))
     except (OSError, ValueError):
         return []
     return [status.st_size, status.st_mtime_ns]

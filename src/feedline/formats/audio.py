@@ -13,13 +13,14 @@ from feedline.core import _native
 from feedline.core.columns import Jagged, Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError, brief, warn
+from feedline.core.limits import DECODED_VALUES
 
 # As in native/wav.h.
 _DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHED = range(6)
 
 _CUT_SHORT = "Copy or record the file again."
 _FRAMES_AT_ONCE = 1 << 20
-MOST_SAMPLES = 2**31
+_UNKNOWN_LENGTH = 2**62
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -78,14 +79,14 @@ def _read_all(file: Any) -> Array:
     parts: list[Array] = []
     at_once, total = _FRAMES_AT_ONCE * 16 // max(file.channels, 16), 0
     # MP3 is read whole: soundfile seeks between reads, which disturbs that decoder.
-    at_once = min(file.frames + 1, MOST_SAMPLES // file.channels if file.format == "MP3" else at_once)
+    at_once = min(file.frames + 1, DECODED_VALUES.value // file.channels + 1 if file.format == "MP3" else at_once)
     if file.seekable():
         file.seek(0)  # As soundfile.read does; the MP3 decoder's rounding depends on it.
     while not parts or len(parts[-1]) == at_once:
         parts.append(file.read(at_once, "float32", always_2d=True))
         total += parts[-1].size
-        if total >= MOST_SAMPLES:
-            raise RowError(0, "the audio has more than 2**31 samples", remedy="Cut it into shorter files.")
+        if max(total, file.frames * file.channels * (file.frames < _UNKNOWN_LENGTH)) > DECODED_VALUES.value:
+            raise DECODED_VALUES.passed("the audio has").in_row(0)
     return np.concatenate(parts)
 
 
@@ -103,7 +104,7 @@ def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
     if file.format == "CAF":
         return not _caf_is_whole(content)
     corrected = re.findall(r"(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", file.extra_info)
-    return frames < file.frames < 2**62 or any(int(stated) > int(found) for stated, found in corrected)
+    return frames < file.frames < _UNKNOWN_LENGTH or any(int(stated) > int(found) for stated, found in corrected)
 
 
 def _ogg_is_whole(content: bytes) -> bool:

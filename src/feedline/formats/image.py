@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, brief
+from feedline.core.limits import DECODED_VALUES
 from feedline.core.optional import require
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -21,6 +22,7 @@ def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dt
     try:
         pillow.open(io.BytesIO(content), formats=_FORMATS).verify()  # Loading alone skips PNG's checksums.
         image = pillow.open(io.BytesIO(content), formats=_FORMATS)
+        DECODED_VALUES.check(image.width * image.height * channels, "the image has")
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # A camera's MPO adds only previews.
             raise DataError(
                 f"expected one picture, found {image.n_frames}", remedy="Decode it in a function of your own."

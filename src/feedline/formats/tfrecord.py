@@ -12,13 +12,14 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural
+from feedline.core.limits import RECORD_BYTES
 from feedline.storage.compression import Compression, Inflater, deflate_wrapper_of
 from feedline.storage.files import File
 
 RECORD = "record"  # The column of unparsed payloads.
 
 HEADER, FOOTER = 12, 4
-LARGEST_RECORD = 2**31 - 1  # Protobuf's own limit.
+LARGEST_RECORD = 2**31 - 1  # For writing. It is protobuf's own limit.
 BLOCK_BYTES = 4 << 20
 _SEARCHED_BYTES = 16 << 20
 
@@ -45,6 +46,8 @@ def frame(payloads: Strings) -> memoryview:
 
 def verify(payloads: Strings) -> None:
     """Each payload must still lie between its header and footer."""
+    if len(payloads.data) > RECORD_BYTES.value and (over := payloads.ends - payloads.starts > RECORD_BYTES.value).any():
+        raise RECORD_BYTES.passed("the record has").in_row(int(over.argmax()))
     sound = _native.count_sound_records(*payloads.spans)
     if sound < len(payloads):
         raise RowError(sound, "the record does not match its checksum", remedy=_DAMAGED)
@@ -178,8 +181,9 @@ class RecordReader:
         if present and needed > present and (self._at_end or not self._compression):
             part = "record" if needed > HEADER else "record's header"
             raise self._error(f"the file is cut short: the {part} needs {plural(needed, 'byte')}, found {present:,}")
-        if needed > HEADER + LARGEST_RECORD + FOOTER:
-            raise self._error(f"the record claims {needed:,} bytes; the limit is 2 GiB", "Write smaller records.")
+        if needed > HEADER + RECORD_BYTES.value + FOOTER:
+            error = RECORD_BYTES.passed("the record has")
+            raise self._error(error.fact, error.remedy or "")
 
     def _error(self, fact: str, remedy: str = _DAMAGED) -> DataError:
         return DataError(fact, place=record_place(self._file, self._record, self._offset), remedy=remedy)

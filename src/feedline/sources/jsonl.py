@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.core.errors import DataError, PlanError, RowError, brief
 from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.formats.json_nesting import check_nesting
 from feedline.formats.tables.table import TableColumn, unreadable_column
 from feedline.formats.text import read_text
 from feedline.sources.arrays import infer_column, table_column
@@ -67,11 +68,14 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 def _parse(line: str, place: str) -> dict[str, Any]:
     remedy = "Each line must be one whole JSON object."
     try:
+        check_nesting(line.encode(), "the line")
         value = _DECODER.decode(line.lstrip("\ufeff"))
         if "\\u" in line:  # An escape can stand for half of a surrogate pair, which is not text.
             json.dumps(value, ensure_ascii=False).encode()
         if isinstance(value, dict):
             return _unique(list(_flattened(value, "")))
+    except DataError as error:
+        raise error.in_row(0).at(place) from None
     except json.JSONDecodeError as error:
         raise DataError(
             f"cannot read it as JSON ({error.msg} at character {error.colno})", place=place, remedy=remedy

@@ -16,6 +16,7 @@ from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, concatenate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, warn
+from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
 from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike, widest
 from feedline.formats.tables.arrow import arrow_type
@@ -149,6 +150,7 @@ class ParquetSource(Source):
 
         file, (top, *inner) = self.files[group.file], self._routes[name]
         try:
+            _check_size(self._metadata[group.file].row_group(group.number), top)
             with file.open() as opened:
                 file.check_unchanged(opened)
                 reader = pq.ParquetFile(opened, metadata=self._metadata[group.file], page_checksum_verification=True)
@@ -167,6 +169,13 @@ class ParquetSource(Source):
         except RowError as error:
             raise RowError(0, f"in row {group.first_row + error.row}, {error.fact}", remedy=error.remedy) from None
         return as_paths(name, column, self._root or os.path.dirname(file.path)) if name in self._paths else column
+
+
+def _check_size(group: Any, name: str) -> None:
+    for column in map(group.column, range(group.num_columns)):
+        if f"{column.path_in_schema}.".startswith(f"{name}."):
+            INFLATED_BYTES.check(column.total_uncompressed_size, "its row group inflates to")
+            DECODED_VALUES.check(column.num_values, "its row group has")
 
 
 def _metadata(file: File) -> Any:

@@ -10,7 +10,8 @@ import numpy as np
 
 from feedline.core.columns import Column, Jagged
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, whole_number
+from feedline.core.errors import PlanError, RowError, map_rows, whole_number
+from feedline.core.limits import DECODED_VALUES
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 
@@ -40,7 +41,7 @@ class Resample(Kernel):
         return ColumnType("float32", (length, *given.shape[1:]), sample_rate=self.to_rate)
 
     def _run(self, column: Column, given: ColumnType) -> Column:
-        clips = [resample(clip, self.from_rate, self.to_rate) for clip in column.rows()]
+        clips = map_rows(lambda clip: resample(clip, self.from_rate, self.to_rate), column.rows())
         return Jagged.of_arrays(clips, np.dtype(np.float32), given.rank)
 
 
@@ -57,6 +58,8 @@ def check_rate(step: Kernel, given: ColumnType, expected: int | None) -> None:
 def resample(clip: Array, from_rate: int, to_rate: int) -> Array:
     up, down = _ratio(from_rate, to_rate)
     clip = clip.astype(np.float32, copy=False)
+    if clip.size * up // down > DECODED_VALUES.value:
+        raise DECODED_VALUES.passed(f"at {to_rate} Hz, the audio would have").in_row(0)
     if up == down or not clip.size:
         return np.resize(clip, (-(-len(clip) * up // down), *clip.shape[1:]))
     import scipy.signal

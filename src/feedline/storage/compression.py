@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
 from feedline.core.errors import DataError
+from feedline.core.limits import INFLATED_BYTES
 
 Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
 
-LARGEST_INFLATED = 4 << 30
-
+_INFLATED_ON_TRUST = 128 << 20
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _PIECE = 256 << 10
 # As much of each header as is fixed, because raw binary data may begin with any bytes.
@@ -44,11 +44,14 @@ def decompressed(content: bytes) -> bytes:
     compression = compression_of(content[:SIGNATURE_SIZE])
     if compression is None:
         return content
-    out = io.BytesIO()
+    out, size = io.BytesIO(), 0
     for piece in inflate(io.BytesIO(content), compression):
-        if out.tell() + len(piece) > LARGEST_INFLATED:
-            raise DataError("it inflates to more than 4 GiB", remedy="Cut it into smaller files.")
-        out.write(piece)
+        INFLATED_BYTES.check(size := size + len(piece), "it inflates to")
+        if size <= _INFLATED_ON_TRUST:  # The rest is only counted at first, so that a refusal costs no memory.
+            out.write(piece)
+    if size > _INFLATED_ON_TRUST:
+        out.seek(0)
+        out.writelines(inflate(io.BytesIO(content), compression))
     return out.getvalue()
 
 
@@ -128,8 +131,8 @@ def zip_members(content: bytes) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
-            if sum(member.file_size for member in members) <= LARGEST_INFLATED:
+            if sum(member.file_size for member in members) <= INFLATED_BYTES.value:
                 return {member.filename: archive.read(member) for member in members}
     except Exception as error:  # zipfile lets through whatever its decompressors and parsers raise.
         raise DataError(f"the zip archive is damaged or cut short ({error})") from None
-    raise DataError("it inflates to more than 4 GiB", remedy="Cut it into smaller files.")
+    raise INFLATED_BYTES.passed("it inflates to")

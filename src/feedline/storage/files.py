@@ -6,6 +6,7 @@ import errno
 import glob
 import os
 import stat
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -16,11 +17,12 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, brief
+from feedline.core.limits import RECORD_BYTES
 
 PathLike = str | os.PathLike[str]
 
 # Faults from native/files.h; all others are errno values.
-_CHANGED, _NOT_REGULAR = -1, -2
+_CHANGED, _NOT_REGULAR, _TOO_LARGE = -1, -2, -3
 _REMEDIES = {
     _CHANGED: "Make the dataset again, once nothing is writing to the file.",
     errno.ENOENT: "Check the path. Paths in a manifest start from its folder, unless root= names another.",
@@ -126,11 +128,25 @@ def read_files(paths: Strings) -> Strings:
 
 def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
     """The first `header` bytes of each file, and the rest."""
-    headers, (data, starts, ends, fault, row) = _native.read_files(*paths.spans, header)
+    headers, (data, starts, ends, fault, row) = _native.read_files(*paths.spans, header, RECORD_BYTES.value)
     if fault:
         name = paths.slice(row, row + 1).rows()[0]
+        if fault == _TOO_LARGE:
+            raise RECORD_BYTES.passed(f"{name} has").in_row(row)
+        if fault == errno.ENOENT and as_spelt_on_disk(name) != name:
+            return read_split_files(Strings.of(list(map(as_spelt_on_disk, paths.rows())), True), header)
         raise RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
     return Strings(*headers[:3]), Strings(data, starts, ends)
+
+
+def as_spelt_on_disk(path: str) -> str:
+    """An accented letter may be one character or two. Manifests mostly have the first form, and macOS the second."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    above, name = os.path.split(path)
+    above = as_spelt_on_disk(above) if above != path else above
+    names = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+    return next(filter(os.path.lexists, (os.path.join(above, each) for each in names)), path)
 
 
 class RangeReader:

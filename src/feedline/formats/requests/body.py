@@ -14,13 +14,11 @@ import numpy as np
 from feedline.core.columns import Strings
 from feedline.core.errors import DataError, brief
 from feedline.formats.base64 import decode_base64
+from feedline.formats.json_nesting import check_nesting
 
 Body = bytes | bytearray | str | Mapping[str, Any]
 
-DEEPEST = 64
-
 _OPENING = re.compile(rb'\{\s*"b64"\s*:\s*"')
-_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class Encoded(NamedTuple):
@@ -71,7 +69,7 @@ def parse_json(body: Body) -> Any:
     try:
         data = _utf8(body)
         skeleton, spans = _without_base64(data)
-        _check_depth(skeleton)
+        check_nesting(skeleton, "the request")
 
         def make(pairs: list[tuple[str, Any]]) -> Any:
             if len(pairs) == 1 and pairs[0][0] == "b64" and isinstance(text := pairs[0][1], str):
@@ -130,13 +128,3 @@ def _without_base64(data: bytes) -> tuple[bytes, dict[str, Encoded]]:
             parts += [data[at:start], name.encode()]
             spans[name], at = Encoded(data, start, end), end
     return b"".join([*parts, data[at:]]), spans
-
-
-def _check_depth(text: bytes) -> None:
-    if text.count(b"[") + text.count(b"{") > DEEPEST:
-        # Once escapes are gone, quotes take turns to open and close.
-        marks = np.frombuffer(text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS), np.uint8)
-        outside = np.cumsum(marks == ord('"'), dtype=np.uint8) % 2 == 0
-        steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
-        if np.cumsum(steps * outside, dtype=np.int32).max(initial=0) > DEEPEST:
-            raise DataError(f"the request is nested more than {DEEPEST} deep")

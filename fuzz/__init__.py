@@ -1,0 +1,1 @@
+"""Fuzzers for the parsers. `make fuzz` runs them all."""
