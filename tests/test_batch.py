@@ -84,7 +84,7 @@ def test_large_batches_are_aligned_and_never_overwritten():
 
 
 def test_absurd_padding_is_refused_before_it_is_allocated():
-    assert "the limit is 16" in str(until_error(uneven().batch(4, pad=0, pad_to=2**31))[1])
+    assert "more than 17,179,869,184 bytes" in str(until_error(uneven().batch(4, pad=0, pad_to=2**31))[1])
 
 
 @pytest.mark.parametrize(

@@ -144,3 +144,8 @@ def test_zip_refuses_sides_that_were_filtered_or_batched_apart():
         with pytest.raises(fl.PlanError, match="after zip"):
             fl.zip(*sides)
     assert len(fl.zip(a.filter(lambda n: n % 2, "a"), b.filter(lambda n: n % 2, "b"))) == 2
+
+
+def test_a_filter_tells_apart_the_rows_of_a_zip_with_a_repeat():
+    both = fl.zip(numbers(3).repeat(2), fl.from_arrays({"m": range(6)}))
+    assert column(both.filter(lambda m: m >= 3, "m"), "m") == [3, 4, 5]

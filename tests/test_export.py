@@ -180,3 +180,12 @@ def test_requests_that_would_be_misread_or_swell_are_refused(exported):
         fl.encode_request({"audio_bytes": [np.zeros(9)]})
     with pytest.raises(fl.DataError, match="different numbers of instances"):
         fl.decode_request({"inputs": {"a": [1, 2], "b": 3}})
+
+
+def test_records_that_training_skips_do_not_stop_an_export(tf):
+    Path("m.csv").write_text("path\nabsent.wav\na.wav\n")
+    Path("a.wav").write_bytes(wav(clip(900)))
+    data = fl.from_csv("m.csv").map(fl.Audio(8000), "path", into="wave").shard(0, 1).skip_errors().batch(2, pad=0)
+    for inputs in ({"audio_bytes": "wave"}, {"file_bytes": "path"}):
+        fl.export(lambda x: tf.shape(x)[1] + tf.zeros(tf.shape(x)[:1], "int32"), "m", data, "wave", inputs)
+    assert fl.Predictor("m").predict(fl.encode_request({"file_bytes": [wav(clip(50))]})) == {"predictions": [50]}

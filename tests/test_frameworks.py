@@ -133,3 +133,9 @@ def test_to_tf_resumes_and_runs_under_a_distribution_strategy():
     """)
     data = numbers(10).shuffle(0).batch(4)
     assert done.stdout == f"{[column(data)[1:], column(data, epoch=1)]}\n6\n", done.stderr
+
+
+def test_keras_resumes_at_the_end_of_an_epoch():
+    for data in (numbers(4).shuffle(0).batch(2), numbers(4).shuffle(0, window=4).batch(2)):
+        list(iterator := data.iterate())
+        assert [x.tolist() for (x,) in data.to_keras("n", state=iterator.state())] == column(data, epoch=1)

@@ -84,3 +84,30 @@ def test_the_state_after_an_error_points_at_the_bad_record():
         list(iterator := data.iterate())
     is_mended.append(True)
     assert [row["n"] for row in data.iterate(state=iterator.state())] == [3, 4, 5]
+
+
+def test_constants_callable_objects_and_generators_count_as_code():
+    class Above:
+        def __call__(self, n):
+            return n > 3
+
+    class Below:
+        def __call__(self, n):
+            return n < 7
+
+    Below.__name__, stream = "Above", numbers(9).shuffle(window=1)
+    pairs = [
+        (stream.filter(lambda n: n in (0, 1), "n"), stream.filter(lambda n: n in (7, 8), "n")),
+        (stream.filter(Above(), "n"), stream.filter(Below(), "n")),
+        (fl.from_generator(lambda: [{"n": 1}]), fl.from_generator(lambda: [{"n": 2}])),
+    ]
+    for saved, other in pairs:
+        with pytest.raises(fl.PlanError, match="other functions"):
+            other.iterate(state=state_after(saved, 1))
+
+
+def test_a_stream_refuses_a_step_beyond_its_end():
+    stream = numbers(5).shuffle(window=1)
+    assert list(stream.iterate(step=5)) == []
+    with pytest.raises(fl.PlanError, match="pass epoch="):
+        list(stream.iterate(step=6))

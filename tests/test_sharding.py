@@ -30,6 +30,11 @@ def test_a_dropped_row_is_a_real_record_that_passes():
     assert rows(data) == [{"n": 1, "_valid": False, "x": 7}] * 3
 
 
+def test_validity_has_a_flag_for_each_record_of_a_batch():
+    batches = fl.from_arrays({"x": np.ones((6, 5)), "n": range(6)}).batch(2).map(np.transpose, "x")
+    assert batches.shard(0, 2)[0]["_valid"].shape == (2,)
+
+
 def test_a_stream_decodes_only_its_own_share():
     calls = []
     stream = fl.from_tfrecord(fl.write_tfrecord("a.gz", numbers(9)))
@@ -95,7 +100,7 @@ def test_sixteen_records_stop_on_two_ranks_and_resume_on_four():
     st.integers(1, 40),
     st.lists(st.tuples(st.integers(1, 5), st.integers(0, 4)), max_size=4),
     st.integers(1, 3),
-    st.sampled_from(["before", "after", "bucket"]),
+    st.sampled_from(["before", "after", "last", "bucket"]),
 )
 def test_any_changes_of_world_lose_and_repeat_nothing(size, worlds, epochs, batching):
     def plan(rank, world):
@@ -103,6 +108,8 @@ def test_any_changes_of_world_lose_and_repeat_nothing(size, worlds, epochs, batc
         if batching == "after":
             return data.shard(rank, world).filter(lambda n: n != 3, "n").batch(3).repeat(epochs)
         data = data.filter(lambda n: n != 3, "n")
+        if batching == "last":
+            return data.shard(rank, world).repeat(epochs).batch(4)
         batches = data.batch(3) if batching == "before" else data.bucket("n", 3, boundaries=[9])
         return batches.shard(rank, world).repeat(epochs)
 

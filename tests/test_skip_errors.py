@@ -68,6 +68,7 @@ def written(count):
     return path, data, ends
 
 
+@pytest.mark.filterwarnings("ignore:The first record")
 @pytest.mark.parametrize("order", [lambda ds: ds, lambda ds: ds.shuffle(0)])
 @pytest.mark.parametrize("schema", [None, "n: int64"])
 def test_a_flipped_bit_anywhere_loses_only_its_record(order, schema):
@@ -112,3 +113,41 @@ def test_bad_rows_of_other_sources():
     for source in sources:
         errors = []
         assert column(source.skip_errors(report=errors.append)) == [0, 2] and len(errors) == 1
+
+
+@pytest.mark.parametrize("count", [12, 200])
+def test_a_torn_record_does_not_take_later_ones_with_it(count):
+    path, data, ends = written(count)
+    torn = fl.write_tfrecord("b", [{"n": 0, "x": [9] * 3000}])[0]
+    path.write_bytes(data[: ends[5]] + Path(torn).read_bytes()[:40] + data[ends[5] :])
+    for order in (lambda ds: ds, lambda ds: ds.shuffle(0)):
+        assert sorted(column(order(fl.from_tfrecord(path)).skip_errors(1, report=id))) == list(range(count))
+
+
+def test_a_long_stretch_of_damage_counts_for_its_records():
+    data = Path(fl.write_tfrecord("a", numbers(1000))[0]).read_bytes()
+    Path("a").write_bytes(data[:1000] + bytes(len(data) - 2000) + data[-1000:])
+    assert "more than skip_errors(limit=0.5)" in str(until_error(fl.from_tfrecord("a").skip_errors(0.5))[1])
+
+
+def test_a_schema_lost_with_the_first_record_comes_from_another_shard_or_warns():
+    first, _ = fl.write_tfrecord("a", {"x": np.ones((4, 2, 2), "u1")}, shards=2)
+    Path(first).write_bytes(b"?" + Path(first).read_bytes()[1:])
+    assert [row["x"].shape for row in fl.from_tfrecord("a-*").skip_errors(report=id)] == [(2, 2)] * 3
+    with pytest.warns(fl.FeedlineWarning, match="its types were lost"):
+        fl.from_tfrecord(first).skip_errors()
+
+
+def test_a_share_holds_after_shard_without_a_known_length():
+    def plan(source, bad):
+        return source.shard(0, 1).map(lambda n: 1 // (n not in bad), "n", into="x").skip_errors(0.01, report=id)
+
+    assert "more than" in str(until_error(plan(numbers(100).shuffle(window=1), range(9, 19)))[1])
+    for source in (numbers(9000).shuffle(window=1), numbers(9000).repeat()):
+        assert len(column(plan(source, range(8000, 8050)).take(9000))) == 9000
+
+
+def test_an_endless_dataset_of_bad_records_does_not_hang():
+    bad = numbers(5).map(lambda n: 1 // 0, "n", schema="int64").repeat()
+    for plan in (bad, bad.shard(0, 2)):
+        assert "Nearly all records are bad" in str(until_error(plan.skip_errors(report=id))[1])

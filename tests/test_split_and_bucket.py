@@ -39,7 +39,7 @@ def test_a_key_keeps_its_part_as_the_data_grows():
     for name, share in SHARES.items():
         assert column(small[name]) == [n for n in column(large[name]) if n < 400]
         assert abs(len(large[name]) / 4000 - share) < 0.05
-    assert column(small["check"])[:20:4] == [28, 100, 128, 156, 164]  # In every release.
+    assert column(small["check"])[:20:4] == [4, 8, 20, 64, 124]  # In every release.
     with pytest.raises(fl.PlanError, match="stratify and group do not apply"):
         table(9).split(SHARES, key="n", stratify="label")
 
@@ -81,3 +81,12 @@ def test_a_record_beyond_the_budget_is_named():
     for options in ({}, {"size": 2, "boundaries": [5, 5]}, {"budget": 0}):
         with pytest.raises(fl.PlanError):
             data.bucket("x", **options)
+
+
+def test_the_order_of_the_shares_does_not_matter():
+    assert column(table(50).split(SHARES)["test"]) == column(table(50).split(dict(sorted(SHARES.items())))["test"])
+
+
+def test_durations_in_seconds():
+    batches = column(fl.from_arrays({"n": [0.1] * 9 + [0.9] * 3}).bucket("n", budget=2.5))
+    assert sorted(map(len, batches)) == [1, 2, 9]

@@ -217,7 +217,7 @@ class Dataset(Outputs):
         size: int | None = None,
         *,
         boundaries: Sequence[float] | None = None,
-        budget: int | None = None,
+        budget: float | None = None,
         pad: Any = 0,
         mask: bool = False,
         pad_multiple: Sizes = None,

@@ -28,7 +28,8 @@ def split_nodes(
     node: Node, shares: Mapping[str, float], seed: int, stratify: str | None, group: str | None, key: str | None
 ) -> dict[str, Part]:
     _check(node, shares)
-    ends = np.cumsum(list(shares.values()), dtype=float)[:-1]
+    names = sorted(shares, key=str)  # A settings file that reorders its keys must not move records.
+    ends = np.cumsum([shares[name] for name in names], dtype=float)[:-1]
     if key is None:
         everyone = np.arange(indexed.length(node))
         units = everyone if group is None else _numbered(node, group)
@@ -38,7 +39,7 @@ def split_nodes(
         parts = np.searchsorted(ends, _hashed(node, key, seed), "right")
     else:
         raise PlanError("With key=, a record's part depends on that value alone, so stratify and group do not apply.")
-    result = {name: Part(node, name, np.flatnonzero(parts == number)) for number, name in enumerate(shares)}
+    result = {name: Part(node, name, np.flatnonzero(parts == names.index(name))) for name in shares}
     if empty := [name for name, part in result.items() if shares[name] and len(parts) and not len(part.rows)]:
         units_name = "groups" if group or key else "records"
         warn(f"The part {empty[0]!r} is empty: there are too few {units_name} for its share.")
@@ -77,6 +78,9 @@ def _numbered(node: Node, column: str) -> Array:
 def _hashed(node: Node, column: str, seed: int) -> Array:
     """A number from 0 to 1 for each record. A path counts by its file's name, so the data may move."""
     values, is_path = _values(node, column), node.schema[column].dtype == "path"
+
+    if is_path and len(set(map(os.path.basename, values))) < len(set(values)) / 2:
+        warn(f"Most files in {column!r} share their name, and so their part. Use another column as the key.")
 
     def number(value: Any) -> float:
         text = os.path.basename(value) if is_path else value

@@ -7,6 +7,7 @@ end early, as a resumed epoch does, nor leave its length open.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from keras.src.trainers.data_adapters import data_adapter_utils
@@ -16,9 +17,19 @@ from feedline.bridges.selection import Selection
 from feedline.core.errors import NoLengthError, PlanError
 from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Passes
+from feedline.plan.nodes import Read
 
 # Keras takes the length of the first epoch for that of all, unless it is told one. Then it accepts an early end.
 _LONGER_THAN_ANY_EPOCH = 10**9
+
+
+def _past_a_finished_epoch(passes: Passes) -> Passes:
+    """Keras fails on an epoch without batches."""
+    if not (passes.first.step or passes.first.start):
+        return passes
+    with passes.open(0) as chunks:
+        has_more = passes.length(0) if passes.node.indexed else next(chunks, None)
+    return passes if has_more else replace(passes, first=passes.position(1))
 
 
 class KerasBatches(DataAdapter):  # type: ignore[misc]
@@ -27,7 +38,7 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
     def __init__(self, passes: Passes, selection: Selection) -> None:
         import keras
 
-        self._passes, self._selection = passes, selection
+        self._passes, self._selection = _past_a_finished_epoch(passes), selection
         self._started, self._is_open = 0, False
         ragged = [name for name, kind in selection.schema_in(passes.node).items() if kind.ragged]
         if ragged and keras.backend.backend() != "tensorflow":
@@ -47,7 +58,8 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         node = self._passes.node
         if node.endless:
             return None
-        may_grow = self._passes.first.step or node.varies_by_epoch
+        sources = [below.source for below in node.chain() if isinstance(below, Read)]
+        may_grow = self._passes.first.step or node.varies_by_epoch or any(source.takes_epoch for source in sources)
         return indexed.length(node) if node.indexed else _LONGER_THAN_ANY_EPOCH if may_grow else None
 
     def __len__(self) -> int:

@@ -25,6 +25,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         super().__init__(passes, selection)
         # A DataLoader's workers get copies of this object, so the passes that each has started are counted here.
         self._counts = torch.zeros(_MOST_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
+        self._loads, self._shared_loads = 0, torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
 
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(value, Ragged):
@@ -44,6 +45,8 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
             self._started = int(self._counts[0])
             self._counts += 1
             return super().__iter__()
+        if self._loads != self._shared_loads:
+            raise PlanError("Persistent workers do not see a state that is loaded later. Make a new DataLoader.")
         number = int(self._counts[worker.id])
         self._counts[worker.id] = number + 1
         if worker.id == 0:
@@ -65,6 +68,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         """The next pass goes on from the state."""
         self._restart(state=state)
         self._counts.zero_()
+        self._loads = int(self._shared_loads.add_(1))
 
     def __getstate__(self) -> dict[str, Any]:
         """For workers that are spawned. pickle alone refuses lambdas."""
@@ -74,3 +78,5 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _passes=pickle.loads(state["_passes"]))
+        for tensor in (self._counts, self._shared_loads):  # A plain copy has lost its place in shared memory.
+            tensor.share_memory_()

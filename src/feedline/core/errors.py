@@ -26,6 +26,7 @@ class DataError(ValueError):
 
     __module__ = "feedline"
     _skippable = True  # False if it is no fault of one record.
+    _records = 1  # How many it costs, as far as can be told.
 
     def __init__(self, fact: str, *, place: str | None = None, field: str | None = None, remedy: str | None = None):
         self.fact, self.place, self.field, self.remedy = fact, place, field, remedy

@@ -25,7 +25,7 @@ def buckets_of(node: Bucket, chunk: Chunk) -> tuple[Array, BaseException | None]
     if not (wrong := (buckets == len(node.edges)) | (lengths < 0)).any():
         return buckets, chunk.error
     row = int(wrong.argmax())
-    fact = f"expected a length from 0 to {node.edges[-1]:,.0f}, found {lengths[row]:,}"
+    fact = f"expected a length from 0 to {node.edges[-1]:,.10g}, found {lengths[row]:,}"
     fault = RowError(row, fact, field=node.by, remedy="Raise the budget, or filter such records out.")
     return buckets[:row], chunk.until(fault).error
 

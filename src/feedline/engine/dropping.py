@@ -9,7 +9,7 @@ from collections.abc import Callable, Set
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, join_chunks
+from feedline.core.chunk import Chunk, empty_chunk, join_chunks
 from feedline.core.columns import Column, Dense, Listed, as_dense
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, plural, warn
@@ -22,6 +22,7 @@ from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors
 
 _FEWEST_JUDGED = 1000  # Until a stream has ended, its share of bad records is of at least this many.
+_ALL_BUT_ONE = 1 - 1 / _FEWEST_JUDGED  # Or an endless dataset of nothing but bad records would hang.
 
 
 class Tally:
@@ -30,6 +31,7 @@ class Tally:
     def __init__(self, node: SkipErrors, total: int | None, scope: Scope) -> None:
         self._node, self._total, self._stats = node, total, scope.stats
         self._seen = self._bad = 0
+        self._limit = _ALL_BUT_ONE if node.limit is None and node.endless else node.limit
         self._lock = threading.Lock()
 
     def count(self, chunk: Chunk, rows: Array) -> Chunk:
@@ -37,11 +39,12 @@ class Tally:
         with self._lock:
             for row in rows.tolist():
                 assert chunk.origins.faults is not None
-                self._bad, self._last = self._bad + 1, chunk.origins.faults[row]
+                self._last = chunk.origins.faults[row]
+                self._bad += self._last._records
                 if error := self._excess(self._total or max(self._seen + row + 1, _FEWEST_JUDGED)):
                     return chunk.slice(0, row).with_error(error)
                 if self._stats:  # There are none while a dataset is being built.
-                    self._stats.skipped += 1
+                    self._stats.skipped += self._last._records
                     (self._node.report or _warn)(self._last)
             self._seen += len(chunk)
         return chunk
@@ -50,11 +53,12 @@ class Tally:
         return self._excess(self._total or self._seen)
 
     def _excess(self, records: int) -> DataError | None:
-        limit = self._node.limit
+        limit = self._limit
         if limit is None or self._bad <= (limit if isinstance(limit, int) else round(limit * records, 9)):
             return None
         last: DataError = self._last
         remedy = f"That makes {plural(self._bad, 'bad record')}, more than {self._node.label} allows."
+        remedy = "Nearly all records are bad." if self._node.limit is None else remedy
         error = DataError(last.fact, place=last.place, field=last.field, remedy=f"{remedy} {last.remedy or ''}".strip())
         error.__cause__ = last.__cause__
         return error._for_all()
@@ -64,15 +68,22 @@ def _warn(error: DataError) -> None:
     warn(f"Skipped {str(error).splitlines()[0]}")
 
 
-def without_holes(chunks: Chunks, tally: Tally, wanted: Set[str]) -> Chunks:
+def tallied(chunks: Chunks, stage: Stage, tally: Tally) -> Chunks:
+    """Takes a stream through a stage that counts, in order, and judges the count at the end."""
     with contextlib.closing(chunks):
-        for whole in chunks:
-            chunk = tally.count(whole, np.flatnonzero(holes_in(whole))).only(wanted)
-            yield chunk if chunk.origins.faults is None else chunk.take(np.flatnonzero(~holes_in(chunk)))
+        for chunk in map(stage, chunks):
+            yield chunk
             if chunk.error:
                 return
-        if error := tally.at_end():
-            yield whole.slice(0, 0).with_error(error)
+    yield empty_chunk(tally.at_end())
+
+
+def skip_stage(tally: Tally, wanted: Set[str]) -> Stage:
+    def stage(whole: Chunk) -> Chunk:
+        chunk = tally.count(whole, np.flatnonzero(holes_in(whole))).only(wanted)
+        return chunk if chunk.origins.faults is None else chunk.take(np.flatnonzero(~holes_in(chunk)))
+
+    return stage
 
 
 def with_validity(node: Shard, chunk: Chunk, is_real: Array, wanted: Set[str]) -> Chunk:
@@ -101,12 +112,12 @@ def deal_stage(node: Shard, wanted: Set[str]) -> Stage:
     return stage
 
 
-def mask_stage(
-    node: Masked, wanted: Set[str], scope: Scope, tally_of: Callable[[int], Tally]
-) -> Callable[[Chunk, Array], Chunk]:
-    """It also takes the epoch of each row."""
+def mask_stage(node: Masked, wanted: Set[str], scope: Scope, tally_of: Callable[[int], Tally]) -> Callable[..., Chunk]:
+    """It also takes the epoch of each row, if they may differ."""
     judge = judge_stage(node.rule.call, scope) if isinstance(node.rule, Filter) else None
     names = wanted - {VALID}
+
+    searching = threading.Lock()
 
     @functools.cache
     def stand_in() -> Chunk | None:
@@ -114,7 +125,7 @@ def mask_stage(
 
         return first_row(node.stand_ins(), names, scope)
 
-    def stage(chunk: Chunk, epochs: Array) -> Chunk:
+    def stage(chunk: Chunk, epochs: Array | None = None) -> Chunk:
         if not len(chunk):
             return chunk
         is_valid = as_dense(chunk.columns[VALID]).array if VALID in chunk.columns else np.ones(len(chunk), bool)
@@ -122,13 +133,14 @@ def mask_stage(
             chunk, stays = judge(chunk)
         else:
             stays = ~holes_in(chunk)
-            for epoch in np.unique(epochs[: len(chunk)][~stays & is_valid]):
-                chunk = tally_of(int(epoch)).count(
-                    chunk, np.flatnonzero((~stays & is_valid & (epochs[: len(stays)] == epoch))[: len(chunk)])
-                )
+            is_lost, epochs = ~stays & is_valid, np.zeros(len(chunk)) if epochs is None else epochs[: len(chunk)]
+            for epoch in {epochs[0], *epochs[is_lost]}:
+                chunk = tally_of(int(epoch)).count(chunk, np.flatnonzero((is_lost & (epochs == epoch))[: len(chunk)]))
         stays, chunk = stays[: len(chunk)], chunk.only(names)
         if not stays.all():
-            other = stand_in() or Chunk(blanks({name: node.schema[name] for name in names}), chunk.origins[:1].sound())
+            with searching:
+                other = stand_in()
+            other = other or Chunk(blanks({name: node.schema[name] for name in names}), chunk.origins[:1].sound())
             both = join_chunks([chunk.with_error(None), other]).with_error(chunk.error)
             chunk = both.take(np.where(stays, np.arange(len(chunk)), len(chunk)))
         return chunk.with_columns(chunk.columns | {VALID: Dense(stays & is_valid[: len(chunk)])})

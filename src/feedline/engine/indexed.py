@@ -26,7 +26,7 @@ from feedline.engine.dropping import Tally, mask_stage, with_validity
 from feedline.engine.pool import Scope
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Stacked, Zip
-from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice, Stride
+from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice, Stride, rewritten
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors
 
@@ -127,8 +127,9 @@ def _source_reader(node: Read, wanted: Set[str], scope: Scope) -> Reader:
 
 def tallies(node: Masked, scope: Scope) -> Callable[[int], Tally]:
     """One for each epoch."""
-    rule, made = node.rule, dict[int, Tally]()
-    return lambda epoch: made.setdefault(epoch, Tally(cast(SkipErrors, rule), known_length(node.child), scope))
+    whole = rewritten(node.child, lambda below: replace(below, start=0) if isinstance(below, Shard) else below)
+    rule, total, made = cast(SkipErrors, node.rule), known_length(whole), dict[int, Tally]()
+    return lambda epoch: made.get(epoch) or made.setdefault(epoch, Tally(rule, total, scope))
 
 
 def known_length(node: Node) -> int | None:

@@ -22,6 +22,7 @@ from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Mix
 from feedline.plan.nodes import Cached, Filter, Node, Part, Read
 from feedline.plan.sharding import Masked, Shard
+from feedline.steps.base import Kernel
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 32, 4096
 
@@ -33,10 +34,12 @@ def plan_hashes(node: Node) -> dict[str, str]:
     if node not in _known:
         nodes = list(node.chain(through_caches=True))
         calls = [getattr(below.rule if isinstance(below, Masked) else below, "call", None) for below in nodes]
+        functions = [call.function for call in calls if call]
+        functions += [getattr(below.source, "function", None) for below in nodes if isinstance(below, Read)]
         _known[node] = {
             "data": _digest([list(_data(below)) for below in nodes if type(below) is Read]),
             "steps": _digest(list(map(_settings, nodes))),
-            f"code {sys.implementation.cache_tag}": _digest([_code(call.function) for call in calls if call]),
+            f"code {sys.implementation.cache_tag}": _digest(list(map(_code, functions))),
         }
     return dict(_known[node])
 
@@ -91,8 +94,14 @@ def _settings(node: Node) -> Any:
 def _code(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
-    code = getattr(function, "__code__", function)
-    if not isinstance(code, types.CodeType):
-        return None
-    constants = [c if isinstance(c, int | float | str | bytes) else _code(c) for c in code.co_consts]
-    return code.co_code, code.co_names, constants
+    if callable(function) and not hasattr(function, "__code__") and not isinstance(function, Kernel):
+        function = type(function).__call__
+    return _constant(getattr(function, "__code__", None))
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, _constant(value.co_consts)
+    if isinstance(value, frozenset):
+        return sorted(map(ascii, value))
+    return list(map(_constant, value)) if isinstance(value, tuple) else value

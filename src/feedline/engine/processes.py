@@ -61,9 +61,9 @@ class _Worker:
         return self.channel.receive()
 
     def kill(self) -> None:
-        if self.process.returncode is None:
-            with contextlib.suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+        """With whatever the function started, which outlives a worker that has died."""
+        with contextlib.suppress(OSError):
+            os.killpg(self.process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from feedline.core.chunk import Chunk
-from feedline.core.errors import PlanError
+from feedline.core.errors import DataError, PlanError
 from feedline.engine.batches import make_batches
 from feedline.engine.calls import map_stage
 from feedline.engine.iterator import Pass
@@ -15,8 +16,9 @@ from feedline.plan.batching import Batching
 from feedline.plan.call import Call
 from feedline.plan.nodes import Node, Slice
 from feedline.plan.serving import ServingPlan
+from feedline.plan.skipping import tolerant
 
-RECORDS = 8
+RECORDS, _MOST_TRIED = 8, 64
 
 
 class Rehearsal(NamedTuple):
@@ -29,20 +31,27 @@ class Rehearsal(NamedTuple):
 
 def rehearse(plan: ServingPlan) -> list[Rehearsal]:
     samples = {column: _first_records(node, column) for column, node in plan.origins.items()}
-    rehearsals = [
-        _rehearse(plan, dict(zip(samples, rows, strict=True))) for rows in zip(*samples.values(), strict=False)
-    ]
+    rehearsals, errors = list[Rehearsal](), list[DataError]()
+    for rows in zip(*samples.values(), strict=False):
+        try:
+            rehearsals.append(_rehearse(plan, dict(zip(samples, rows, strict=True))))
+        except DataError as error:  # Training may skip this record, or filter it out.
+            errors.append(error)
+        if len(rehearsals) == RECORDS:
+            break
     if not rehearsals:
-        raise PlanError("The dataset has no records with which to check the export.")
+        raise errors[0] if errors else PlanError("The dataset has no records with which to check the export.")
     return rehearsals
 
 
-def _first_records(node: Node, column: str) -> list[Chunk]:
-    with Pass(Slice(node, 0, RECORDS), [column], 0, 0) as chunks:
-        return [chunk.slice(row, row + 1) for chunk in chunks for row in range(len(chunk))]
+def _first_records(node: Node, column: str) -> Iterator[Chunk]:
+    with Pass(Slice(tolerant(node), 0, _MOST_TRIED), [column], 0, 0) as chunks:
+        yield from (chunk.slice(row, row + 1) for chunk in chunks for row in range(len(chunk)))
 
 
 def _rehearse(plan: ServingPlan, rows: dict[str, Chunk]) -> Rehearsal:
+    for fault in filter(None, (row.origins.all_faults()[0] for row in rows.values())):
+        raise fault
     chunk = Chunk({column: row.columns[column] for column, row in rows.items()}, next(iter(rows.values())).origins)
     place, values = chunk.origins.describe(0), next(chunk.records())
     for call in plan.calls:

@@ -97,11 +97,9 @@ class _Scheduler:
                 return self.flow(Map(replace(node, child=step.child), step.call), wanted, multiple)
             case Shard():
                 return self.flow(node.child, needed, multiple * node.world).then(dropping.deal_stage(node, wanted))
-            case Masked():
+            case Masked(rule=Filter()):
                 mask = dropping.mask_stage(node, wanted, self.scope, indexed.tallies(node, self.scope))
-                return self.flow(node.child, needed, multiple).then(
-                    lambda rows: mask(rows, np.zeros(len(rows), np.uint64))
-                )
+                return self.flow(node.child, needed, multiple).then(mask)
             case Batch() if not isinstance(node, Bucket):
                 records = self.flow(node.child, needed, multiple * node.batching.size)
                 return records.then(functools.partial(_batches, node, batch_stage(node, wanted, self.scope)))
@@ -130,7 +128,12 @@ class _Scheduler:
             case SkipErrors():
                 total = indexed.known_length(node.child) if isinstance(node.limit, float) else None
                 rows = run_epoch(node.child, node.needs(wanted), self.epoch, self.scope)
-                return dropping.without_holes(rows, dropping.Tally(node, total, self.scope), wanted)
+                tally = dropping.Tally(node, total, self.scope)
+                return dropping.tallied(rows, dropping.skip_stage(tally, wanted), tally)
+            case Masked():
+                tallies = indexed.tallies(node, self.scope)
+                rows = run_epoch(node.child, node.needs(wanted), self.epoch, self.scope)
+                return dropping.tallied(rows, dropping.mask_stage(node, wanted, self.scope, tallies), tallies(0))
             case Bucket():
                 rows = run_epoch(node.child, node.needs(wanted), self.epoch, self.scope)
                 return bucketed(node, rows, batch_stage(node, wanted, self.scope))

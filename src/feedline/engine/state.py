@@ -69,7 +69,8 @@ def _read(node: Node, state: Mapping[str, Any]) -> Position:
             what = {"data": "other data", "steps": "another pipeline"}.get(part, "a pipeline with other functions")
             raise PlanError(
                 f"The state is from {what}, so its position would mean other records. Build the dataset as it was. "
-                "If you are sure that the records and their order are the same, pass state | {'plan': None}."
+                "Only if each step gives the same records as before, in batches of the same size, pass "
+                "state | {'plan': None}."
             )
     saved = Position(*(whole_number(state[name], f"The state's {name}", int(name == "world"), 2**62) for name in names))
     world = epoch_start(node, 0).world
@@ -96,6 +97,7 @@ def _for_world(node: Node, saved: Position, world: int) -> Position:
             below = head
         else:
             step, below = step * (below.batching.size if isinstance(below, Batch) else 1), below.child
+            step = min(step, indexed.length(below))  # The last batch may be short.
     start = min(below.start + step * saved.world, indexed.length(below.child))
     return Position(saved.epoch, 0, world, start, repetition)
 

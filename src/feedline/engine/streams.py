@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 import numpy as np
 
 from feedline.core.chunk import Chunk, empty_chunk, join_chunks
+from feedline.core.errors import PlanError
 from feedline.sources.base import Task, Tasks
 
 Chunks = Generator[Chunk, None, None]
@@ -32,6 +33,11 @@ def strided(chunks: Chunks, start: int, every: int) -> Chunks:
             rows = np.arange(start, len(chunk), every)
             start = (rows[-1] + every if len(rows) else start) - len(chunk)
             yield chunk if len(rows) == len(chunk) else chunk.take(rows)
+            if chunk.error:
+                return
+    if start >= every:
+        remedy = "A stream cannot count on into later epochs, so pass epoch=, and the step within it."
+        yield empty_chunk(PlanError(f"The epoch ends before the step at which to resume. {remedy}"))
 
 
 def repeated(epoch_of: Callable[[int], Chunks], count: int | None) -> Chunks:

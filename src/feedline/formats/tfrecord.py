@@ -23,7 +23,8 @@ LARGEST_RECORD = 2**31 - 1  # For writing. It is protobuf's own limit.
 BLOCK_BYTES = 4 << 20
 _SEARCHED_BYTES = 16 << 20
 
-_DAMAGED = "The file is damaged: copy or write it again."
+_DAMAGED = "The file is damaged. Copy it again, or salvage it with: feedline convert --skip-errors"
+_MISMATCH = "the record does not match its checksum"
 
 
 def record_place(file: File, record: int, offset: int) -> str:
@@ -50,7 +51,7 @@ def verify(payloads: Strings) -> None:
         raise RECORD_BYTES.passed("the record has").in_row(int(over.argmax()))
     sound = _native.count_sound_records(*payloads.spans)
     if sound < len(payloads):
-        raise RowError(sound, "the record does not match its checksum", remedy=_DAMAGED)
+        raise RowError(sound, _MISMATCH, remedy=_DAMAGED)
 
 
 @dataclass(frozen=True)
@@ -99,14 +100,18 @@ class RecordReader:
         while not self._has_given_up:
             self._fill(wanted)
             starts, ends, bad_header = _native.find_records(self._left, most)
+            # The length of a torn record leads past sound ones, so a salvage cannot leave this check for later.
+            sound = _native.count_sound_records(self._left, starts, ends) if self._salvaging else len(starts)
+            if sound:
+                return self._hand_out(starts[:sound], ends[:sound])
             if len(starts):
-                return self._hand_out(starts, ends)
+                return self._pass_over(self._error(_MISMATCH))
             try:
                 self._check_rest(bad_header)
             except DataError as fault:
                 if not self._salvaging:
                     raise
-                return self._pass_over(fault, bad_header)
+                return self._pass_over(fault)
             if self._at_end:
                 return None
             # Growing in steps means that a false length in a compressed file cannot claim memory by itself.
@@ -135,33 +140,46 @@ class RecordReader:
         self._record += len(block)
         return block
 
-    def _pass_over(self, fault: DataError, bad_header: bool) -> Block:
-        start, header = self._offset, self._left[:HEADER].tobytes()
-        if bad_header:
-            self._find_next_record(header)
-            lost = f"{plural(self._offset - start, 'byte')} up to the next sound record or the end"
+    def _pass_over(self, fault: DataError) -> Block:
+        start, records = self._offset, 1
+        if self._failure and not len(_native.find_headers(self._left[1:])):
+            lost, self._has_given_up = ", which costs the rest of the file", True
+        elif self._find_next_record():
+            lost = ""
         else:
-            lost, self._has_given_up = "the rest of the file", True
+            lost = f", which costs {plural(self._offset - start, 'byte')} up to the next sound record or the end"
+            records = max(round((self._offset - start) / self._typical_size(start)), 1)
         self._record += 1
-        fault = DataError(f"{fault.fact}, which costs {lost}", place=fault.place, remedy=fault.remedy)
+        fault = DataError(fault.fact + lost, place=fault.place, remedy=fault.remedy)
+        fault._records = records
         return Block(Strings.of([b""]), self._record - 1, np.array([start]), fault)
 
-    def _find_next_record(self, header: bytes) -> None:
-        """A payload may itself hold records, so a header that agrees with half of the damaged one is preferred."""
-        start = self._offset
-        while True:
+    def _typical_size(self, start: int) -> float:
+        if self._record:
+            return start / self._record
+        return self._next_size() if len(self._left) >= HEADER else math.inf
+
+    def _find_next_record(self) -> bool:
+        """Whether it lies where the damaged header says, by its length or by its checksum.
+
+        A payload may itself hold records, so such a place is preferred to an earlier one.
+        """
+        start, header = self._offset, self._left[:HEADER].tobytes()
+        length, checksum = min(int.from_bytes(header[:8], "little"), 2**62), int.from_bytes(header[8:], "little")
+        if len(_native.find_headers(self._left[HEADER + length + FOOTER :][:HEADER])):
+            self._advance(HEADER + length + FOOTER)
+            return True
+        self._advance(min(len(self._left), 1))
+        while self._offset - start <= self.most_searched:
             self._fill(_SEARCHED_BYTES)
-            found = _native.find_headers(self._left).tolist() + [len(self._left)] * self._at_end
-            if found:
+            if found := _native.find_headers(self._left).tolist() + [len(self._left)] * self._at_end:
                 lengths = np.array(found) + (self._offset - start - HEADER - FOOTER)
-                agrees = lengths == min(int.from_bytes(header[:8], "little"), 2**62)
-                agrees |= _native.length_checksums(lengths) == int.from_bytes(header[8:], "little")
+                agrees = (lengths == length) | (_native.length_checksums(lengths) == checksum)
                 self._advance(found[int(agrees.argmax())])
-                return
+                return bool(agrees.any())
             self._advance(len(self._left) - HEADER)
-            if self._offset - start > self.most_searched:
-                self._has_given_up = True
-                return
+        self._has_given_up = True
+        return False
 
     def _advance(self, size: int) -> None:
         self._left, self._offset = self._left[size:], self._offset + size

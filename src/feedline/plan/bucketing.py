@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,12 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from feedline.core.dtypes import STRINGS
-from feedline.core.errors import PlanError, brief, whole_number
+from feedline.core.errors import PlanError, brief
 from feedline.core.schema import Schema
 from feedline.plan.batching import Batching
 from feedline.plan.nodes import Batch, Node, why_not_foreseen
 
 _GROWTH = 1.15  # From one edge to the next, so padding is at most 13% of a batch.
+_SHORTEST_REAL = 2**-10  # Lengths that are not whole numbers, such as seconds, are told apart down to this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +49,14 @@ class Bucket(Batch):
 
 
 def plan_bucket(
-    child: Node, batching: Batching, by: str, size: int | None, boundaries: Sequence[float] | None, budget: int | None
+    child: Node, batching: Batching, by: str, size: int | None, boundaries: Sequence[float] | None, budget: float | None
 ) -> Bucket:
     multiple = next((rule.pad_multiple[0] for rule in batching.rules if rule.name == by and rule.pad_multiple), 1)
-    budget = None if budget is None else whole_number(budget, "budget", multiple, 2**48)
-    edges, capacities = _edges(boundaries, size, budget, multiple)
+    kind = child.schema[by]
+    unit = _SHORTEST_REAL if kind.dtype.startswith("float") and not kind.shape else multiple
+    if budget is not None and not (isinstance(budget, numbers.Real) and unit <= budget <= 2**48):
+        raise PlanError(f"budget must be a number from {unit} to 2**48, not {brief(budget)}.")
+    edges, capacities = _edges(boundaries, size, budget, unit)
     options = {"size": size, "boundaries": None if boundaries is None else _checked(boundaries), "budget": budget}
     shown = "".join(f", {name}={brief(value)}" for name, value in options.items() if value is not None)
     label = batching.label.replace(f"batch({batching.size}", f"bucket({by!r}{shown}", 1)
@@ -59,7 +64,7 @@ def plan_bucket(
 
 
 def _edges(
-    boundaries: Sequence[float] | None, size: int | None, budget: int | None, multiple: int
+    boundaries: Sequence[float] | None, size: int | None, budget: float | None, multiple: float
 ) -> tuple[tuple[float, ...], tuple[int, ...]]:
     """The edges, and how many records each bucket takes. `multiple` is what a padded length is rounded up to."""
     if size is None and budget is None:
@@ -68,12 +73,12 @@ def _edges(
     if boundaries is None or budget is not None:
         while not edges or edges[-1] < (budget or 2**53):
             last = edges[-1] if edges else 0
-            edges.append(-(-max(int(last * _GROWTH), int(last) + 1) // multiple) * multiple)
+            edges.append(max(last * _GROWTH // multiple, last // multiple + 1) * multiple)
     if budget is None:
         return (*edges, np.inf), (size or 1,) * (len(edges) + 1)
     longest = budget // multiple * multiple
     edges = [*(edge for edge in edges if edge < longest), longest]
-    capacities = (int(budget // max(-(-edge // multiple) * multiple, 1)) for edge in edges)
+    capacities = (int(budget // max(-(-edge // multiple) * multiple, multiple)) for edge in edges)
     return tuple(edges), tuple(min(capacity, size or capacity) for capacity in capacities)
 
 

@@ -245,6 +245,8 @@ def why_not_foreseen(child: Node, columns: tuple[str, ...], label: str) -> str |
         is_sample = (isinstance(node, Slice) and node.shuffled) or (node.resamples and not isinstance(node, Shuffle))
         if node.endless or node.sharded or isinstance(node, Batch) or is_sample:
             return f"{label} comes after {node.label}. It stays indexed if it comes before."
+        if node.label == "zip" and any(isinstance(below, Repeat) for below in node.chain()):
+            return f"{label} comes after a zip of repeats. It stays indexed if repeat comes last."
         is_decoded = isinstance(node, Map) and node.is_needed(set(columns))
         if is_decoded or (isinstance(node, Read) and not node.source.in_memory):
             remedy = "It stays indexed if it names only columns of a manifest, or comes after cache()."
@@ -400,6 +402,15 @@ class Batch(Node):
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         return {rule.name for rule in self.batching.rules if not wanted.isdisjoint(rule.outputs)}
+
+
+def straight_from_batch(node: Node) -> list[str]:
+    """The columns that `batch` made and no later function replaced. Their first axis is known to be the batch's."""
+    kept = list(node.schema)
+    while len(node.inputs) == 1 and not isinstance(node, Batch):
+        kept = [name for name in kept if not isinstance(node, Map | FlatMap) or name not in node.call.outputs]
+        node = node.inputs[0]
+    return [name for name in kept if name in node.schema] if isinstance(node, Batch) else []
 
 
 def rewritten(node: Any, change: Callable[[Node], Node]) -> Node:

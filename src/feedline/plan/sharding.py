@@ -8,10 +8,11 @@ from functools import cached_property
 
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType, Schema
-from feedline.plan.nodes import VALID, Filter, Node, Slice, rewritten
+from feedline.plan.nodes import VALID, Filter, Node, Slice, rewritten, straight_from_batch
 from feedline.plan.skipping import SkipErrors
 
-_MOST_SEARCHED = 100_000  # Of an endless dataset, for a stand-in.
+# Of an endless dataset, for a stand-in. Records that pass a filter may be rare; sound ones are not.
+_MOST_FILTERED, _MOST_SKIPPED = 100_000, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,8 @@ class Shard(Node):
     @cached_property
     def measure(self) -> str | None:
         """The column that tells how many records a batch has."""
-        return next(name for name, kind in self.child.schema.items() if kind.shape) if self.child.batched else None
+        arrays = [name for name, kind in self.child.schema.items() if kind.shape]
+        return [*straight_from_batch(self.child), *arrays][0] if self.child.batched else None
 
     @cached_property
     def schema(self) -> Schema:
@@ -84,13 +86,12 @@ class Masked(Node):
         def whole(node: Node) -> Node:
             if isinstance(node, Shard):
                 return replace(node, rank=0, world=1, pads=True, start=0)
-            if isinstance(node, Masked):
-                child = Slice(node.child, 0, _MOST_SEARCHED) if node.child.endless else node.child
-                return (
-                    SkipErrors(child, None, None)
-                    if isinstance(node.rule, SkipErrors)
-                    else replace(node.rule, child=child)
-                )
-            return node
+            if isinstance(node, Slice) and node.sharded:
+                return node.child
+            if not isinstance(node, Masked):
+                return node
+            most = _MOST_FILTERED if isinstance(node.rule, Filter) else _MOST_SKIPPED
+            child = Slice(node.child, 0, most) if node.child.endless else node.child
+            return SkipErrors(replace(node.rule, child=child) if isinstance(node.rule, Filter) else child, None, None)
 
-        return SkipErrors(rewritten(self, whole), None, None)
+        return rewritten(self, whole)

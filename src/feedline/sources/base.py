@@ -41,6 +41,7 @@ class Source(ABC):
         scannable: Whether `scan` works. It is preferred when records are wanted in order.
         in_memory: Whether reading all of a column is cheap.
         one_thread: Whether a scan must stay on one thread.
+        takes_epoch: Whether it may give other records in each epoch.
         files: Those that it goes on reading after it is made.
         classes: What the numbers in some columns stand for.
         version: Goes up if `refresh` changed the records.
@@ -52,6 +53,7 @@ class Source(ABC):
     scannable = False
     in_memory = False
     one_thread = False
+    takes_epoch = False
     files: Sequence[File] = ()
     classes: Mapping[str, tuple[Any, ...]] = {}
     version = 0

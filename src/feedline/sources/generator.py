@@ -37,15 +37,17 @@ class GeneratorSource(Source):
         if not callable(function):
             remedy = "Pass the function itself, without calling it, so that each epoch can start anew."
             raise PlanError(f"from_generator takes a function, not {describe(function)}. {remedy}")
-        self._function, self._declared = function, schema is not None
+        self.function, self._declared = function, schema is not None
         self._name = getattr(function, "__name__", type(function).__name__)
         self.label = f"from_generator({self._name})"
         self._last: object = None
+        with contextlib.suppress(TypeError, ValueError):
+            self.takes_epoch = "epoch" in inspect.signature(function).parameters
         self.schema = self._infer() if schema is None else Schema(schema)
         check_storable(self.schema)
 
     def identity(self) -> object:
-        return self._function, Unknowable(f"what {self._name} reads")
+        return self.function, Unknowable(f"what {self._name} reads")
 
     def contents(self) -> Any:
         return self._name
@@ -62,11 +64,7 @@ class GeneratorSource(Source):
         return f"{self._name}, record {record_id}"
 
     def _start(self, epoch: int) -> Iterable[Any]:
-        try:
-            takes_epoch = "epoch" in inspect.signature(self._function).parameters
-        except (TypeError, ValueError):
-            takes_epoch = False
-        records = self._function(epoch=epoch) if takes_epoch else self._function()
+        records = self.function(epoch=epoch) if self.takes_epoch else self.function()
         # An iterator that the function merely hands out would be spent, or lack its first records.
         if iter(records) is records and records is self._last:
             raise ValueError("it returned the same iterator as before, and must make a new one each time")

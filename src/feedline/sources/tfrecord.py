@@ -12,7 +12,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.errors import DataError, PlanError, RowError, warn
 from feedline.core.holes import leaving_holes
 from feedline.core.schema import Schema, SchemaLike, with_default
 from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors, only
@@ -43,9 +43,10 @@ class TFRecordSource(Source):
             self.streamed_by = "compressed files can only be read from their start. cache() makes them indexed."
         if declared is not None:
             check_storable(declared)
-            self.schema, self._form = reconcile(declared, self._files)
+            found = reconcile(declared, self._files)
         else:
-            self.schema, self._form = Finding(Schema({RECORD: "bytes"}), "foreign") if raw else find_schema(self._files)
+            found = Finding(Schema({RECORD: "bytes"}), "foreign") if raw else find_schema(self._files)
+        self.schema, self._form, self._doubtful = found
 
     def place(self, record_id: int, offset: int) -> str:
         return self._files.place(record_id, offset)
@@ -66,6 +67,11 @@ class TFRecordSource(Source):
         return self._raw
 
     def salvaging(self) -> TFRecordSource:
+        if self._doubtful:
+            warn(
+                f"The first record of {self._doubtful} is damaged. If feedline wrote the file, its types were lost "
+                f"with it. They are inferred as {str(self.schema)!r}; pass schema= to confirm or correct that."
+            )
         other = copy.copy(self)
         other._files = self._files.salvaging()
         return other

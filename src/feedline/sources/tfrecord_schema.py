@@ -20,6 +20,7 @@ from feedline.formats.example.features import NOT_EXAMPLES, Others, parse_featur
 from feedline.formats.example.infer import infer_schema
 from feedline.formats.example.note import read_note
 from feedline.formats.tfrecord import RECORD, verify
+from feedline.sources.base import RECORD_BITS
 from feedline.sources.tfrecord_files import RecordFiles
 
 SAMPLE_FILES, SAMPLE_RECORDS, SAMPLE_BYTES = 32, 1024, 32 << 20
@@ -29,16 +30,20 @@ TENSOR = "tensor"
 
 
 class Finding(NamedTuple):
-    """Who wrote the files says how far their schema can be trusted, and how to decode them."""
+    """Who wrote the files says how far their schema can be trusted, and how to decode them.
+
+    `doubtful` names a file whose first record, which may have held the schema, is damaged.
+    """
 
     schema: Schema
     form: Literal["ours", "foreign", "tensors"]
+    doubtful: str | None = None
 
 
 def find_schema(files: RecordFiles) -> Finding:
     """Faults past the first record are left for iteration to meet, so that the records before them are usable."""
     found: list[tuple[Schema, Chunk]] = []
-    foreign = []
+    foreign, doubt = [], None
     samples = _samples(files)
     if (
         tensors := _tensor_schema(
@@ -51,6 +56,10 @@ def find_schema(files: RecordFiles) -> Finding:
             foreign.append(sample.with_error(None))
         else:
             found.append((embedded, sample))
+    if found:  # A file whose first record is damaged has lost its schema, and is taken to be like the others.
+        foreign = [sample for sample in foreign if not _lacks_first(sample)]
+    elif doubtful := next(filter(_lacks_first, foreign), None):
+        doubt = files.files[doubtful.origins.ids[0] >> RECORD_BITS].name
     if foreign:
         found.append((_inferred(join_chunks(foreign)), foreign[0]))
     if not found and (error := next((sample.error for sample in samples if sample.error), None)):
@@ -61,7 +70,11 @@ def find_schema(files: RecordFiles) -> Finding:
             schema = covering(schema, other)
         except RowError as conflict:
             raise conflict.at(sample.origins.describe(0)) from None
-    return Finding(schema, "ours" if len(found) > bool(foreign) else "foreign")
+    return Finding(schema, "ours" if len(found) > bool(foreign) else "foreign", doubt)
+
+
+def _lacks_first(sample: Chunk) -> bool:
+    return bool(sample.origins.offsets[0])
 
 
 def _tensor_schema(sample: Chunk) -> Schema | None:
@@ -77,7 +90,7 @@ def _tensor_schema(sample: Chunk) -> Schema | None:
 def reconcile(declared: Schema, files: RecordFiles) -> Finding:
     """Holds a declared schema against the sample, and adds the sample rates that the files state."""
     try:
-        found, form = find_schema(files)
+        found, form, _ = find_schema(files)
     except DataError as error:
         if error.remedy == NOT_EXAMPLES:
             raise

@@ -22,12 +22,12 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, printable
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass, Passes
-from feedline.plan.nodes import Batch, FlatMap, Map, Node
+from feedline.plan.nodes import straight_from_batch
 
 
 def feed(passes: Passes, selection: Selection, sparse: set[str], next_pass: Callable[[], int]) -> Any:
     node = passes.node
-    packing = Packing(selection.schema_in(node), _straight_from_batch(node), sparse)
+    packing = Packing(selection.schema_in(node), set(straight_from_batch(node)), sparse)
 
     def start() -> Array:
         return _registry.open(passes.open(next_pass()), packing)
@@ -58,15 +58,6 @@ def _with_length(elements: Any, passes: Passes) -> Any:
         return elements.apply(tf.data.experimental.assert_cardinality(stated))
     elements.cardinality = lambda: tf.constant(stated, tf.int64)  # A resumed first pass would fail the assertion.
     return elements
-
-
-def _straight_from_batch(node: Node) -> set[str]:
-    """The columns that `batch` made and no later function replaced."""
-    replaced: set[str] = set()
-    while len(node.inputs) == 1 and not isinstance(node, Batch):
-        replaced.update(node.call.outputs if isinstance(node, Map | FlatMap) else ())
-        node = node.inputs[0]
-    return set(node.schema) - replaced if isinstance(node, Batch) else set()
 
 
 class _Feed:
