@@ -8,18 +8,18 @@ from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
+from feedline.api.display import as_html, as_text
 from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.outputs import Outputs
 from feedline.api.ranks import rank_and_world
 from feedline.api.splitting import split_nodes
-from feedline.core.errors import DataError, NoLengthError, PlanError, brief, printable, whole_number
-from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration
+from feedline.core.errors import DataError, NoLengthError, PlanError, brief, whole_number
+from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine import indexed
 from feedline.engine.cache import CacheSource
 from feedline.engine.pool import Scope
 from feedline.plan.batching import Sizes, plan_batching
 from feedline.plan.bucketing import plan_bucket
-from feedline.plan.combining import Combined
 from feedline.plan.nodes import Batch, Cached, Node, Repeat, Select, Shuffle, Slice
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors, checked_limit, tolerant
@@ -288,14 +288,7 @@ class Dataset(Outputs):
         return True
 
     def __repr__(self) -> str:
-        plan = [f"  {line}" for line in _plan_lines(self._node)]
-        columns = [f"  {declaration(name, kind)}" for name, kind in self.schema.items()]
-        title = f"Dataset ({'indexed' if self._node.indexed else 'streamed'})"
-        return "\n".join(printable(line) for line in [title, *plan, "Schema", *columns])
+        return as_text(self._node)
 
-
-def _plan_lines(node: Node) -> list[str]:
-    if isinstance(node, Combined):
-        parts = [[*lines[:-1], lines[-1] + ","] for lines in map(_plan_lines, node.parts)]
-        return [f"{node.label}(", *(f"  {line}" for lines in parts for line in lines), ")"]
-    return [*_plan_lines(node.inputs[0]), f".{node.label}"] if node.inputs else [node.label]
+    def _repr_html_(self) -> str:
+        return as_html(self._node, self.take(2 if self._node.batched else 5).options(workers=0).iterate(epoch=0))

@@ -172,6 +172,12 @@ def write_tfrecord(
         compression: "gzip", "zlib" or "none". By default, gzip for a name that ends in `.gz`.
         raw: Writes serialized records as they are: bytes, or a dataset with just the column `record`.
     """
+    return write_and_count(path, data, schema, shards, compression, raw)[0]
+
+
+def write_and_count(
+    path: PathLike, data: Any, schema: SchemaLike | None, shards: int, compression: str | None, raw: bool
+) -> tuple[list[str], int]:
     if (not isinstance(data, Iterable) and not is_table(data)) or isinstance(data, str | bytes):
         raise PlanError(f"Expected dicts, a dataset or a dict of arrays to write, found {describe(data)}.")
     if is_table(data):
@@ -185,7 +191,7 @@ def write_tfrecord(
         output.files.publish()
     finally:
         output.files.discard()
-    return output.files.paths
+    return output.files.paths, output.count
 
 
 def _write_dataset(output: _Output, dataset: Dataset) -> None:

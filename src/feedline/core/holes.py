@@ -5,6 +5,7 @@ So order, zips and shards are the same with and without bad records, until `skip
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -21,12 +22,13 @@ Types = Mapping[str, ColumnType | None]  # None stands for a column of Python ob
 
 
 def blanks(types: Types, count: int = 1) -> dict[str, Column]:
-    return {
-        name: Listed([None] * count)
-        if kind is None
-        else collect([np.array(default_of(with_default(kind)))], kind, True).take(np.zeros(count, np.int64))
-        for name, kind in types.items()
-    }
+    rows = np.zeros(count, np.int64)
+    return {name: Listed([None] * count) if kind is None else _blank(kind).take(rows) for name, kind in types.items()}
+
+
+@functools.lru_cache(maxsize=256)
+def _blank(kind: ColumnType) -> Column:
+    return collect([np.array(default_of(with_default(kind)))], kind, True)
 
 
 def hole(fault: DataError, types: Types, place: Callable[[int, int], str]) -> Chunk:

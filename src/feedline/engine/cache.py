@@ -63,6 +63,10 @@ class CacheSource(Source):
         """Another process maps the file again, rather than getting a copy of it."""
         return vars(self) | ({} if self._folder is None else {"_reader": None})
 
+    @property
+    def is_filled(self) -> bool:
+        return self._reader is not None
+
     def identity(self) -> object:
         return self._key
 

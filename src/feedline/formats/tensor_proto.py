@@ -31,7 +31,7 @@ _DTYPES = {
     "uint32": (22, 16),
     "uint64": (23, 17),
 }
-_NAMES = {number: name for name, (number, _) in _DTYPES.items()}
+DTYPE_NAMES = {number: name for name, (number, _) in _DTYPES.items()}
 _DTYPE, _SHAPE, _CONTENT, _STRING = 1, 2, 4, 8
 _MOST_IMPLIED = 1 << 24  # A few bytes can stand for any number of repeated values.
 
@@ -98,7 +98,7 @@ def _read_varint(data: bytes, at: int) -> tuple[int, int]:
     raise ValueError
 
 
-def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
+def message_fields(data: bytes) -> Iterator[tuple[int, Any]]:
     at = 0
     while at < len(data):
         tag, at = _read_varint(data, at)
@@ -114,13 +114,13 @@ def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
 
 def _parse(message: bytes) -> Array:
     fields: dict[int, list[Any]] = {}
-    for number, value in _fields(message):
+    for number, value in message_fields(message):
         fields.setdefault(number, []).append(value)
-    dtype = _NAMES[fields[_DTYPE][-1]]
-    dims = list(_fields(b"".join(fields.get(_SHAPE, []))))
+    dtype = DTYPE_NAMES[fields[_DTYPE][-1]]
+    dims = list(message_fields(b"".join(fields.get(_SHAPE, []))))
     if len(dims) > MOST_DIMENSIONS or any(number != 2 for number, _ in dims):
         raise ValueError
-    shape = [int.__index__(dict(_fields(dim)).get(1, 0)) for _, dim in dims]
+    shape = [int.__index__(dict(message_fields(dim)).get(1, 0)) for _, dim in dims]
     if content := fields.get(_CONTENT, [b""])[-1]:
         values = np.frombuffer(content, NUMPY_DTYPES[dtype])
         return (values.view(np.uint8) != 0 if dtype == "bool" else values).reshape(shape)

@@ -18,7 +18,7 @@ import numpy as np
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
 from feedline.formats.tfrecord import RecordReader
-from feedline.storage.atomic import PendingFile
+from feedline.storage.atomic import write_file
 from feedline.storage.cache_folder import cache_folder
 from feedline.storage.files import File
 
@@ -70,7 +70,4 @@ def _load(path: str, file: File) -> Array | None:
 
 
 def _save(path: str, file: File, bounds: Array) -> None:
-    pending = PendingFile(path)
-    pending.write(_header(file, bounds.data))
-    pending.write(bounds.data)
-    pending.publish()
+    write_file(path, _header(file, bounds.data), bounds.data)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from feedline.core.chunk import Chunk
 from feedline.core.dtypes import Array
 from feedline.core.schema import Schema
+from feedline.formats.tables.table import TableColumn
 from feedline.storage.files import File
 
 # A record's id is its file's number and its own, so that it is the same with and without an index.
@@ -68,6 +69,10 @@ class Source(ABC):
 
     def contents(self) -> Any:
         """Arrays and plain values that tell its records from others, where its files do not; for a saved state."""
+        return None
+
+    def cells(self, name: str) -> Iterator[TableColumn] | None:
+        """Of a table: a whole column, in parts, with its bad cells marked rather than raised."""
         return None
 
     def salvaging(self) -> Source:

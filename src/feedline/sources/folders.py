@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,7 @@ from feedline.core.schema import ColumnType
 from feedline.formats.tables.table import TableColumn
 from feedline.sources.table import TableSource
 from feedline.storage.files import PathLike, describe_files, find_files, path_text
-
-# What file managers and archivers leave behind, besides names that begin with a dot.
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+from feedline.storage.listing import entries, walk
 
 
 def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
@@ -45,11 +43,11 @@ def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequen
     top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
-    folders = [entry.name for entry in _entries(top) if entry.is_dir()]
+    folders = [name for name, is_folder in entries(top) if is_folder]
     classes = folders if classes is None else _checked(classes, folders, top)
     names, labels = list[str](), list[int]()
     for folder in folders:
-        found = [name for name in _walk(os.path.join(top, folder), ()) if _matches(name, patterns)]
+        found = [name for name in walk(os.path.join(top, folder)) if _matches(name, patterns)]
         names += found
         labels += [classes.index(folder)] * len(found)
     if not names:
@@ -85,21 +83,3 @@ def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:
 def _matches(path: str, patterns: list[Any]) -> bool:
     """In any letter case, since cameras write .JPG."""
     return any(fnmatch.fnmatchcase(os.path.basename(path).lower(), pattern.lower()) for pattern in patterns)
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = [
-                entry for entry in listing if not entry.name.startswith(".") and entry.name.lower() not in _LITTER
-            ]
-    except OSError as error:
-        raise DataError(f"cannot list it: {(error.strerror or '').lower()}", place=folder) from None
-    return sorted(entries, key=lambda entry: entry.name)
-
-
-def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
-        return
-    for entry in _entries(folder):
-        yield from _walk(entry.path, (*above, real)) if entry.is_dir() else [entry.path]

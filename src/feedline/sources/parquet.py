@@ -20,7 +20,7 @@ from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
 from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike, widest
 from feedline.formats.tables.arrow import arrow_type
-from feedline.formats.tables.table import TableColumn
+from feedline.formats.tables.table import TableColumn, unreadable_column
 from feedline.sources.arrays import table_column
 from feedline.sources.base import RECORD_BITS, Source
 from feedline.sources.paths import PathColumns, as_paths, path_columns
@@ -87,6 +87,13 @@ class ParquetSource(Source):
 
     def identity(self) -> object:
         return self._root
+
+    def cells(self, name: str) -> Iterator[TableColumn]:
+        for group, size in zip(self._groups, np.diff(self._firsts).tolist(), strict=True):
+            try:
+                yield self._decode(group, name)
+            except RowError as error:
+                yield unreadable_column(size, error.fact)
 
     def length(self) -> int:
         return int(self._firsts[-1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,9 @@ class TableSource(Source):
             _file_names(column.values) if column.kind.dtype == "path" else column.values.contents()
             for column in self._columns.values()
         ]
+
+    def cells(self, name: str) -> Iterator[TableColumn]:
+        yield self._columns[name]
 
     def length(self) -> int:
         return next((len(column.values) for column in self._columns.values()), 0)

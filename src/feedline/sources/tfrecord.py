@@ -37,7 +37,7 @@ class TFRecordSource(Source):
             )
         declared = None if schema is None else Schema(schema)
         names = find_shards(paths)
-        self._files, self._raw, self._declared = RecordFiles(names), raw, declared is not None
+        self._files, self._raw, self.is_declared = RecordFiles(names), raw, declared is not None
         self.label, self.files = f"from_tfrecord({describe_files(names)})", self._files.files
         if any(self._files.compressions):
             self.streamed_by = "compressed files can only be read from their start. cache() makes them indexed."
@@ -111,11 +111,11 @@ class TFRecordSource(Source):
         if self._form == "tensors":
             return decode_tensors(payloads, schema)
         # A user who named no columns expects all of them, so one that the sample missed must not vanish.
-        expects_all = not self._declared and len(schema) == len(self.schema)
+        expects_all = not self.is_declared and len(schema) == len(self.schema)
         try:
             columns, notes = decode_examples(payloads, schema, Others.STOP if expects_all else Others.IGNORE)
         except RowError as error:
-            if not self._declared:
+            if not self.is_declared:
                 self._explain(error, payloads.slice(error.row, error.row + 1))
             raise
         for row, note in notes:
@@ -143,7 +143,7 @@ class TFRecordSource(Source):
 
     def _check_note(self, note: bytes) -> None:
         if (stored := read_note(note)) is not None:
-            check_stored(self.schema, stored, self._declared)
+            check_stored(self.schema, stored, self.is_declared)
 
     @functools.cached_property
     def _clash(self) -> DataError | None:

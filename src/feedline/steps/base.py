@@ -101,6 +101,10 @@ class Decoder(Kernel):
             raise self._refuse(given, "one path or one bytes value", remedy if given.dtype == "text" else "")
         return self._decoded_type()
 
+    def _check_file(self, path: str) -> None:
+        """Raises DataError if the file is not sound."""
+        self(path)
+
     def _type_of(self, value: Any) -> ColumnType:
         return ColumnType("path") if isinstance(value, str) else super()._type_of(value)
 

@@ -57,6 +57,10 @@ class Frame(Sampled):
                 list(self.columns or ()) if not hasattr(self.columns, "tolist") else self.columns.tolist(),
             )
 
+    def _check_file(self, path: str) -> None:
+        """Text and gaps in a frame are no faults of its file."""
+        (replace(self, columns=len) if self.columns is None else self)(path)
+
     def _like(self, content: bytes) -> Sampled:
         labels = _labels(self._select(content))
         step = super()._like(content)

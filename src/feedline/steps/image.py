@@ -8,7 +8,7 @@ from typing import Literal
 
 from feedline.core.columns import Column, Jagged, Strings
 from feedline.core.dtypes import NUMPY_DTYPES
-from feedline.core.errors import PlanError, brief, map_rows, whole_number
+from feedline.core.errors import DataError, PlanError, brief, map_rows, whole_number
 from feedline.core.optional import require
 from feedline.core.schema import ColumnType
 from feedline.formats.image import MODES, decode_image
@@ -43,6 +43,13 @@ class Image(Decoder):
 
     def _decoded_type(self) -> ColumnType:
         return ColumnType(self.dtype, (*(self.size or (None, None)), self.channels))
+
+    def _check_file(self, path: str) -> None:
+        try:
+            self(path)
+        except DataError as error:
+            if "expected uint8 pixels" not in error.fact:
+                raise
 
     def _decode(self, contents: Strings) -> Column:
         images = map_rows(

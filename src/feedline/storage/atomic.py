@@ -64,3 +64,10 @@ def pending_folder(path: str) -> Iterator[str]:
         os.rename(temporary, path)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
+
+
+def write_file(path: str, *parts: Any) -> None:
+    file = PendingFile(path)
+    for part in parts:
+        file.write(part)
+    file.publish()

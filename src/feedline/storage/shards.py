@@ -27,12 +27,18 @@ def _split(path: str) -> tuple[str, str]:
     return path[:cut], path[cut:]
 
 
+def other_shards(path: str, own: Iterable[str] = ()) -> list[str]:
+    """Files that are named like shards of `path`."""
+    stem, ending = _split(path)
+    return sorted(set(glob.glob(f"{glob.escape(stem)}-[0-9]*-of-*{glob.escape(ending)}")).difference(own))
+
+
 def find_shards(patterns: PathLike | Iterable[PathLike]) -> list[str]:
     """Like `find_files`, but warns where the names show that records are missing or doubled."""
     names: list[str] = []
     for pattern in each_path(patterns):
         stem, ending = _split(pattern)
-        if not os.path.lexists(pattern) and glob.glob(f"{glob.escape(stem)}-*-of-*{glob.escape(ending)}"):
+        if not os.path.lexists(pattern) and other_shards(pattern):
             raise DataError(
                 "no such file", place=pattern, remedy=f"It was written in shards: read {f'{stem}-*{ending}'!r}."
             )

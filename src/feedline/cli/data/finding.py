@@ -1,0 +1,93 @@
+"""From the paths on a command line to files of one kind."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+from feedline.core.errors import DataError, PlanError, plural, warn
+from feedline.formats.kinds import Kind, kind_by_name, kind_of
+from feedline.storage.files import File, find_files
+from feedline.storage.listing import is_folder, walk
+
+_MOST_SNIFFED = 64
+_IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")
+
+
+@dataclass(frozen=True)
+class Found:
+    """`patterns` match just `names`. With a `class_root`, they are for the names of the files in its folders."""
+
+    kind: Kind
+    names: list[str]
+    patterns: list[str]
+    class_root: str | None = None
+
+
+def find(paths: list[str], is_binary: bool) -> Found:
+    parts = [_in_folder(path, is_binary) if is_folder(path) else _named(path, is_binary) for path in paths]
+    if len(parts) == 1:
+        return parts[0]
+    if rooted := next((part.class_root for part in parts if part.class_root), None):
+        raise PlanError(f"{rooted} holds class folders, so it must be the only path.")
+    kind = _one_kind({part.kind: part.names[0] for part in reversed(parts)})
+    return Found(kind, [name for part in parts for name in part.names], [p for part in parts for p in part.patterns])
+
+
+def _named(pattern: str, is_binary: bool) -> Found:
+    names = find_files(pattern)
+    return Found("binary" if is_binary else _one_kind(_kinds(names)), names, [pattern])
+
+
+def _kinds(names: list[str]) -> dict[Kind, str]:
+    return {kind_of(File.at(name)): name for name in reversed(names[:: len(names) // _MOST_SNIFFED + 1])}
+
+
+def _one_kind(examples: dict[Kind, str]) -> Kind:
+    """A file that is nothing known, among others that are, is taken for a damaged one of theirs."""
+    known = [kind for kind in examples if kind != "binary"]
+    if len(known) > 1:
+        found = " and ".join(f"{examples[kind]} is {kind}" for kind in known[:2])
+        raise PlanError(f"The files must be of one kind, but {found}. Give them apart.")
+    return known[0] if known else "binary"
+
+
+def _ending(name: str) -> str:
+    """As a pattern. Shards' numbers and time stamps are no part of it."""
+    parts = os.path.basename(name).split(".")[1:]
+    parts = parts[-2:] if parts[-1:] and parts[-1] in ("gz", "bz2", "xz", "zst", "zip") else parts[-1:]
+    stems = [
+        glob.escape(part) if part.isalnum() and not part.isdigit() else part.partition("-")[0] + "*" for part in parts
+    ]
+    return ".".join(["*", *(stem for stem in stems if not stem[:1].isdigit())])
+
+
+def _in_folder(folder: str, is_binary: bool) -> Found:
+    """Takes the commonest kind of file, since there are often notes and indexes beside the data."""
+    groups: dict[str, list[str]] = {}
+    for name in walk(folder):
+        groups.setdefault(_ending(name), []).append(name)
+    if not groups:
+        raise DataError("the folder has no files", place=folder)
+    kinds = {ending: _kind_of_group(names) for ending, names in groups.items()}
+    votes = Counter(kinds[ending] for ending, names in groups.items() for _ in names)
+    kind = "tfrecord" if "tfrecord" in votes else votes.most_common(1)[0][0]
+    kind = "binary" if is_binary and "binary" in votes else kind
+    endings = sorted(ending for ending in groups if kinds[ending] == kind)
+    names = sorted(name for ending in endings for name in groups[ending])
+    if others := sorted(name for ending in groups if ending not in endings for name in groups[ending]):
+        warn(f"Left out {plural(len(others), 'file')} of other kinds, such as {others[0]}.")
+    is_nested = all(os.path.dirname(name).rstrip("/") != folder.rstrip("/") for name in names)
+    kind = "binary" if is_binary else kind
+    if is_nested and kind in _IN_CLASS_FOLDERS:
+        return Found(kind, names, endings, folder)
+    patterns = [os.path.join(glob.escape(folder), "**", ending) for ending in endings]
+    return Found(kind, names, patterns if sorted(find_files(patterns)) == names else names)
+
+
+def _kind_of_group(names: list[str]) -> Kind:
+    """Many small tables are records, each by itself, and not manifests."""
+    kind = kind_by_name(names[0]) or Counter(kind_of(File.at(name)) for name in names[:5]).most_common(1)[0][0]
+    return "frames" if kind == "csv" and len({os.path.dirname(name) for name in names}) > 1 < len(names) / 4 else kind

@@ -1,0 +1,221 @@
+"""Builds the dataset for some files, and beside it the Python that does the same."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from feedline.api import sources
+from feedline.api.combining import concat
+from feedline.api.dataset import Dataset
+from feedline.cli.data.finding import Found, find
+from feedline.cli.data.options import keywords
+from feedline.core.columns import as_strings
+from feedline.core.errors import DataError, PlanError, RowError, suggestion
+from feedline.core.schema import Schema, with_default
+from feedline.formats.example.features import NOT_EXAMPLES
+from feedline.formats.example.infer import infer_schema
+from feedline.formats.kinds import Kind, kind_by_name, kind_of
+from feedline.formats.layout.fields import fixed_size
+from feedline.formats.text import read_text
+from feedline.formats.tfrecord import RECORD
+from feedline.plan.nodes import Read
+from feedline.sources.base import Source
+from feedline.sources.tfrecord import TFRecordSource
+from feedline.sources.tfrecord_schema import covering
+from feedline.steps.audio import Audio
+from feedline.steps.base import Decoder
+from feedline.steps.frame import Frame
+from feedline.steps.image import Image
+from feedline.steps.layout import Layout
+from feedline.steps.npy import Npy
+from feedline.storage.files import File
+
+# For each kind of file that is one record: its decoder, and a name for the result.
+DECODERS: dict[Kind, tuple[Callable[..., Decoder], str]] = {
+    "audio": (Audio, "wave"),
+    "images": (Image, "image"),
+    "arrays": (Npy, "array"),
+    "frames": (Frame, "frame"),
+}
+_TABLES: dict[Kind, Callable[..., Dataset]] = {"csv": sources.from_csv, "jsonl": sources.from_jsonl}
+_LAYOUT_OPTIONS = ("byte_order", "allow_extra", "compression")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """
+    Attributes:
+        records: The source, which names files but does not open them.
+        lines: The Python for it.
+        options: Those for the decoder.
+    """
+
+    found: Found
+    records: Dataset
+    lines: list[str]
+    options: dict[str, Any]
+    layout: Layout | None = None
+
+    @property
+    def kind(self) -> str:
+        names = {"csv": "manifest", "jsonl": "manifest"}
+        return "class folders" if self.found.class_root else names.get(self.found.kind, self.found.kind)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [node.source for node in self.records._node.chain() if isinstance(node, Read)]
+
+    @property
+    def is_table(self) -> bool:
+        return self.found.kind in (*_TABLES, "parquet")
+
+    @property
+    def path_columns(self) -> list[str]:
+        is_stored = self.found.kind == "tfrecord"  # There a path only says where the record came from.
+        return [n for n, kind in self.records.schema.items() if kind.dtype == "path" and not (kind.shape or is_stored)]
+
+    def decoders(self) -> Iterator[tuple[str, Decoder]]:
+        """For each column of files whose kind can be told."""
+        for column in self.path_columns:
+            if self.layout:
+                yield column, self.layout
+            elif (kind := self._kind_in(column)) in DECODERS:
+                yield column, _called(DECODERS[kind][0], **self.options)[0]
+
+    def _kind_in(self, column: str) -> Kind:
+        if not self.is_table:
+            return self.found.kind
+        kinds = Counter[Kind]()
+        for row in self.records.select(column).take(32).skip_errors(report=id):
+            try:
+                kinds[kind_of(File.at(row[column]))] += 1
+            except DataError:
+                kinds[kind_by_name(row[column]) or "binary"] += 1
+        return kinds.most_common(1)[0][0] if kinds else "binary"
+
+    def decoded(self) -> Opened:
+        """With the files decoded too."""
+        dataset, lines = self.records, list(self.lines)
+        for column, step in self.decoders():
+            name = next((name for make, name in DECODERS.values() if make is type(step)), "")
+            name += f"_of_{column}" if name in dataset.schema else ""
+            try:
+                dataset, into = dataset.map(step, column, into=name), f", into={name!r}"
+            except PlanError:  # It gives several columns.
+                dataset, into = dataset.map(step, column), ""
+            lines.append(f".map(fl.{step._label()}, {column!r}{into})")
+        return replace(self, records=dataset, lines=lines)
+
+    @property
+    def python(self) -> str:
+        return f"data = {self.lines[0]}" if len(self.lines) == 1 else "\n    ".join(["data = (", *self.lines]) + "\n)"
+
+
+def open_data(paths: list[str], schema: str | None, layout: str | None, options: list[str] | None) -> Opened:
+    given: dict[str, Any] = keywords(options) | ({} if schema is None else {"schema": schema})
+    step = None if layout is None else Layout(layout, **{n: given.pop(n) for n in _LAYOUT_OPTIONS if n in given})
+    found = find(paths, is_binary=step is not None and not all(kind_by_name(path) in _TABLES for path in paths))
+    where = found.patterns[0] if len(found.patterns) == 1 else found.patterns
+    if found.kind == "binary" and step is None:
+        remedy = "If you know its fields, describe them, as in: feedline head --layout 'n: int32; x: float32[n]'"
+        raise DataError(
+            f"cannot tell what it holds; {_opening_of(found.names[0])}", place=found.names[0], remedy=remedy
+        )
+    if found.kind in _TABLES:
+        records, line = _manifests(found, given)
+    elif found.kind == "parquet":
+        records, line = _called(sources.from_parquet, where, **given)
+    elif found.kind == "tfrecord":
+        records, line = _tfrecords(where, given)
+    elif step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
+        records, line = _called(sources.from_records, where, step, **given)
+    else:
+        files = (sources.from_folders, found.class_root, where) if found.class_root else (sources.from_files, where)
+        if step and given:
+            raise PlanError(f"{next(iter(given))} does not apply to files that are each one record of a layout.")
+        records, line = _called(*files)
+        return Opened(found, records, [line], given, step)
+    return Opened(found, records, [line], {}, step)
+
+
+def _opening_of(name: str) -> str:
+    with File.at(name).open() as opened:
+        return f"it starts with {head.hex(' ')}" if (head := opened.read(16)) else "it is empty"
+
+
+def _called(function: Any, /, *arguments: Any, **named: Any) -> tuple[Any, str]:
+    """The result, and the call as Python."""
+    known = list(inspect.signature(function).parameters)[len(arguments) :]
+    for name in named.keys() - known:
+        raise PlanError(f"{function.__name__} has no option {name!r}.{suggestion(name, known)} It has {known}.")
+    shown = [f"fl.{each._label()}" if isinstance(each, Layout) else repr(each) for each in arguments]
+    shown += [f"{name}={value!r}" for name, value in named.items()]
+    return function(*arguments, **named), f"fl.{function.__name__}({', '.join(shown)})"
+
+
+def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
+    for name in found.names if found.kind == "jsonl" else ():
+        _refuse_documents(name, given.get("encoding"))
+    datasets, lines = zip(*(_called(_TABLES[found.kind], name, **given) for name in found.names), strict=True)
+    return (datasets[0], lines[0]) if len(lines) == 1 else (concat(datasets), f"fl.concat({', '.join(lines)})")
+
+
+def _refuse_documents(name: str, encoding: str | None) -> None:
+    text = read_text(File.at(name), encoding, quiet=True).strip()
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return
+    if isinstance(document, dict) and document.keys() & {"instances", "inputs"}:
+        remedy = "Read it with decode_request, or send it with: feedline predict --json-request"
+        raise DataError("expected records, found a prediction request", place=name, remedy=remedy)
+    if "\n" in text:
+        raise DataError("expected one JSON object on each line, found one JSON document", place=name)
+
+
+def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, str]:
+    try:
+        return _called(sources.from_tfrecord, where, **given)
+    except DataError as error:
+        if given or (error.remedy != NOT_EXAMPLES and "checksum" not in error.fact and "cut short" not in error.fact):
+            raise
+        return _called(sources.from_tfrecord, where, raw=True)
+
+
+def _check_alike(names: list[str]) -> None:
+    features = dict[str, set[str]]()
+    for name in names[:: len(names) // 32 + 1]:
+        with contextlib.suppress(DataError):
+            features[name] = set(sources.from_tfrecord(name).schema)
+    for (name, own), (other, theirs) in itertools.combinations(features.items(), 2):
+        if own and theirs and not own & theirs:
+            raise PlanError(f"{name} and {other} have no feature in common. Give them apart.")
+
+
+def widened(opened: Opened) -> Opened:
+    """For TFRecords whose schema comes from a sample: with one that covers all the records, if any does."""
+    source = opened.sources[0]
+    if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared:
+        return opened
+    _check_alike(opened.found.names)
+    schema = source.schema
+    raw = sources.from_tfrecord(opened.found.names, raw=True).skip_errors(report=id)
+    with raw._pass([RECORD]).shown("Reading") as chunks:
+        for chunk in chunks:
+            try:
+                schema = covering(schema, infer_schema(as_strings(chunk.columns[RECORD], False)))
+            except RowError:
+                continue  # Reading the record will say what is wrong with it.
+    if schema == source.schema:
+        return opened
+    wider = Schema({name: kind if name in source.schema else with_default(kind) for name, kind in schema.items()})
+    patterns = opened.found.patterns
+    records, line = _called(sources.from_tfrecord, patterns[0] if len(patterns) == 1 else patterns, schema=str(wider))
+    return replace(opened, records=records, lines=[line])

@@ -1,0 +1,171 @@
+"""Goes through some data for `inspect`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.api.dataset import Dataset
+from feedline.cli.data.opening import Opened, open_data, widened
+from feedline.cli.data.summary import ColumnSummary
+from feedline.core.chunk import Chunk
+from feedline.core.columns import Strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, RowError, warn
+from feedline.core.schema import Schema, with_default
+from feedline.formats.audio import decode_audio
+from feedline.formats.image import decode_image
+from feedline.plan.nodes import Part
+from feedline.steps.audio import Audio
+from feedline.storage.files import read_files
+
+_MOST_SHOWN_FAULTS, _MOST_SAMPLES = 5, 4
+
+
+class Sample(NamedTuple):
+    """Audio, with its rate; or else something to show as a picture."""
+
+    title: str
+    array: Array
+    rate: int | None = None
+
+
+@dataclass
+class Survey:
+    opened: Opened
+    records: int = 0
+    decoded: int = 0
+    bad: int = 0
+    faults: list[DataError] = field(default_factory=list)
+    columns: dict[str, ColumnSummary] = field(default_factory=dict)
+    rates: Counter[int] = field(default_factory=Counter)
+    seconds: list[float] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+
+    def note(self, fault: DataError) -> None:
+        self.bad += 1
+        self.faults = [*self.faults, fault][:_MOST_SHOWN_FAULTS]
+
+    def figures(self) -> dict[str, Any]:
+        found: dict[str, Any] = {
+            "kind": self.opened.kind,
+            "files": len(self.opened.found.names),
+            "records": self.records,
+            "schema": str(self.opened.records.schema),
+            "columns": {name: column.figures() for name, column in self.columns.items()},
+            "decoded_records": self.decoded,
+            "bad_records": self.bad,
+            "faults": [str(fault) for fault in self.faults],
+            "python": f"import feedline as fl\n\n{self.opened.python}",
+        }
+        if self.seconds:
+            found["sample_rates"] = {str(rate): count for rate, count in self.rates.most_common()}
+            found["seconds"] = {
+                "min": min(self.seconds),
+                "max": max(self.seconds),
+                "mean": np.mean(self.seconds).item(),
+            }
+        return found
+
+
+def survey(paths: list[str], schema: str | None, layout: str | None, options: list[str] | None, files: int) -> Survey:
+    result = Survey(opened := widened(open_data(paths, schema, layout, options)))
+    labels = opened.records.classes
+    result.columns = {n: ColumnSummary(t, labels if n == "label" else None) for n, t in opened.records.schema.items()}
+    if opened.is_table:
+        _add_table(result)
+        # The Python that is printed must read the gaps too.
+        gaps = {n: with_default(c.kind) for n, c in result.columns.items() if c.missing and c.kind.dtype != "path"}
+        with contextlib.suppress(DataError):
+            if gaps:
+                result.opened = open_data(paths, str(Schema({**Schema(schema or ""), **gaps})), layout, options)
+    else:
+        result.records = _add_records(result, opened.records, list(opened.records.schema))
+    if opened.path_columns and files and result.records:
+        _add_files(result, files)
+    return result
+
+
+def _add_table(result: Survey) -> None:
+    result.records = len(result.opened.records)
+    for source in result.opened.sources:
+        for name, summary in result.columns.items():
+            for part in source.cells(name) or ():
+                summary.add(part.values if part.bad is None else part.values.take(np.flatnonzero(~part.bad)))
+                summary.missing += 0 if part.bad is None else int(part.bad.sum())
+
+
+def _add_records(result: Survey, dataset: Dataset, names: list[str]) -> int:
+    count = -result.bad
+    with dataset.skip_errors(report=result.note)._pass(names).shown("Reading") as chunks:
+        for chunk in chunks:
+            count += len(chunk)
+            for name in names:
+                result.columns[name].add(chunk.columns[name])
+                if len(result.samples) < _MOST_SAMPLES:
+                    result.samples += _samples_in(chunk, name, result.columns[name])
+    del result.samples[_MOST_SAMPLES:]
+    return count + result.bad
+
+
+def _add_files(result: Survey, most: int) -> None:
+    """Decodes an even sample of them."""
+    rows = np.unique(np.linspace(0, result.records - 1, min(most, result.records)).astype(np.int64))
+    before = result.opened
+    try:
+        result.opened = before.decoded()
+    except DataError as error:
+        return result.note(error)
+    new = {name: kind for name, kind in result.opened.records.schema.items() if name not in before.records.schema}
+    if not new:
+        return None
+    result.columns |= {name: ColumnSummary(kind) for name, kind in new.items()}
+    sample = Dataset(Part(result.opened.records._node, "sample", rows))
+    result.decoded = _add_records(result, sample.select(*new), list(new))
+    for column in (column for column, step in before.decoders() if isinstance(step, Audio)):
+        _add_rates(result, sample, column)
+    return None
+
+
+def _add_rates(result: Survey, sample: Dataset, column: str) -> None:
+    """A column of audio does not hold each file's rate."""
+    for row in sample.select(column).skip_errors(report=id):
+        with contextlib.suppress(RowError):
+            clips = decode_audio(read_files(Strings.of([row[column]], True)), True)
+            result.rates[rate := int(clips.rates[0])] += 1
+            result.seconds.append(len(clips.samples.values) / rate)
+            if len(result.samples) < _MOST_SAMPLES:
+                result.samples.append(Sample(row[column], clips.samples.values, rate))
+    if result.rates:
+        step = f"fl.Audio(sample_rate={result.rates.most_common(1)[0][0]})"
+        result.opened = replace(result.opened, lines=[line.replace("fl.Audio()", step) for line in result.opened.lines])
+    if len(result.rates) > 1:
+        warn("The files have several sample rates. The Python below resamples them to the commonest.")
+
+
+def _samples_in(chunk: Chunk, name: str, summary: ColumnSummary) -> list[Sample]:
+    kind, found = summary.kind, []
+    for row, value in enumerate(chunk.columns[name].slice(0, min(len(chunk), _MOST_SAMPLES)).rows()):
+        title = f"{name}: {chunk.origins.describe(row)}"
+        if isinstance(value, bytes):
+            found += _sample_of_bytes(title, value)
+        elif isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biuf":
+            if isinstance(kind.sample_rate, int) and kind.rank == 1:
+                found.append(Sample(title, value, kind.sample_rate))
+            elif kind.rank in (2, 3) and not kind.sample_rate:
+                found.append(Sample(title, value))
+    return found
+
+
+def _sample_of_bytes(title: str, content: bytes) -> list[Sample]:
+    with contextlib.suppress(DataError, RowError, ModuleNotFoundError):
+        if content.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+            return [Sample(title, decode_image(content, None, 3, "uint8"))]
+        if content[8:12] == b"WAVE" or content.startswith((b"fLaC", b"OggS")):
+            clips = decode_audio(Strings.of([content]), True)
+            return [Sample(title, clips.samples.values, int(clips.rates[0]))]
+    return []

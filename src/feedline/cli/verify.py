@@ -1,0 +1,92 @@
+"""feedline verify"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import typer
+
+from feedline.api.dataset import Dataset
+from feedline.cli.data import options
+from feedline.cli.data.opening import DECODERS, Opened, open_data, widened
+from feedline.cli.data.printing import say, say_json
+from feedline.core.columns import Strings
+from feedline.core.errors import DataError, RowError, plural
+from feedline.core.holes import holes_in
+from feedline.engine.iterator import Pass
+from feedline.formats.kinds import kind_by_name, kind_of
+from feedline.plan.skipping import tolerant
+from feedline.steps.base import Decoder
+from feedline.storage.files import File, as_spelt_on_disk, read_files
+
+Report = Callable[[DataError], None]
+
+
+def verify(
+    paths: options.Paths,
+    schema: options.Schema = None,
+    layout: options.Layout = None,
+    option: options.Options = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check every record, and every file that one names, and list all the faults."""
+    faults, records = dict[str, DataError](), 0
+
+    def report(fault: DataError) -> None:
+        if str(fault) not in faults and not as_json:
+            say(str(fault).splitlines()[0])
+        faults[str(fault)] = fault
+
+    try:
+        records = _check(widened(open_data(paths, schema, layout, option)), report)
+    except DataError as fault:
+        report(fault)
+    if as_json:
+        parts = ("place", "field", "fact", "remedy")
+        say_json({"records": records, "faults": [{p: getattr(fault, p) for p in parts} for fault in faults.values()]})
+    else:
+        for remedy in list(dict.fromkeys(fault.remedy for fault in faults.values() if fault.remedy))[:5]:
+            say(remedy)
+        say(f"{plural(records, 'record')}, {plural(len(faults), 'fault')}.")
+    raise typer.Exit(1 if faults else 0)
+
+
+def _check(opened: Opened, report: Report) -> int:
+    dataset = opened.records
+    if not opened.path_columns and not opened.is_table:
+        return _run(dataset, report)
+    decoders = dict(opened.decoders())
+    for name in dataset.schema:  # One at a time, so that a row's first fault does not hide its others.
+        column = dataset.select(name)
+        if name in opened.path_columns:
+            check = functools.partial(_check_file, decoders.get(name), opened.layout is not None)
+            column = column.map(check, name, schema="bool")
+        _run(column, report)
+    return len(dataset)
+
+
+def _run(dataset: Dataset, report: Report) -> int:
+    count = 0
+    with Pass(tolerant(dataset._node), dataset.schema, 0, None).shown("Verifying") as chunks:
+        for chunk in chunks:
+            count += len(chunk)
+            for row in np.flatnonzero(holes_in(chunk)):
+                report(chunk.origins.all_faults()[row])
+    return count
+
+
+def _check_file(usual: Decoder | None, is_stated: bool, path: str) -> bool:
+    """A file of another kind than its neighbours may be sound too. One of no known kind need only be readable."""
+    try:
+        kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))
+    except DataError:
+        kind = "binary"
+    make = DECODERS[kind][0] if kind in DECODERS and not is_stated else None
+    if step := (make() if make and make is not type(usual) else usual):
+        step._check_file(path)
+        return True
+    try:
+        read_files(Strings.of([path], True))
+    except RowError as error:
+        raise error.at(None) from None
+    return True
