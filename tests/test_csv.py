@@ -200,3 +200,9 @@ def test_points_under_a_decimal_comma():
 )
 def test_no_row_is_lost_or_gained(content, count):
     assert len(manifest(content)) == count
+
+
+def test_a_stated_delimiter_that_cannot_be_one():
+    Path("a.csv").write_text("sep=§\na§b\n1§2\n")
+    with pytest.raises(fl.DataError, match="line 1: '§' cannot be the delimiter"):
+        fl.from_csv("a.csv")

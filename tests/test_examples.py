@@ -4,6 +4,7 @@ import doctest
 import itertools
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -88,14 +89,18 @@ def readme_givens():
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```py" in page.read_text()], ids=lambda page: page.name)
 def test_the_code_in_the_docs(page):
-    """`python` blocks are run, and `pycon` blocks are held to their output, in order and in one namespace."""
+    """`python` blocks are run, and the others are held to their output, in order and in one namespace."""
     namespace, runner = (
         readme_givens() if page.name == "README.md" else {},
         doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE),
     )
-    for language, code in re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL):
+    for language, code in re.findall(r"```(python|pycon|console)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
+        elif language == "console":
+            for command, expected in re.findall(r"^\$ feedline (.*)\n((?:(?!\$ ).*\n)*)", code, re.MULTILINE):
+                done = subprocess.run([sys.executable, "-m", "feedline", *shlex.split(command)], capture_output=True)
+                assert done.stdout.decode() == expected
         else:
             session = doctest.DocTestParser().get_doctest(code, namespace, page.name, None, 0)
             assert runner.run(session, clear_globs=False).failed == 0

@@ -72,6 +72,9 @@ def _say_data(found: dict[str, Any]) -> None:
     say()
     rows = [_row(name, column) for name, column in found["columns"].items()]
     say_table(["column", "type", "missing", "length", "values", "classes"], rows)
+    if "frame_columns" in found:
+        say()
+        say_table(["column of the first frame", "dtype"], found["frame_columns"].items())
     if "seconds" in found:
         say()
         rates = (f"{int(rate):,} Hz ({plural(count, 'file')})" for rate, count in found["sample_rates"].items())

@@ -36,7 +36,7 @@ _BY_NAME: dict[Kind, str] = {
 
 
 def kind_of(file: File) -> Kind:
-    head = _head(file)
+    head = head_of(file)
     if len(_native.find_headers(np.frombuffer(head[:12], np.uint8))):
         return "tfrecord"
     for kind, pattern in _BY_CONTENT.items():
@@ -58,7 +58,7 @@ def kind_by_name(name: str) -> Kind | None:
     return next(found, None)
 
 
-def _head(file: File) -> bytes:
+def head_of(file: File) -> bytes:
     """After inflating, if that works."""
     with file.open() as opened:
         head = opened.read(_HEAD)

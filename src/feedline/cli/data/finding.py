@@ -79,7 +79,8 @@ def _in_folder(folder: str, is_binary: bool) -> Found:
     names = sorted(name for ending in endings for name in groups[ending])
     if others := sorted(name for ending in groups if ending not in endings for name in groups[ending]):
         warn(f"Left out {plural(len(others), 'file')} of other kinds, such as {others[0]}.")
-    is_nested = all(os.path.dirname(name).rstrip("/") != folder.rstrip("/") for name in names)
+    routes = [name[len(folder) :].lstrip("/").split("/") for name in names]
+    is_nested = min(map(len, routes)) > 1 and len({route[0] for route in routes}) > 1
     kind = "binary" if is_binary else kind
     if is_nested and kind in _IN_CLASS_FOLDERS:
         return Found(kind, names, endings, folder)

@@ -21,7 +21,7 @@ from feedline.core.errors import DataError, PlanError, RowError, suggestion
 from feedline.core.schema import Schema, with_default
 from feedline.formats.example.features import NOT_EXAMPLES
 from feedline.formats.example.infer import infer_schema
-from feedline.formats.kinds import Kind, kind_by_name, kind_of
+from feedline.formats.kinds import Kind, head_of, kind_by_name, kind_of
 from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
 from feedline.formats.tfrecord import RECORD
@@ -35,6 +35,7 @@ from feedline.steps.frame import Frame
 from feedline.steps.image import Image
 from feedline.steps.layout import Layout
 from feedline.steps.npy import Npy
+from feedline.storage.compression import decompressed
 from feedline.storage.files import File
 
 # For each kind of file that is one record: its decoder, and a name for the result.
@@ -87,7 +88,22 @@ class Opened:
             if self.layout:
                 yield column, self.layout
             elif (kind := self._kind_in(column)) in DECODERS:
-                yield column, _called(DECODERS[kind][0], **self.options)[0]
+                yield column, _called(DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
+
+    def first_frame(self, column: str) -> Any:
+        """None if there is no readable one."""
+        for row in self.records.select(column).take(8).skip_errors(report=id):
+            with contextlib.suppress(DataError):
+                frame = Frame()._select(decompressed(File.at(row[column]).read()))
+                return frame if hasattr(frame, "columns") else frame.to_frame()
+        return None
+
+    def _frame_options(self, column: str, kind: Kind) -> dict[str, Any]:
+        """Those with which the numbers in the frames can be read, gaps and all."""
+        if kind != "frames" or (frame := self.first_frame(column)) is None:
+            return {}
+        numbers = frame.select_dtypes(["number", "bool"]).columns.tolist()
+        return {"missing": "keep"} | ({"columns": numbers} if 0 < len(numbers) < frame.shape[1] else {})
 
     def _kind_in(self, column: str) -> Kind:
         if not self.is_table:
@@ -146,8 +162,7 @@ def open_data(paths: list[str], schema: str | None, layout: str | None, options:
 
 
 def _opening_of(name: str) -> str:
-    with File.at(name).open() as opened:
-        return f"it starts with {head.hex(' ')}" if (head := opened.read(16)) else "it is empty"
+    return f"it starts with {head.hex(' ')}" if (head := head_of(File.at(name))[:16]) else "it is empty"
 
 
 def _called(function: Any, /, *arguments: Any, **named: Any) -> tuple[Any, str]:
@@ -164,6 +179,10 @@ def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     for name in found.names if found.kind == "jsonl" else ():
         _refuse_documents(name, given.get("encoding"))
     datasets, lines = zip(*(_called(_TABLES[found.kind], name, **given) for name in found.names), strict=True)
+    for name, dataset in zip(found.names, datasets, strict=True):
+        if dataset.schema != datasets[0].schema:
+            columns = f"{found.names[0]} has {datasets[0].schema}, but {name} has {dataset.schema}"
+            raise PlanError(f"{columns}. Give them apart, or declare the types with --schema.")
     return (datasets[0], lines[0]) if len(lines) == 1 else (concat(datasets), f"fl.concat({', '.join(lines)})")
 
 

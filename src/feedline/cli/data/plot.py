@@ -27,13 +27,15 @@ def plot(result: Survey, path: str) -> None:
     lengths = [
         functools.partial(_histogram, f"{name}: length", column.lengths)
         for name, column in columns
-        if len(column.lengths) > 1
-        and column.kind.dtype != "path"
-        and not column.classes
-        and not column.kind.sample_rate
+        if len(column.lengths) > 1 < max(column.lengths)
+        and not (column.kind.dtype == "path" or column.classes or column.kind.sample_rate)
     ]
     lengths[:0] = [functools.partial(_histogram, "seconds", Counter(result.seconds))] if result.seconds else []
-    classes = [functools.partial(_bars, name, column.classes) for name, column in columns if column.classes]
+    classes = [
+        functools.partial(_bars, name, column.classes or {})
+        for name, column in columns
+        if len(column.classes or ()) > 1
+    ]
     classes.sort(key=lambda draw: not any(word in draw.args[0].lower() for word in ("label", "class")))
     samples = [functools.partial(_sample, sample) for sample in result.samples]
     rows: list[Any] = [lengths + classes] if len(lengths + classes) <= _ACROSS else [lengths, classes]
@@ -64,20 +66,22 @@ def _histogram(title: str, counts: Counter[Any], axes: Any) -> None:
     low, high = min(counts), max(counts)
     bins = np.arange(low - 0.5, high + 1) if isinstance(low, int) and high - low < 40 else 40
     axes.hist(list(counts), bins, weights=list(counts.values()))
-    axes.set(title=_short(title, 40), ylabel="records")
+    axes.set(title=_short(title, 30), ylabel="records")
+    axes.locator_params(axis="y", integer=True)
 
 
 def _bars(title: str, counts: dict[str, int], axes: Any) -> None:
     shown = list(counts.items())[:_MOST_BARS]
     axes.barh(range(len(shown)), [count for _, count in shown], tick_label=[_short(name, 18) for name, _ in shown])
     axes.invert_yaxis()
+    axes.locator_params(axis="x", integer=True)
     rest = f" ({len(shown)} of {len(counts)})" if len(counts) > len(shown) else ""
     axes.set(title=_short(title, 30) + rest, xlabel="records")
 
 
 def _sample(sample: Sample, axes: Any) -> None:
     array = sample.array
-    axes.set_title(_short(sample.title, 36))
+    axes.set_title(_short(sample.title, 30))
     if sample.rate:
         wave, window = array[: _LONGEST_SECONDS * sample.rate], min(max(sample.rate // 40, 16), 4096)
         power = Spectrogram(window, window // 4)(np.pad(wave, (0, max(window - len(wave), 0))))

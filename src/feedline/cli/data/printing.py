@@ -56,4 +56,7 @@ def say_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(Text(printable(titles[i])), overflow="fold")
     for row in cells:
         table.add_row(*(Text(printable(row[i])) for i in kept))
-    Console(width=None if sys.stdout.isatty() else 10_000, highlight=False).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))

@@ -21,6 +21,7 @@ from feedline.formats.audio import decode_audio
 from feedline.formats.image import decode_image
 from feedline.plan.nodes import Part
 from feedline.steps.audio import Audio
+from feedline.steps.frame import Frame
 from feedline.storage.files import read_files
 
 _MOST_SHOWN_FAULTS, _MOST_SAMPLES = 5, 4
@@ -45,6 +46,7 @@ class Survey:
     rates: Counter[int] = field(default_factory=Counter)
     seconds: list[float] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
+    frame_columns: dict[str, str] = field(default_factory=dict)
 
     def note(self, fault: DataError) -> None:
         self.bad += 1
@@ -62,6 +64,8 @@ class Survey:
             "faults": [str(fault) for fault in self.faults],
             "python": f"import feedline as fl\n\n{self.opened.python}",
         }
+        if self.frame_columns:
+            found["frame_columns"] = self.frame_columns
         if self.seconds:
             found["sample_rates"] = {str(rate): count for rate, count in self.rates.most_common()}
             found["seconds"] = {
@@ -124,10 +128,14 @@ def _add_files(result: Survey, most: int) -> None:
     if not new:
         return None
     result.columns |= {name: ColumnSummary(kind) for name, kind in new.items()}
-    sample = Dataset(Part(result.opened.records._node, "sample", rows))
+    # Shuffled, so that the few that are drawn are not all of the first class.
+    sample = Dataset(Part(result.opened.records._node, "sample", np.random.default_rng(0).permutation(rows)))
     result.decoded = _add_records(result, sample.select(*new), list(new))
-    for column in (column for column, step in before.decoders() if isinstance(step, Audio)):
-        _add_rates(result, sample, column)
+    for column, step in before.decoders():
+        if isinstance(step, Audio):
+            _add_rates(result, sample, column)
+        elif isinstance(step, Frame) and (frame := before.first_frame(column)) is not None:
+            result.frame_columns = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
     return None
 
 
@@ -139,7 +147,7 @@ def _add_rates(result: Survey, sample: Dataset, column: str) -> None:
             result.rates[rate := int(clips.rates[0])] += 1
             result.seconds.append(len(clips.samples.values) / rate)
             if len(result.samples) < _MOST_SAMPLES:
-                result.samples.append(Sample(row[column], clips.samples.values, rate))
+                result.samples.append(Sample("/".join(row[column].split("/")[-2:]), clips.samples.values, rate))
     if result.rates:
         step = f"fl.Audio(sample_rate={result.rates.most_common(1)[0][0]})"
         result.opened = replace(result.opened, lines=[line.replace("fl.Audio()", step) for line in result.opened.lines])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import pickle
+import pickletools
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,34 @@ def _stand_in(name: str) -> type:
     return type("Noted", (Noted,), {"name": name})
 
 
+# For each opcode: the bytes of its argument, or as pickletools says how else its end is found.
+_ARGUMENTS = {ord(op.code): op.arg.n if op.arg else 0 for op in pickletools.opcodes}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+
+
+def _check_sizes(content: bytes) -> None:
+    """The unpickler allocates whatever a length or a memo's index claims, before it looks for the data."""
+    at, stop, put, long_put = 0, *(code[0] for code in (pickle.STOP, pickle.PUT, pickle.LONG_BINPUT))
+    while (code := content[at]) != stop:
+        size, start = _ARGUMENTS[code], at + 1
+        if size >= 0:
+            at = start + size
+        elif size == pickletools.UP_TO_NEWLINE:
+            at = content.index(b"\n", start) + 1
+            at = content.index(b"\n", at) + 1 if code in pickle.GLOBAL + pickle.INST else at
+        else:
+            at = start + _LENGTH_BYTES[size] + int.from_bytes(content[start : start + _LENGTH_BYTES[size]], "little")
+        if code in (put, long_put):
+            index = int(content[start:at]) if code == put else int.from_bytes(content[start:at], "little")
+            if index > at:
+                raise ValueError("a memo's index is too large")
+
+
 def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
     class Reader(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -62,6 +91,7 @@ def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
 
     stream = io.BytesIO(content)
     try:
+        _check_sizes(content)
         tree = Reader(stream, encoding="latin1").load()  # That encoding keeps the bytes of Python 2's strings.
     except DataError:
         raise

@@ -96,6 +96,8 @@ def find_dialect(
     """Whatever is None is found from the text."""
     if stated := re.match(r'"?sep=(.)"?[^\w\n]*\n', text, re.IGNORECASE):
         delimiter, skip_lines = delimiter or stated[1], max(skip_lines, 1)
+        if not delimiter.isascii() or delimiter == '"':
+            raise DataError(f"{delimiter!r} cannot be the delimiter", place=f"{name}, line 1", remedy="Use commas.")
     options = [Dialect(name, mark, quotes is not False, skip_lines) for mark in delimiter or _DELIMITERS]
     dialect = max(options, key=lambda option: _regularity(option, text))
     dialect = _find_table(dialect, _sample(dialect, text), header)

@@ -1,0 +1,233 @@
+"""inspect, head, verify and convert. The commands for models are in test_serve.py."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+import pytest
+import soundfile
+from helpers import CORPUS, column, corpus_files, example, needs_corpus, plain, rows, run_python, write_payloads
+
+import feedline as fl
+from feedline.cli import main
+
+pytestmark = pytest.mark.filterwarnings("always::feedline.FeedlineWarning")
+
+
+@pytest.fixture
+def run(capsys):
+    """Gives the exit status, the output (parsed, with --json) and the messages."""
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        if "--json" in arguments and out:
+            out = list(map(json.loads, out.splitlines())) if arguments[0] == "head" else json.loads(out)
+        return ended.value.code, out, err
+
+    return command
+
+
+def dataset_of(found):
+    exec(found["python"], namespace := {})
+    return namespace["data"]
+
+
+@pytest.fixture
+def clips():
+    for n in range(6):
+        Path("clips", "ab"[n % 3 == 0]).mkdir(parents=True, exist_ok=True)
+        soundfile.write(f"clips/{'ab'[n % 3 == 0]}/{n}.wav", np.full(800 * (n + 1), n / 8), 8000 if n else 16000)
+    lines = [f"clips/{'ab'[n % 3 == 0]}/{n}.wav;{'ab'[n % 3 == 0]};{'' if n == 4 else n}\n" for n in range(6)]
+    Path("m.csv").write_text("path;label;age\n" + "".join(lines))
+
+
+def test_inspect_a_manifest(run, clips):
+    status, found, err = run("inspect", "m.csv", "--json", "--plot", "out.png")
+    assert (status, found["kind"], found["records"]) == (0, "manifest", 6) and "several sample rates" in err
+    assert found["sample_rates"] == {"8000": 5, "16000": 1} and found["seconds"]["max"] == 0.6
+    assert found["columns"]["age"] == {"type": "int64", "missing": 1, "values": {"min": 0, "max": 5}}
+    assert found["columns"]["label"]["classes"] == {"a": 4, "b": 2}
+    assert found["columns"]["wave"]["length"] == {"min": 800, "max": 4800, "mean": 2800}
+    assert [len(wave) for wave in column(dataset_of(found), "wave")][:2] == [400, 1600]
+    assert PIL.Image.open("out.png").size[0] > 1000
+    assert "manifest: 6 records in 1 file" in run("inspect", "m.csv")[1]
+
+
+def test_inspect_folders(run, clips):
+    Path("clips/notes.txt").write_text("Recorded indoors.")
+    status, found, err = run("inspect", "clips", "--json")
+    assert (status, found["kind"], found["columns"]["label"]["classes"]) == (0, "class folders", {"a": 4, "b": 2})
+    assert "Left out 1 file" in err and dataset_of(found).classes == ["a", "b"]
+    for path, count in [("clips/a", 4), ("clips/*/[01].wav", 2), ("clips/a/1.wav", 1)]:
+        found = run("inspect", path, "--json")[1]
+        assert (found["kind"], found["records"], len(rows(dataset_of(found)))) == ("audio", count, count)
+
+
+def test_inspect_frames_and_images(run):
+    pd.DataFrame({"a": [1.0, np.nan], "name": ["x", "y"], "b": [5, 6]}).to_pickle("f.pkl.xz")
+    found = run("inspect", "f.pkl.xz", "--json")[1]
+    assert list(found["frame_columns"]) == ["a", "name", "b"] and found["columns"]["frame"]["not_finite"] == 1
+    assert dataset_of(found)[0]["frame"][0].tolist() == [1, 5]
+    PIL.Image.new("RGB", (5, 3), (9, 8, 7)).save("$\\x$", "PNG")
+    status, found, _ = run("inspect", "$\\x$", "--json", "--plot", "out.png")
+    assert (status, found["columns"]["image"]["shape"]["max"]) == (0, [3, 5, 3])
+
+
+def test_inspect_finds_a_schema_for_all_the_records(run, tf):
+    payloads = [example(tf, n=[n], x=[1.5, 2.5]) for n in range(2000)] + [example(tf, n=[0], x=[-1.0], rare=[b"a"])]
+    status, found, _ = run("inspect", write_payloads(tf, "data", payloads, "GZIP"), "--json")
+    assert (status, found["records"], found["columns"]["rare"]["missing"]) == (0, 2001, 2000)
+    assert found["columns"]["x"]["values"] == {"min": -1, "max": 2.5} and len(rows(dataset_of(found))) == 2001
+
+
+@needs_corpus
+def test_a_models_signatures_are_tensorflows(run, tf):
+    folder = CORPUS / "savedmodel/tf-serving/saved_model_half_plus_two_tf2_cpu"
+    found, loaded = run("inspect", folder, "--json")[1], tf.saved_model.load(folder / "00000123")
+    assert found["versions"] == [123] and found["signatures"].keys() == loaded.signatures.keys()
+    assert found["signatures"]["regress_x_to_y"] == {
+        "inputs": {"inputs": "bytes[?]"},
+        "outputs": {"outputs": "float32[?, 1]"},
+    }
+
+
+@corpus_files("[!f]*/*/*")
+def test_real_files_are_inspected_or_refused_clearly(run, path):
+    status, found, err = run("inspect", path, "--json")
+    if not found:
+        assert status == 1 and f"feedline: {path}: " in err
+        assert path.parts[-3] in ("binary", "request") or path.suffix == ".json" or not path.stat().st_size
+    elif status:
+        assert path.parts[-3] == "manifest" and "no such file" in found["faults"][0]
+    elif found["kind"] != "SavedModel" and "24bit-4byte" not in path.name:
+        assert sum(1 for _ in dataset_of(found)) == found["records"] > 0
+
+
+def test_head(run, clips):
+    assert run("head", "m.csv", "--json")[1][4] == {
+        "path": str(Path("clips/a/4.wav").resolve()),
+        "label": "a",
+        "age": None,
+    }
+    Path("a.bin").write_bytes(bytes([0, 2, 7, 8]))
+    for layout, options, expected in [
+        ("n: >int16; x: uint8[n]", [], [{"n": 2, "x": [7, 8]}]),
+        ("x: int16", ["--option", "byte_order=big"], [{"x": 2}, {"x": 0x708}]),
+        ("x: bytes[1]", ["--option", "allow_extra=True"], [{"x": {"b64": "AA=="}}]),
+    ]:
+        records = run("head", "a.bin", "--layout", layout, *options, "--json")[1]
+        assert [{name: value for name, value in row.items() if name != "path"} for row in records] == expected
+    fl.write_tfrecord("a", [{"x": [np.nan]}, {"x": [1.0, 2.0]}])
+    status, records, err = run("head", "a", "--schema", "x: float32[1]", "--json")
+    assert (status, records) == (1, [{"x": ["NaN"]}]) and "a, record 1" in err
+
+
+def test_verify_lists_all_the_faults(run, clips):
+    Path("clips/a/1.wav").unlink()
+    Path("clips/a/4.wav").write_bytes(Path("clips/a/4.wav").read_bytes()[:-9])
+    Path("clips/a/5.wav").write_text("<html>Not found</html>")
+    status, found, _ = run("verify", "m.csv", "--json")
+    places = [(fault["place"], fault["field"]) for fault in found["faults"]]
+    expected = [(1, "path"), (4, "path"), (5, "path"), (4, "age")]
+    assert (status, places) == (1, [(f"m.csv, row {n} (line {n + 2})", field) for n, field in expected])
+    assert run("verify", "clips/b")[:2] == (0, "2 records, 0 faults.\n")
+
+
+def damage(path, *places):
+    data = bytearray(Path(path).read_bytes())
+    for at in places:
+        data[at] ^= 1
+    Path(path).write_bytes(data)
+
+
+def test_verify_checks_every_shard_and_the_schema(run):
+    first, second = fl.write_tfrecord("a.tfrecord", [{"x": [n] * (1 + (n == 5))} for n in range(8)], shards=2)
+    assert run("verify", "a-*")[0] == 0
+    damage(first, 0, -2)
+    Path(second).write_bytes(Path(second).read_bytes()[:-1])
+    found = run("verify", "a-*", "--schema", "x: int64[1]", "--json")[1]
+    places = [f"{path}, record {n}" for path, n in [(first, 0), (first, 3), (second, 1), (second, 3)]]
+    assert [fault["place"].partition(" (")[0] for fault in found["faults"]] == places and found["records"] == 8
+
+
+def test_convert_embeds_or_decodes_files(run, clips, tf):
+    status, found, _ = run("convert", "clips", "out.tfrecord.gz", "--shards", 2, "--json")
+    assert (status, found["records"]) == (0, 6)
+    first = tf.train.Example.FromString(next(iter(tf.data.TFRecordDataset(found["files"], "GZIP"))).numpy()).features
+    assert first.feature["path_bytes"].bytes_list.value == [Path("clips/a/1.wav").read_bytes()]
+    assert first.feature["class"].bytes_list.value == [b"a"]
+    assert run("convert", "m.csv", "out.parquet", "--files", "decode", "--schema", "age: int64 = -1")[0] == 0
+    table = pd.read_parquet("out.parquet")
+    assert table["age"].tolist() == [0, 1, 2, 3, -1, 5] and table["wave"][2].tolist() == [0.25] * 2400
+
+
+def test_convert_there_and_back_keeps_all_types(run):
+    records = [
+        {"m": np.full((n, 2, n), 0.1), "fixed": np.uint8([n, 2]), "t": "é" * n, "b": [b"\xff"] * n, "ok": n == 2}
+        for n in (1, 2, 3)
+    ]
+    schema = "m: float64[?, 2, ?]; fixed: uint8[2]; t: text; b: bytes[?]; ok: bool"
+    fl.write_tfrecord("a", records, schema)
+    assert run("convert", "a", "b.parquet")[0] == run("convert", "b.parquet", "c", "--shards", 3)[0] == 0
+    assert rows(fl.from_tfrecord("c-*")) == plain(records) and str(fl.from_tfrecord("c-00002*").schema) == schema
+
+
+def test_convert_salvages_and_never_overwrites_unasked(run, tf):
+    payloads = [example(tf, n=[n], **{f"own {n}": [1]}).SerializeToString() for n in range(4)]
+    damage(write_payloads(tf, "a", payloads), -3)
+    assert run("convert", "a", "b")[0] == 1 and sorted(path.name for path in Path().iterdir()) == ["a"]
+    status, out, err = run("convert", "a", "b", "--skip-errors")
+    assert (status, out) == (0, "Wrote 3 records to 'b'. Skipped 1.\n") and "Skipped a, record 3" in err
+    assert [record.numpy() for record in tf.data.TFRecordDataset("b")] == payloads[:3]
+    assert run("convert", "b", "a")[0] == 2 and run("verify", "a")[0] == 1
+    assert run("convert", "b", "a", "--overwrite")[0] == run("verify", "a")[0] == 0
+
+
+def test_control_characters_and_markup_stay_text(run):
+    Path("m\x1b.csv").write_text("[red]a\x1b[2J,n\n" + "[/b]\x1b]0;x\x07\u202e,1\n" * 4 + "x,\n")
+    for command in ("inspect", "head", "verify"):
+        _, out, err = run(command, "m\x1b.csv")
+        assert (out + err).replace("\n", "").isprintable() and "\\x1b" in out
+    assert "[red]a" in run("head", "m\x1b.csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["inspect", "absent"], 1, "absent: no such file"),
+        (["inspect", "m.csv", "clips/a/1.wav"], 2, "must be of one kind"),
+        (["head", "m.csv", "--option", "delimeter=;"], 2, "Did you mean 'delimiter'?"),
+        (["head", "m.csv", "--schema", "Label: text"], 2, "Did you mean 'label'?"),
+        (["convert", "m.csv", "other.csv"], 2, "named like csv"),
+        (["convert", "clips", "m.csv/out"], 2, "not a folder"),
+    ],
+)
+def test_mistakes(run, clips, arguments, status, message):
+    found, _, err = run(*arguments)
+    assert found == status and message in err
+
+
+def test_it_starts_without_a_framework(clips):
+    done = run_python("""
+        import atexit, sys
+        atexit.register(lambda: print({"tensorflow", "torch", "jax", "keras", "pandas"} & set(sys.modules)))
+        from feedline.cli import main
+        main(["inspect", "clips"])
+    """)
+    assert done.returncode == 0 and done.stdout.endswith("set()\n")
+    failed = subprocess.run([sys.executable, "-m", "feedline", "head", "absent"], capture_output=True, text=True)
+    assert failed.returncode == 1 and "Traceback" not in failed.stderr
+
+
+def test_a_notebook_shows_plan_schema_and_rows():
+    data = fl.from_arrays({"<b>": ["<script>", "x"], "n": [[1, 2], [3]]})
+    shown = data.shuffle(0)._repr_html_()
+    assert all(part in shown for part in (".shuffle(seed=0)", "n: int64[?]", "&lt;script&gt;", "[1, 2]"))
+    assert "<script>" not in shown and "<b>" not in shown
+    assert "expected the shape" in data.batch(2)._repr_html_() and "[1, 2]" not in data.cache()._repr_html_()
