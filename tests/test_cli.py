@@ -162,7 +162,7 @@ def test_convert_embeds_or_decodes_files(run, clips, tf):
     first = tf.train.Example.FromString(next(iter(tf.data.TFRecordDataset(found["files"], "GZIP"))).numpy()).features
     assert first.feature["path_bytes"].bytes_list.value == [Path("clips/a/1.wav").read_bytes()]
     assert first.feature["class"].bytes_list.value == [b"a"]
-    assert run("convert", "m.csv", "out.parquet", "--files", "decode", "--schema", "age: int64 = -1")[0] == 0
+    assert run("convert", "m.csv", "out.parquet", "--option", "sample_rate=8000", "--schema", "age: int64 = -1")[0] == 0
     table = pd.read_parquet("out.parquet")
     assert table["age"].tolist() == [0, 1, 2, 3, -1, 5] and table["wave"][2].tolist() == [0.25] * 2400
 
@@ -189,6 +189,16 @@ def test_convert_salvages_and_never_overwrites_unasked(run, tf):
     assert run("convert", "b", "a", "--overwrite")[0] == run("verify", "a")[0] == 0
 
 
+def test_wrong_cells_and_missing_shards_are_faults(run):
+    Path("a.csv").write_text("caffeine,b\n1,oops\n2,\n3,4\n")
+    status, found, _ = run("inspect", "a.csv", "--schema", "b: int64", "--json")
+    assert (status, found["bad_records"], found["columns"]["b"]["missing"]) == (1, 1, 1)
+    assert run("verify", "a.csv", "--schema", "b: int64", "--select", "caffeine")[0] == 0
+    Path(fl.write_tfrecord("set/a.tfrecord", {"n": range(9)}, shards=3)[1]).unlink()
+    status, out, _ = run("verify", "set")
+    assert status == 1 and "a-00001-of-00003.tfrecord is missing" in out
+
+
 def test_control_characters_and_markup_stay_text(run):
     Path("m\x1b.csv").write_text("[red]a\x1b[2J,n\n" + "[/b]\x1b]0;x\x07\u202e,1\n" * 4 + "x,\n")
     for command in ("inspect", "head", "verify"):
@@ -204,6 +214,11 @@ def test_control_characters_and_markup_stay_text(run):
         (["inspect", "m.csv", "clips/a/1.wav"], 2, "must be of one kind"),
         (["head", "m.csv", "--option", "delimeter=;"], 2, "Did you mean 'delimiter'?"),
         (["head", "m.csv", "--schema", "Label: text"], 2, "Did you mean 'label'?"),
+        (["head", "m.csv", "--option", "encoding=5"], 2, "wrong type"),
+        (["convert", "clips", "out", "--option", "nonsense=1"], 2, "has no option 'nonsense'"),
+        (["convert", "clips", "out", "--files", "decode"], 2, "sample_rate="),
+        (["convert", "clips", "out", "--layout", "label: uint8[*]"], 2, "have a field 'label'"),
+        (["head", "m.csv", "--schema", "label: int64"], 1, "row 0 (line 2), 'label': expected int64"),
         (["convert", "m.csv", "other.csv"], 2, "named like csv"),
         (["convert", "clips", "m.csv/out"], 2, "not a folder"),
     ],

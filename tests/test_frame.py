@@ -116,7 +116,7 @@ def hostile_pickles():
     yield Calls(np.ndarray, (1,), "O", b"\x01" * 8)
 
 
-@pytest.mark.parametrize("payload", hostile_pickles())
+@pytest.mark.parametrize("payload", list(hostile_pickles()))
 def test_a_pickle_runs_nothing(payload):
     Path("inner.pkl").write_bytes(pickle.dumps(Calls(os.mkdir, "ran")))
     with pytest.raises(fl.DataError):

@@ -151,3 +151,10 @@ def test_an_endless_dataset_of_bad_records_does_not_hang():
     bad = numbers(5).map(lambda n: 1 // 0, "n", schema="int64").repeat()
     for plan in (bad, bad.shard(0, 2)):
         assert "Nearly all records are bad" in str(until_error(plan.skip_errors(report=id))[1])
+
+
+def test_records_inside_a_cut_record_are_not_taken_for_the_files_own():
+    inner = written(3)[1]
+    data = Path(fl.write_tfrecord("b", [{"b": b"", "n": 7}, {"b": inner, "n": 8}])[0]).read_bytes()
+    Path("b").write_bytes(data[:-20])
+    assert column(fl.from_tfrecord("b", "n: int64").skip_errors(1, report=id)) == [7]

@@ -18,6 +18,8 @@ from feedline.plan.serving import Inputs, ServingPlan, plan_serving, report_left
 from feedline.steps.base import Step
 from feedline.storage.atomic import pending_folder
 from feedline.storage.files import PathLike, path_text
+from feedline.storage.listing import exists
+from feedline.storage.store import StorageOptions, Store, is_uri
 
 
 def to_graph(*steps: Step | str, schema: ColumnType | str | None = None) -> Callable[[Any], Any]:
@@ -44,6 +46,7 @@ def export(
     key: bool = False,
     classes: bool | Sequence[Any] = False,
     signatures: Mapping[str, Inputs] | None = None,
+    storage_options: StorageOptions = None,
 ) -> str:
     """Writes a SavedModel that does what the dataset did between the inputs' columns and `x`, and then runs the model.
 
@@ -67,12 +70,14 @@ def export(
         raise PlanError(f"export takes the training dataset as it was before to_tf, not a {type(dataset).__name__}.")
     if x is None:
         raise PlanError("export needs x=, to name the model's input.")
-    selection, folder = Selection.of(dataset._node, x, None, None), _version_folder(path_text(dir))
+    selection = Selection.of(dataset._node, x, None, None)
     named = {**(signatures or {}), model_folder.DEFAULT_SIGNATURE: inputs}
     plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
     served = Served(model, selection, key, _class_names(dataset, classes, plans[model_folder.DEFAULT_SIGNATURE]))
-    with pending_folder(folder) as temporary:
-        write_saved_model(served, plans, rehearse, temporary)
+    with Store.of(storage_options).in_use():
+        folder = _version_folder(path_text(dir))
+        with pending_folder(folder, model_folder.MODEL_FILE) as temporary:
+            write_saved_model(served, plans, rehearse, temporary)
     report_left_out(plans.values())
     return folder
 
@@ -91,12 +96,12 @@ def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingP
 
 
 def _version_folder(path: str) -> str:
-    path = os.path.normpath(path)
-    if model_folder.is_saved_model(path) or (os.path.lexists(path) and model_folder.is_version(os.path.basename(path))):
+    path = path.rstrip("/") if is_uri(path) else os.path.normpath(path)
+    if model_folder.is_saved_model(path) or (exists(path) and model_folder.is_version(os.path.basename(path))):
         raise PlanError(
             f"{path!r} exists, and a server may be reading it. Export to the folder above, to add the next version."
         )
     if model_folder.is_version(os.path.basename(path)):
         return path
-    taken = [int(name) for name in (os.listdir(path) if os.path.isdir(path) else ()) if model_folder.is_version(name)]
+    taken = [int(name) for name in model_folder.names_in(path) if model_folder.is_version(name)]
     return os.path.join(path, str(max(taken, default=0) + 1))

@@ -20,6 +20,7 @@ from feedline.plan.nodes import VALID, Filter, FlatMap, Map, Node
 from feedline.plan.sharding import Masked
 from feedline.steps.base import Kernel, Step
 from feedline.steps.sampled import Sampled
+from feedline.storage.store import Store
 
 
 def seed_of(seed: int) -> int:
@@ -29,7 +30,9 @@ def seed_of(seed: int) -> int:
 def _bind(child: Node, function: Callable[..., Any], columns: tuple[str, ...]) -> Call:
     child.check_columns(columns)
     inputs = columns or tuple(child.schema)
-    return Call(function, inputs, tuple(child.schema[name] for name in inputs), not columns, on_batches=child.batched)
+    types = tuple(child.schema[name] for name in inputs)
+    store = child.store_for("the step that opens their files") if any(t.dtype == "path" for t in types) else Store()
+    return Call(function, inputs, types, not columns, on_batches=child.batched, store=store)
 
 
 def filter_node(child: Node, predicate: Callable[..., Any], columns: tuple[str, ...]) -> Filter | Masked:
@@ -107,12 +110,14 @@ def map_node(
         _check_built_in(call, bool(batched) or workers is not None or bool(processes))
     if isinstance(step, Sampled):
         _typed_step(call, step, None)  # Refuses the wrong kind of column before a file is opened.
-        step = settle(child, call, step) if schema is None else step._as_declared(stated_type(schema))
+        with call.store.in_use():
+            step = settle(child, call, step) if schema is None else step._as_declared(stated_type(schema))
         call, schema = replace(call, function=step), None
     call.check_signature()
     if processes:
         pickled(call)  # Refuses now what cannot be sent.
-    call = _typed_step(call, step, schema) if isinstance(step, Step) else _typed_function(child, call, schema)
+    with call.store.in_use():
+        call = _typed_step(call, step, schema) if isinstance(step, Step) else _typed_function(child, call, schema)
     if into is not None and call.target is None:
         raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
     if not call.on_batches and any(kind.ragged for kind in call.outputs.values()):

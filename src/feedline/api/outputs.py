@@ -10,7 +10,7 @@ from feedline.api.mapping import weighed_by_validity
 from feedline.bridges.loader import Loader
 from feedline.bridges.selection import Selection, Selector, sparse_columns
 from feedline.core.chunk import Chunk
-from feedline.core.errors import PlanError, warn
+from feedline.core.errors import PlanError, warn, whole_number
 from feedline.core.optional import require
 from feedline.engine.iterator import DatasetIterator, Pass, Passes
 from feedline.engine.state import first_position
@@ -79,6 +79,7 @@ class Outputs:
         *,
         sparse: bool | str | Iterable[str] = False,
         graph: bool = False,
+        service: str | None = None,
         epoch: int | None = None,
         step: int = 0,
         state: State = None,
@@ -91,6 +92,7 @@ class Outputs:
                 there is always a weight with `y`, and it is zero for rows that are not `_valid`.
             sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
             graph: Uses stock TensorFlow ops alone, or raises PlanError for what needs Python.
+            service: With `graph`, the address of a tf.data service whose workers do the reading and the steps.
             epoch, step, state: Where the first pass starts, as in `iterate`.
         """
         require("tensorflow", "tensorflow")
@@ -101,7 +103,9 @@ class Outputs:
 
             if epoch or step or state:
                 raise PlanError("With graph=True, TensorFlow keeps the position. Save it with tf.train.Checkpoint.")
-            return graph_dataset(passes.node, selection, names)
+            return graph_dataset(passes.node, selection, names, service)
+        if service is not None:
+            raise PlanError("The workers of a tf.data service run only stock ops. Add graph=True.")
         from feedline.bridges.tensorflow.feed import feed
 
         if passes.first.step and not self._node.indexed and not self._node.endless:
@@ -165,6 +169,18 @@ class Outputs:
         from feedline.bridges.jax import JaxLoader
 
         return JaxLoader(*self._bridge(x, y, weight, epoch, step, state), device)
+
+    def to_ray(self, *, epoch: int = 0, pieces: int | None = None) -> Any:
+        """One epoch as a Ray Data dataset, whose read tasks run this plan. Arrays become Arrow lists.
+
+        Args:
+            pieces: How many read tasks. By default, Ray chooses.
+        """
+        require("ray.data", "ray")
+        from feedline.bridges.ray import ray_dataset
+
+        count = None if pieces is None else whole_number(pieces, "pieces", 1)
+        return ray_dataset(self._node, whole_number(epoch, "epoch"), count)
 
     def input_fn(
         self, x: Selector, y: Selector = None, *, epoch: int | None = None, step: int = 0, state: State = None

@@ -1,4 +1,4 @@
-"""The functions that start a dataset."""
+"""The functions that start a dataset. A path may be a URI, which fsspec opens with `storage_options`."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from feedline.sources.paths import PathColumns
 from feedline.sources.tfrecord import TFRecordSource
 from feedline.steps.layout import Layout
 from feedline.storage.files import PathLike
+from feedline.storage.store import StorageOptions, Store
 
 
 def from_csv(
@@ -38,6 +39,7 @@ def from_csv(
     decimal: str | None = None,
     encoding: str | None = None,
     skip_lines: int = 0,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The rows of a delimited text file. Whatever is left at None is found from the file.
 
@@ -52,34 +54,45 @@ def from_csv(
         decimal: The decimal mark, "." or ",".
         skip_lines: Lines to pass over at the top.
     """
-    source = csv_source(
-        path,
-        names,
-        schema,
-        paths=paths,
-        root=root,
-        header=header,
-        delimiter=delimiter,
-        quotes=quotes,
-        decimal=decimal,
-        encoding=encoding,
-        skip_lines=skip_lines,
-    )
-    return Dataset(Read(source))
+    with Store.of(storage_options).in_use():
+        source = csv_source(
+            path,
+            names,
+            schema,
+            paths=paths,
+            root=root,
+            header=header,
+            delimiter=delimiter,
+            quotes=quotes,
+            decimal=decimal,
+            encoding=encoding,
+            skip_lines=skip_lines,
+        )
+        return Dataset(Read(source))
 
 
 def from_arrays(
-    data: Any, schema: SchemaLike | None = None, *, paths: PathColumns = None, root: PathLike | None = None
+    data: Any,
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The rows of a dict of arrays or lists, a DataFrame or an Arrow table. Arrays are not copied.
 
     `schema`, `paths` and `root` are as in `from_csv`; without `root`, paths are left as they are.
     """
-    return Dataset(Read(arrays_source(data, schema, paths, root)))
+    with Store.of(storage_options).in_use():
+        return Dataset(Read(arrays_source(data, schema, paths, root)))
 
 
 def from_tfrecord(
-    path: PathLike | Iterable[PathLike], schema: SchemaLike | None = None, *, raw: bool = False
+    path: PathLike | Iterable[PathLike],
+    schema: SchemaLike | None = None,
+    *,
+    raw: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The Examples or SequenceExamples in a file, a glob, or a list of either. Compression is found by content.
 
@@ -87,7 +100,8 @@ def from_tfrecord(
         schema: The features to read. By default, what feedline wrote into the files, or what a sample shows.
         raw: Gives each payload unparsed, as the column `record`.
     """
-    return Dataset(Read(TFRecordSource(path, schema, raw)))
+    with Store.of(storage_options).in_use():
+        return Dataset(Read(TFRecordSource(path, schema, raw)))
 
 
 def from_jsonl(
@@ -97,12 +111,14 @@ def from_jsonl(
     paths: PathColumns = None,
     root: PathLike | None = None,
     encoding: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The objects of a JSON Lines file. Nested keys become columns like `speaker.age`.
 
     The arguments are as in `from_csv`.
     """
-    return Dataset(Read(jsonl_source(path, schema, paths, root, encoding)))
+    with Store.of(storage_options).in_use():
+        return Dataset(Read(jsonl_source(path, schema, paths, root, encoding)))
 
 
 def from_parquet(
@@ -111,18 +127,25 @@ def from_parquet(
     *,
     paths: PathColumns = None,
     root: PathLike | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The rows of a Parquet file, a glob, or a list of either. `schema`, `paths` and `root` are as in `from_csv`."""
-    return Dataset(Read(ParquetSource(path, schema, paths, root)))
+    with Store.of(storage_options).in_use():
+        return Dataset(Read(ParquetSource(path, schema, paths, root)))
 
 
-def from_files(path: PathLike | Iterable[PathLike]) -> Dataset:
+def from_files(path: PathLike | Iterable[PathLike], *, storage_options: StorageOptions = None) -> Dataset:
     """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth."""
-    return Dataset(Read(files_source(path)))
+    with Store.of(storage_options).in_use():
+        return Dataset(Read(files_source(path)))
 
 
 def from_folders(
-    root: PathLike, pattern: str | Sequence[str] = "*", *, classes: Sequence[str] | None = None
+    root: PathLike,
+    pattern: str | Sequence[str] = "*",
+    *,
+    classes: Sequence[str] | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The columns `path` and `label`, from a folder that holds one folder for each class.
 
@@ -130,11 +153,17 @@ def from_folders(
         pattern: Which names of files to take, at any depth and in any letter case.
         classes: The folders' names, in the order of their numbers. By default, those found, sorted.
     """
-    return Dataset(Read(folders_source(root, pattern, classes)))
+    with Store.of(storage_options).in_use():
+        return Dataset(Read(folders_source(root, pattern, classes)))
 
 
 def from_records(
-    path: PathLike | Iterable[PathLike], layout: Layout | str | int, *, header: int = 0, footer: int = 0
+    path: PathLike | Iterable[PathLike],
+    layout: Layout | str | int,
+    *,
+    header: int = 0,
+    footer: int = 0,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Records of one length, lying back to back in a file, a glob, or a list of either.
 
@@ -143,21 +172,27 @@ def from_records(
         header: Bytes to pass over at the start of each file.
         footer: Likewise at the end.
     """
-    if not isinstance(layout, Layout | str):
-        return Dataset(Read(FixedRecordSource(path, layout, header, footer, True)))
-    given = Layout(layout) if isinstance(layout, str) else layout
-    step = replace(given, compression="none")  # It is the files that may be compressed, not their records.
-    if (size := fixed_size(step._fields)) is None:
-        raise PlanError(
-            "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
-        )
-    records = Dataset(Read(FixedRecordSource(path, size, header, footer, given.compression == "auto")))
-    return records.map(step, RECORD).select(*step.schema)
+    with Store.of(storage_options).in_use():
+        if not isinstance(layout, Layout | str):
+            return Dataset(Read(FixedRecordSource(path, layout, header, footer, True)))
+        given = Layout(layout) if isinstance(layout, str) else layout
+        step = replace(given, compression="none")  # It is the files that may be compressed, not their records.
+        if (size := fixed_size(step._fields)) is None:
+            raise PlanError(
+                "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
+            )
+        records = Dataset(Read(FixedRecordSource(path, size, header, footer, given.compression == "auto")))
+        return records.map(step, RECORD).select(*step.schema)
 
 
-def from_generator(function: Callable[..., Iterable[Mapping[str, Any]]], schema: SchemaLike | None = None) -> Dataset:
+def from_generator(
+    function: Callable[..., Iterable[Mapping[str, Any]]],
+    schema: SchemaLike | None = None,
+    *,
+    storage_options: StorageOptions = None,
+) -> Dataset:
     """The dicts that `function()` yields, as a stream. It is called for each epoch, with `epoch=` if it takes that.
 
     Without a schema it is also called now, for the dtypes and ranks of its first record.
     """
-    return Dataset(Read(GeneratorSource(function, schema)))
+    return Dataset(Read(GeneratorSource(function, schema), store=Store.of(storage_options)))

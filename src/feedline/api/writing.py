@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,16 +17,21 @@ from feedline.api.sources import from_arrays
 from feedline.core.columns import Column, as_dense, concatenate, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import PlanError, RowError, warn
+from feedline.core.optional import require
 from feedline.core.progress import progress
 from feedline.core.records import check_encodable, collect_records, infer_records
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.values import collect, keep
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tfrecord import RECORD
-from feedline.formats.tfrecord_writer import ShardWriter
-from feedline.plan.nodes import VALID
+from feedline.formats.tfrecord_writer import ShardWriter, choose_compression
+from feedline.plan.nodes import VALID, Node
 from feedline.sources.arrays import is_table
-from feedline.storage.files import PathLike, path_text
+from feedline.storage.atomic import hidden_name
+from feedline.storage.files import PathLike, absolute, path_text
+from feedline.storage.shards import shard_paths
+from feedline.storage.store import StorageOptions, Store, current_store
+from feedline.storage.uploads import move, remove
 
 _GROUP_RECORDS, _GROUP_BYTES = 1024, 4 << 20
 
@@ -91,8 +97,10 @@ class TFRecordWriter:
         shards: int = 1,
         compression: str | None = None,
         raw: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
-        self._output = _Output(path, schema, shards, compression, raw)
+        with Store.of(storage_options).in_use():
+            self._output = _Output(path, schema, shards, compression, raw)
         self._waiting: list[dict[str, Column]] = []
         self._bytes = 0
         self._lock = threading.RLock()
@@ -162,6 +170,8 @@ def write_tfrecord(
     shards: int = 1,
     compression: str | None = None,
     raw: bool = False,
+    ray: bool = False,
+    storage_options: StorageOptions = None,
 ) -> list[str]:
     """Writes Examples, and returns the paths of the files. They appear whole or not at all.
 
@@ -171,8 +181,36 @@ def write_tfrecord(
         shards: How many files. `train.tfrecord` becomes `train-00000-of-00004.tfrecord` and so on.
         compression: "gzip", "zlib" or "none". By default, gzip for a name that ends in `.gz`.
         raw: Writes serialized records as they are: bytes, or a dataset with just the column `record`.
+        ray: Writes each shard of a dataset in a Ray task. All nodes must see the path.
     """
-    return write_and_count(path, data, schema, shards, compression, raw)[0]
+    with Store.of(storage_options).in_use():
+        return (write_on_ray if ray else write_and_count)(path, data, schema, shards, compression, raw)[0]
+
+
+def write_on_ray(
+    path: PathLike, data: Any, schema: SchemaLike | None, shards: int, compression: str | None, raw: bool
+) -> tuple[list[str], int]:
+    """Tasks write under hidden names, which change only once all have succeeded."""
+    require("ray.data", "ray")
+    from feedline.bridges.ray import run_pieces
+
+    if not isinstance(data, Dataset):
+        raise PlanError(f"With ray=True, the data must be a dataset, not {describe(data)}.")
+    names, kind = shard_paths(path_text(path), shards), choose_compression(path_text(path), compression) or "none"
+    hidden, store = [hidden_name(absolute(name)) for name in names], current_store()
+
+    def write(name: str, piece: Node) -> int:
+        with store.in_use():
+            return write_and_count(name, Dataset(piece, 1), schema, 1, kind, raw)[1]
+
+    try:
+        counts = run_pieces(data._node, [functools.partial(write, name) for name in hidden])
+        for old, new in zip(hidden, names, strict=True):
+            move(old, new)
+    except BaseException:
+        remove(hidden)
+        raise
+    return names, sum(counts)
 
 
 def write_and_count(

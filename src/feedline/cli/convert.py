@@ -8,7 +8,7 @@ import typer
 
 from feedline.api.dataset import Dataset
 from feedline.api.sources import from_tfrecord
-from feedline.api.writing import write_and_count
+from feedline.api.writing import write_and_count, write_on_ray
 from feedline.cli.data import options
 from feedline.cli.data.opening import Opened, open_data, widened
 from feedline.cli.data.printing import say, say_error, say_json
@@ -16,9 +16,10 @@ from feedline.core.errors import DataError, PlanError, plural
 from feedline.formats.kinds import kind_by_name
 from feedline.formats.tables.parquet_writer import write_parquet
 from feedline.sources.tfrecord import TFRecordSource
+from feedline.steps.audio import Audio
 from feedline.steps.content import Content
-from feedline.storage.files import describe_files
-from feedline.storage.listing import exists
+from feedline.storage.files import absolute, describe_files, path_text
+from feedline.storage.listing import exists, is_folder
 from feedline.storage.shards import other_shards, shard_paths
 
 Files = Literal["embed", "decode", "name"]
@@ -32,64 +33,88 @@ def convert(
     files: Annotated[Files | None, typer.Option(help="What to store of the files that records name.")] = None,
     skip_errors: Annotated[bool, typer.Option("--skip-errors", help="Leave out bad records, and list them.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
+    ray: Annotated[bool, typer.Option("--ray", help="Write each shard in a task on the Ray cluster.")] = False,
     schema: options.Schema = None,
     layout: options.Layout = None,
+    select: options.Select = None,
     option: options.Options = None,
     as_json: options.Json = False,
+    storage_options: options.StorageOptions = None,
 ) -> None:
     """Write data as TFRecord shards or as Parquet."""
-    is_parquet = _check_output(output, shards, compression, overwrite)
-    opened, skipped = open_data(paths, schema, layout, option), list[str]()
-    source = opened.sources[0]
-    form = source.form if isinstance(source, TFRecordSource) and not source.is_declared else "ours"
-    # Others' records are copied as they are. Ours are written anew, so that each shard gets the schema.
-    is_raw = form != "ours" and not is_parquet
-    dataset = from_tfrecord(opened.found.names, raw=True) if is_raw else _stored(widened(opened), files)
+    output, skipped = path_text(output), list[DataError]()
 
     def report(fault: DataError) -> None:
-        skipped.append(str(fault).splitlines()[0])
-        say_error(skipped[-1], "Skipped ")
+        skipped.append(fault)
+        say_error(str(fault).splitlines()[0], "Skipped ")
 
-    dataset = dataset.skip_errors(report=report) if skip_errors else dataset
-    if is_parquet:
-        with dataset._pass(dataset.schema).shown("Writing") as chunks:
-            written, count = [output], write_parquet(output, chunks, dataset.schema)
-    else:
-        written, count = write_and_count(output, dataset, None, shards, compression, is_raw)
+    with options.storage(storage_options):
+        is_parquet = _is_parquet(output, shards > 1 or bool(compression) or ray)
+        _check_free(output, shard_paths(output, shards), paths, overwrite)
+        opened = open_data(options.Request(paths, schema, layout, select, option))
+        is_raw = not is_parquet and not select and _is_copied(opened, skip_errors)
+        dataset = from_tfrecord(opened.found.names, raw=True) if is_raw else _stored(widened(opened), files)
+        dataset = dataset.skip_errors(report=report) if skip_errors else dataset
+        if is_parquet:
+            with dataset._pass(dataset.schema).shown("Writing") as chunks:
+                written, count = [output], write_parquet(output, chunks, dataset.schema)
+        else:
+            write = write_on_ray if ray else write_and_count
+            written, count = write(output, dataset, None, shards, compression, is_raw)
     if as_json:
-        return say_json({"records": count, "files": written, "skipped": skipped})
-    losses = f" Skipped {len(skipped):,}." if skipped else ""
+        return say_json({"records": count, "files": written, "skipped": None if ray else list(map(str, skipped))})
+    lost = sum(fault._records for fault in skipped)
+    losses = f" Skipped {'about ' * (lost > len(skipped))}{lost:,}." if skipped else ""
     return say(f"Wrote {plural(count, 'record')} to {describe_files(written)}.{losses}")
 
 
-def _check_output(output: str, shards: int, compression: str | None, overwrite: bool) -> bool:
-    """Whether it is Parquet."""
+def _is_parquet(output: str, has_tfrecord_options: bool) -> bool:
     kind = kind_by_name(output)
     if kind not in (None, "tfrecord", "parquet"):
         raise PlanError(
             f"The last path is the output, which is TFRecord or Parquet, but {output!r} is named like {kind}."
         )
-    if kind == "parquet" and (shards > 1 or compression):
-        raise PlanError("--shards and --compression are for TFRecords.")
-    names = shard_paths(output, shards)
-    if (taken := next(filter(exists, names), None)) and not overwrite:
-        raise PlanError(f"{taken} exists. To replace it, pass --overwrite.")
+    if kind == "parquet" and (has_tfrecord_options or not output.lower().endswith(".parquet")):
+        raise PlanError("Shards, compression and --ray are for TFRecords.")
+    return kind == "parquet"
+
+
+def _check_free(output: str, names: list[str], inputs: list[str], overwrite: bool) -> None:
+    if taken := next(filter(exists, names), None):
+        if not overwrite:
+            raise PlanError(f"{taken} exists. To replace it, pass --overwrite.")
+        if any(absolute(taken).startswith(absolute(path).rstrip("/") + "/") for path in filter(is_folder, inputs)):
+            raise PlanError(f"{taken} lies in the folder to convert, and would be read as its data. Remove it first.")
     if others := other_shards(output, names):
         raise PlanError(
             f"{others[0]} is of another set of shards, and would be read with the new ones. Remove that set."
         )
-    return kind == "parquet"
+
+
+def _is_copied(opened: Opened, skip_errors: bool) -> bool:
+    """Others' records are copied as they are. Ours are written anew, so that each shard gets the schema."""
+    source = opened.sources[0]
+    if not isinstance(source, TFRecordSource) or source.is_declared or source.form == "ours":
+        return False
+    if skip_errors:
+        source.salvaging()  # It warns if they were ours, but lost their schema.
+    return True
 
 
 def _stored(opened: Opened, files: Files | None) -> Dataset:
-    files = files or ("decode" if opened.layout else "embed")
+    files = files or ("decode" if opened.layout or opened.options else "embed")
+    if files == "decode" and any(isinstance(step, Audio) and not step.sample_rate for _, step in opened.decoders()):
+        raise PlanError("Decoded audio is stored at one rate. Name it, as in --option sample_rate=16000.")
     dataset = opened.decoded().records if files == "decode" else opened.records
     for column in opened.path_columns if files == "embed" else ():
-        if f"{column}_bytes" in dataset.schema:
-            raise PlanError(
-                f"The files would go into {column + '_bytes'!r}, but that column exists. Pass --files name."
-            )
-        dataset = dataset.map(Content(), column, into=f"{column}_bytes")
-    if classes := dataset.classes:
-        dataset = dataset.map(functools.partial(operator.getitem, classes), "label", into="class", schema="text")
+        dataset = dataset.map(Content(), column, into=_unused(f"{column}_bytes", dataset))
+    if (classes := dataset.classes) and "label" in opened.records.schema:
+        name_of = functools.partial(operator.getitem, classes)
+        dataset = dataset.map(name_of, "label", into=_unused("class", dataset), schema="text")
     return dataset
+
+
+def _unused(name: str, dataset: Dataset) -> str:
+    if name in dataset.schema:
+        raise PlanError(f"convert adds the column {name!r}, but the data has one. Leave it out with --select.")
+    return name

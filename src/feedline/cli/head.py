@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from feedline.cli.data import options
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_json, say_table
-from feedline.core.errors import DataError
 from feedline.core.preview import preview
+from feedline.sources.base import Source
 
 _MOST_SIDE_BY_SIDE = 6
+_WRONG = object()
 
 
 def head(
@@ -19,37 +21,47 @@ def head(
     count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many records.")] = 5,
     schema: options.Schema = None,
     layout: options.Layout = None,
+    select: options.Select = None,
     option: options.Options = None,
     as_json: options.Json = False,
+    storage_options: options.StorageOptions = None,
 ) -> None:
     """Print the first records. With --json, they are whole, one on each line."""
-    opened, rows = open_data(paths, schema, layout, option), list[dict[str, Any]]()
-    opened = opened if opened.is_table and not opened.layout else opened.decoded()
-    try:
-        rows.extend(_first_rows(opened, count))
-    finally:  # Those before a fault are still worth seeing.
-        if as_json:
-            for row in rows:
-                say_json(row)
-        elif rows:
-            _say_rows(rows)
+    with options.storage(storage_options):
+        opened, rows = open_data(options.Request(paths, schema, layout, select, option)), list[dict[str, Any]]()
+        try:
+            rows.extend(_first_rows(opened, count))
+        finally:  # Those before a fault are still worth seeing.
+            if as_json:
+                for row in rows:
+                    say_json(row)
+            elif rows:
+                _say_rows(rows)
 
 
 def _first_rows(opened: Opened, count: int) -> Iterator[dict[str, Any]]:
-    dataset = opened.records
     if not opened.is_table or opened.layout:
-        yield from dataset.take(count).options(workers=0)
+        yield from opened.decoded().records.take(count).options(workers=0)
         return
+    for source in opened.sources:
+        names = list(opened.records.schema)
+        for row, cells in enumerate(zip(*(_cells(source, name) for name in names), strict=True)):
+            if count == 0:
+                return
+            for name in (name for name, cell in zip(names, cells, strict=True) if cell is _WRONG):
+                source.read(np.array([row]), np.zeros(1, np.uint64), {name}).or_raise()
+            count -= 1
+            yield dict(zip(names, cells, strict=True))
 
-    def cell(name: str, row: int) -> Any:
-        try:
-            return dataset.select(name)[row][name]
-        except DataError as error:
-            if "declare a default" not in (error.remedy or ""):
-                raise
-            return None
 
-    yield from ({name: cell(name, row) for name in dataset.schema} for row in range(min(count, len(dataset))))
+def _cells(source: Source, name: str) -> Iterator[Any]:
+    """None for one that is missing."""
+    for part in source.cells(name) or ():
+        for row in range(len(part.values)):
+            if part.bad is None or not part.bad[row]:
+                yield part.values.slice(row, row + 1).rows()[0]
+            else:
+                yield _WRONG if part.wrong is not None and part.wrong[row] else None
 
 
 def _say_rows(rows: list[dict[str, Any]]) -> None:

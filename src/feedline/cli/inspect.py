@@ -20,27 +20,30 @@ def inspect(
     paths: options.Paths,
     schema: options.Schema = None,
     layout: options.Layout = None,
+    select: options.Select = None,
     option: options.Options = None,
     files: Annotated[int, typer.Option(min=0, help="How many of the files that records name to decode.")] = 1000,
     plot: Annotated[str | None, typer.Option(metavar="FILE.png", help="Draw lengths, classes and samples.")] = None,
     as_json: options.Json = False,
+    storage_options: options.StorageOptions = None,
 ) -> None:
     """Tell what some data holds, and print the Python that reads it."""
-    if plot is not None:
-        require("matplotlib", "plot")
-        if not plot.lower().endswith((".png", ".svg", ".pdf")):
-            raise PlanError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot!r}.")
-    if len(paths) == 1 and model_folder.versions(paths[0]):
+    with options.storage(storage_options):
+        if plot is not None:
+            require("matplotlib", "plot")
+            if not plot.lower().endswith((".png", ".svg", ".pdf")):
+                raise PlanError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot!r}.")
+        if len(paths) == 1 and model_folder.versions(paths[0]):
+            if plot:
+                raise PlanError("There is nothing to plot for a model.")
+            return (say_json if as_json else _say_model)(_model(paths[0]))
+        result = survey(options.Request(paths, schema, layout, select, option), files)
+        (say_json if as_json else _say_data)(result.figures())
         if plot:
-            raise PlanError("There is nothing to plot for a model.")
-        return (say_json if as_json else _say_model)(_model(paths[0]))
-    result = survey(paths, schema, layout, option, files)
-    (say_json if as_json else _say_data)(result.figures())
-    if plot:
-        draw(result, plot)
-    if result.bad:
-        raise typer.Exit(1)
-    return None
+            draw(result, plot)
+        if result.bad:
+            raise typer.Exit(1)
+        return None
 
 
 def _model(path: str) -> dict[str, Any]:

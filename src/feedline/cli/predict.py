@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from feedline.cli.data import options
 from feedline.core.errors import DataError, PlanError
 from feedline.formats.requests.body import parse_json
 from feedline.formats.text import decode_text
@@ -19,17 +20,19 @@ def predict(
     json_instances: Annotated[str | None, typer.Option(help="A file with one JSON instance on each line.")] = None,
     text_instances: Annotated[str | None, typer.Option(help="A file with one string on each line.")] = None,
     signature_name: Annotated[str | None, typer.Option(help="By default the request's, or serving_default.")] = None,
+    storage_options: options.StorageOptions = None,
 ) -> None:
     """Print a model's response to a request. A file named - is standard input."""
-    given = [name for name in (json_request, json_instances, text_instances) if name is not None]
-    if len(given) != 1:
-        raise PlanError("Give one of --json-request, --json-instances and --text-instances.")
-    name = "standard input" if given[0] == "-" else given[0]
-    body = decode_text(name, sys.stdin.buffer.read() if given[0] == "-" else File.at(name).read())
-    if json_request is None:
-        body = _body_of_lines(name, body, are_json=json_instances is not None)
-    _check_json(body, name)  # Before the slow import of TensorFlow.
-    print(json.dumps(Predictor(model_dir).predict(body, signature_name=signature_name)))
+    with options.storage(storage_options):
+        given = [name for name in (json_request, json_instances, text_instances) if name is not None]
+        if len(given) != 1:
+            raise PlanError("Give one of --json-request, --json-instances and --text-instances.")
+        name = "standard input" if given[0] == "-" else given[0]
+        body = decode_text(name, sys.stdin.buffer.read() if given[0] == "-" else File.at(name).read())
+        if json_request is None:
+            body = _body_of_lines(name, body, are_json=json_instances is not None)
+        _check_json(body, name)  # Before the slow import of TensorFlow.
+        print(json.dumps(Predictor(model_dir).predict(body, signature_name=signature_name)))
 
 
 def _body_of_lines(name: str, text: str, *, are_json: bool) -> str:

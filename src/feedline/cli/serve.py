@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from feedline.core.errors import PlanError
+from feedline.cli.data.options import StorageOptions, storage
 from feedline.core.optional import require
-from feedline.formats.model_folder import is_saved_model, is_version, newest
+from feedline.formats.model_folder import is_saved_model, is_version, local_copy, newest
+from feedline.storage.store import is_uri
 
 
 def serve(
@@ -22,11 +23,12 @@ def serve(
     max_queue: Annotated[int, typer.Option(min=1, help="The most requests in progress.")] = 128,
     max_batch: Annotated[int, typer.Option(min=1, help="No more requests join a batch of this many instances.")] = 64,
     timeout: Annotated[float, typer.Option(min=0.001, help="The most seconds for a request.")] = 30,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Serve a SavedModel over HTTP, with the routes of TF Serving, Cloud ML Engine and Vertex AI."""
-    if "://" in dir:
-        raise PlanError(f"The model must be in a local folder, not at {dir!r}. Copy it into the container.")
-    newest(dir)
+    with storage(storage_options):
+        version, name = newest(dir), name or _name_of(dir)
+        copy = local_copy(*version) if is_uri(dir) else None
     for module, extra in (("starlette", "serve"), ("uvicorn", "serve"), ("tensorflow", "tensorflow")):
         require(module, extra)
     from feedline.serving import app, server, versions
@@ -36,7 +38,9 @@ def serve(
     versions.log.propagate = False
     routes = os.environ.get("AIP_HEALTH_ROUTE"), os.environ.get("AIP_PREDICT_ROUTE")
     host = host or ("0.0.0.0" if os.environ.get("AIP_HTTP_PORT") else "127.0.0.1")
-    server.serve(dir, host, port, max_batch, app.Settings(name or _name_of(dir), max_body, max_queue, timeout, *routes))
+    server.serve(
+        copy.name if copy else dir, host, port, max_batch, app.Settings(name, max_body, max_queue, timeout, *routes)
+    )
 
 
 def _name_of(folder: str) -> str:

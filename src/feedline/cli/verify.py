@@ -17,7 +17,9 @@ from feedline.engine.iterator import Pass
 from feedline.formats.kinds import kind_by_name, kind_of
 from feedline.plan.skipping import tolerant
 from feedline.steps.base import Decoder
+from feedline.steps.npy import Npy
 from feedline.storage.files import File, as_spelt_on_disk, read_files
+from feedline.storage.shards import gaps_in_sets
 
 Report = Callable[[DataError], None]
 
@@ -26,39 +28,49 @@ def verify(
     paths: options.Paths,
     schema: options.Schema = None,
     layout: options.Layout = None,
+    select: options.Select = None,
     option: options.Options = None,
     as_json: options.Json = False,
+    storage_options: options.StorageOptions = None,
 ) -> None:
     """Check every record, and every file that one names, and list all the faults."""
-    faults, records = dict[str, DataError](), 0
+    with options.storage(storage_options):
+        faults, records = dict[str, DataError](), 0
 
-    def report(fault: DataError) -> None:
-        if str(fault) not in faults and not as_json:
-            say(str(fault).splitlines()[0])
-        faults[str(fault)] = fault
+        def report(fault: DataError) -> None:
+            if str(fault) not in faults and not as_json:
+                say(str(fault).splitlines()[0])
+            faults[str(fault)] = fault
 
-    try:
-        records = _check(widened(open_data(paths, schema, layout, option)), report)
-    except DataError as fault:
-        report(fault)
-    if as_json:
-        parts = ("place", "field", "fact", "remedy")
-        say_json({"records": records, "faults": [{p: getattr(fault, p) for p in parts} for fault in faults.values()]})
-    else:
-        for remedy in list(dict.fromkeys(fault.remedy for fault in faults.values() if fault.remedy))[:5]:
-            say(remedy)
-        say(f"{plural(records, 'record')}, {plural(len(faults), 'fault')}.")
-    raise typer.Exit(1 if faults else 0)
+        try:
+            records = _check(widened(open_data(options.Request(paths, schema, layout, select, option))), report)
+        except DataError as fault:
+            report(fault)
+        if as_json:
+            parts = ("place", "field", "fact", "remedy")
+            say_json(
+                {"records": records, "faults": [{p: getattr(fault, p) for p in parts} for fault in faults.values()]}
+            )
+        else:
+            for remedy in list(dict.fromkeys(fault.remedy for fault in faults.values() if fault.remedy))[:5]:
+                say(remedy)
+            say(f"{plural(records, 'record')}, {plural(len(faults), 'fault')}.")
+        raise typer.Exit(1 if faults else 0)
 
 
 def _check(opened: Opened, report: Report) -> int:
     dataset = opened.records
+    for pattern in opened.found.patterns:
+        for message in gaps_in_sets(pattern, opened.found.names):
+            report(DataError(message))
     if not opened.path_columns and not opened.is_table:
         return _run(dataset, report)
     decoders = dict(opened.decoders())
     for name in dataset.schema:  # One at a time, so that a row's first fault does not hide its others.
         column = dataset.select(name)
-        if name in opened.path_columns:
+        if isinstance(decoders.get(name), Npy):  # Its files must also be like each other.
+            column = column.map(decoders[name], name)
+        elif name in opened.path_columns:
             check = functools.partial(_check_file, decoders.get(name), opened.layout is not None)
             column = column.map(check, name, schema="bool")
         _run(column, report)

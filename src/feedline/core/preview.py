@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import brief, printable
+from feedline.core.errors import brief
 from feedline.core.ragged import Ragged
 from feedline.core.schema import write_shape
 
@@ -27,5 +27,5 @@ def preview(value: Any) -> str:
         return brief(value, 40) + (f" ({len(value):,} bytes)" if len(value) > 36 else "")
     if isinstance(value, str):
         half = _LONGEST_TEXT // 2
-        return printable(value if len(value) <= _LONGEST_TEXT else f"{value[:half]}...{value[-half:]}")
+        return value if len(value) <= _LONGEST_TEXT else f"{value[:half]}...{value[-half:]}"
     return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)

@@ -23,7 +23,8 @@ from feedline.formats.cache_file import CacheReader, CacheWriter
 from feedline.plan.nodes import Node, Read
 from feedline.sources.base import Source
 from feedline.storage import cache_store
-from feedline.storage.files import as_spelt_on_disk
+from feedline.storage.files import File, as_spelt_on_disk
+from feedline.storage.store import Missing, Store, for_each_path, is_uri
 
 # The stored columns are numbered, so that they can be joined by these without a clash of names.
 _ORIGINS = "origins"
@@ -31,10 +32,11 @@ _ORIGINS = "origins"
 
 def _stamp(path: str) -> list[int]:
     try:
-        status = os.stat(as_spelt_on_disk(path))
-    except (OSError, ValueError):
+        return list(File.at(as_spelt_on_disk(path)).stamp[:2])
+    except ValueError as error:
+        if is_uri(path) and not isinstance(error, Missing):
+            raise
         return []
-    return [status.st_size, status.st_mtime_ns]
 
 
 class CacheSource(Source):
@@ -46,8 +48,8 @@ class CacheSource(Source):
         if node.endless:
             raise PlanError("A cache needs an end. Put cache() before repeat().")
         if folder is not None:
-            if os.path.exists(folder) and not os.path.isdir(folder):
-                raise PlanError(f"cache takes a folder, but {folder!r} is a file.")
+            if is_uri(folder) or (os.path.exists(folder) and not os.path.isdir(folder)):
+                raise PlanError(f"cache takes a local folder, but {folder!r} is a file or a URI.")
             cache_key(node, key)  # Refuses now what cannot be hashed. The key that counts is made just before filling.
         elif key is not None:
             raise PlanError("key= is for a cache on disk. Give cache a folder.")
@@ -55,6 +57,7 @@ class CacheSource(Source):
         self._node, self._key, self._workers = node, key, workers
         self._folder = None if folder is None else os.path.abspath(folder)
         self._path: str | None = None
+        self._store = Store() if folder is None else node.store_for("cache")
         self._reader: CacheReader | None = None
         self._length: int | None = None
         self._lock = Turns()
@@ -84,7 +87,7 @@ class CacheSource(Source):
 
     def refresh(self) -> None:
         with self._lock:
-            if self._reader is not None and self._folder is not None and not _is_fresh(self._reader):
+            if self._reader is not None and self._folder is not None and not self._is_fresh(self._reader):
                 self._reader = None
             self._opened()
 
@@ -107,10 +110,11 @@ class CacheSource(Source):
 
     def _on_disk(self, folder: str) -> CacheReader:
         self._path = os.path.join(folder, f"{cache_key(self._node, self._key)}.flcache")
+        data, reader = cache_store.open_entry(self._path), None
         with contextlib.suppress(DataError):
-            data = cache_store.open_entry(self._path)
-            if data is not None and _is_fresh(reader := CacheReader(data)):
-                return reader
+            reader = None if data is None else CacheReader(data)
+        if reader is not None and self._is_fresh(reader):
+            return reader
         try:
             with cache_store.new_entry(self._path) as file:
                 self._fill(file.write)
@@ -125,13 +129,16 @@ class CacheSource(Source):
 
         def watch(paths: Iterable[str]) -> None:
             """Before the file is read, so that a change during the fill shows afterwards."""
-            stamps.update({path: _stamp(path) for path in paths if path not in stamps})
+            new = [path for path in paths if path not in stamps]
+            stamps.update(zip(new, for_each_path(_stamp, new), strict=True))
 
         for source in (node.source for node in self._node.chain() if isinstance(node, Read)):
             source.refresh()
             stamps.update(source.watched())
         writer = CacheWriter(write, _stored_schema(self.schema))
-        with Pass(self._node, self.schema, 0, self._workers, watch).shown("Caching") as chunks:
+        with Pass(self._node, self.schema, 0, self._workers, watch if self._folder else None).shown(
+            "Caching"
+        ) as chunks:
             for chunk in chunks:
                 writer.add(self._stored_columns(chunk), len(chunk))
         writer.finish(stamps)
@@ -180,9 +187,9 @@ class CacheSource(Source):
             "the cache was damaged, and has been removed", place=self._path, remedy="Run again to rebuild it."
         )._for_all()
 
-
-def _is_fresh(reader: CacheReader) -> bool:
-    return all(_stamp(path) == stamp for path, stamp in reader.notes.items())
+    def _is_fresh(self, reader: CacheReader) -> bool:
+        with self._store.in_use():
+            return for_each_path(_stamp, list(reader.notes)) == list(reader.notes.values())
 
 
 def _stored_schema(schema: Schema) -> Schema:

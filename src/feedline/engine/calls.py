@@ -44,7 +44,12 @@ def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
 
 def _guarded(call: Call, run: Stage, outputs: Types, scope: Scope) -> Stage:
     run = leaving_holes(run, outputs) if call.tolerant else run
-    return lambda chunk: run(_watched(call, chunk, scope)) if len(chunk) else chunk
+
+    def stage(chunk: Chunk) -> Chunk:
+        with call.store.in_use() if call.store.options else contextlib.nullcontext():
+            return run(_watched(call, chunk, scope)) if len(chunk) else chunk
+
+    return stage
 
 
 def judge_stage(call: Call, scope: Scope) -> Callable[[Chunk], tuple[Chunk, Array]]:

@@ -23,6 +23,8 @@ from feedline.plan.combining import Mix
 from feedline.plan.nodes import Cached, Filter, Node, Part, Read
 from feedline.plan.sharding import Masked, Shard
 from feedline.steps.base import Kernel
+from feedline.storage.files import File
+from feedline.storage.store import for_each_path
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 32, 4096
 
@@ -64,11 +66,14 @@ def _digest(value: Any) -> str:
 def _data(node: Read) -> Iterator[Any]:
     files = node.source.files
     yield node.source.contents(), [(os.path.basename(file.path), file.size) for file in files]
-    for file in files[:: len(files) // _SAMPLED_FILES + 1]:
-        with file.open() as opened:
-            yield opened.read(_SAMPLED_BYTES)
-            opened.seek(max(file.size - _SAMPLED_BYTES, 0))
-            yield opened.read(_SAMPLED_BYTES)
+    yield from for_each_path(_ends_of, files[:: len(files) // _SAMPLED_FILES + 1])
+
+
+def _ends_of(file: File) -> tuple[bytes, bytes]:
+    with file.open() as opened:
+        first = opened.read(_SAMPLED_BYTES)
+        opened.seek(max(file.size - _SAMPLED_BYTES, 0))
+        return first, opened.read(_SAMPLED_BYTES)
 
 
 def _settings(node: Node) -> Any:

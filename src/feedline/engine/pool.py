@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.core.chunk import Chunk, empty_chunk
+from feedline.core.waits import this_thread
 from feedline.engine.stats import Kind, Recorder
 
 Watch = Callable[[Iterable[str]], None]  # Is told of the paths that steps are about to get.
@@ -17,6 +18,7 @@ Jobs = Generator[Callable[[], Chunk], None, None]
 
 # A user's function cannot be interrupted. Ctrl-C waits this long for it, and then leaves it to finish alone.
 _JOIN_SECONDS = 2.0
+_SPARE_WORKERS = 4  # They start if workers wait for a network, so that reading runs ahead of decoding.
 
 
 class Cancelled(BaseException):
@@ -45,7 +47,7 @@ class Scope:
     def __init__(
         self, workers: int, parent: Scope | None = None, watch: Watch | None = None, stats: Recorder | None = None
     ) -> None:
-        self.workers = workers
+        self.workers, self.spares = workers, _SPARE_WORKERS
         self.stats: Recorder | None = parent.stats if parent else stats
         self.watch: Watch | None = parent.watch if parent else watch
         self.changed: threading.Condition = parent.changed if parent else threading.Condition()
@@ -134,6 +136,7 @@ class _Pool:
         self._done: dict[int, Chunk | None] = {}  # None marks the end.
         self._drawn = self._delivered = 0
         self._exhausted = False
+        self._spares = 0
 
     def results(self) -> Generator[Chunk, None, None]:
         scope = self._scope
@@ -152,8 +155,17 @@ class _Pool:
             yield chunk
 
     def _work(self) -> None:
+        this_thread.on_wait = self._relieve
         while self._do_one():
             pass
+
+    def _relieve(self) -> None:
+        with self._scope.changed:
+            if self._scope.closed:
+                raise Cancelled
+            if self._spares < self._scope.spares and not self._exhausted:
+                self._spares += 1
+                self._scope.start(self._work)
 
     def _do_one(self) -> bool:
         number = None
@@ -178,6 +190,8 @@ class _Pool:
         scope = self._scope
         with scope.changed:
             scope.changed.wait_for(
-                lambda: self._drawn - self._delivered < scope.workers + 2 or self._exhausted or scope.closed
+                lambda: (
+                    self._drawn - self._delivered < scope.workers + self._spares + 2 or self._exhausted or scope.closed
+                )
             )
             return not (self._exhausted or scope.closed)

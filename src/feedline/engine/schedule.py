@@ -33,6 +33,8 @@ from feedline.steps.base import Decoder, Kernel
 def run_epoch(node: Node, wanted: Set[str], epoch: int, outer: Scope) -> Chunks:
     """Starts nothing until the first chunk is asked for."""
     scope = outer.inner()
+    if scope.workers == 1 and any(isinstance(below, Read) and below.source.one_thread for below in node.chain()):
+        scope.spares = 0
     flow = _Scheduler(epoch % 2**64, scope, _most_records(node)).flow(node, wanted, 1)
     yield from in_order(flow.jobs(), scope)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from feedline.core.chunk import Chunk
+from feedline.core.waits import this_thread
 from feedline.sources.base import Task
 
 CHUNK_BYTES = 4 << 20
@@ -26,9 +27,9 @@ class Sizer:
         return self._rows
 
     def run(self, task: Task) -> Chunk:
-        start = time.perf_counter()
+        start = time.perf_counter() - this_thread.seconds  # Waiting for a network is no reason to ask it for less.
         chunk = task.run()
-        cost = max(chunk.peak / CHUNK_BYTES, (time.perf_counter() - start) / CHUNK_SECONDS, 1 / 8)
+        cost = max(chunk.peak / CHUNK_BYTES, (time.perf_counter() - this_thread.seconds - start) / CHUNK_SECONDS, 1 / 8)
         rows = min(int(task.rows / cost), self._most)
         if cost < 1:  # A short chunk at the end of a file is no reason to shrink.
             rows = max(rows, self._rows)

@@ -39,9 +39,9 @@ def kind_of(file: File) -> Kind:
     head = head_of(file)
     if len(_native.find_headers(np.frombuffer(head[:12], np.uint8))):
         return "tfrecord"
-    for kind, pattern in _BY_CONTENT.items():
-        if re.match(pattern, head, re.DOTALL):
-            return kind
+    is_table = _is_text(head) and kind_by_name(file.name) == "csv"  # Its header may begin with "caffeine".
+    if not is_table and (kind := kind_by_content(head)):
+        return kind
     if re.match(rb'\s*\{\s*["}]', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
         return "jsonl"
     if named := kind_by_name(file.name):
@@ -49,6 +49,10 @@ def kind_of(file: File) -> Kind:
     if len(_native.find_headers(np.frombuffer(head, np.uint8))):  # Its first length is damaged.
         return "tfrecord"
     return "csv" if _is_text(head) else "binary"
+
+
+def kind_by_content(head: bytes) -> Kind | None:
+    return next((kind for kind, pattern in _BY_CONTENT.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
 def kind_by_name(name: str) -> Kind | None:

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from typing import Any
 
 from feedline.core.errors import DataError
+from feedline.storage.atomic import write_file
+from feedline.storage.files import File
+from feedline.storage.listing import entries, exists, is_folder, walk
 
 DEFAULT_SIGNATURE = "serving_default"
+MODEL_FILE = "saved_model.pb"
 
 # Marks feedline's own exports.
 NOTE_FILE = os.path.join("assets.extra", "feedline.json")
@@ -16,11 +21,24 @@ NOTE_VERSION = 1
 
 
 def is_saved_model(folder: str) -> bool:
-    return os.path.isfile(os.path.join(folder, "saved_model.pb"))
+    return exists(os.path.join(folder, MODEL_FILE))
 
 
 def is_version(name: str) -> bool:
     return name.isascii() and name.isdigit()
+
+
+def names_in(base: str) -> list[str]:
+    return [name for name, _ in entries(base)] if is_folder(base) else []
+
+
+def local_copy(version: int, folder: str) -> tempfile.TemporaryDirectory[str]:
+    """Of a remote version, as a base folder that goes when it is dropped."""
+    base = tempfile.TemporaryDirectory(prefix="feedline-")
+    for name in walk(folder):
+        route = name[len(folder) :].lstrip("/")
+        write_file(os.path.join(base.name, str(version), route), File.at(name).read())
+    return base
 
 
 def versions(base: str) -> dict[int, str]:
@@ -28,7 +46,7 @@ def versions(base: str) -> dict[int, str]:
     if is_saved_model(base):
         name = os.path.basename(os.path.abspath(base))
         return {int(name) if is_version(name) else 1: base}
-    names = os.listdir(base) if os.path.isdir(base) else []
+    names = names_in(base)
     return {
         int(name): os.path.join(base, name)
         for name in names

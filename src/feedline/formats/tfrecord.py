@@ -128,6 +128,8 @@ class RecordReader:
             while have < size and (got := self._stream.readinto(buffer[have:].data)):
                 have += got
         except DataError as error:
+            if not error._skippable:  # The network failed, or the file changed.
+                raise
             self._failure = error.fact
         except OSError as error:
             self._failure = f"cannot read it: {error.strerror}"
@@ -144,6 +146,8 @@ class RecordReader:
         start, records = self._offset, 1
         if self._failure and not len(_native.find_headers(self._left[1:])):
             lost, self._has_given_up = ", which costs the rest of the file", True
+        elif self._ends_inside_a_record():
+            lost, self._has_given_up = "", True
         elif self._find_next_record():
             lost = ""
         else:
@@ -153,6 +157,16 @@ class RecordReader:
         fault = DataError(fault.fact + lost, place=fault.place, remedy=fault.remedy)
         fault._records = records
         return Block(Strings.of([b""]), self._record - 1, np.array([start]), fault)
+
+    def _ends_inside_a_record(self) -> bool:
+        """Unlike a torn record in mid-file, after which whole records lead right up to the end."""
+        if len(_native.find_records(self._left, 1)[0]) or not len(_native.find_headers(self._left[:HEADER])):
+            return False
+        self._fill(_SEARCHED_BYTES)
+        if not self._at_end:
+            return False
+        rest = self._left[next(iter(_native.find_headers(self._left)[1:]), len(self._left)) :]
+        return [*_native.find_records(rest, len(rest))[1][-1:] + FOOTER] != [len(rest)]
 
     def _typical_size(self, start: int) -> float:
         if self._record:

@@ -33,7 +33,7 @@ def record_bounds(
 
     Given `damage`, each damaged stretch counts as a record and goes into that by its offset, rather than raising.
     """
-    name = hashlib.sha256(os.fsencode(os.path.realpath(file.path))).hexdigest()[:32]
+    name = hashlib.sha256(os.fsencode(file.path if file.remote else os.path.realpath(file.path))).hexdigest()[:32]
     path = os.path.join(cache_folder(), "index", name)
     bounds = _load(path, file)
     if bounds is None:

@@ -11,7 +11,7 @@ from feedline.core.schema import Schema
 from feedline.formats.example.encode import encode_examples
 from feedline.formats.example.note import write_note
 from feedline.formats.tfrecord import RECORD, frame
-from feedline.storage.atomic import PendingFile
+from feedline.storage.atomic import PendingFile, publish_all
 from feedline.storage.compression import Compression, compressor
 from feedline.storage.shards import shard_paths
 
@@ -58,9 +58,8 @@ class ShardWriter:
         for file, packer in zip(self._files, self._compressors, strict=True):
             if packer:
                 file.write(packer.flush())
-            file.sync()
-        for file in self._files:
-            file.publish()
+        publish_all(self._files)
+        self.discard()
 
     def discard(self) -> None:
         for file in self._files:

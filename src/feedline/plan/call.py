@@ -13,6 +13,7 @@ from feedline.core.errors import PlanError, brief
 from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.steps.base import Kernel, Step
+from feedline.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Call:
         flat: Whether it returns any number of results for each record.
         serve: What stands in for the function in a graph.
         tolerant: Whether a record that fails becomes a hole.
+        store: For the URIs among its paths.
     """
 
     function: Callable[..., Any]
@@ -49,6 +51,7 @@ class Call:
     serve: Callable[..., Any] | None = None
     processes: bool = False
     tolerant: bool = False
+    store: Store = field(default_factory=Store)
 
     @property
     def name(self) -> str:

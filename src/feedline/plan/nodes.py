@@ -15,6 +15,7 @@ from feedline.plan.call import Call
 from feedline.sources.base import Source
 from feedline.steps.lookup import Lookup
 from feedline.steps.one_hot import OneHot
+from feedline.storage.store import Store, current_store
 
 Classes = Mapping[str, tuple[Any, ...]]
 
@@ -97,6 +98,14 @@ class Node:
         """A node that makes it so."""
         return next(iter([*(node for node in self.chain() if node.resamples), *self.seeded_steps]), None)
 
+    def store_for(self, label: str) -> Store:
+        """With which to open the paths in its columns."""
+        reads = [node for node in self.chain(through_caches=True) if isinstance(node, Read)]
+        stores = [node.store for node in reads if node.store.options]
+        if any(store != stores[0] for store in stores):
+            raise PlanError(f"The datasets have different storage_options. Put {label} before joining them.")
+        return stores[0] if stores else Store()
+
     def check_columns(self, names: tuple[str, ...]) -> None:
         for name in names:
             if not isinstance(name, str) or name not in self.schema:
@@ -116,6 +125,7 @@ class Node:
 class Read(Node):
     source: Source
     tolerant: bool = field(default=False, kw_only=True)
+    store: Store = field(default_factory=current_store, kw_only=True)
 
     @property
     def label(self) -> str:

@@ -5,16 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from feedline.core.optional import require
-from feedline.formats.model_folder import newest
+from feedline.formats.model_folder import local_copy, newest
 from feedline.formats.requests.body import Body
 from feedline.storage.files import PathLike, path_text
+from feedline.storage.store import StorageOptions, Store, is_uri
 
 
 class Predictor:
     """Answers requests from any SavedModel: a version's folder, or the folder above, for its highest version."""
 
-    def __init__(self, dir: PathLike) -> None:
-        version, folder = newest(path_text(dir))
+    def __init__(self, dir: PathLike, *, storage_options: StorageOptions = None) -> None:
+        with Store.of(storage_options).in_use():
+            version, folder = newest(path_text(dir))
+            if is_uri(folder):
+                self._copy = local_copy(version, folder)
+                version, folder = newest(self._copy.name)
         require("tensorflow", "tensorflow")
         from feedline.serving.model import Model
 

@@ -16,7 +16,7 @@ from feedline.formats.tables.dialect import Dialect, find_dialect
 from feedline.formats.text import read_text
 from feedline.sources.paths import PathColumns, as_paths, is_named_like_a_path, stated_paths
 from feedline.sources.table import TableSource
-from feedline.storage.files import File, PathLike, path_text
+from feedline.storage.files import File, PathLike, absolute, path_text
 
 
 def csv_source(
@@ -46,7 +46,7 @@ def csv_source(
     )
     cells = read_cells(text, dialect, names, declared, decimal)
     stated = stated_paths(paths, declared, cells)
-    folder = os.path.abspath(os.path.dirname(file.path) if root is None else path_text(root))
+    folder = absolute(os.path.dirname(file.path) if root is None else path_text(root))
     columns = {}
     for name, column in cells.items():
         typed = column.typed(declared.get(name, ColumnType("path") if name in stated else None))

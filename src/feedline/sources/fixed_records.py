@@ -14,8 +14,10 @@ from feedline.core.schema import Schema
 from feedline.formats.tfrecord import RECORD
 from feedline.sources.base import RECORD_BITS, Source
 from feedline.storage.compression import SIGNATURE_SIZE, compression_of, decompressed
-from feedline.storage.files import File, PathLike, RangeReader, describe_files
+from feedline.storage.files import File, PathLike, describe_files
+from feedline.storage.ranges import range_reader
 from feedline.storage.shards import find_shards
+from feedline.storage.store import for_each_path
 
 
 class FixedRecordSource(Source):
@@ -26,15 +28,14 @@ class FixedRecordSource(Source):
     ) -> None:
         names = find_shards(paths)
         self.label, self.schema = f"from_records({describe_files(names)})", Schema({RECORD: "bytes"})
-        self.files = [File.at(name) for name in names]
+        self.files = for_each_path(File.at, names)
         self._size, self._header = whole_number(size, "The size of a record", 1), whole_number(header, "header")
         self._footer = whole_number(footer, "footer")
-        self._inflated = {
-            number: data for number, file in enumerate(self.files) if inflates and (data := _inflated(file)) is not None
-        }
+        contents = for_each_path(_inflated, self.files) if inflates else []
+        self._inflated = {number: data for number, data in enumerate(contents) if data is not None}
         sizes = [len(self._inflated[n]) if n in self._inflated else file.size for n, file in enumerate(self.files)]
         self._firsts = offsets_of(np.array(list(map(self._count, self.files, sizes))))
-        self._reader = RangeReader(self.files)
+        self._reader = range_reader(self.files)
 
     def _count(self, file: File, size: int) -> int:
         count, spare = divmod(size - self._header - self._footer, self._size)

@@ -14,13 +14,16 @@ from feedline.core.errors import DataError, PlanError, brief, suggestion, warn
 from feedline.core.schema import ColumnType
 from feedline.formats.tables.table import TableColumn
 from feedline.sources.table import TableSource
-from feedline.storage.files import PathLike, describe_files, find_files, path_text
-from feedline.storage.listing import entries, walk
+from feedline.storage.files import PathLike, describe_files, path_text
+from feedline.storage.listing import entries, find_files, walk
+from feedline.storage.store import is_uri
 
 
 def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
     here = os.getcwd()
-    paths = TableColumn(ColumnType("path"), Strings.of([os.path.join(here, name) for name in names], True))
+    paths = TableColumn(
+        ColumnType("path"), Strings.of([name if is_uri(name) else os.path.join(here, name) for name in names], True)
+    )
     return TableSource(label, {"path": paths, **others}, _Names(Strings.of(names, True)))
 
 

@@ -24,8 +24,9 @@ from feedline.formats.tables.table import TableColumn, unreadable_column
 from feedline.sources.arrays import table_column
 from feedline.sources.base import RECORD_BITS, Source
 from feedline.sources.paths import PathColumns, as_paths, path_columns
-from feedline.storage.files import File, PathLike, describe_files, path_text
+from feedline.storage.files import File, PathLike, absolute, describe_files, path_text
 from feedline.storage.shards import find_shards
+from feedline.storage.store import for_each_path
 
 DECODED_BYTES = 512 << 20  # Of row groups kept for the next read.
 
@@ -43,13 +44,13 @@ class ParquetSource(Source):
         self, paths: PathLike | Iterable[PathLike], schema: SchemaLike | None, named: PathColumns, root: PathLike | None
     ) -> None:
         names, self._declared = find_shards(paths), Schema(schema or "")
-        self.label, self.files = f"from_parquet({describe_files(names)})", [File.at(name) for name in names]
+        self.label, self.files = f"from_parquet({describe_files(names)})", for_each_path(File.at, names)
         if part := next((part for part in names[0].split(os.sep)[:-1] if re.fullmatch(r"\w+=.*", part)), None):
             warn(f"The folder {part} looks like a partition. Its value is in no file, so it does not become a column.")
-        self._metadata = [_metadata(file) for file in self.files]
+        self._metadata = for_each_path(_metadata, self.files)
         self._routes, found = self._find_columns()
         self._paths = path_columns(found | dict(self._declared), named, self._declared, found)
-        self._root = None if root is None else os.path.abspath(path_text(root))
+        self._root = None if root is None else absolute(path_text(root))
         types = found | dict(self._declared)
         self.schema = Schema(
             {name: replace(kind, dtype="path") if name in self._paths else kind for name, kind in types.items()}

@@ -12,6 +12,8 @@ from feedline.core.errors import PlanError, unknown_column
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats.tables.arrow import arrow_strings, to_arrow
 from feedline.formats.tables.table import TableColumn
+from feedline.storage.files import absolute
+from feedline.storage.store import URI
 
 PathColumns = str | Iterable[str] | None
 
@@ -64,8 +66,10 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     cells = to_arrow(as_strings(column.values, True))
     cells = pc.replace_substring(cells, "\\", "/")  # Manifests are often written on Windows.
     folder, nothing = (
-        pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(os.path.abspath(root), ""), "")
+        pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(absolute(root), ""), "")
     )
     is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))
+    if pc.any(pc.match_substring(cells, "://")).as_py():
+        is_complete = pc.or_(is_complete, pc.match_substring_regex(cells, f"^{URI}"))
     joined = pc.binary_join_element_wise(pc.if_else(is_complete, nothing, folder), cells, nothing)
     return replace(column, values=arrow_strings(joined, True))

@@ -76,6 +76,13 @@ class TFRecordSource(Source):
         other._files = self._files.salvaging()
         return other
 
+    def of_files(self, numbers: range) -> TFRecordSource:
+        """A stream of just those, whose records keep their places and their random draws."""
+        other = copy.copy(self)
+        other._files, other.streamed_by = copy.copy(self._files), "it is a part of the files."
+        other._files.scanned = numbers
+        return other
+
     def length(self) -> int:
         return self._files.length()
 

@@ -18,33 +18,34 @@ from feedline.formats import tfrecord
 from feedline.formats.tfrecord import FOOTER, HEADER, RECORD, Block, RecordReader
 from feedline.formats.tfrecord_index import record_bounds
 from feedline.sources.base import RECORD_BITS
-from feedline.storage.files import File, RangeReader
+from feedline.storage.files import File
+from feedline.storage.ranges import range_reader
+from feedline.storage.store import for_each_path
 
 _indexing = threading.Lock()
 
 
 class _Index:
     def __init__(self, files: Sequence[File], salvaging: bool) -> None:
-        self.damage: list[dict[int, DataError]] = [{} for _ in files]
+        damage: dict[str, dict[int, DataError]] = {file.path: {} for file in files}
         with progress("Indexing", sum(file.size for file in files)) as advance:
-            bounds = [
-                record_bounds(file, own if salvaging else None, advance)
-                for file, own in zip(files, self.damage, strict=True)
-            ]
+            bounds = for_each_path(lambda f: record_bounds(f, damage[f.path] if salvaging else None, advance), files, 4)
+        self.damage = [damage[file.path] for file in files]
         self.is_damaged = any(self.damage)
         self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
         # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
         self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
         self.largest = max(int(np.diff(part).max(initial=1)) for part in bounds)
-        self.reader = RangeReader(files)
+        self.reader = range_reader(files)
 
 
 class RecordFiles:
     def __init__(self, paths: Sequence[str]) -> None:
-        self.files = [File.at(path) for path in paths]
-        self.compressions = [tfrecord.detect_compression(file) for file in self.files]
+        self.files = for_each_path(File.at, paths)
+        self.compressions = for_each_path(tfrecord.detect_compression, self.files)
         self._built: _Index | None = None
         self.is_salvaging = False
+        self.scanned = range(len(paths))
 
     def salvaging(self) -> RecordFiles:
         other = copy.copy(self)
@@ -118,7 +119,7 @@ class RecordFiles:
         parts: list[Chunk] = []
         needed = next_size()
         try:
-            for number in range(len(self.files)):
+            for number in self.scanned:
                 with self.reader(number) as reader:
                     while block := reader.read(needed):
                         parts.append(self.chunk_of(number, block, epoch))

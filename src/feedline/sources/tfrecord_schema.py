@@ -22,6 +22,7 @@ from feedline.formats.example.note import read_note
 from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.base import RECORD_BITS
 from feedline.sources.tfrecord_files import RecordFiles
+from feedline.storage.store import for_each_path
 
 SAMPLE_FILES, SAMPLE_RECORDS, SAMPLE_BYTES = 32, 1024, 32 << 20
 
@@ -165,7 +166,9 @@ def sampled_lists(files: RecordFiles, names: list[str]) -> frozenset[str]:
 def _samples(files: RecordFiles) -> list[Chunk]:
     filled = [number for number, file in enumerate(files.files) if file.size]
     picks = np.unique(np.linspace(0, len(filled) - 1, min(len(filled), SAMPLE_FILES)).round().astype(int))
-    return [_sample(files, filled[pick], SAMPLE_RECORDS // len(picks), SAMPLE_BYTES // len(picks)) for pick in picks]
+    numbers = {files.files[filled[pick]]: filled[pick] for pick in picks}
+    shares = SAMPLE_RECORDS // max(len(picks), 1), SAMPLE_BYTES // max(len(picks), 1)
+    return for_each_path(lambda file: _sample(files, numbers[file], *shares), list(numbers))
 
 
 def _sample(files: RecordFiles, number: int, records: int, size: int) -> Chunk:

@@ -19,7 +19,7 @@ from feedline.formats.layout.read import header_size, read_layout
 from feedline.formats.layout.write import write_layout
 from feedline.steps.base import Decoder, Output, naming_files, one_of
 from feedline.storage.compression import FIRST_BYTES, SIGNATURE_SIZE, compression_of, decompressed
-from feedline.storage.files import read_split_files
+from feedline.storage.files import read_split_files, split_strings
 
 ByteOrder = Literal["little", "big"]
 
@@ -40,15 +40,13 @@ class _Binary(Decoder):
         paths = as_strings(column, True)
         headers, bodies = read_split_files(paths, header_size(self._fields))
         with naming_files(paths):
-            return self._decode_parts(headers, bodies, is_own=True)
+            return self._decode_parts(headers, bodies, is_own=headers.data is not bodies.data)
 
     def _decode(self, contents: Strings) -> Output:
         return self._decode_parts(*self._split(contents), is_own=False)
 
     def _split(self, contents: Strings) -> tuple[Strings, Strings]:
-        data, starts, ends = contents.spans
-        cuts = np.minimum(starts + header_size(self._fields), ends)
-        return Strings(data, starts, cuts), Strings(data, cuts, ends)
+        return split_strings(contents, header_size(self._fields))
 
     def _decode_parts(self, headers: Strings, bodies: Strings, *, is_own: bool) -> Output:
         if self.compression == "auto" and _any_compressed(headers, bodies):

@@ -6,25 +6,25 @@ import contextlib
 import os
 import shutil
 import stat
+import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedline.core.errors import PlanError
+from feedline.storage.store import current_store, is_uri
+from feedline.storage.uploads import upload
 
 
 class PendingFile:
-    """Collects bytes under a hidden name. `publish` gives them the real one; anything else removes them."""
+    """Collects bytes under a hidden name. `publish` gives them the real one; anything else removes them.
+
+    For a URI, they collect in the system's temporary folder.
+    """
 
     def __init__(self, path: str) -> None:
-        self.path = os.path.realpath(path)  # Writes through a link, as open() would.
-        if os.path.exists(self.path) and not os.path.isfile(self.path):
-            raise PlanError(f"Cannot write {path!r}: it exists and is not a regular file. Give the name of a file.")
-        folder, name = os.path.split(self.path)
-        if os.path.isfile(folder):
-            raise PlanError(f"Cannot write {path!r}: {folder!r} is a file, not a folder.")
-        os.makedirs(folder, exist_ok=True)
-        self._temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+        self.path, self._store = path if is_uri(path) else _writable(path), current_store()
+        self._temporary = hidden_name(os.path.join(tempfile.gettempdir(), "feedline") if is_uri(path) else self.path)
         open(self._temporary, "xb").close()
         self.discard = weakref.finalize(self, _remove, self._temporary, os.getpid())
 
@@ -40,10 +40,39 @@ class PendingFile:
             os.fsync(file.fileno())
 
     def publish(self) -> None:
+        if is_uri(self.path):
+            upload(self._store, [(self._temporary, self.path)])
+            self.discard()
+            return
         with contextlib.suppress(FileNotFoundError):
             os.chmod(self._temporary, stat.S_IMODE(os.stat(self.path).st_mode))
         os.replace(self._temporary, self.path)
         self.discard.detach()
+
+
+def _writable(path: str) -> str:
+    real = os.path.realpath(path)  # Writes through a link, as open() would.
+    if os.path.exists(real) and not os.path.isfile(real):
+        raise PlanError(f"Cannot write {path!r}: it exists and is not a regular file. Give the name of a file.")
+    if os.path.isfile(folder := os.path.dirname(real)):
+        raise PlanError(f"Cannot write {path!r}: {folder!r} is a file, not a folder.")
+    os.makedirs(folder, exist_ok=True)
+    return real
+
+
+def hidden_name(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+
+
+def publish_all(files: Sequence[PendingFile]) -> None:
+    if is_uri(files[0].path):
+        upload(files[0]._store, [(file._temporary, file.path) for file in files])
+        return
+    for file in files:
+        file.sync()
+    for file in files:
+        file.publish()
 
 
 def _remove(path: str, owner: int) -> None:
@@ -53,8 +82,20 @@ def _remove(path: str, owner: int) -> None:
 
 
 @contextlib.contextmanager
-def pending_folder(path: str) -> Iterator[str]:
-    """A hidden folder, which gets the name `path` if the block ends well, and is removed if not."""
+def pending_folder(path: str, last: str) -> Iterator[str]:
+    """A hidden folder, which gets the name `path` if the block ends well, and is removed if not.
+
+    A store has no folders to rename, so there the file `last`, by which readers know the folder, goes up last.
+    """
+    if is_uri(path):
+        with tempfile.TemporaryDirectory() as temporary:
+            yield temporary
+            names = [
+                os.path.relpath(os.path.join(d, name), temporary) for d, _, each in os.walk(temporary) for name in each
+            ]
+            pairs = [(os.path.join(temporary, n), os.path.join(path, n)) for n in sorted(names, key=last.__eq__)]
+            upload(current_store(), pairs)
+        return
     above = os.path.dirname(os.path.abspath(path))
     if os.path.isfile(above):
         raise PlanError(f"Cannot write {path!r}: {above!r} is a file, not a folder.")

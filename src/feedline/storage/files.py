@@ -1,23 +1,24 @@
-"""Finds local files, and reads many of them at once."""
+"""Files, local or remote: one as it was at some time, and the contents of many at once."""
 
 from __future__ import annotations
 
 import errno
-import glob
 import os
+import re
 import stat
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import BinaryIO
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import BinaryIO, cast
 
 import numpy as np
 
 from feedline.core import _native
 from feedline.core.columns import Strings
-from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, brief
 from feedline.core.limits import RECORD_BYTES
+from feedline.storage.remote import RemoteFile, RemoteObject, read_whole
+from feedline.storage.store import Missing, concurrently, current_store, is_uri
 
 PathLike = str | os.PathLike[str]
 
@@ -34,8 +35,14 @@ def _reason(fault: int) -> str:
     return own.get(fault) or os.strerror(fault).lower()
 
 
-def _unreadable(name: str, fault: int | None) -> DataError:
-    remedy = f"The working folder is {os.getcwd()}." if fault == errno.ENOENT and not os.path.isabs(name) else None
+def read_fault(fault: int) -> DataError:
+    return _unreadable(None, fault)
+
+
+def _unreadable(name: str | None, fault: int | None) -> DataError:
+    remedy = (
+        f"The working folder is {os.getcwd()}." if fault == errno.ENOENT and name and not os.path.isabs(name) else None
+    )
     remedy = _REMEDIES[_CHANGED] if fault == _CHANGED else remedy
     return DataError(_reason(fault or errno.EIO), place=name, remedy=remedy)._for_all()
 
@@ -45,22 +52,35 @@ def path_text(path: object) -> str:
         raise PlanError(f"Expected a path, found {brief(path)}.")
     if "\0" in (text := os.fsdecode(path)):
         raise PlanError(f"Expected a path, found text with a zero byte: {brief(text)}.")
-    return os.path.expanduser(text)
+    if re.match(r"(s3|gs|gcs|https?|az|abfs):/[^/]", text):
+        raise PlanError(f"{text!r} has lost a slash, as a URI does in pathlib. Pass it as a string.")
+    return os.path.expanduser(text.removeprefix("file://"))
+
+
+def absolute(path: str) -> str:
+    return path if is_uri(path) else os.path.abspath(path)
 
 
 @dataclass(frozen=True)
 class File:
-    """A file as it was when a dataset was made. `name` is for messages; `path` survives a change of folder."""
+    """A file as it was when a dataset was made. `name` is for messages; `path` survives a change of folder.
+
+    For a remote one, `modified_ns` stands for its version.
+    """
 
     name: str
     path: str
     size: int
     modified_ns: int
     inode: int
+    remote: RemoteObject | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, path: PathLike) -> File:
         name = path_text(path)
+        if is_uri(name):
+            size, version = current_store().stamp(name)
+            return cls(name, name, size, version, 0, RemoteObject(name, size, version, current_store()))
         try:
             status = os.stat(name)
         except OSError as error:
@@ -74,13 +94,15 @@ class File:
         return self.size, self.modified_ns, self.inode
 
     def open(self) -> BinaryIO:
+        if self.remote:
+            return cast(BinaryIO, RemoteFile(self.remote))
         try:
             return open(self.path, "rb", buffering=0)
         except OSError as error:
             raise _unreadable(self.name, error.errno) from None
 
     def check_unchanged(self, opened: BinaryIO) -> None:
-        if _stamp(os.fstat(opened.fileno())) != self.stamp:
+        if not self.remote and _stamp(os.fstat(opened.fileno())) != self.stamp:
             raise _unreadable(self.name, _CHANGED)
 
     def read(self) -> bytes:
@@ -93,29 +115,6 @@ class File:
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     signed_inode = (status.st_ino + 2**63) % 2**64 - 2**63
     return status.st_size, status.st_mtime_ns, signed_inode
-
-
-def each_path(given: PathLike | Iterable[PathLike]) -> list[str]:
-    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
-    if not paths:
-        raise PlanError("The list of files is empty.")
-    return list(map(path_text, paths))
-
-
-def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
-    """Expands globs, each into sorted order. A name that exists is taken as it is, brackets and all."""
-    found: list[str] = []
-    for pattern in each_path(patterns):
-        if os.path.isdir(pattern):
-            remedy = f"Name the files in it, as in {os.path.join(pattern, '**', '*')!r}."
-            raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
-        if os.path.lexists(pattern) or not any(sign in pattern for sign in "*?["):
-            found.append(pattern)
-        elif matches := [name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name)]:
-            found += sorted(matches)
-        else:
-            raise DataError("no file matches", place=pattern, remedy=f"The working folder is {os.getcwd()}.")
-    return found
 
 
 def describe_files(names: Sequence[str]) -> str:
@@ -131,12 +130,40 @@ def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
     headers, (data, starts, ends, fault, row) = _native.read_files(*paths.spans, header, RECORD_BYTES.value)
     if fault:
         name = paths.slice(row, row + 1).rows()[0]
+        if is_uri(name):  # It is no local file's name, so only a failure need look for that.
+            return split_strings(_read_remote(paths.rows()), header)
         if fault == _TOO_LARGE:
             raise RECORD_BYTES.passed(f"{name} has").in_row(row)
         if fault == errno.ENOENT and as_spelt_on_disk(name) != name:
             return read_split_files(Strings.of(list(map(as_spelt_on_disk, paths.rows())), True), header)
         raise RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
     return Strings(*headers[:3]), Strings(data, starts, ends)
+
+
+def split_strings(contents: Strings, header: int) -> tuple[Strings, Strings]:
+    data, starts, ends = contents.spans
+    cuts = np.minimum(starts + header, ends)
+    return Strings(data, starts, cuts), Strings(data, cuts, ends)
+
+
+def _read_remote(names: list[str]) -> Strings:
+    """Some of them may be local."""
+
+    def read(row: int) -> bytes:
+        if not is_uri(name := path_text(names[row])):
+            try:
+                return bytes(read_files(Strings.of([name], True)).view(0))
+            except RowError as error:
+                raise error.moved(row) from None
+        try:
+            return read_whole(name, current_store())
+        except DataError as error:
+            remedy = _REMEDIES[errno.ENOENT] if isinstance(error, Missing) else error.remedy
+            fault = RowError(row, f"cannot read {name[:500]}: {error.fact}", remedy=remedy)
+            fault.skippable = error._skippable
+            raise fault from error.__cause__
+
+    return Strings.of(concurrently(read, range(len(names))))
 
 
 def as_spelt_on_disk(path: str) -> str:
@@ -147,19 +174,3 @@ def as_spelt_on_disk(path: str) -> str:
     above = as_spelt_on_disk(above) if above != path else above
     names = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
     return next(filter(os.path.lexists, (os.path.join(above, each) for each in names)), path)
-
-
-class RangeReader:
-    """Reads parts of files. It keeps none of them open, so any number of shards will do."""
-
-    def __init__(self, files: Sequence[File]) -> None:
-        self._paths = Strings.of([os.fsencode(file.path) for file in files])
-        self._stamps = np.array([file.stamp for file in files], np.int64)
-
-    def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
-        data, starts, ends, fault, row = _native.read_ranges(*self._paths.spans, self._stamps, files, offsets, sizes)
-        if fault:
-            error = RowError(row, _reason(fault), remedy=_REMEDIES[_CHANGED] if fault == _CHANGED else None)
-            error.skippable = False
-            raise error
-        return Strings(data, starts, ends)

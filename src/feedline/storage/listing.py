@@ -1,38 +1,111 @@
-"""What is in a folder, in sorted order and without litter."""
+"""What is in a folder, and what a glob matches: sorted, and without litter."""
 
 from __future__ import annotations
 
+import glob
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, PlanError
+from feedline.storage.files import PathLike, path_text
+from feedline.storage.store import Missing, current_store, for_each_path, is_uri
 
 # What file managers and archivers leave behind, besides names that begin with a dot.
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
 
 
+def _remote_type(uri: str) -> str | None:
+    try:
+        return str(
+            current_store().ask(uri, lambda system, path: system.invalidate_cache() or system.info(path))["type"]
+        )
+    except Missing:
+        return None
+
+
 def exists(path: str) -> bool:
-    return os.path.lexists(path)
+    return _remote_type(path) is not None if is_uri(path) else os.path.lexists(path)
 
 
 def is_folder(path: str) -> bool:
-    return os.path.isdir(path)
+    return _remote_type(path) == "directory" if is_uri(path) else os.path.isdir(path)
+
+
+def _below(folder: str, rest: str, method: str) -> dict[str, bool]:
+    """What one of fsspec's listings finds, by its route from the folder; and whether each is a folder."""
+
+    def request(system: Any, path: str) -> dict[str, bool]:
+        system.invalidate_cache()
+        found = getattr(system, method)(f"{path.rstrip('/')}/{rest}" if rest else path, detail=True)
+        infos = found.values() if isinstance(found, dict) else found
+        return {info["name"][len(path) :].strip("/"): info["type"] == "directory" for info in infos}
+
+    return {route: is_inner for route, is_inner in current_store().ask(folder, request).items() if route}
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def entries(folder: str) -> list[tuple[str, bool]]:
     """Each name, and whether it is a folder's."""
-    try:
-        with os.scandir(folder) as listing:
-            found = [(entry.name, entry.is_dir()) for entry in listing]
-    except OSError as error:
-        raise DataError(f"cannot list it: {(error.strerror or '').lower()}", place=folder) from None
-    return sorted(entry for entry in found if not entry[0].startswith(".") and entry[0].lower() not in _LITTER)
+    if is_uri(folder):
+        found = list(_below(folder, "", "ls").items())
+    else:
+        try:
+            with os.scandir(folder) as listing:
+                found = [(entry.name, entry.is_dir()) for entry in listing]
+        except OSError as error:
+            raise DataError(f"cannot list it: {(error.strerror or '').lower()}", place=folder) from None
+    return sorted(entry for entry in found if not _is_litter(entry[0]))
 
 
 def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """The files at any depth."""
-    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
-        return
-    for name, is_inner in entries(folder):
-        path = os.path.join(folder, name)
-        yield from walk(path, (*above, real)) if is_inner else [path]
+    if is_uri(folder):  # One listing has them all.
+        routes = sorted(route.split("/") for route, is_inner in _below(folder, "", "find").items() if not is_inner)
+        yield from (os.path.join(folder, *route) for route in routes if not any(map(_is_litter, route)))
+    elif (real := os.path.realpath(folder)) not in above:  # Or it is a link that leads back up.
+        for name, is_inner in entries(folder):
+            path = os.path.join(folder, name)
+            yield from walk(path, (*above, real)) if is_inner else [path]
+
+
+def matches(pattern: str) -> list[str]:
+    """The files that a glob matches. As in a shell, a wildcard passes over hidden names."""
+    if not is_uri(pattern):
+        return sorted(name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name))
+    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
+    rest = pattern[len(folder) + 1 :]
+    try:
+        found = [route for route, is_inner in _below(folder, rest, "glob").items() if not is_inner]
+    except Missing:
+        return []
+    return sorted(f"{folder}/{route}" for route in found if f"/{route}".count("/.") <= f"/{rest}".count("/."))
+
+
+def each_path(given: PathLike | Iterable[PathLike]) -> list[str]:
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    if not paths:
+        raise PlanError("The list of files is empty.")
+    return list(map(path_text, paths))
+
+
+def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
+    """Expands globs, each into sorted order. A name that exists is taken as it is, brackets and all."""
+    return [name for names in for_each_path(_expanded, each_path(patterns)) for name in names]
+
+
+def _expanded(pattern: str) -> list[str]:
+    if is_folder(pattern):
+        remedy = f"Name the files in it, as in {os.path.join(pattern, '**', '*')!r}."
+        raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
+    if not any(sign in pattern for sign in "*?[") or exists(pattern):
+        return [pattern]
+    if names := matches(pattern):
+        return names
+    raise DataError(
+        "no file matches", place=pattern, remedy=None if is_uri(pattern) else f"The working folder is {os.getcwd()}."
+    )

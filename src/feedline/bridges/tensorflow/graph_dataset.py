@@ -27,7 +27,7 @@ MOST_SHUFFLED_BYTES = 4 << 30
 _SHAPE = "shape of {}"
 
 
-def graph_dataset(node: Node, selection: Selection, sparse: Set[str]) -> Any:
+def graph_dataset(node: Node, selection: Selection, sparse: Set[str], service: str | None) -> Any:
     """Steps give the same wherever they stand, so all that only chooses records goes first, on light elements."""
     check_modern_graph()
     nodes = _in_order(node)
@@ -42,12 +42,18 @@ def graph_dataset(node: Node, selection: Selection, sparse: Set[str]) -> Any:
     for call in before + after:
         check_has_graph(call)
     source, done = _source(nodes[:cut], wanted[nodes[0]])
-    elements = _ordered(source.elements, nodes[done:cut], source)
+    if service and (counted := [below for below in nodes[done:cut] if isinstance(below, Slice)]):
+        raise PlanError(f"Each worker of the service would count {counted[0].label} by itself. Put it after batch.")
+    elements = _ordered(source.elements, nodes[done:cut], source, is_seeded=not service)
+    source = source._replace(load_batch=None) if service else source
     batch = nodes[cut] if cut < len(nodes) else None
     if isinstance(batch, Batch):
-        dataset = _ordered(_batched(elements, source, before, batch, wanted[batch.child]), nodes[cut + 1 :], None)
+        dataset = _ordered(
+            _batched(elements, source, before, batch, wanted[batch.child], service), nodes[cut + 1 :], None
+        )
     else:
         dataset = _mapped(elements, lambda *element: _record(source, before, wanted[node], element))
+        dataset = _served(dataset, service)
 
     def finish(columns: dict[str, Tensor]) -> Any:
         for call in after:
@@ -67,6 +73,8 @@ def _in_order(node: Node) -> list[Node]:
     for below in nodes:
         is_known = type(below) in (Map, Select, Shuffle, Repeat, Slice, Part, Batch)
         if isinstance(below, Read):
+            if below.store.options or any(file.remote for file in below.source.files):
+                raise PlanError(f"{below.label} reads through fsspec, which a graph cannot. Leave out graph=True.")
             is_known = isinstance(below.source, TableSource | ParquetSource | FixedRecordSource | TFRecordSource)
         if not is_known and not (isinstance(below, Filter) and below.indexed):
             raise PlanError(
@@ -88,7 +96,8 @@ def _source(nodes: list[Node], wanted: Set[str]) -> tuple[GraphSource, int]:
     return graph_sources.table_source(source, indexed.all_origins(nodes[done - 1]).offsets, wanted), done
 
 
-def _ordered(dataset: Any, nodes: list[Node], source: GraphSource | None) -> Any:
+def _ordered(dataset: Any, nodes: list[Node], source: GraphSource | None, is_seeded: bool = True) -> Any:
+    """A service builds the graph anew for each epoch, so there a seed would give each the same order."""
     for node in nodes:
         if isinstance(node, Shuffle):
             if node.window is None and (source is None or source.held_bytes > MOST_SHUFFLED_BYTES):
@@ -97,7 +106,8 @@ def _ordered(dataset: Any, nodes: list[Node], source: GraphSource | None) -> Any
                     f"In a graph, {node.label} would hold {reason}. "
                     "Shuffle records, before batch; give it window=; or leave out graph=True."
                 )
-            dataset = dataset.shuffle(node.window or max(indexed.length(node), 1), seed=node.seed % 2**31 + 1)
+            seed = node.seed % 2**31 + 1 if is_seeded else None
+            dataset = dataset.shuffle(node.window or max(indexed.length(node), 1), seed=seed)
         elif isinstance(node, Repeat):
             dataset = dataset.repeat(node.count)
         elif isinstance(node, Slice):
@@ -110,6 +120,13 @@ def _ordered(dataset: Any, nodes: list[Node], source: GraphSource | None) -> Any
 def _only(dataset: Any, keys: Any) -> Any:
     known = tf.constant(np.append(keys, np.iinfo(np.int64).max))
     return dataset.filter(as_written(lambda key, _: known[tf.searchsorted(known, [key])[0]] == key))
+
+
+def _served(records: Any, service: str | None) -> Any:
+    """Records are batched here and not on the workers, so an epoch has a known length, which is checked."""
+    if service is None:
+        return records
+    return records.apply(tf.data.experimental.service.distribute("distributed_epoch", service))
 
 
 def _mapped(dataset: Any, function: Any) -> Any:
@@ -125,7 +142,9 @@ def _record(source: GraphSource, calls: list[Call], wanted: Set[str], element: t
     return {name: columns[name] for name in wanted}
 
 
-def _batched(elements: Any, source: GraphSource, calls: list[Call], node: Batch, wanted: Set[str]) -> Any:
+def _batched(
+    elements: Any, source: GraphSource, calls: list[Call], node: Batch, wanted: Set[str], service: str | None
+) -> Any:
     size, drop_last = node.batching.size, node.batching.drop_last
     rules = [rule for rule in node.batching.rules if rule.name in wanted]
     uneven = [rule for rule in rules if rule.how != "stack" or None in rule.kind.shape]
@@ -142,7 +161,7 @@ def _batched(elements: Any, source: GraphSource, calls: list[Call], node: Batch,
             columns |= finish_batch(rule, Context(), batch[rule.name], batch[_SHAPE.format(rule.name)])
         return columns
 
-    records = _mapped(elements, with_shapes)
+    records = _served(_mapped(elements, with_shapes), service)
     if not uneven:
         return records.batch(size, drop_last)
     fills = {name: tf.zeros([], spec.dtype) for name, spec in records.element_spec.items()}

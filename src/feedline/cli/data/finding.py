@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from feedline.core.errors import DataError, PlanError, plural, warn
 from feedline.formats.kinds import Kind, kind_by_name, kind_of
-from feedline.storage.files import File, find_files
-from feedline.storage.listing import is_folder, walk
+from feedline.storage.files import File, path_text
+from feedline.storage.listing import find_files, is_folder, walk
+from feedline.storage.store import is_uri
 
 _MOST_SNIFFED = 64
 _IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")
@@ -27,7 +28,9 @@ class Found:
 
 
 def find(paths: list[str], is_binary: bool) -> Found:
-    parts = [_in_folder(path, is_binary) if is_folder(path) else _named(path, is_binary) for path in paths]
+    parts = [
+        _in_folder(path, is_binary) if is_folder(path) else _named(path, is_binary) for path in map(path_text, paths)
+    ]
     if len(parts) == 1:
         return parts[0]
     if rooted := next((part.class_root for part in parts if part.class_root), None):
@@ -90,5 +93,6 @@ def _in_folder(folder: str, is_binary: bool) -> Found:
 
 def _kind_of_group(names: list[str]) -> Kind:
     """Many small tables are records, each by itself, and not manifests."""
-    kind = kind_by_name(names[0]) or Counter(kind_of(File.at(name)) for name in names[:5]).most_common(1)[0][0]
+    readable = [File.at(name) for name in names[:5] if is_uri(name) or os.path.isfile(name)]
+    kind = kind_by_name(names[0]) or Counter[Kind](list(map(kind_of, readable)) or ["binary"]).most_common(1)[0][0]
     return "frames" if kind == "csv" and len({os.path.dirname(name) for name in names}) > 1 < len(names) / 4 else kind

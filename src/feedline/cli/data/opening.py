@@ -7,19 +7,18 @@ import inspect
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from feedline.api import sources
 from feedline.api.combining import concat
 from feedline.api.dataset import Dataset
 from feedline.cli.data.finding import Found, find
-from feedline.cli.data.options import keywords
-from feedline.core.columns import as_strings
-from feedline.core.errors import DataError, PlanError, RowError, suggestion
+from feedline.cli.data.options import Request
+from feedline.core.columns import Strings, as_strings
+from feedline.core.errors import DataError, PlanError, RowError, brief, suggestion, warn
 from feedline.core.schema import Schema, with_default
-from feedline.formats.example.features import NOT_EXAMPLES
 from feedline.formats.example.infer import infer_schema
 from feedline.formats.kinds import Kind, head_of, kind_by_name, kind_of
 from feedline.formats.layout.fields import fixed_size
@@ -38,6 +37,8 @@ from feedline.steps.npy import Npy
 from feedline.storage.compression import decompressed
 from feedline.storage.files import File
 
+_T = TypeVar("_T")
+
 # For each kind of file that is one record: its decoder, and a name for the result.
 DECODERS: dict[Kind, tuple[Callable[..., Decoder], str]] = {
     "audio": (Audio, "wave"),
@@ -47,6 +48,7 @@ DECODERS: dict[Kind, tuple[Callable[..., Decoder], str]] = {
 }
 _TABLES: dict[Kind, Callable[..., Dataset]] = {"csv": sources.from_csv, "jsonl": sources.from_jsonl}
 _LAYOUT_OPTIONS = ("byte_order", "allow_extra", "compression")
+_DECODER_OPTIONS = ("sample_rate", "mono", "size", "channels", "dtype", "key", "columns", "missing", "trusted")
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class Opened:
         if kind != "frames" or (frame := self.first_frame(column)) is None:
             return {}
         numbers = frame.select_dtypes(["number", "bool"]).columns.tolist()
+        if 0 < len(numbers) < frame.shape[1]:
+            warn(f"Only the frames' numbers are read, not {brief([name for name in frame if name not in numbers])}.")
         return {"missing": "keep"} | ({"columns": numbers} if 0 < len(numbers) < frame.shape[1] else {})
 
     def _kind_in(self, column: str) -> Kind:
@@ -125,7 +129,7 @@ class Opened:
             try:
                 dataset, into = dataset.map(step, column, into=name), f", into={name!r}"
             except PlanError:  # It gives several columns.
-                dataset, into = dataset.map(step, column), ""
+                dataset, into = _with_fields(dataset, step, column), ""
             lines.append(f".map(fl.{step._label()}, {column!r}{into})")
         return replace(self, records=dataset, lines=lines)
 
@@ -134,10 +138,35 @@ class Opened:
         return f"data = {self.lines[0]}" if len(self.lines) == 1 else "\n    ".join(["data = (", *self.lines]) + "\n)"
 
 
-def open_data(paths: list[str], schema: str | None, layout: str | None, options: list[str] | None) -> Opened:
-    given: dict[str, Any] = keywords(options) | ({} if schema is None else {"schema": schema})
-    step = None if layout is None else Layout(layout, **{n: given.pop(n) for n in _LAYOUT_OPTIONS if n in given})
+def _with_fields(dataset: Dataset, step: Decoder, column: str) -> Dataset:
+    decoded = dataset.map(step, column)
+    if clash := next((name for name in decoded._node.call.outputs if name in dataset.schema), None):  # type: ignore[attr-defined]
+        raise PlanError(
+            f"The files have a field {clash!r}, but so do the records. Rename it, or pass --select {column}."
+        )
+    return decoded
+
+
+def open_data(request: Request) -> Opened:
+    given, paths = request.keywords(), request.paths
+    step = None if request.layout is None else Layout(request.layout, **_taken(given, _LAYOUT_OPTIONS))
     found = find(paths, is_binary=step is not None and not all(kind_by_name(path) in _TABLES for path in paths))
+    options = _taken(given, _DECODER_OPTIONS if step is None and found.kind != "tfrecord" else ())
+    records, line = _source(found, step, given)
+    opened = Opened(found, records, [line], options, step)
+    if options and not list(opened.decoders()):
+        raise PlanError(f"{next(iter(options))} is for decoding files, but there is no column of files.")
+    if not request.select:
+        return opened
+    selected = f".select({', '.join(map(repr, request.select))})"
+    return replace(opened, records=records.select(*request.select), lines=[line, selected])
+
+
+def _taken(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: given.pop(name) for name in names if name in given}
+
+
+def _source(found: Found, step: Layout | None, given: dict[str, Any]) -> tuple[Dataset, str]:
     where = found.patterns[0] if len(found.patterns) == 1 else found.patterns
     if found.kind == "binary" and step is None:
         remedy = "If you know its fields, describe them, as in: feedline head --layout 'n: int32; x: float32[n]'"
@@ -145,34 +174,36 @@ def open_data(paths: list[str], schema: str | None, layout: str | None, options:
             f"cannot tell what it holds; {_opening_of(found.names[0])}", place=found.names[0], remedy=remedy
         )
     if found.kind in _TABLES:
-        records, line = _manifests(found, given)
-    elif found.kind == "parquet":
-        records, line = _called(sources.from_parquet, where, **given)
-    elif found.kind == "tfrecord":
-        records, line = _tfrecords(where, given)
-    elif step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
-        records, line = _called(sources.from_records, where, step, **given)
-    else:
-        files = (sources.from_folders, found.class_root, where) if found.class_root else (sources.from_files, where)
-        if step and given:
-            raise PlanError(f"{next(iter(given))} does not apply to files that are each one record of a layout.")
-        records, line = _called(*files)
-        return Opened(found, records, [line], given, step)
-    return Opened(found, records, [line], {}, step)
+        return _manifests(found, given)
+    if found.kind == "parquet":
+        return _called(sources.from_parquet, where, **given)
+    if found.kind == "tfrecord":
+        return _tfrecords(where, given)
+    if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
+        return _called(sources.from_records, where, step, **given)
+    if found.class_root:
+        return _called(sources.from_folders, found.class_root, where, **given)
+    return _called(sources.from_files, where, **given)
 
 
 def _opening_of(name: str) -> str:
     return f"it starts with {head.hex(' ')}" if (head := head_of(File.at(name))[:16]) else "it is empty"
 
 
-def _called(function: Any, /, *arguments: Any, **named: Any) -> tuple[Any, str]:
+def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
     """The result, and the call as Python."""
     known = list(inspect.signature(function).parameters)[len(arguments) :]
     for name in named.keys() - known:
         raise PlanError(f"{function.__name__} has no option {name!r}.{suggestion(name, known)} It has {known}.")
     shown = [f"fl.{each._label()}" if isinstance(each, Layout) else repr(each) for each in arguments]
     shown += [f"{name}={value!r}" for name, value in named.items()]
-    return function(*arguments, **named), f"fl.{function.__name__}({', '.join(shown)})"
+    call = f"fl.{function.__name__}({', '.join(shown)})"
+    try:
+        return function(*arguments, **named), call
+    except TypeError as error:
+        if not named:
+            raise
+        raise PlanError(f"An option of {call} has the wrong type: {error}.") from None
 
 
 def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
@@ -203,7 +234,7 @@ def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, 
     try:
         return _called(sources.from_tfrecord, where, **given)
     except DataError as error:
-        if given or (error.remedy != NOT_EXAMPLES and "checksum" not in error.fact and "cut short" not in error.fact):
+        if given or error.field or not error._skippable:  # Otherwise they are no Examples, or none is sound.
             raise
         return _called(sources.from_tfrecord, where, raw=True)
 
@@ -221,20 +252,28 @@ def _check_alike(names: list[str]) -> None:
 def widened(opened: Opened) -> Opened:
     """For TFRecords whose schema comes from a sample: with one that covers all the records, if any does."""
     source = opened.sources[0]
-    if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared:
+    if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared or opened.lines[1:]:
         return opened
     _check_alike(opened.found.names)
     schema = source.schema
     raw = sources.from_tfrecord(opened.found.names, raw=True).skip_errors(report=id)
     with raw._pass([RECORD]).shown("Reading") as chunks:
         for chunk in chunks:
-            try:
-                schema = covering(schema, infer_schema(as_strings(chunk.columns[RECORD], False)))
-            except RowError:
-                continue  # Reading the record will say what is wrong with it.
+            schema = _covering_all(schema, as_strings(chunk.columns[RECORD], False))
     if schema == source.schema:
         return opened
     wider = Schema({name: kind if name in source.schema else with_default(kind) for name, kind in schema.items()})
     patterns = opened.found.patterns
     records, line = _called(sources.from_tfrecord, patterns[0] if len(patterns) == 1 else patterns, schema=str(wider))
     return replace(opened, records=records, lines=[line])
+
+
+def _covering_all(schema: Schema, records: Strings, halvings: int = 15) -> Schema:
+    """But for the bad ones among them. Reading those will say what is wrong."""
+    try:
+        return covering(schema, infer_schema(records))
+    except RowError:
+        halves = (0, len(records) // 2), (len(records) // 2, len(records))
+    for half in halves if len(records) > 1 and halvings else ():
+        schema = _covering_all(schema, records.slice(*half), halvings - 1)
+    return schema

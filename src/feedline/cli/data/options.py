@@ -1,30 +1,57 @@
 """The arguments that say what to read."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
 from feedline.core import notation
 from feedline.core.errors import PlanError, brief
+from feedline.storage.store import Store
 
 Paths = Annotated[list[str], typer.Argument(help="Files, folders or globs, all of one kind.", show_default=False)]
 Schema = Annotated[str | None, typer.Option(help="Types, like 'label: int64; x: float32[?]'.")]
 Layout = Annotated[str | None, typer.Option(help="The fields of a binary file, like 'n: int32; x: float32[n]'.")]
+Select = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A column to read. By default, all.")]
 Options = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="NAME=VALUE", help="An argument for the reader, like encoding=cp1252."),
 ]
+StorageOptions = Annotated[
+    str | None, typer.Option(envvar="FEEDLINE_STORAGE_OPTIONS", metavar="JSON", help="fsspec's arguments, for URIs.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def keywords(options: list[str] | None) -> dict[str, Any]:
-    found = {}
-    for option in options or ():
-        name, sign, text = option.partition("=")
-        if not sign or not name.isidentifier():
-            raise PlanError(f"--option takes NAME=VALUE, like delimiter=';', not {brief(option)}.")
-        try:
-            found[name] = notation.literal(text)
-        except PlanError:
-            found[name] = "\t" if text == r"\t" else text
-    return found
+@dataclass(frozen=True)
+class Request:
+    paths: list[str]
+    schema: str | None
+    layout: str | None
+    select: list[str] | None
+    options: list[str] | None
+
+    def keywords(self) -> dict[str, Any]:
+        found: dict[str, Any] = {} if self.schema is None else {"schema": self.schema}
+        for option in self.options or ():
+            name, sign, text = option.partition("=")
+            if not sign or not name.isidentifier():
+                raise PlanError(f"--option takes NAME=VALUE, like delimiter=';', not {brief(option)}.")
+            try:
+                found[name] = notation.literal(text)
+            except PlanError:
+                found[name] = "\t" if text == r"\t" else text
+        return found
+
+
+@contextmanager
+def storage(text: str | None) -> Iterator[None]:
+    try:
+        store = Store.of(json.loads(text) if text else None)
+    except json.JSONDecodeError as error:
+        raise PlanError(f"--storage-options takes a JSON object ({error.msg}).") from None
+    with store.in_use():
+        yield

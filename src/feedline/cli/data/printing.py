@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import printable
+from feedline.core.errors import DataError, printable
 
 
 def say(text: str = "") -> None:
@@ -19,8 +19,8 @@ def say(text: str = "") -> None:
 
 
 def say_error(error: object, opening: str = "") -> None:
-    """An error's own lines are ours, so they stay lines."""
-    print(opening + "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+    """A DataError has escaped its parts already, and puts its remedy on a line of its own."""
+    print(opening + (str(error) if isinstance(error, DataError) else printable(str(error))), file=sys.stderr)
 
 
 def say_json(value: Any) -> None:

@@ -57,10 +57,8 @@ class ColumnSummary:
         finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
         self._not_finite += len(values) - len(finite)
         if len(finite):
-            self._extremes = [
-                min(finite.min(), *self._extremes[:1], finite[0]),
-                max(finite.max(), *self._extremes[1:], finite[0]),
-            ]
+            known = [finite.min(), finite.max(), *self._extremes]
+            self._extremes = [min(known), max(known)]
         self._count(_tally(values) if self.counts is not None else {})
 
     def _count(self, more: dict[Any, int]) -> None:

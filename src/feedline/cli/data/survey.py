@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.api.dataset import Dataset
 from feedline.cli.data.opening import Opened, open_data, widened
+from feedline.cli.data.options import Request
 from feedline.cli.data.summary import ColumnSummary
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Strings
@@ -19,6 +20,8 @@ from feedline.core.errors import DataError, RowError, warn
 from feedline.core.schema import Schema, with_default
 from feedline.formats.audio import decode_audio
 from feedline.formats.image import decode_image
+from feedline.formats.kinds import kind_by_content
+from feedline.formats.tables.table import TableColumn
 from feedline.plan.nodes import Part
 from feedline.steps.audio import Audio
 from feedline.steps.frame import Frame
@@ -49,7 +52,7 @@ class Survey:
     frame_columns: dict[str, str] = field(default_factory=dict)
 
     def note(self, fault: DataError) -> None:
-        self.bad += 1
+        self.bad += fault._records
         self.faults = [*self.faults, fault][:_MOST_SHOWN_FAULTS]
 
     def figures(self) -> dict[str, Any]:
@@ -76,8 +79,8 @@ class Survey:
         return found
 
 
-def survey(paths: list[str], schema: str | None, layout: str | None, options: list[str] | None, files: int) -> Survey:
-    result = Survey(opened := widened(open_data(paths, schema, layout, options)))
+def survey(request: Request, files: int) -> Survey:
+    result = Survey(opened := widened(open_data(request)))
     labels = opened.records.classes
     result.columns = {n: ColumnSummary(t, labels if n == "label" else None) for n, t in opened.records.schema.items()}
     if opened.is_table:
@@ -86,7 +89,9 @@ def survey(paths: list[str], schema: str | None, layout: str | None, options: li
         gaps = {n: with_default(c.kind) for n, c in result.columns.items() if c.missing and c.kind.dtype != "path"}
         with contextlib.suppress(DataError):
             if gaps:
-                result.opened = open_data(paths, str(Schema({**Schema(schema or ""), **gaps})), layout, options)
+                result.opened = open_data(
+                    replace(request, schema=str(Schema({**Schema(request.schema or ""), **gaps})))
+                )
     else:
         result.records = _add_records(result, opened.records, list(opened.records.schema))
     if opened.path_columns and files and result.records:
@@ -97,10 +102,21 @@ def survey(paths: list[str], schema: str | None, layout: str | None, options: li
 def _add_table(result: Survey) -> None:
     result.records = len(result.opened.records)
     for source in result.opened.sources:
+        is_bad = np.zeros(source.length(), bool)
         for name, summary in result.columns.items():
-            for part in source.cells(name) or ():
-                summary.add(part.values if part.bad is None else part.values.take(np.flatnonzero(~part.bad)))
-                summary.missing += 0 if part.bad is None else int(part.bad.sum())
+            wrong = np.concatenate([is_bad[:0], *(_add_cells(summary, part) for part in source.cells(name) or ())])
+            rows, is_bad = np.flatnonzero(wrong)[:1], is_bad | wrong
+            if len(rows) and isinstance(error := source.read(rows, np.zeros(1, np.uint64), {name}).error, DataError):
+                result.faults = [*result.faults, error][:_MOST_SHOWN_FAULTS]
+        result.bad += int(is_bad.sum())
+
+
+def _add_cells(summary: ColumnSummary, part: TableColumn) -> Array:
+    """Returns which of them are wrong, and not merely missing."""
+    wrong = np.zeros(len(part.values), bool) if part.wrong is None else part.wrong
+    summary.add(part.values if part.bad is None else part.values.take(np.flatnonzero(~part.bad)))
+    summary.missing += 0 if part.bad is None else int((part.bad & ~wrong).sum())
+    return wrong
 
 
 def _add_records(result: Survey, dataset: Dataset, names: list[str]) -> int:
@@ -171,9 +187,9 @@ def _samples_in(chunk: Chunk, name: str, summary: ColumnSummary) -> list[Sample]
 
 def _sample_of_bytes(title: str, content: bytes) -> list[Sample]:
     with contextlib.suppress(DataError, RowError, ModuleNotFoundError):
-        if content.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+        if kind_by_content(content) == "images":
             return [Sample(title, decode_image(content, None, 3, "uint8"))]
-        if content[8:12] == b"WAVE" or content.startswith((b"fLaC", b"OggS")):
+        if kind_by_content(content) == "audio":
             clips = decode_audio(Strings.of([content]), True)
             return [Sample(title, clips.samples.values, int(clips.rates[0]))]
     return []

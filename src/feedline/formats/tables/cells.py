@@ -130,7 +130,7 @@ class Cells:
                 0, f"expected {kind.dtype}, found {brief(cell)}", remedy="Mend the cell, or declare another type."
             )
 
-        return TableColumn(kind, Dense(values), bad, explain)
+        return TableColumn(kind, Dense(values), bad, explain, bad & ~absent)
 
 
 # Each of these gives the values, and which of the present cells are bad.

@@ -6,15 +6,9 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from feedline.core.chunk import Chunk, join_chunks
-from feedline.core.columns import Column, as_jagged, offsets_of
-from feedline.core.dtypes import NUMPY_DTYPES, Array
-from feedline.core.errors import PlanError, RowError
-from feedline.core.holes import blanks
-from feedline.core.records import check_encodable
-from feedline.core.schema import ColumnType, Schema
+from feedline.core.schema import Schema
+from feedline.formats.tables.to_arrow import arrow_schema, arrow_table
 from feedline.storage.atomic import PendingFile
 
 _GROUP_BYTES = 64 << 20
@@ -34,12 +28,9 @@ class _Sink(io.RawIOBase):
 
 def write_parquet(path: str, chunks: Iterable[Chunk], schema: Schema) -> int:
     """Returns the number of rows."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    if odd := [name for name, kind in schema.items() if kind.dtype.startswith("complex")]:
-        raise PlanError(f"Parquet has no type for {odd[0]!r}, which is complex. Write a TFRecord file.")
-    types = pa.schema({name: _array(column, schema[name]).type for name, column in blanks(schema).items()})
+    types = arrow_schema(schema)
     file, held, count = PendingFile(path), list[Chunk](), 0
     try:
         with (
@@ -50,42 +41,12 @@ def write_parquet(path: str, chunks: Iterable[Chunk], schema: Schema) -> int:
                 count += len(chunk)
                 held.append(chunk.with_columns({name: chunk.columns[name].copy() for name in schema}))
                 if sum(each.peak for each in held) >= _GROUP_BYTES:
-                    out.write_table(_table(join_chunks(held), schema))
+                    out.write_table(arrow_table(join_chunks(held), schema))
                     held.clear()
             if held:
-                out.write_table(_table(join_chunks(held), schema))
+                out.write_table(arrow_table(join_chunks(held), schema))
         file.sync()
         file.publish()
     finally:
         file.discard()
     return count
-
-
-def _table(chunk: Chunk, schema: Schema) -> Any:
-    import pyarrow as pa
-
-    for name, kind in schema.items():
-        try:
-            check_encodable(chunk.columns[name], ColumnType("text" if kind.dtype == "path" else kind.dtype))
-        except RowError as error:
-            raise error.moved(field=name).at(chunk.origins.describe(error.row)) from None
-    return pa.table({name: _array(chunk.columns[name], kind) for name, kind in schema.items()})
-
-
-def _array(column: Column, kind: ColumnType) -> Any:
-    """A list for each axis, from the innermost out."""
-    import pyarrow as pa
-
-    rows, strings = (
-        as_jagged(column),
-        {"bytes": pa.large_binary(), "text": pa.large_string(), "path": pa.large_string()},
-    )
-    array = pa.array(rows.values, strings.get(kind.dtype) or pa.from_numpy_dtype(NUMPY_DTYPES[kind.dtype]))
-    for axis, size in reversed(list(enumerate(kind.shape))):
-        lengths: Array = np.repeat(rows.shapes[:, axis], rows.shapes[:, :axis].prod(axis=1))
-        array = (
-            pa.FixedSizeListArray.from_arrays(array, size)
-            if size
-            else pa.LargeListArray.from_arrays(offsets_of(lengths), array)
-        )
-    return array

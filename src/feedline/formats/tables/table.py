@@ -15,12 +15,16 @@ from feedline.core.schema import ColumnType, declaration, with_default
 
 @dataclass(frozen=True)
 class TableColumn:
-    """A bad cell holds a placeholder and fails only when it is read, so columns that nobody uses may have gaps."""
+    """A bad cell holds a placeholder and fails only when it is read, so columns that nobody uses may have gaps.
+
+    `wrong` marks those of the bad cells that are not merely missing.
+    """
 
     kind: ColumnType
     values: Column
     bad: Array | None = None
     explain: Callable[[int], RowError] | None = None
+    wrong: Array | None = None
 
     def take(self, rows: Array) -> Column:
         if self.bad is not None and self.explain and (bad := self.bad[rows]).any():
@@ -38,4 +42,5 @@ def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
 def unreadable_column(rows: int, fact: str) -> TableColumn:
     remedy = "Give all its values one type, or leave the column out with select."
     nothing = Dense(np.full(rows, b"", object))
-    return TableColumn(ColumnType("bytes"), nothing, np.ones(rows, bool), lambda _: RowError(0, fact, remedy=remedy))
+    everyone = np.ones(rows, bool)
+    return TableColumn(ColumnType("bytes"), nothing, everyone, lambda _: RowError(0, fact, remedy=remedy), everyone)

@@ -1,0 +1,91 @@
+"""Reads many parts of many files at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.columns import Strings, concatenate, offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, warn
+from feedline.core.locks import Turns
+from feedline.storage.files import File, read_fault
+from feedline.storage.remote import copy_folder
+from feedline.storage.store import concurrently
+
+HELD_BYTES = 256 << 20  # Remote files that are together no larger are fetched once, whole.
+_WORTH_A_REQUEST = 256 << 10
+
+
+def range_reader(files: Sequence[File]) -> LocalRanges | RemoteRanges:
+    return RemoteRanges(files) if any(file.remote for file in files) else LocalRanges(files)
+
+
+class LocalRanges:
+    """It keeps no file open, so any number of shards will do."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._paths = Strings.of([os.fsencode(file.path) for file in files])
+        self._stamps = np.array([file.stamp for file in files], np.int64)
+
+    def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
+        data, starts, ends, fault, row = _native.read_ranges(*self._paths.spans, self._stamps, files, offsets, sizes)
+        if fault:
+            raise read_fault(fault).in_row(row)
+        return Strings(data, starts, ends)
+
+
+class RemoteRanges:
+    """Ranges that lie near each other share a request."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._files, self._locks = files, [Turns() for _ in files]
+        self._are_held = sum(file.size for file in files) <= HELD_BYTES
+        self._held: dict[int, bytes] = {}
+        self._has_warned = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RemoteRanges, (self._files,)
+
+    def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
+        order = np.lexsort((offsets, files))
+        groups = np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else []
+
+        def read_group(rows: Array) -> tuple[Strings, int]:
+            try:
+                return self._read_file(int(files[rows[0]]), offsets[rows], offsets[rows] + sizes[rows])
+            except DataError as error:
+                raise DataError(error.fact, remedy=error.remedy)._for_all().in_row(rows.min()) from error.__cause__
+
+        parts = concurrently(read_group, groups)
+        self._warn_if_scattered(sum(requests for _, requests in parts), sizes)
+        joined = concatenate([part for part, _ in parts] or [Strings.of([])]).take(np.argsort(order))
+        assert isinstance(joined, Strings)
+        return joined
+
+    def _read_file(self, number: int, starts: Array, ends: Array) -> tuple[Strings, int]:
+        """And how many requests that took. The ranges are in order."""
+        file = self._files[number]
+        if file.remote is None:
+            return LocalRanges([file]).read(np.zeros_like(starts), starts, ends - starts), 0
+        if self._are_held and not copy_folder():
+            with self._locks[number]:
+                self._held[number] = self._held.get(number) or file.read()
+            return Strings(np.frombuffer(self._held[number], np.uint8), starts, ends), 0
+        gaps = starts[1:] - np.maximum.accumulate(ends)[:-1]
+        opens = np.append(True, gaps > (4096 if copy_folder() else _WORTH_A_REQUEST))
+        firsts, lasts = starts[opens], np.maximum.reduceat(ends, np.flatnonzero(opens))
+        data = b"".join(file.remote.read(list(zip(firsts.tolist(), lasts.tolist(), strict=True))))
+        shifts = (offsets_of(lasts - firsts)[:-1] - firsts)[np.cumsum(opens) - 1]
+        return Strings(np.frombuffer(data, np.uint8), starts + shifts, ends + shifts), len(firsts) * (not copy_folder())
+
+    def _warn_if_scattered(self, requests: int, sizes: Array) -> None:
+        if requests > max(len(sizes) / 2, 16) and sizes.mean() < _WORTH_A_REQUEST and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"A global shuffle of {self._files[0].name} takes about a request for each record. "
+                "Set FEEDLINE_LOCAL_COPY to a folder, or shuffle with window=."
+            )

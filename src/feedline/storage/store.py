@@ -1,0 +1,153 @@
+"""Object stores and other file systems, through fsspec: single requests, with retries."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import errno
+import hashlib
+import os
+import posixpath
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from feedline.core.errors import DataError, PlanError, brief
+from feedline.core.limits import Limit
+from feedline.core.waits import waiting
+
+StorageOptions = Mapping[str, Any] | None
+_T = TypeVar("_T")
+
+URI = r"[a-z][a-z0-9+.-]+://"
+CONNECTIONS = Limit("FEEDLINE_CONNECTIONS", 64, "requests")
+RETRY_SECONDS = (0.1, 0.3, 1, 3, 10)
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "Last-Modified", "last_modified", "created")
+
+_systems: dict[tuple[int, str, str], tuple[Any, threading.Semaphore]] = {}
+
+
+def is_uri(path: str) -> bool:
+    return re.match(URI, path) is not None
+
+
+class Missing(DataError):
+    """There is no such object."""
+
+
+@dataclass(frozen=True)
+class Store:
+    """The options with which URIs are opened. They may hold secrets, so they are in no message or fingerprint."""
+
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, options: StorageOptions) -> Store:
+        if not isinstance(options, Mapping | None):
+            raise PlanError(f"storage_options must be a dict of fsspec's arguments, not a {type(options).__name__}.")
+        return _current.get() if options is None else cls(dict(options))
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Paths are plain strings, so whatever opens one in this block takes its options from here."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def ask(self, uri: str, request: Callable[[Any, str], _T]) -> _T:
+        """Calls `request` with the file system and the path, again after a failure that may pass."""
+        (system, turns), (scheme, _, rest) = self._system(uri), uri.partition("://")
+        path = system._strip_protocol(f"{scheme}://{posixpath.normpath(rest)}" if "./" in rest else uri)
+        for pause in (*RETRY_SECONDS, None):
+            with waiting() as check:
+                check()
+                try:
+                    with turns:
+                        return request(system, path)
+                except (DataError, PlanError):
+                    raise
+                except FileNotFoundError:
+                    raise Missing("no such file or directory", place=uri) from None
+                except Exception as error:  # Each store has its own kinds.
+                    if pause is None or _is_lasting(error):
+                        remedy = "Check the address, storage_options and your credentials."
+                        raise DataError(
+                            f"{type(error).__name__}: {error}", place=uri, remedy=remedy
+                        )._for_all() from error
+                time.sleep(pause * random.uniform(0.5, 1))
+        raise AssertionError
+
+    def _system(self, uri: str) -> tuple[Any, threading.Semaphore]:
+        key = os.getpid(), (scheme := uri.partition("://")[0]), repr(self.options)
+        if key not in _systems:
+            import fsspec
+
+            options = dict(self.options)
+            if _EXTRAS.get(scheme) == "s3":  # Its default is 10.
+                options["config_kwargs"] = {
+                    "max_pool_connections": CONNECTIONS.value,
+                    **options.get("config_kwargs", {}),
+                }
+            try:
+                _systems.setdefault(key, (fsspec.filesystem(scheme, **options), threading.Semaphore(CONNECTIONS.value)))
+            except ImportError as error:
+                remedy = (
+                    f"In feedline's folder, run: pip install '.[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
+                )
+                raise ModuleNotFoundError(f"{scheme}:// needs a package that is not installed. {remedy}") from None
+            except (ValueError, TypeError) as error:
+                raise PlanError(f"Cannot open {brief(uri, 200)}: {error}") from None
+        return _systems[key]
+
+    def stamp(self, uri: str) -> tuple[int, int]:
+        """An object's size, and a number that changes when it does."""
+        info = self.ask(uri, lambda system, path: system.invalidate_cache(path) or system.info(path))
+        if info["type"] == "directory" or info.get("size") is None:
+            raise DataError("expected a file of known size, found a folder or a stream", place=uri)
+        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+        return info["size"], int(hashlib.sha256(version.encode()).hexdigest()[:15], 16)
+
+
+def _is_lasting(error: Exception) -> bool:
+    is_refused = getattr(error, "errno", None) == errno.EINVAL or getattr(error, "status", None) in (400, 401, 403, 416)
+    is_misuse = isinstance(error, PermissionError | IsADirectoryError | TypeError | ValueError | NotImplementedError)
+    return is_refused or is_misuse or re.search("Credential|ParamValidation", type(error).__name__) is not None
+
+
+_current = contextvars.ContextVar("store", default=Store())  # noqa: B039 (It is frozen.)
+
+
+def current_store() -> Store:
+    return _current.get()
+
+
+def concurrently(work: Callable[[Any], _T], items: Sequence[Any], most: int | None = None) -> list[_T]:
+    """For work that waits on a network. It has threads of its own, which end with it. The first failure is raised."""
+    if len(items) < 2:
+        return list(map(work, items))
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with waiting() as check:
+        pool = ThreadPoolExecutor(most or CONNECTIONS.value, "feedline-network")
+        try:
+            futures = [pool.submit(contextvars.copy_context().run, work, item) for item in items]
+            done: Any = ()
+            while len(done) < len(futures) and not any(future.exception() for future in done):
+                check()
+                done = wait(futures, 0.1, "FIRST_EXCEPTION").done
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def for_each_path(work: Callable[[Any], _T], paths: Sequence[Any], most: int | None = None) -> list[_T]:
+    """At the same time, if they are remote. Each is a string, or has a `path`."""
+    is_remote = any(is_uri(getattr(path, "path", path)) for path in (*paths[:1], *paths[-1:]))
+    return concurrently(work, paths, most) if is_remote else list(map(work, paths))
