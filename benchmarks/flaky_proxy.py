@@ -50,7 +50,9 @@ async def answer(method, path, headers, body):
     if key not in remembered or not SETTINGS["remember"] or method not in ("GET", "HEAD"):
         remembered[key] = await asyncio.to_thread(forward, method, path, headers, body)
     status, headers, body = remembered[key] if SETTINGS["remember"] else remembered.pop(key)
-    return status, headers, body[:-1] if status == 206 and happens("short") else body
+    if status == 206 and happens("short"):
+        return status, {name: value for name, value in headers.items() if "checksum" not in name}, body[:-1]
+    return status, headers, body
 
 
 async def serve(reader, writer):

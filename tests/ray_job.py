@@ -38,7 +38,8 @@ def main():
 
     node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
     with tempfile.TemporaryDirectory() as folder:
-        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False, "temp_dir": folder})
+        os.environ.update(HOME=folder, RAY_TMPDIR=folder)  # Ray leaves files in both.
+        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
         try:
             cluster.add_node(**node)
             ray.init(cluster.address, _node_ip_address="127.0.0.1")

@@ -56,6 +56,7 @@ def test_inspect_a_manifest(run, clips):
     assert found["columns"]["wave"]["length"] == {"min": 800, "max": 4800, "mean": 2800}
     assert [len(wave) for wave in column(dataset_of(found), "wave")][:2] == [400, 1600]
     assert PIL.Image.open("out.png").size[0] > 1000
+    assert column(dataset_of(found), "age")[4] == -1 and "fills the gaps in 'age'" in err
     assert "manifest: 6 records in 1 file" in run("inspect", "m.csv")[1]
 
 
@@ -196,6 +197,8 @@ def test_wrong_cells_and_missing_shards_are_faults(run):
     assert run("verify", "a.csv", "--schema", "b: int64", "--select", "caffeine")[0] == 0
     Path(fl.write_tfrecord("set/a.tfrecord", {"n": range(9)}, shards=3)[1]).unlink()
     status, out, _ = run("verify", "set")
+    assert run("verify", *sorted(Path("set").iterdir()))[0] == 1
+    assert run("convert", *sorted(Path("set").iterdir()), "--overwrite")[0] == 2
     assert status == 1 and "a-00001-of-00003.tfrecord is missing" in out
 
 

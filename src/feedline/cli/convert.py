@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from typing import Annotated, Literal
 
 import typer
@@ -61,6 +62,8 @@ def convert(
         else:
             write = write_on_ray if ray else write_and_count
             written, count = write(output, dataset, None, shards, compression, is_raw)
+    if skipped and not count:
+        raise DataError("no record is sound, so it is empty", place=written[0])
     if as_json:
         return say_json({"records": count, "files": written, "skipped": None if ray else list(map(str, skipped))})
     lost = sum(fault._records for fault in skipped)
@@ -80,6 +83,8 @@ def _is_parquet(output: str, has_tfrecord_options: bool) -> bool:
 
 
 def _check_free(output: str, names: list[str], inputs: list[str], overwrite: bool) -> None:
+    if re.search(r"-\d+-of-\d+[^/]*$", output):
+        raise PlanError(f"The last path is the output, but {output!r} is named like a shard. Add one, with --shards.")
     if taken := next(filter(exists, names), None):
         if not overwrite:
             raise PlanError(f"{taken} exists. To replace it, pass --overwrite.")

@@ -87,6 +87,8 @@ def _say_data(found: dict[str, Any]) -> None:
         say(f"{plural(found['bad_records'], 'record')} cannot be read; feedline verify lists all the faults.")
         for fault in found["faults"]:
             say(f"  {fault.splitlines()[0]}")
+        for remedy in found["faults"][0].splitlines()[1:] if found["faults"] else ():
+            say(remedy)
     _say_python(found)
 
 

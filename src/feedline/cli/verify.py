@@ -60,8 +60,9 @@ def verify(
 
 def _check(opened: Opened, report: Report) -> int:
     dataset = opened.records
-    for pattern in opened.found.patterns:
-        for message in gaps_in_sets(pattern, opened.found.names):
+    names, patterns = opened.found.names, opened.found.patterns
+    for pattern in ["*"] if len(names) > 1 and patterns == names else patterns:  # A shell has expanded it.
+        for message in gaps_in_sets(pattern, names):
             report(DataError(message))
     if not opened.path_columns and not opened.is_table:
         return _run(dataset, report)

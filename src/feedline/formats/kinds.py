@@ -42,7 +42,7 @@ def kind_of(file: File) -> Kind:
     is_table = _is_text(head) and kind_by_name(file.name) == "csv"  # Its header may begin with "caffeine".
     if not is_table and (kind := kind_by_content(head)):
         return kind
-    if re.match(rb'\s*\{\s*["}]', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
+    if re.match(rb'\s*(\[\s*)?\{\s*["}]', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
         return "jsonl"
     if named := kind_by_name(file.name):
         return named

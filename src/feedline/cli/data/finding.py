@@ -83,10 +83,14 @@ def _in_folder(folder: str, is_binary: bool) -> Found:
     if others := sorted(name for ending in groups if ending not in endings for name in groups[ending]):
         warn(f"Left out {plural(len(others), 'file')} of other kinds, such as {others[0]}.")
     routes = [name[len(folder) :].lstrip("/").split("/") for name in names]
-    is_nested = min(map(len, routes)) > 1 and len({route[0] for route in routes}) > 1
+    tops, loose = {route[0] for route in routes if route[1:]}, [route[0] for route in routes if not route[1:]]
     kind = "binary" if is_binary else kind
-    if is_nested and kind in _IN_CLASS_FOLDERS:
-        return Found(kind, names, endings, folder)
+    if len(tops) > 1 and len(loose) < len(names) / 2 and kind in _IN_CLASS_FOLDERS:
+        if loose:
+            warn(f"Left out {plural(len(loose), 'file')} beside the class folders, such as {loose[0]}.")
+        if "train" in tops:
+            warn(f"The folders look like splits, but are taken for classes. Try {os.path.join(folder, 'train')}.")
+        return Found(kind, [name for name, route in zip(names, routes, strict=True) if route[1:]], endings, folder)
     patterns = [os.path.join(glob.escape(folder), "**", ending) for ending in endings]
     return Found(kind, names, patterns if sorted(find_files(patterns)) == names else names)
 

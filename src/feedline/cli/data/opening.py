@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from feedline.api import sources
 from feedline.api.combining import concat
 from feedline.api.dataset import Dataset
@@ -82,7 +84,8 @@ class Opened:
     @property
     def path_columns(self) -> list[str]:
         is_stored = self.found.kind == "tfrecord"  # There a path only says where the record came from.
-        return [n for n, kind in self.records.schema.items() if kind.dtype == "path" and not (kind.shape or is_stored)]
+        names = [name for name, kind in self.records.schema.items() if kind.dtype == "path" and not kind.shape]
+        return [name for name in names if not is_stored and f"{name}_bytes" not in self.records.schema]
 
     def decoders(self) -> Iterator[tuple[str, Decoder]]:
         """For each column of files whose kind can be told."""
@@ -156,10 +159,20 @@ def open_data(request: Request) -> Opened:
     opened = Opened(found, records, [line], options, step)
     if options and not list(opened.decoders()):
         raise PlanError(f"{next(iter(options))} is for decoding files, but there is no column of files.")
+    if opened.is_table and not opened.path_columns and "paths" not in given:
+        _hint_at_paths(opened.sources[0])
     if not request.select:
         return opened
     selected = f".select({', '.join(map(repr, request.select))})"
     return replace(opened, records=records.select(*request.select), lines=[line, selected])
+
+
+def _hint_at_paths(table: Source) -> None:
+    for name, kind in table.schema.items():
+        if kind.dtype == "text" and not kind.shape and table.length():
+            first = table.read(np.zeros(1, np.int64), np.zeros(1, np.uint64), {name})
+            if len(first) and kind_by_name(first.columns[name].rows()[0]) in DECODERS:
+                warn(f"{name!r} is read as text. If it names files, pass --option paths={name}.")
 
 
 def _taken(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -226,7 +239,7 @@ def _refuse_documents(name: str, encoding: str | None) -> None:
     if isinstance(document, dict) and document.keys() & {"instances", "inputs"}:
         remedy = "Read it with decode_request, or send it with: feedline predict --json-request"
         raise DataError("expected records, found a prediction request", place=name, remedy=remedy)
-    if "\n" in text:
+    if "\n" in text or isinstance(document, list):
         raise DataError("expected one JSON object on each line, found one JSON document", place=name)
 
 

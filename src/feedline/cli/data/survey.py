@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from feedline.core.chunk import Chunk
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, warn
-from feedline.core.schema import Schema, with_default
+from feedline.core.schema import ColumnType, Schema, with_default
 from feedline.formats.audio import decode_audio
 from feedline.formats.image import decode_image
 from feedline.formats.kinds import kind_by_content
@@ -86,9 +87,10 @@ def survey(request: Request, files: int) -> Survey:
     if opened.is_table:
         _add_table(result)
         # The Python that is printed must read the gaps too.
-        gaps = {n: with_default(c.kind) for n, c in result.columns.items() if c.missing and c.kind.dtype != "path"}
+        gaps = {n: _marking_gaps(c.kind) for n, c in result.columns.items() if c.missing and c.kind.dtype != "path"}
         with contextlib.suppress(DataError):
             if gaps:
+                warn(f"The Python below fills the gaps in {', '.join(map(repr, gaps))} with defaults. Check those.")
                 result.opened = open_data(
                     replace(request, schema=str(Schema({**Schema(request.schema or ""), **gaps})))
                 )
@@ -97,6 +99,12 @@ def survey(request: Request, files: int) -> Survey:
     if opened.path_columns and files and result.records:
         _add_files(result, files)
     return result
+
+
+def _marking_gaps(kind: ColumnType) -> ColumnType:
+    """With a default that is unlikely to pass for a value."""
+    mark = math.nan if kind.dtype.startswith("float") else -1 if kind.dtype.startswith("int") else None
+    return with_default(kind) if kind.shape or mark is None else replace(kind, default=mark)
 
 
 def _add_table(result: Survey) -> None:
