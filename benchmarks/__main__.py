@@ -16,6 +16,14 @@ from benchmarks.worker import CONTESTANTS
 # Times the fastest peer.
 TARGETS = {"records_fixed": 10, "records_ragged": 5, "records_wide": 5, "records_gzip": 3, "audio": 3}
 TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95, "request": 4, "trivial_step": 10, "slow_step": 1.7}
+TARGETS |= {
+    "records_jpeg": 1,
+    "records_text": 1,
+    "audio_44k": 1,
+    "audio_fft400": 1,
+    "write_dicts": 5,
+    "write_arrays": 30,
+}
 
 
 class Worker:
@@ -42,7 +50,7 @@ class Worker:
 
 def check_values(workers):
     """Each must deliver as many items as the first, with the same sum."""
-    first, *others = [worker for worker in workers if worker.greeting["values"]]
+    first, *others = [worker for worker in workers if worker.greeting["values"]] or [None]
     for worker in others:
         (items, total), (expected_items, expected_total) = worker.greeting["values"], first.greeting["values"]
         if items != expected_items or not math.isclose(total, expected_total, rel_tol=1e-4):
@@ -101,15 +109,20 @@ def main():
         "--data", type=lambda path: Path(path).resolve(), default="build/workloads", help="made if absent"
     )
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--save", type=Path, help="a JSON file for the rates, from which benchmarks.chart draws")
     parser.add_argument("--only", action="append", help="only contestants with this in their name")
     parser.add_argument("--tfx-python", type=lambda path: Path(path).absolute(), default=sys.executable)
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(TARGETS):
         parser.error(f"unknown workloads: {', '.join(unknown)}")
+    rates = {}
     for workload in options.workloads or TARGETS:
         print(workload, flush=True)
         data.prepare(options.data, workload)
-        report(workload, race(workload, options))
+        rates[workload] = race(workload, options)
+        report(workload, rates[workload])
+    if options.save:
+        options.save.write_text(json.dumps(rates))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A manifest, WAV files, log-mel features (window 400, hop 160, FFT 512, 64 bands from 20 Hz), padded batches."""
 
 import csv
+import functools
 
 import numpy as np
 
@@ -19,26 +20,27 @@ from benchmarks.contestants import (
 BATCH = 32
 
 
-def mel_matrix():
+def mel_matrix(fft):
     def mel(hz):
         return 1127 * np.log1p(hz / 700)
 
-    edges, bins = np.linspace(mel(20), mel(8000), 66), mel(np.linspace(0, 8000, 257))[:, None]
+    edges, bins = np.linspace(mel(20), mel(8000), 66), mel(np.linspace(0, 8000, fft // 2 + 1))[:, None]
     rise, fall = (bins - edges[:-2]) / np.diff(edges)[:-1], (edges[2:] - bins) / np.diff(edges)[1:]
     return np.maximum(0, np.minimum(rise, fall)).astype("f4")
 
 
-MEL, HANN = mel_matrix(), np.hanning(401)[:-1].astype("f4")
+MEL, MEL_400, HANN = mel_matrix(512), mel_matrix(400), np.hanning(401)[:-1].astype("f4")
 
 
-@feedline_contestants("audio")
+@feedline_contestants("audio", "audio_44k", "audio_fft400")
 def _(folder):
     import feedline as fl
 
+    fft = 400 if folder.name == "audio_fft400" else 512
     dataset = (
         fl.from_csv(folder / "manifest.csv")
         .map(fl.Audio(sample_rate=16_000), "path", into="wave")
-        .map(fl.LogMel(sample_rate=16_000, window=400, hop=160, bands=64, fmin=20), "wave", into="mel")
+        .map(fl.LogMel(sample_rate=16_000, window=400, hop=160, bands=64, fmin=20, fft=fft), "wave", into="mel")
         .select("mel", "label")
         .batch(BATCH, pad=0)
     )
@@ -50,11 +52,21 @@ def manifest(folder):
         return [(str(folder / row["path"]), int(row["label"])) for row in csv.DictReader(file)]
 
 
+@functools.cache
+def low_pass():
+    import scipy.signal
+
+    return scipy.signal.firwin(20 * 441 + 1, 1 / 441, window=("kaiser", 5.0)).astype("f4")
+
+
 def log_mel(path):
     import scipy.fft
+    import scipy.signal
     import soundfile
 
-    wave, _ = soundfile.read(path, dtype="float32")
+    wave, rate = soundfile.read(path, dtype="float32")
+    if rate != 16000:  # TensorFlow has no op for this.
+        wave = scipy.signal.resample_poly((wave[:, 0] + wave[:, 1]) / 2, 160, 441, window=low_pass())
     spectrum = scipy.fft.rfft(np.lib.stride_tricks.sliding_window_view(wave, 400)[::160] * HANN, 512)
     return np.log((spectrum.real**2 + spectrum.imag**2) @ MEL + np.float32(1e-6))
 
@@ -74,18 +86,20 @@ def tf_audio(folder, load):
     return clips.padded_batch(BATCH, ([None, 64], [])), lambda batch: len(batch[1]), lambda batch: total(batch[0])
 
 
-@tf_contestant("tf.data", "audio")
+@tf_contestant("tf.data", "audio", "audio_fft400")
 def _(folder):
     import tensorflow as tf
 
+    fft, mel = (400, MEL_400) if folder.name == "audio_fft400" else (512, MEL)
+
     def load(path):
-        spectrum = tf.signal.stft(tf.audio.decode_wav(tf.io.read_file(path), 1).audio[:, 0], 400, 160, 512)
-        return tf.math.log((tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2) @ MEL + 1e-6)
+        spectrum = tf.signal.stft(tf.audio.decode_wav(tf.io.read_file(path), 1).audio[:, 0], 400, 160, fft)
+        return tf.math.log((tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2) @ mel + 1e-6)
 
     return tf_audio(folder, load)
 
 
-@tf_contestant("tf.data + numpy_function", "audio")
+@tf_contestant("tf.data + numpy_function", "audio", "audio_44k")
 def _(folder):
     import tensorflow as tf
 

@@ -1,20 +1,21 @@
 """Writes the workloads' files: seeded, and with the reference tools, never with feedline."""
 
 import base64
+import io
 import json
 
 import numpy as np
 
 
-def audio(out, rng):
+def audio(out, rng, count=2000, rate=16000, channels=1):
     """2,000 mono 16-bit clips of 0.5 to 2 s at 16 kHz, and a `path,label` manifest."""
     import soundfile
 
     rows = ["path,label"]
-    for i in range(2000):
-        t = np.arange(rng.integers(8000, 32000)) / 16000
+    for i in range(count):
+        t = np.arange(rng.integers(rate // 2, 2 * rate)) / rate
         wave = 0.4 * np.sin(2 * np.pi * rng.uniform(100, 4000) * t) + rng.normal(0, 0.05, t.size)
-        soundfile.write(out / f"{i:05}.wav", wave, 16000, subtype="PCM_16")
+        soundfile.write(out / f"{i:05}.wav", np.column_stack([wave] * channels), rate, subtype="PCM_16")
         rows.append(f"{i:05}.wav,{i % 10}")
     (out / "manifest.csv").write_text("\n".join(rows) + "\n")
 
@@ -100,6 +101,49 @@ def records_wide(out, rng):
     _records(out, row, 100_000)
 
 
+def _strings(out, rows, count):
+    import tensorflow as tf
+
+    for shard in range(4):
+        with tf.io.TFRecordWriter(str(out / f"part-{shard}.tfrecord")) as writer:
+            for _ in range(count // 4):
+                feature = {name: {"bytes_list": {"value": values}} for name, values in rows().items()}
+                writer.write(tf.train.Example(features={"feature": feature}).SerializeToString())
+
+
+def records_jpeg(out, rng):
+    """1,000 Examples, each with a 500 x 375 JPEG of about 100 kB."""
+    import PIL.Image
+
+    def row():
+        smooth = PIL.Image.fromarray(rng.integers(0, 200, (24, 32, 3), "u1")).resize((500, 375))
+        PIL.Image.fromarray(smooth + rng.integers(0, 48, (375, 500, 3), "u1")).save(
+            file := io.BytesIO(), "JPEG", quality=92
+        )
+        return {"image": [file.getvalue()]}
+
+    _strings(out, row, 1000)
+
+
+def records_text(out, rng):
+    """100,000 Examples: a sentence of 5 to 60 words, and 1 to 5 tags."""
+    words = [bytes(rng.integers(97, 123, rng.integers(2, 10), "u1")) for _ in range(5000)]
+
+    def some(least, most):
+        return [words[n] for n in rng.integers(0, 5000, rng.integers(least, most + 1))]
+
+    _strings(out, lambda: {"text": [b" ".join(some(5, 60))], "tags": some(1, 5)}, 100_000)
+
+
+def audio_44k(out, rng):
+    """500 stereo clips of 0.5 to 2 s at 44.1 kHz."""
+    audio(out, rng, 500, 44100, 2)
+
+
+def audio_fft400(out, rng):
+    audio(out, rng)
+
+
 WRITERS = {
     write.__name__: write
     for write in [
@@ -112,6 +156,10 @@ WRITERS = {
         records_ragged,
         records_gzip,
         records_wide,
+        records_jpeg,
+        records_text,
+        audio_44k,
+        audio_fft400,
     ]
 }
 

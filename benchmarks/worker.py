@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS
 
-for module in ("audio", "flow", "frames", "python_steps", "records", "request"):
+for module in ("audio", "flow", "frames", "python_steps", "records", "request", "strings", "writing"):
     importlib.import_module(f"benchmarks.{module}")
 
 

@@ -52,7 +52,10 @@ def _arrays():
 
 
 SEEDS = {
-    "base64": lambda: [b"AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8-_+/9AA=="],
+    "base64": lambda: [
+        b"AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8-_+/9AA==",
+        b'[{"b64": "AA=="}, {"b64":"' + b"Az" * 70 + b'" }]',
+    ],
     "example": _examples,
     "tfrecord": _tfrecords,
     "wav": _wavs,

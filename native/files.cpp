@@ -1,6 +1,7 @@
 #include "files.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -17,8 +18,7 @@ namespace {
 // An open file. Once `fault` is set, further calls do nothing.
 class File {
  public:
-  File(const Spans& paths, size_t i) {
-    std::string path(paths.begin(i), paths.end(i));
+  explicit File(const std::string& path) {
     if (path.find('\0') != std::string::npos) {
       fault = ENOENT;
       return;
@@ -39,6 +39,8 @@ class File {
   }
 
   size_t size() const { return fault ? 0 : status_.st_size; }
+
+  int descriptor() const { return descriptor_; }
 
   void expect(const Stamp& stamp) {
 #ifdef __APPLE__
@@ -83,6 +85,18 @@ class File {
   struct stat status_{};
 };
 
+constexpr size_t kMostMapped = 4096;  // A process may have about 65,000 mappings.
+
+// Whether they are small, and few of them follow one another.
+bool are_scattered(const Ranges& ranges) {
+  size_t jumps = 0, bytes = 0;
+  for (size_t i = 1; i < ranges.count; ++i) {
+    jumps += ranges.offsets[i] != ranges.offsets[i - 1] + ranges.sizes[i - 1];
+    bytes += ranges.sizes[i];
+  }
+  return jumps > ranges.count / 2 && bytes < 2048 * ranges.count;
+}
+
 std::vector<size_t> in_file_order(const Ranges& ranges) {
   std::vector<size_t> order(ranges.count);
   std::iota(order.begin(), order.end(), 0);
@@ -111,7 +125,7 @@ void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t
 FileBytes read_files(const Spans& paths, size_t header, size_t limit, FileBytes& headers) {
   FileBytes out;
   for (size_t i = 0; i < paths.count && !out.fault; ++i) {
-    File file(paths, i);
+    File file(std::string(paths.begin(i), paths.end(i)));
     if (file.size() > limit) file.fault = kFileTooLarge;
     // Neighbouring files tend to be alike, so the first gives a guess at the total.
     if (i == 0) out.data.room(std::min<size_t>(file.size() * paths.count, 64 << 20));
@@ -127,7 +141,76 @@ FileBytes read_files(const Spans& paths, size_t header, size_t limit, FileBytes&
   return out;
 }
 
-FileBytes read_ranges(const Spans& paths, const Stamp* stamps, const Ranges& ranges) {
+RangeReader::RangeReader(const Spans& paths, const Stamp* stamps)
+    : stamps_(stamps, stamps + paths.count), mappings_(paths.count) {
+  for (size_t i = 0; i < paths.count; ++i) paths_.emplace_back(paths.begin(i), paths.end(i));
+}
+
+RangeReader::~RangeReader() {
+  for (size_t i = 0; i < files(); ++i) {
+    if (mappings_[i]) munmap(mappings_[i], stamps_[i].size);
+  }
+}
+
+FileBytes RangeReader::read(const Ranges& ranges) {
+  FileBytes out;
+  // Whatever goes wrong with the first way, the second finds and reports.
+  if (files() <= kMostMapped && are_scattered(ranges) && copy_from_mappings(ranges, out)) return out;
+  return read_in_file_order(ranges);
+}
+
+const uint8_t* RangeReader::mapping_of(size_t number) {
+  if (uint8_t* known = mappings_[number]) return known;
+  File file(paths_[number]);
+  file.expect(stamps_[number]);
+  void* made =
+      file.fault ? MAP_FAILED : mmap(nullptr, file.size(), PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (made == MAP_FAILED) return nullptr;
+  madvise(made, file.size(), MADV_RANDOM);
+  uint8_t* none = nullptr;
+  if (!mappings_[number].compare_exchange_strong(none, static_cast<uint8_t*>(made)))
+    munmap(made, file.size());
+  return mappings_[number];
+}
+
+// A system call for each small record would cost more than all else. This one copies hundreds, and where a
+// file has shrunk it fails, rather than raise a signal.
+bool RangeReader::copy_from_mappings([[maybe_unused]] const Ranges& ranges, [[maybe_unused]] FileBytes& out) {
+#ifdef __linux__
+  constexpr size_t kAtOnce = 256;
+  out.data.room(std::accumulate(ranges.sizes, ranges.sizes + ranges.count, size_t{0}));
+  std::vector<bool> used(files());
+  pid_t self = getpid();
+  for (size_t row = 0; row < ranges.count;) {
+    iovec parts[kAtOnce], into{out.data.data() + out.data.size(), 0};
+    size_t count = 0;
+    for (; count < kAtOnce && row < ranges.count; ++count, ++row) {
+      int64_t number = ranges.files[row], offset = ranges.offsets[row], size = ranges.sizes[row];
+      const uint8_t* start = mapping_of(number);
+      if (!start || offset < 0 || size > stamps_[number].size - offset) return false;
+      __builtin_prefetch(start + offset, 0, 2);
+      __builtin_prefetch(start + offset + size - 1, 0, 2);
+      used[number] = true;
+      parts[count] = {const_cast<uint8_t*>(start + offset), size_t(size)};
+      out.starts.push(out.data.size() + into.iov_len);
+      out.ends.push(out.data.size() + (into.iov_len += size));
+    }
+    if (process_vm_writev(self, parts, count, &into, 1, 0) != ssize_t(into.iov_len)) return false;
+    out.data.commit(into.iov_len);
+  }
+  for (size_t number = 0; number < files(); ++number) {
+    if (!used[number]) continue;
+    File file(paths_[number]);
+    file.expect(stamps_[number]);
+    if (file.fault) return false;
+  }
+  return true;
+#else
+  return false;
+#endif
+}
+
+FileBytes RangeReader::read_in_file_order(const Ranges& ranges) const {
   FileBytes out;
   out.starts.extend(ranges.count);
   out.ends.extend(ranges.count);
@@ -137,8 +220,8 @@ FileBytes read_ranges(const Spans& paths, const Stamp* stamps, const Ranges& ran
   for (const size_t *row = order.data(), *end = row + order.size(); row != end;) {
     int64_t number = ranges.files[*row];
     const size_t* last = std::find_if(row, end, [&](size_t r) { return ranges.files[r] != number; });
-    File file(paths, number);
-    file.expect(stamps[number]);
+    File file(paths_[number]);
+    file.expect(stamps_[number]);
     read_rows(file, ranges, row, last, out);
     if (file.fault && *std::min_element(row, last) < out.fault_row) {
       out.fault = file.fault;

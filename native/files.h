@@ -1,5 +1,9 @@
-// Many reads in one call. Files are read, never mapped: a mapped file that shrinks kills the process.
+// Many reads in one call. No mapped file is ever touched here, since one that shrinks kills the process.
 #pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
 
 #include "buffer.h"
 
@@ -31,8 +35,26 @@ struct Ranges {
   size_t count;
 };
 
-// Reads in file order and joins neighbours; starts and ends come back in the order asked for.
-// After a fault, the rows before fault_row are good.
-FileBytes read_ranges(const Spans& paths, const Stamp* stamps, const Ranges& ranges);
+// Reads parts of some files. It keeps none open, and any number of threads may use it.
+class RangeReader {
+ public:
+  RangeReader(const Spans& paths, const Stamp* stamps);
+  RangeReader(const RangeReader&) = delete;
+  ~RangeReader();
+
+  size_t files() const { return paths_.size(); }
+
+  // Starts and ends come back in the order asked for. After a fault, the rows before fault_row are good.
+  FileBytes read(const Ranges& ranges);
+
+ private:
+  FileBytes read_in_file_order(const Ranges& ranges) const;
+  bool copy_from_mappings(const Ranges& ranges, FileBytes& out);
+  const uint8_t* mapping_of(size_t file);
+
+  std::vector<std::string> paths_;
+  std::vector<Stamp> stamps_;
+  std::vector<std::atomic<uint8_t*>> mappings_;
+};
 
 }  // namespace feedline

@@ -192,23 +192,49 @@ size_t decode_varints(const uint8_t** at, const uint8_t* end, int64_t* out) {
 }
 
 #ifdef __AVX2__
+typedef int8_t Chars __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+typedef int32_t Quads __attribute__((vector_size(4 * LANES)));
+
+#if LANES == 16
+#define INTRINSIC(name) _mm512_##name
+using Register = __m512i;
+Register in_each_half(__m128i table) { return _mm512_maskz_broadcast_i32x4(-1, table); }
+bool overlap(Chars a, Chars b) { return _mm512_test_epi8_mask(Register(a), Register(b)); }
+Register close_gaps(Register words) {
+  return _mm512_maskz_permutexvar_epi32(-1, Register(Quads{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14}), words);
+}
+#else
+#define INTRINSIC(name) _mm256_##name
+using Register = __m256i;
+Register in_each_half(__m128i table) { return _mm256_broadcastsi128_si256(table); }
+bool overlap(Chars a, Chars b) { return !_mm256_testz_si256(Register(a), Register(b)); }
+Register close_gaps(Register words) {
+  return _mm256_permutevar8x32_epi32(words, Register(Quads{0, 1, 2, 4, 5, 6}));
+}
+#endif
+
+Chars look_up(Register table, Chars indexes) {
+  return Chars(INTRINSIC(shuffle_epi8)(table, Register(indexes)));
+}
+
 size_t decode_base64(const uint8_t* text, size_t size, uint8_t* out) {
-  typedef int8_t Chars __attribute__((vector_size(32), aligned(1), may_alias));
-  const __m256i big_endian =
-      _mm256_broadcastsi128_si256(_mm_setr_epi8(2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12, -1, -1, -1, -1));
+  // Each bit stands for some rows of the ASCII table, and each column lists the rows in which it is no digit.
+  const Register rows = in_each_half(_mm_setr_epi8(1, 1, 2, 4, 8, 16, 8, 32, 1, 1, 1, 1, 1, 1, 1, 1));
+  const Register gaps = in_each_half(_mm_setr_epi8(11, 3, 3, 3, 3, 3, 3, 3, 3, 3, 7, 53, 55, 53, 55, 37));
+  // What to add to a character: by its row; for '+', '-' and '/' by its column; and for '_' the first.
+  const Register shifts =
+      in_each_half(_mm_setr_epi8(-32, 0, 0, 4, -65, -65, -71, -71, 0, 0, 0, 19, 0, 17, 0, 16));
+  const Register big_endian =
+      in_each_half(_mm_setr_epi8(2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12, -1, -1, -1, -1));
   size_t done = 0;
-  for (; size - done >= 32; done += 32, out += 24) {
-    Chars c = *reinterpret_cast<const Chars*>(text + done);
-    Chars upper = (c >= 'A') & (c <= 'Z'), lower = (c >= 'a') & (c <= 'z'), digit = (c >= '0') & (c <= '9');
-    Chars plus = (c == '+') | (c == '-'), slash = (c == '/') | (c == '_');
-    if (~_mm256_movemask_epi8(reinterpret_cast<__m256i>(upper | lower | digit | plus | slash))) break;
-    Chars values = ((c & upper) - (upper & 65)) | ((c & lower) - (lower & 71)) | ((c & digit) + (digit & 4)) |
-                   (plus & 62) | (slash & 63);
-    // Joins the four 6-bit values of each word, and then closes the gaps between the words.
-    __m256i words = _mm256_maddubs_epi16(reinterpret_cast<__m256i>(values), _mm256_set1_epi16(0x0140));
-    words = _mm256_shuffle_epi8(_mm256_madd_epi16(words, _mm256_set1_epi32(0x00011000)), big_endian);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
-                        _mm256_permutevar8x32_epi32(words, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 7, 7)));
+  for (; size - done >= sizeof(Chars); done += sizeof(Chars), out += sizeof(Chars) / 4 * 3) {
+    Chars c = *reinterpret_cast<const Chars*>(text + done), column = c & 15, row = Chars(Quads(c) >> 4) & 15;
+    if (overlap(look_up(rows, row), look_up(gaps, column))) break;
+    Chars values = c + look_up(shifts, c == '_' ? 0 : row == 2 ? column : row);
+    // Joins the four 6-bit values of each word.
+    Register words = INTRINSIC(maddubs_epi16)(Register(values), INTRINSIC(set1_epi16)(0x0140));
+    words = INTRINSIC(madd_epi16)(words, INTRINSIC(set1_epi32)(0x00011000));
+    *reinterpret_cast<Chars*>(out) = Chars(close_gaps(INTRINSIC(shuffle_epi8)(words, big_endian)));
   }
   return done;
 }

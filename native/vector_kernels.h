@@ -36,7 +36,7 @@ struct VectorKernels {
   size_t (*decode_varints)(const uint8_t** at, const uint8_t* end, int64_t* out);
 
   // Decodes whole blocks of base64 while they are valid, and returns how many characters that took.
-  // Writes up to 8 bytes past the result.
+  // Writes up to 16 bytes past the result.
   size_t (*decode_base64)(const uint8_t* text, size_t size, uint8_t* out);
 
   void (*pcm_to_float)(const uint8_t* data, size_t count, size_t width, bool is_float, float* out);

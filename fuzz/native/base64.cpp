@@ -10,5 +10,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     expect(first <= size * 3 / 4 && first + 2 >= size * 3 / 4);
     expect(!std::memcmp(decoded.data.data(), decoded.data.data() + first, first));
   }
+  std::string rest;
+  decoded = extract_base64(data, size, "k", rest);
+  expect(decoded.sizes.size() ? decoded.data.size() < size : rest.size() == size);
   return 0;
 }

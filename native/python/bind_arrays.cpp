@@ -1,3 +1,4 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -19,6 +20,14 @@ nb::tuple from_base64(Bytes data, Ints starts, Ints ends) {
   Spans texts = checked_spans(data, starts, ends);
   DecodedBase64 decoded = without_gil([&] { return decode_base64(texts); });
   return nb::make_tuple(to_numpy(decoded.data), to_numpy(decoded.sizes));
+}
+
+nb::tuple from_json(nb::bytes json, std::string key) {
+  std::string rest;
+  const uint8_t* data = static_cast<const uint8_t*>(json.data());
+  size_t size = json.size();
+  DecodedBase64 decoded = without_gil([&] { return extract_base64(data, size, key, rest); });
+  return nb::make_tuple(nb::bytes(rest.data(), rest.size()), to_numpy(decoded.data), to_numpy(decoded.sizes));
 }
 
 nb::list split_strings(Bytes data, Ints starts, Ints ends, bool text) {
@@ -69,6 +78,7 @@ void bind_arrays(nb::module_& module) {
   module.def("gather", gather_spans);
   module.def("split_strings", split_strings);
   module.def("decode_base64", from_base64);
+  module.def("extract_base64", from_json);
   module.def("pad", pad_rows);
   module.def("permute", permute_positions);
 }

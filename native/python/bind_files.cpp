@@ -15,24 +15,27 @@ nb::tuple whole_files(Bytes data, Ints starts, Ints ends, size_t header, size_t 
   return nb::make_tuple(to_python(std::move(headers)), to_python(std::move(bodies)));
 }
 
-nb::tuple file_ranges(Bytes data, Ints starts, Ints ends, Ints stamps, Ints files, Ints offsets, Ints sizes) {
+void make_reader(RangeReader* reader, Bytes data, Ints starts, Ints ends, Ints stamps) {
   Spans paths = checked_spans(data, starts, ends);
+  require(stamps.size() == 3 * paths.count, "one stamp a file is needed");
+  new (reader) RangeReader(paths, reinterpret_cast<const Stamp*>(stamps.data()));
+}
+
+nb::tuple read_ranges(RangeReader& reader, Ints files, Ints offsets, Ints sizes) {
   Ranges ranges{files.data(), offsets.data(), sizes.data(), files.size()};
-  require(stamps.size() == 3 * paths.count && offsets.size() == ranges.count && sizes.size() == ranges.count,
-          "arrays differ in length");
+  require(offsets.size() == ranges.count && sizes.size() == ranges.count, "arrays differ in length");
   for (size_t i = 0; i < ranges.count; ++i) {
-    require(static_cast<size_t>(ranges.files[i]) < paths.count && ranges.sizes[i] >= 0,
+    require(static_cast<size_t>(ranges.files[i]) < reader.files() && ranges.sizes[i] >= 0,
             "a range is impossible");
   }
-  const Stamp* expected = reinterpret_cast<const Stamp*>(stamps.data());
-  return to_python(without_gil([&] { return read_ranges(paths, expected, ranges); }));
+  return to_python(without_gil([&] { return reader.read(ranges); }));
 }
 
 }  // namespace
 
 void bind_files(nb::module_& module) {
   module.def("read_files", whole_files);
-  module.def("read_ranges", file_ranges);
+  nb::class_<RangeReader>(module, "RangeReader").def("__init__", make_reader).def("read", read_ranges);
 }
 
 }  // namespace feedline

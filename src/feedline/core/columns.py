@@ -233,7 +233,10 @@ def snapshot(value: Any) -> Any:
 
 def size_of(value: Any) -> int:
     if isinstance(value, np.ndarray):
-        return value.nbytes + sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else value.nbytes
+        if not value.dtype.hasobject:
+            return value.nbytes
+        every = value.size // 256 + 1  # It only steers the size of chunks, so a sample will do.
+        return value.nbytes + every * sum(map(sys.getsizeof, value.flat[::every]))
     return size_of(value.values) if isinstance(value, Ragged) else sys.getsizeof(value)
 
 

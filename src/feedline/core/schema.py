@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -60,6 +61,7 @@ class ColumnType:
             default_of(self)
 
     @classmethod
+    @functools.lru_cache(maxsize=256)
     def parse(cls, text: str) -> ColumnType:
         """Reads a type without a name: `ColumnType.parse("int64[?]")`."""
         parts = notation.type_parts(text)

@@ -20,14 +20,17 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dtype: str) -> Array:
     pillow, operations = require("PIL.Image", "image"), require("PIL.ImageOps", "image")
     try:
-        pillow.open(io.BytesIO(content), formats=_FORMATS).verify()  # Loading alone skips PNG's checksums.
+        if content.startswith(b"\x89PNG"):  # Loading alone skips its checksums.
+            pillow.open(io.BytesIO(content), formats=_FORMATS).verify()
         image = pillow.open(io.BytesIO(content), formats=_FORMATS)
+        image.decodermaxblock = len(content)  # So that it takes the GIL once, and not for each 64 kB.
         DECODED_VALUES.check(image.width * image.height * channels, "the image has")
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # A camera's MPO adds only previews.
             raise DataError(
                 f"expected one picture, found {image.n_frames}", remedy="Decode it in a function of your own."
             )
-        image = _converted(operations.exif_transpose(image), channels, dtype)
+        operations.exif_transpose(image, in_place=True)
+        image = _converted(image, channels, dtype)
         if size is not None and image.size != size[::-1]:
             image = image.resize(size[::-1], pillow.Resampling.BILINEAR)
     except DataError:
@@ -36,14 +39,15 @@ def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dt
         raise DataError(f"expected an image, found a file that starts with {brief(content[:12])}") from None
     except Exception as error:  # Each of Pillow's decoders has its own way to fail.
         raise DataError(f"cannot decode the image ({error})") from None
-    return np.array(image, dtype).reshape(image.height, image.width, channels)
+    return np.asarray(image, dtype).reshape(image.height, image.width, channels)
 
 
 def _converted(image: Any, channels: int, dtype: str) -> Any:
     is_deep = image.mode.startswith(("I", "F"))
     if not is_deep and dtype == "uint8":
         is_transparent_palette = image.mode == "P" and "transparency" in image.info
-        return (image.convert("RGBA") if is_transparent_palette else image).convert(MODES[channels])
+        image = image.convert("RGBA") if is_transparent_palette else image
+        return image if image.mode == MODES[channels] else image.convert(MODES[channels])
     values = np.asarray(image)
     if dtype == "uint16" and is_deep and np.array_equal(values, values.astype(np.uint16)):
         return image.convert("I")

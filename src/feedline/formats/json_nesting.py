@@ -9,8 +9,9 @@ from feedline.core.limits import NESTING
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def check_nesting(text: bytes, name: str) -> None:
-    if text.count(b"[") + text.count(b"{") > NESTING.value:
+def check_nesting(text: bytes, name: str, flat_objects: int = 0) -> None:
+    """`flat_objects` are known to hold no others, so together they add at most one level."""
+    if text.count(b"[") + text.count(b"{") - max(flat_objects - 1, 0) > NESTING.value:
         # Once escapes are gone, quotes take turns to open and close.
         marks = np.frombuffer(text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS), np.uint8)
         outside = np.cumsum(marks == ord('"'), dtype=np.uint8) % 2 == 0

@@ -90,8 +90,8 @@ class RecordFiles:
     def read(self, rows: Array, epochs: Array) -> Chunk:
         index = self._index
         numbers = np.searchsorted(index.firsts, rows, "right") - 1
-        offsets = index.bounds[rows + numbers]
-        sizes = index.bounds[rows + numbers + 1] - offsets
+        offsets = index.bounds.take(at := rows + numbers)
+        sizes = index.bounds[1:].take(at) - offsets
 
         def load(chunk: Chunk) -> dict[str, Column]:
             framed = index.reader.read(numbers[: len(chunk)], offsets[: len(chunk)], sizes[: len(chunk)])

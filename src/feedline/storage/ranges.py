@@ -28,11 +28,14 @@ class LocalRanges:
     """It keeps no file open, so any number of shards will do."""
 
     def __init__(self, files: Sequence[File]) -> None:
-        self._paths = Strings.of([os.fsencode(file.path) for file in files])
-        self._stamps = np.array([file.stamp for file in files], np.int64)
+        paths, self._files = Strings.of([os.fsencode(file.path) for file in files]), files
+        self._reader = _native.RangeReader(*paths.spans, np.array([file.stamp for file in files], np.int64))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LocalRanges, (self._files,)
 
     def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
-        data, starts, ends, fault, row = _native.read_ranges(*self._paths.spans, self._stamps, files, offsets, sizes)
+        data, starts, ends, fault, row = self._reader.read(files, offsets, sizes)
         if fault:
             raise read_fault(fault).in_row(row)
         return Strings(data, starts, ends)

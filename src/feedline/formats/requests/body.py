@@ -4,39 +4,46 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.columns import Strings
-from feedline.core.errors import DataError, brief
+from feedline.core import _native
+from feedline.core.columns import Strings, offsets_of
+from feedline.core.errors import DataError, brief, map_rows
 from feedline.formats.base64 import decode_base64
 from feedline.formats.json_nesting import check_nesting
 
 Body = bytes | bytearray | str | Mapping[str, Any]
 
-_OPENING = re.compile(rb'\{\s*"b64"\s*:\s*"')
-
 
 class Encoded(NamedTuple):
-    """The text of a b64 object: a span of the body, or of bytes of its own."""
+    """A b64 object: one of those that were decoded with the body; or its text, if that is not plain base64."""
 
-    data: bytes
-    start: int
-    end: int
+    decoded: Strings | None
+    number: int
+    text: str = ""
 
     def __repr__(self) -> str:
         return "a b64 object"
 
 
 def decode_all(items: Sequence[Encoded]) -> Strings:
-    if any(item.data is not items[0].data for item in items) or not items:
-        return decode_base64(Strings.of([item.data[item.start : item.end] for item in items]))
-    starts, ends = np.array([[item.start for item in items], [item.end for item in items]], np.int64)
-    return decode_base64(Strings(np.frombuffer(items[0].data, np.uint8), starts, ends))
+    """The results lie back to back, from the start of their data."""
+    source = items[0].decoded if items else None
+    if source is not None and [item[:2] for item in items] == [(source, n) for n in range(len(source))]:
+        return source
+
+    def decoded(item: Encoded) -> memoryview:
+        return (
+            decode_base64(Strings.of([item.text.encode()])).view(0)
+            if item.decoded is None
+            else item.decoded.view(item.number)
+        )
+
+    return Strings.of(map_rows(decoded, items)).take(np.arange(len(items)))
 
 
 @dataclass(frozen=True)
@@ -67,19 +74,19 @@ def signature_name(message: dict[str, Any]) -> str | None:
 def parse_json(body: Body) -> Any:
     """Each b64 object becomes an `Encoded`. NaN and Infinity are read, as TF Serving reads them."""
     try:
-        data = _utf8(body)
-        skeleton, spans = _without_base64(data)
-        check_nesting(skeleton, "the request")
+        # The parser would crawl through the base64, so each object first gives way to one with an unguessable key.
+        skeleton, data, sizes = _native.extract_base64(_utf8(body), key := os.urandom(8).hex())
+        check_nesting(skeleton, "the request", flat_objects=len(sizes))
+        bounds = offsets_of(sizes)
+        decoded = Strings(data, bounds[:-1], bounds[1:])
 
         def make(pairs: list[tuple[str, Any]]) -> Any:
-            if len(pairs) == 1 and pairs[0][0] == "b64" and isinstance(text := pairs[0][1], str):
-                return spans[text] if text in spans else Encoded(own := text.encode(), 0, len(own))
             if len(made := dict(pairs)) < len(pairs):
                 raise ValueError("a key appears twice")
-            return {
-                key: _text_of(spans[value]) if isinstance(value, str) and value in spans else value
-                for key, value in made.items()
-            }
+            if key in made:
+                return Encoded(decoded, made[key])
+            is_text = len(made) == 1 and isinstance(made.get("b64"), str)
+            return Encoded(None, 0, made["b64"].encode().decode()) if is_text else made
 
         return json.loads(skeleton.decode(), object_pairs_hook=make)
     except DataError:
@@ -89,10 +96,6 @@ def parse_json(body: Body) -> Any:
         raise DataError(f"cannot read the request as JSON ({where})") from None
     except (ValueError, TypeError, RecursionError) as error:
         raise DataError(f"cannot read the request as JSON ({error})") from None
-
-
-def _text_of(span: Encoded) -> str:
-    return span.data[span.start : span.end].decode()
 
 
 def _utf8(body: Body) -> bytes:
@@ -112,19 +115,3 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
         raise TypeError(f"found {type(value).__name__}; encode_request makes a body from such values")
     return value.tolist()
-
-
-def _without_base64(data: bytes) -> tuple[bytes, dict[str, Encoded]]:
-    """Puts a short, unguessable name in place of each long text, which the JSON parser would crawl through."""
-    parts, spans, at, secret = [], dict[str, Encoded](), 0, os.urandom(8).hex()
-    position = 0
-    while opening := _OPENING.search(data, position):
-        start = opening.end()
-        position = end = data.find(b'"', start)
-        if end < 0:
-            break
-        if data.find(b"\\", start, end) < 0:  # Escapes are left to the parser.
-            name = f"{secret}{len(spans)}"
-            parts += [data[at:start], name.encode()]
-            spans[name], at = Encoded(data, start, end), end
-    return b"".join([*parts, data[at:]]), spans

@@ -35,7 +35,10 @@ def by_name(request: Request, names: Collection[str] | None, optional: Collectio
         names = list(rows[0]) if isinstance(rows[0], dict) else [SOLE_INPUT]
     if len(names) == 1 and not isinstance(rows[0], dict):
         return {next(iter(names)): request.content}
+    expected = set(names)
     for number, row in enumerate(rows):
+        if type(row) is dict and row.keys() == expected:
+            continue
         place = "inputs" if request.is_columnar else f"instance {number}"
         if not isinstance(row, dict):
             raise DataError(f"expected an object with the inputs {list(names)}, found {brief(row)}", place=place)
@@ -107,7 +110,8 @@ def _raw_values(contents: Strings, kind: ColumnType) -> Column:
             wrong.argmax(),
             f"expected {expected} bytes for {replace(kind, default=None)}, found {sizes[wrong.argmax()]:,}",
         )
-    for row in np.flatnonzero(sizes >= 12).tolist() if kind.dtype != "uint8" else ():
+    rows = np.flatnonzero(sizes >= 12)
+    for row in rows[contents.data[contents.starts[rows]] == ord("R")].tolist() if kind.dtype != "uint8" else ():
         if (head := bytes(contents.view(row)[:12]))[:4] == b"RIFF" and head[8:] == b"WAVE":
             raise RowError(
                 row, "expected raw values, found a WAV file", remedy="Declare it as bytes, and decode that with Audio."
