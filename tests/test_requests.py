@@ -1,5 +1,6 @@
 import base64
 import json
+import string
 
 import numpy as np
 import pytest
@@ -133,3 +134,24 @@ def test_no_path_and_no_tensorflow():
         fl.decode_request('{"instances": ["/etc/hostname"]}', "x: path")
     code = "import sys, feedline as fl; fl.decode_request(fl.encode_request({'x': [1]})); print(*sys.modules)"
     assert {"feedline", "tensorflow"} & set(run_python(code).stdout.split()) == {"feedline"}
+
+
+@pytest.mark.parametrize("simd", ["portable", "avx2", "avx512"])
+def test_each_instruction_set_takes_just_the_digits_of_base64(simd):
+    done = run_python(
+        """
+        import base64, json, feedline as fl
+        for byte in range(256):
+            text = b"Az09" * 20 + bytes([byte]) + b"+/_-" * 29 + b"abc"
+            try:
+                found = fl.Base64()(text)
+            except fl.DataError:
+                continue
+            if not chr(byte).isspace():
+                body = json.dumps({"instances": [{"b64": text.decode()}] * 2})
+                assert fl.decode_request(body)["input"].tolist() == [found] * 2 == [base64.urlsafe_b64decode(text)] * 2
+                print(chr(byte), end="")
+        """,
+        FEEDLINE_SIMD=simd,
+    )
+    assert sorted(done.stdout) == sorted(string.ascii_letters + string.digits + "+/-_"), done.stderr

@@ -65,7 +65,9 @@ def graph_dataset(node: Node, selection: Selection, sparse: Set[str], service: s
     dataset = _mapped(dataset, finish) if after else dataset.map(as_written(finish))
     if node.indexed and not node.endless:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(indexed.length(node)))
-    return dataset.prefetch(tf.data.AUTOTUNE)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its bookkeeping costs a third of the time on small records.
+    return dataset.prefetch(4).with_options(options)
 
 
 def _in_order(node: Node) -> list[Node]:
