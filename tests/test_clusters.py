@@ -2,9 +2,6 @@
 
 import json
 import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +10,15 @@ import ray_job
 from helpers import numbers, rows
 
 import feedline as fl
+from benchmarks.isolated import can_isolate, run_isolated
 from feedline.engine.iterator import Pass
 from feedline.engine.pieces import cut
 
-ISOLATED = ["unshare", "--net", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
-LOOPBACK_UP = """
-import fcntl, runpy, socket, struct, sys
-with socket.socket() as control:
-    fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x49))  # SIOCSIFFLAGS: up and running.
-runpy.run_path(sys.argv[1], run_name="__main__")
-"""
 
-
-def run_isolated(script):
-    """These servers listen on all interfaces, so they get a network of their own. All end with the script."""
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+def results_of(script):
+    if not can_isolate():
         pytest.skip("It needs a network namespace.")
-    command = [*ISOLATED, sys.executable, "-c", LOOPBACK_UP, Path(__file__).with_name(script)]
-    settings = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    settings |= {"RAY_USAGE_STATS_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true"}
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=settings)
+    done = run_isolated(Path(__file__).with_name(script), capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-4000:]
     return json.loads(Path("results.json").read_text())
 
@@ -58,7 +44,7 @@ def test_what_cannot_be_cut_is_refused():
 
 
 def test_a_ray_cluster_gives_the_same_records_also_when_a_worker_dies(files):
-    found, whole = run_isolated("ray_job.py"), rows(fl.from_tfrecord("plain-*"))
+    found, whole = results_of("ray_job.py"), rows(fl.from_tfrecord("plain-*"))
     for name, plan in ray_job.plans().items():
         assert found[name] == rows(plan, 2)
     assert found["killed"] == whole and Path("killed").exists() and found["nodes"] == 2
@@ -71,7 +57,7 @@ def test_a_service_feeds_keras_each_record_once_from_workers_without_feedline():
     for n in range(40):
         Path(f"{n:02}.bin").write_bytes(np.float32([n] * (1 + n % 3)).tobytes())
     fl.write_tfrecord("records", numbers(50), shards=4)
-    found = run_isolated("service_job.py")
+    found = results_of("service_job.py")
     assert [sorted(epoch) for epoch in found["files"]] == [list(range(40))] * 2 and found["files"][0] != found["files"][
         1
     ]

@@ -105,7 +105,7 @@ def test_real_bodies_equal_json(path):
         ('{"instances": []}', "x: int64", "one or more"),
         ('{"instances": [1], "inputs": [1]}', "x: int64", "either"),
         ('{"instances": [{"b64": "AAAA', "x: bytes", "as JSON"),
-        ('{"instances": ' + "[" * 99 + "]" * 99 + "}", "x: int64", "nested more than 64"),
+        ('{"instances": ' + "[" * 99 + "]" * 99 + "}", "x: int64", "nested to more than 64"),
     ],
     ids=lambda value: value[:30],
 )

@@ -63,13 +63,14 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    cells = to_arrow(as_strings(column.values, True))
-    cells = pc.replace_substring(cells, "\\", "/")  # Manifests are often written on Windows.
+    strings = as_strings(column.values, True)
+    cells, content = to_arrow(strings), strings.data.tobytes()  # One search of it all is quicker than one a cell.
+    cells = pc.replace_substring(cells, "\\", "/") if b"\\" in content else cells  # Manifests often come from Windows.
     folder, nothing = (
         pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(absolute(root), ""), "")
     )
     is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))
-    if pc.any(pc.match_substring(cells, "://")).as_py():
+    if b":" in content:
         is_complete = pc.or_(is_complete, pc.match_substring_regex(cells, f"^{URI}"))
-    joined = pc.binary_join_element_wise(pc.if_else(is_complete, nothing, folder), cells, nothing)
-    return replace(column, values=arrow_strings(joined, True))
+    starts = pc.if_else(is_complete, nothing, folder) if pc.any(is_complete).as_py() else folder
+    return replace(column, values=arrow_strings(pc.binary_join_element_wise(starts, cells, nothing), True))

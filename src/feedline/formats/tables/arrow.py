@@ -24,8 +24,8 @@ def to_arrow(strings: Strings) -> Any:
     """As binary, since file names need not be UTF-8."""
     import pyarrow as pa
 
-    packed = strings.take(np.arange(len(strings)))
-    offsets = offsets_of(packed.ends - packed.starts)
+    offsets = offsets_of(strings.ends - strings.starts)
+    packed = strings if np.array_equal(strings.starts, offsets[:-1]) else strings.take(np.arange(len(strings)))
     return pa.Array.from_buffers(
         pa.large_binary(), len(packed), [None, pa.py_buffer(offsets), pa.py_buffer(packed.data)]
     )

@@ -14,6 +14,7 @@ from feedline.core.schema import ColumnType, declaration, default_of
 from feedline.formats.tables.arrow import arrow_strings
 from feedline.formats.tables.table import TableColumn, missing_value
 
+_INT64 = ColumnType("int64")
 _WHOLE = r"[+-]?\d+"
 _REAL = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
 _TRUTH = r"true|false"
@@ -47,10 +48,29 @@ class Cells:
             raise PlanError(f"A cell holds one real number or string, so {self.name!r} cannot be {kind}. {remedy}")
         if kind is not None and kind.dtype in STRINGS:
             return self._strings(kind)
+        if kind is None and self._is_plainly_text():
+            return self._strings(ColumnType("text"))
+        if kind in (None, _INT64) and (counts := self._plain_counts()) is not None:
+            return TableColumn(_INT64, Dense(counts))
         numbers = self._with_points()
         absent = matching(numbers, _NO_NUMBER)
         kind = kind or ColumnType(self._infer(numbers, absent))
         return self._strings(kind) if kind.dtype == "text" else self._numbers(kind, numbers, absent)
+
+    # Patterns take a second for each five million cells, so the two commonest kinds of column are told without them.
+
+    def _is_plainly_text(self) -> bool:
+        sample = self.trimmed.take(np.arange(0, len(self.trimmed), len(self.trimmed) // 1000 + 1))
+        return len(sample) > 0 and not matching(sample, f"[-+.,\\de]*|{_REAL}|{_TRUTH}|{_NO_NUMBER}").any()
+
+    def _plain_counts(self) -> Array | None:
+        import pyarrow.compute as pc
+
+        if not pc.all(pc.ascii_is_decimal(self.trimmed)).as_py():
+            return None
+        data, starts, ends = arrow_strings(self.trimmed, False).spans
+        is_plain = (ends - starts).max() <= 18 and not ((data[starts] == ord("0")) & (ends - starts > 1)).any()
+        return np.array(self.trimmed.cast("int64")) if is_plain else None
 
     def with_gaps(self) -> Any:
         """The values for a DataFrame, with NaN where they are missing."""

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from feedline.core.errors import DataError
+from feedline.formats.tables.arrow import arrow_strings
 from feedline.formats.tables.dialect import Dialect
 
 
@@ -25,10 +28,16 @@ def split_cells(text: str, dialect: Dialect) -> list[Any]:
         raise DataError(f"cannot read the table ({error})", place=dialect.name) from None
     if dialect.width == 1:  # Here a pair of quotes is how programs write a missing value.
         return [columns[0].filter(pc.invert(pc.utf8_is_space(columns[0])))]
-    if not pc.any(_is_blank(columns[0])).as_py():
+    if _all_begin_with_a_sign(columns[0]):
         return columns
     filled = pc.invert(functools.reduce(pc.and_, map(_is_blank, columns)))
     return [column.filter(filled) for column in columns]
+
+
+def _all_begin_with_a_sign(cells: Any) -> bool:
+    """A quick proof that none is blank."""
+    data, starts, ends = arrow_strings(cells, False).spans
+    return bool((ends > starts).all() and (data[starts] - np.uint8(33) < 94).all())
 
 
 def _is_blank(cells: Any) -> Any:
@@ -48,7 +57,7 @@ def _read(body: str, dialect: Dialect) -> Any:
     names = [str(number) for number in range(dialect.width)]
     return pyarrow.csv.read_csv(
         pa.BufferReader(body.encode()),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 25),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=min(len(body) * 4 + 64, 1 << 25)),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char='"' if dialect.quotes else False,
