@@ -3,6 +3,7 @@ PYTHON ?= python3
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*)
 CLANG ?= clang++
 NATIVE_TESTS := $(patsubst %,tests/test_%.py,audio batch decoders example fuzz_targets layout requests tfrecord_writing)
+MAKEFLAGS += --jobs=2
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
 .PHONY: demo test lint sanitize format fuzz bench load

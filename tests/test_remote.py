@@ -22,8 +22,6 @@ from feedline.storage import ranges, remote, store
 @pytest.fixture(scope="module")
 def server():
     with running_bucket() as bucket:
-        # So that the retries under test are ours.
-        bucket.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
         yield bucket
 
 
@@ -137,7 +135,16 @@ def test_a_local_copy_makes_later_epochs_free_and_is_never_stale(bucket, monkeyp
             assert "requests" not in bucket.set()
 
 
-def test_a_cache_on_disk_follows_the_objects(bucket):
+def test_the_folders_that_a_console_makes_are_no_files(bucket):
+    for key in ("made/a/", "made/a/inner/", "made/a/inner/1.bin", "made/b/", "made/b/2.bin", "made/b/empty/"):
+        bucket.direct.call_s3("put_object", Bucket="bucket", Key=key, Body=b"")
+    for source in (fl.from_folders, lambda root, **options: fl.from_files(f"{root}/**", **options)):
+        found = column(source("s3://bucket/made", storage_options=bucket.options), "path")
+        assert found == ["s3://bucket/made/a/inner/1.bin", "s3://bucket/made/b/2.bin"]
+
+
+def test_a_cache_on_disk_follows_the_objects(bucket, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_LOCAL_COPY", "copy")
     for value in (1, 2):
         bucket.direct.pipe("bucket/cached.bin", bytes([value]))
         files = fl.from_files("s3://bucket/cached.bin", storage_options=bucket.options)
@@ -151,6 +158,9 @@ def test_a_failed_upload_leaves_no_object(bucket):
     bucket.set(busy=0, cut=0, deny="00002")
     with pytest.raises(OSError, match="nothing of it was left"):
         fl.write_tfrecord("s3://bucket/up/b", numbers(30), shards=3, storage_options=bucket.options)
+    with pytest.raises(OSError, match="nothing of it was left"):
+        fl.write_tfrecord("s3://bucket/up/a", numbers(3), shards=3, storage_options=bucket.options)
+    assert column(fl.from_tfrecord(paths, storage_options=bucket.options)) == list(range(30))
     assert bucket.direct.find("bucket/up") == [path.removeprefix("s3://") for path in paths]
 
 
@@ -196,6 +206,11 @@ def test_the_command_line(bucket):
     assert run("convert", "s3://bucket/cli", "s3://bucket/cli.parquet")["records"] == 2
     assert run("verify", "s3://bucket/cli") == {"records": 2, "faults": []}
     assert run("head", "s3://bucket/cli.parquet", "-n", "1")["class"] == "a"
+
+
+def test_a_message_leaves_out_the_secrets_in_a_uri():
+    with pytest.raises(fl.DataError, match=r"^memory://user:\.\.\.@b/x\?\.\.\.: no"):
+        fl.from_csv("memory://user:password@b/x?signature=token&a=b")
 
 
 def test_mistakes():

@@ -27,11 +27,11 @@ from feedline.formats.tfrecord import RECORD
 from feedline.formats.tfrecord_writer import ShardWriter, choose_compression
 from feedline.plan.nodes import VALID, Node
 from feedline.sources.arrays import is_table
-from feedline.storage.atomic import hidden_name
-from feedline.storage.files import PathLike, absolute, path_text
+from feedline.storage.atomic import writable
+from feedline.storage.files import PathLike, path_text
 from feedline.storage.shards import shard_paths
 from feedline.storage.store import StorageOptions, Store, current_store
-from feedline.storage.uploads import move, remove
+from feedline.storage.uploads import hidden_name, remove, rename_all
 
 _GROUP_RECORDS, _GROUP_BYTES = 1024, 4 << 20
 
@@ -197,7 +197,8 @@ def write_on_ray(
     if not isinstance(data, Dataset):
         raise PlanError(f"With ray=True, the data must be a dataset, not {describe(data)}.")
     names, kind = shard_paths(path_text(path), shards), choose_compression(path_text(path), compression) or "none"
-    hidden, store = [hidden_name(absolute(name)) for name in names], current_store()
+    targets, store = list(map(writable, names)), current_store()
+    hidden = list(map(hidden_name, targets))
 
     def write(name: str, piece: Node) -> int:
         with store.in_use():
@@ -205,11 +206,10 @@ def write_on_ray(
 
     try:
         counts = run_pieces(data._node, [functools.partial(write, name) for name in hidden])
-        for old, new in zip(hidden, names, strict=True):
-            move(old, new)
     except BaseException:
         remove(hidden)
         raise
+    rename_all(hidden, targets)
     return names, sum(counts)
 
 

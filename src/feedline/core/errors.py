@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import operator
+import re
 import sys
 import unicodedata
 import warnings
@@ -32,6 +33,7 @@ class DataError(ValueError):
         self.fact, self.place, self.field, self.remedy = fact, place, field, remedy
         where = ", ".join(part for part in (place, None if field is None else repr(field)) if part)
         message = f"{where}: {fact}" if where else fact
+        message = _without_secrets(message)
         super().__init__(printable(message.rstrip(".")) + "." + (f"\n{printable(remedy)}" if remedy else ""))
 
     def in_row(self, row: int) -> RowError:
@@ -90,6 +92,13 @@ def map_rows(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
     except RowError as error:
         raise error.moved(len(results)) from error.__cause__
     return results
+
+
+def _without_secrets(text: str) -> str:
+    """A URI may hold a password, or a signature in its query."""
+    return re.sub(
+        r"(://[^\s?]*\?)[\w-]+=[^\s'\"]*[^\s'\":,]", r"\1...", re.sub(r"(://[^/\s:@]*:)[^/\s]*@", r"\1...@", text)
+    )
 
 
 def printable(text: str) -> str:

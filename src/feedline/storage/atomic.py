@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import stat
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import Any
 
 from feedline.core.errors import PlanError
 from feedline.storage.store import current_store, is_uri
-from feedline.storage.uploads import upload
+from feedline.storage.uploads import hidden_name, rename, upload
 
 
 class PendingFile:
@@ -23,9 +22,9 @@ class PendingFile:
     """
 
     def __init__(self, path: str) -> None:
-        self.path, self._store = path if is_uri(path) else _writable(path), current_store()
+        self.path, self._store = writable(path), current_store()
         self._temporary = hidden_name(os.path.join(tempfile.gettempdir(), "feedline") if is_uri(path) else self.path)
-        open(self._temporary, "xb").close()
+        os.close(os.open(self._temporary, os.O_CREAT | os.O_EXCL, 0o600 if is_uri(path) else 0o666))
         self.discard = weakref.finalize(self, _remove, self._temporary, os.getpid())
 
     def write(self, data: Any) -> None:
@@ -44,13 +43,13 @@ class PendingFile:
             upload(self._store, [(self._temporary, self.path)])
             self.discard()
             return
-        with contextlib.suppress(FileNotFoundError):
-            os.chmod(self._temporary, stat.S_IMODE(os.stat(self.path).st_mode))
-        os.replace(self._temporary, self.path)
+        rename(self._temporary, self.path)
         self.discard.detach()
 
 
-def _writable(path: str) -> str:
+def writable(path: str) -> str:
+    if is_uri(path):
+        return path
     real = os.path.realpath(path)  # Writes through a link, as open() would.
     if os.path.exists(real) and not os.path.isfile(real):
         raise PlanError(f"Cannot write {path!r}: it exists and is not a regular file. Give the name of a file.")
@@ -58,11 +57,6 @@ def _writable(path: str) -> str:
         raise PlanError(f"Cannot write {path!r}: {folder!r} is a file, not a folder.")
     os.makedirs(folder, exist_ok=True)
     return real
-
-
-def hidden_name(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
 
 
 def publish_all(files: Sequence[PendingFile]) -> None:
@@ -111,4 +105,5 @@ def write_file(path: str, *parts: Any) -> None:
     file = PendingFile(path)
     for part in parts:
         file.write(part)
+    file.sync()
     file.publish()

@@ -17,7 +17,7 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.errors import DataError, PlanError, RowError, brief
 from feedline.core.limits import RECORD_BYTES
-from feedline.storage.remote import RemoteFile, RemoteObject, read_whole
+from feedline.storage.remote import RemoteFile, RemoteObject, current_version, read_whole
 from feedline.storage.store import Missing, concurrently, current_store, is_uri
 
 PathLike = str | os.PathLike[str]
@@ -79,8 +79,8 @@ class File:
     def at(cls, path: PathLike) -> File:
         name = path_text(path)
         if is_uri(name):
-            size, version = current_store().stamp(name)
-            return cls(name, name, size, version, 0, RemoteObject(name, size, version, current_store()))
+            remote = current_version(name, current_store())
+            return cls(name, name, remote.size, remote.version, 0, remote)
         try:
             status = os.stat(name)
         except OSError as error:

@@ -40,9 +40,14 @@ def _below(folder: str, rest: str, method: str) -> dict[str, bool]:
         system.invalidate_cache()
         found = getattr(system, method)(f"{path.rstrip('/')}/{rest}" if rest else path, detail=True)
         infos = found.values() if isinstance(found, dict) else found
-        return {info["name"][len(path) :].strip("/"): info["type"] == "directory" for info in infos}
+        return {info["name"][len(path) :].strip("/"): _is_folder_like(info) for info in infos}
 
     return {route: is_inner for route, is_inner in current_store().ask(folder, request).items() if route}
+
+
+def _is_folder_like(info: dict[str, Any]) -> bool:
+    """A store's console makes a folder as an empty object whose name ends in a slash."""
+    return info["type"] == "directory" or any(str(info.get(key, "")).endswith("/") for key in ("name", "Key"))
 
 
 def _is_litter(name: str) -> bool:
@@ -78,6 +83,8 @@ def matches(pattern: str) -> list[str]:
     if not is_uri(pattern):
         return sorted(name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name))
     folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
+    if not is_uri(folder):
+        raise PlanError(f"A wildcard cannot stand for a bucket or a host, as in {pattern!r}.")
     rest = pattern[len(folder) + 1 :]
     try:
         found = [route for route, is_inner in _below(folder, rest, "glob").items() if not is_inner]

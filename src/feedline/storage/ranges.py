@@ -25,7 +25,7 @@ def range_reader(files: Sequence[File]) -> LocalRanges | RemoteRanges:
 
 
 class LocalRanges:
-    """It keeps no file open, so any number of shards will do."""
+    """It holds no descriptors, so any number of shards will do. Shuffled small records keep their files mapped."""
 
     def __init__(self, files: Sequence[File]) -> None:
         paths, self._files = Strings.of([os.fsencode(file.path) for file in files]), files

@@ -9,22 +9,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, PlanError
 from feedline.core.limits import RECORD_BYTES
 from feedline.storage.atomic import write_file
-from feedline.storage.store import Missing, Store, concurrently
+from feedline.storage.store import Missing, Store, concurrently, is_uri
 
 Span = tuple[int, int]
 
 _BLOCK = 4 << 20  # Of a request, and of a file in the local copy. Changing it needs a new name for that folder.
 _FIRST_WINDOW, _LARGEST_WINDOW = 64 << 10, 32 << 20
 
-_stamps: dict[str, tuple[int, int]] = {}  # So that a file with a local copy is asked about once in each process.
+# So that a file with a local copy is asked about once in each process.
+_stamps: dict[tuple[str, str], tuple[int, int]] = {}
 
 
 def copy_folder() -> str | None:
     folder = os.environ.get("FEEDLINE_LOCAL_COPY")
-    return os.path.join(folder, "blocks-1") if folder else None
+    if folder and (is_uri(folder) or os.path.isfile(folder)):
+        raise PlanError(f"FEEDLINE_LOCAL_COPY must name a local folder, not {folder!r}.")
+    return os.path.join(os.path.expanduser(folder), "blocks-1") if folder else None
+
+
+def current_version(uri: str, store: Store) -> RemoteObject:
+    """Asks the store. The next read asks too, so that a cache never notes a newer stamp than that of its bytes."""
+    _stamps.pop((uri, store.key), None)
+    return RemoteObject(uri, *store.stamp(uri), store)
 
 
 @dataclass(frozen=True)
@@ -104,9 +113,11 @@ def _part_of(path: str, span: Span, first: int) -> bytes:
 def read_whole(uri: str, store: Store) -> bytes:
     """In one request, unless there is a local copy to hold against the object's version."""
     if copy_folder():
-        size, version = _stamps.get(uri) or _stamps.setdefault(uri, store.stamp(uri))
+        size, version = _stamps.get((uri, store.key)) or store.stamp(uri)
         RECORD_BYTES.check(size, "it has")
-        return RemoteObject(uri, size, version, store).read([(0, size)])[0]
+        content = RemoteObject(uri, size, version, store).read([(0, size)])[0]
+        _stamps[uri, store.key] = size, version
+        return content
     try:
         data = store.ask(uri, lambda system, path: system.cat_file(path, start=0, end=RECORD_BYTES.value + 1))
     except DataError as error:

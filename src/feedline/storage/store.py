@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import errno
+import functools
 import hashlib
+import json
 import os
-import posixpath
 import random
 import re
 import threading
@@ -18,7 +19,7 @@ from typing import Any, TypeVar
 
 from feedline.core.errors import DataError, PlanError, brief
 from feedline.core.limits import Limit
-from feedline.core.waits import waiting
+from feedline.core.waits import this_thread, waiting
 
 StorageOptions = Mapping[str, Any] | None
 _T = TypeVar("_T")
@@ -34,6 +35,10 @@ _systems: dict[tuple[int, str, str], tuple[Any, threading.Semaphore]] = {}
 
 def is_uri(path: str) -> bool:
     return re.match(URI, path) is not None
+
+
+class _Abandoned(BaseException):
+    """Ends a request whose result nobody will take."""
 
 
 class Missing(DataError):
@@ -52,6 +57,11 @@ class Store:
             raise PlanError(f"storage_options must be a dict of fsspec's arguments, not a {type(options).__name__}.")
         return _current.get() if options is None else cls(dict(options))
 
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for equal options. An object among them counts by its identity, since its repr may mask a secret."""
+        return json.dumps(self.options, default=id, skipkeys=True)
+
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Paths are plain strings, so whatever opens one in this block takes its options from here."""
@@ -63,36 +73,44 @@ class Store:
 
     def ask(self, uri: str, request: Callable[[Any, str], _T]) -> _T:
         """Calls `request` with the file system and the path, again after a failure that may pass."""
-        (system, turns), (scheme, _, rest) = self._system(uri), uri.partition("://")
-        path = system._strip_protocol(f"{scheme}://{posixpath.normpath(rest)}" if "./" in rest else uri)
+        system, turns = self._system(uri)
+        path = system._strip_protocol(_without_dots(uri))
         for pause in (*RETRY_SECONDS, None):
             with waiting() as check:
-                check()
                 try:
                     with turns:
+                        check()
                         return request(system, path)
                 except (DataError, PlanError):
                     raise
-                except FileNotFoundError:
-                    raise Missing("no such file or directory", place=uri) from None
+                except FileNotFoundError as error:
+                    fact = "no such bucket" if "bucket does not" in str(error) else "no such file or directory"
+                    raise Missing(fact, place=uri) from None
                 except Exception as error:  # Each store has its own kinds.
                     if pause is None or _is_lasting(error):
                         remedy = "Check the address, storage_options and your credentials."
                         raise DataError(
                             f"{type(error).__name__}: {error}", place=uri, remedy=remedy
                         )._for_all() from error
-                time.sleep(pause * random.uniform(0.5, 1))
+                until = time.monotonic() + pause * random.uniform(0.5, 1)
+                while (left := until - time.monotonic()) > 0:
+                    check()
+                    time.sleep(min(left, 0.1))
         raise AssertionError
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"options": self.options}
+
     def _system(self, uri: str) -> tuple[Any, threading.Semaphore]:
-        key = os.getpid(), (scheme := uri.partition("://")[0]), repr(self.options)
+        key = os.getpid(), (scheme := uri.partition("://")[0]), self.key
         if key not in _systems:
             import fsspec
 
             options = dict(self.options)
-            if _EXTRAS.get(scheme) == "s3":  # Its default is 10.
+            if _EXTRAS.get(scheme) == "s3":  # By default it has 10 connections, and a third layer of retries.
                 options["config_kwargs"] = {
                     "max_pool_connections": CONNECTIONS.value,
+                    "retries": {"total_max_attempts": 1},
                     **options.get("config_kwargs", {}),
                 }
             try:
@@ -115,6 +133,17 @@ class Store:
         return info["size"], int(hashlib.sha256(version.encode()).hexdigest()[:15], 16)
 
 
+def _without_dots(uri: str) -> str:
+    """A manifest may say ../clips/a.wav, which a store would take literally."""
+    parts: list[str] = []
+    for part in uri.split("/"):
+        if part == ".." and len(parts) > 3:
+            parts.pop()
+        elif part != ".":
+            parts.append(part)
+    return "/".join(parts)
+
+
 def _is_lasting(error: Exception) -> bool:
     is_refused = getattr(error, "errno", None) == errno.EINVAL or getattr(error, "status", None) in (400, 401, 403, 416)
     is_misuse = isinstance(error, PermissionError | IsADirectoryError | TypeError | ValueError | NotImplementedError)
@@ -134,16 +163,31 @@ def concurrently(work: Callable[[Any], _T], items: Sequence[Any], most: int | No
         return list(map(work, items))
     from concurrent.futures import ThreadPoolExecutor, wait
 
+    is_over = threading.Event()
+
+    def give_up_if_over() -> None:
+        if is_over.is_set():
+            raise _Abandoned
+
+    def start() -> None:
+        this_thread.on_wait = give_up_if_over
+
     with waiting() as check:
-        pool = ThreadPoolExecutor(most or CONNECTIONS.value, "feedline-network")
+        pool = ThreadPoolExecutor(most or CONNECTIONS.value, "feedline-network", start)
         try:
             futures = [pool.submit(contextvars.copy_context().run, work, item) for item in items]
             done: Any = ()
             while len(done) < len(futures) and not any(future.exception() for future in done):
                 check()
                 done = wait(futures, 0.1, "FIRST_EXCEPTION").done
+            for future in futures:  # Those before a failure may hold an earlier one.
+                while not future.done():
+                    check()
+                    wait([future], 0.1)
+                future.result()
             return [future.result() for future in futures]
         finally:
+            is_over.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
 

@@ -88,7 +88,11 @@ def parse_json(body: Body) -> Any:
             is_text = len(made) == 1 and isinstance(made.get("b64"), str)
             return Encoded(None, 0, made["b64"].encode().decode()) if is_text else made
 
-        return json.loads(skeleton.decode(), object_pairs_hook=make)
+        try:
+            return json.loads(skeleton.decode(), object_pairs_hook=make)
+        except json.JSONDecodeError:
+            json.loads(_utf8(body))  # It fails too, and says where in the real text.
+            raise
     except DataError:
         raise
     except json.JSONDecodeError as error:

@@ -60,7 +60,8 @@ class Cells:
     # Patterns take a second for each five million cells, so the two commonest kinds of column are told without them.
 
     def _is_plainly_text(self) -> bool:
-        sample = self.trimmed.take(np.arange(0, len(self.trimmed), len(self.trimmed) // 1000 + 1))
+        size = len(self.trimmed)
+        sample = self.trimmed.take(np.random.default_rng(0).integers(0, size, 1000)) if size > 1000 else self.trimmed
         return len(sample) > 0 and not matching(sample, f"[-+.,\\de]*|{_REAL}|{_TRUTH}|{_NO_NUMBER}").any()
 
     def _plain_counts(self) -> Array | None:
