@@ -4,16 +4,20 @@ SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*
 CLANG ?= clang++
 NATIVE_TESTS := $(patsubst %,tests/test_%.py,audio batch decoders example fuzz_targets layout requests tfrecord_writing)
 MAKEFLAGS += --jobs=2
+# Modules are compiled when first imported, since most of those installed never are.
+unexport PYTHONDONTWRITEBYTECODE
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test lint sanitize format fuzz bench load
+.PHONY: demo test test-estimator lint sanitize format fuzz bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-test: lint sanitize .venv-estimator/installed
-	.venv-test/bin/pytest --numprocesses 2 --dist loadfile
+test: lint sanitize test-estimator
+	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
+
+test-estimator: .venv-estimator/installed
 	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
 	then .venv-estimator/bin/pytest tests/test_estimator.py; \
 	else echo "The Estimator test is skipped: TensorFlow 2.15 needs Python 3.11 or older."; fi
@@ -52,7 +56,7 @@ load: .venv-bench/installed
 .venv-%/installed: $(SOURCES)
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet "pip>=25.1"
-	.venv-$*/bin/pip install --quiet --editable . --group $* --config-settings build-dir=.venv-$*/build
+	.venv-$*/bin/pip install --quiet --no-compile --editable . --group $* --config-settings build-dir=.venv-$*/build
 	$(AFTER_$*)
 	touch $@
 

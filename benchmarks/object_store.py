@@ -76,7 +76,9 @@ def main():
         names = [row["path"] for row in files]
         contestants = {
             "feedline": lambda: sum(len(batch["path"]) for batch in batches),
-            "s3fs, one request at a time": lambda: len([system.cat_file(name, 0, 1 << 20) for name in names[:100]]),
+            "s3fs, one request at a time": lambda: len(
+                [system.cat_file(name, start=0, end=1 << 20) for name in names[:100]]
+            ),
             "s3fs, cat of all": lambda: len(system.cat(names, start=0, end=1 << 20)),
         }
         bucket.set(remember=True)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import numbers
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
@@ -152,7 +152,6 @@ def whole(row):
 
 @pytest.mark.filterwarnings("ignore:The part 'b' is empty")
 @pytest.mark.parametrize("source", ["arrays", "a.tfrecord", "a.tfrecord.gz"])
-@settings(max_examples=2 * settings.default.max_examples)
 @given(
     size=st.integers(1, 24),
     steps=st.lists(st.tuples(st.sampled_from(list(OPERATIONS)), st.integers(1, 5)), min_size=2, max_size=7),

@@ -156,7 +156,7 @@ def test_predict_takes_the_flags_of_gcloud(served):
         (["--text-instances", "-"], "a\n\nb", "blank"),
     ]:
         done = command("predict", "--model-dir", folder, *options, stdin=stdin)
-        assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
+        assert done.returncode == (1 if options else 2) and message in done.stderr and "Traceback" not in done.stderr
 
 
 def test_text_instances_and_signature_names():

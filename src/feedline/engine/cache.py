@@ -136,9 +136,7 @@ class CacheSource(Source):
             source.refresh()
             stamps.update(source.watched())
         writer = CacheWriter(write, _stored_schema(self.schema))
-        with Pass(self._node, self.schema, 0, self._workers, watch if self._folder else None).shown(
-            "Caching"
-        ) as chunks:
+        with Pass(self._node, self.schema, 0, self._workers, watch).shown("Caching") as chunks:
             for chunk in chunks:
                 writer.add(self._stored_columns(chunk), len(chunk))
         writer.finish(stamps)
