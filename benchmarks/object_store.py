@@ -69,23 +69,25 @@ def main():
     import s3fs
 
     with running_bucket() as bucket:
-        values = np.random.default_rng(0).random((2000, 3072), "f4")
+        values = np.random.default_rng(0).random((1200, 3072), "f4")
         bucket.direct.pipe({f"bucket/{n:04}.bin": row.tobytes() for n, row in enumerate(values)})
         files = fl.from_files("s3://bucket/*.bin", storage_options=bucket.options)
-        batches, system = files.map(fl.Raw("float32[3072]"), "path").batch(64), s3fs.S3FileSystem(**bucket.options)
+        batches, system = (
+            files.map(fl.Raw("float32[3072]"), "path").batch(64),
+            s3fs.S3FileSystem(**bucket.options, config_kwargs={"max_pool_connections": 64}),
+        )
         names = [row["path"] for row in files]
         contestants = {
             "feedline": lambda: sum(len(batch["path"]) for batch in batches),
             "s3fs, one request at a time": lambda: len(
-                [system.cat_file(name, start=0, end=1 << 20) for name in names[:100]]
+                [system.cat_file(name, start=0, end=1 << 20) for name in names[:50]]
             ),
             "s3fs, cat of all": lambda: len(system.cat(names, start=0, end=1 << 20)),
         }
         bucket.set(remember=True)
         np.testing.assert_array_equal(np.concatenate([batch["path"] for batch in batches]), values)
-        list(map(rate, contestants.values()))
         bucket.set(delay=0.03)
-        rounds = [list(map(rate, contestants.values())) for _ in range(5)]
+        rounds = [list(map(rate, contestants.values())) for _ in range(3)]
     medians = [statistics.median(each) for each in zip(*rounds, strict=True)]
     for name, median in zip(contestants, medians, strict=True):
         print(f"{name:32}{median:8,.0f} files/s{median / medians[1]:8.1f}x")
