@@ -6,7 +6,6 @@ from hypothesis import HealthCheck, settings
 from feedline.engine import sizing
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # librosa would compile for half a minute.
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=long searches further, with new examples each time.
 settings.register_profile(
