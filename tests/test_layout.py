@@ -86,7 +86,9 @@ def test_layouts_round_trip_and_every_truncation_is_refused(data, count):
 
 @given(st.binary(max_size=40))
 def test_any_bytes_are_read_or_refused(content):
-    layout = fl.Layout("n: int8; m: uint8; g: {k: uint8; h: {x: bytes[k % 3]; y: uint8}[m // n]}[*]; z: uint8")
+    layout = fl.Layout(
+        "n: int8; m: uint8; g: {k: uint8; h: {x: bytes[k % 3]; y: uint8}[m // n]}[*]; z: uint8", compression="none"
+    )
     try:
         assert layout(content)["z"] == content[-1]
     except fl.DataError as error:
