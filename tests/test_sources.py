@@ -154,7 +154,7 @@ def test_shuffling_more_parquet_than_is_kept_warns(monkeypatch):
     write_parquet("a", 0, 200)
     assert column(fl.from_parquet("a")) == list(range(200))
     with pytest.warns(fl.FeedlineWarning, match="cache"):
-        assert sorted(np.ravel(column(fl.from_parquet("a").shuffle(0).batch(50)))) == list(range(200))
+        assert sorted(np.ravel(column(fl.from_parquet("a").shuffle(0).batch(50, pad=0)))) == list(range(200))
 
 
 def test_a_generator_runs_anew_and_on_one_thread():
