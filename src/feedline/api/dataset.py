@@ -13,7 +13,7 @@ from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.outputs import Outputs
 from feedline.api.ranks import rank_and_world
 from feedline.api.splitting import split_nodes
-from feedline.core.errors import DataError, NoLengthError, PlanError, brief, whole_number
+from feedline.core.errors import DataError, PlanError, brief, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine import indexed
 from feedline.engine.cache import CacheSource
@@ -264,9 +264,7 @@ class Dataset(Outputs):
         return list(self.take(count).options(workers=0).iterate(epoch=0))
 
     def __len__(self) -> int:
-        if reason := self._node.why_no_positions("len()"):
-            raise NoLengthError(reason)
-        return indexed.length(self._node)
+        return indexed.length_for_len(self._node)
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         """The record, or batch, at this position of epoch 0."""

@@ -14,7 +14,7 @@ from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from feedline.bridges.selection import Selection
-from feedline.core.errors import NoLengthError, PlanError
+from feedline.core.errors import PlanError
 from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Passes
 from feedline.plan.nodes import Read
@@ -63,9 +63,7 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         return indexed.length(node) if node.indexed else _LONGER_THAN_ANY_EPOCH if may_grow else None
 
     def __len__(self) -> int:
-        if reason := self._passes.node.why_no_positions("len()"):
-            raise NoLengthError(reason)
-        return indexed.length(self._passes.node)
+        return indexed.length_for_len(self._passes.node)
 
     def __iter__(self) -> Iterator[Any]:
         with DatasetIterator(self._passes, self._next_pass()) as rows:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.bridges.selection import Selection
-from feedline.core.errors import NoLengthError, PlanError
+from feedline.core.errors import PlanError
+from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Passes, Progress
 from feedline.engine.state import first_position
 from feedline.engine.stats import Stats
@@ -38,9 +39,7 @@ class Loader(ABC):
 
     def __len__(self) -> int:
         """Of a whole epoch."""
-        if reason := self._passes.node.why_no_positions("len()"):
-            raise NoLengthError(reason)
-        return self._passes.length(1) or 0
+        return indexed.length_for_len(self._passes.node)
 
     def state(self) -> dict[str, Any]:
         """Where the latest pass stands; or once that has ended, the start of the next epoch."""

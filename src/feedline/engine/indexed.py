@@ -16,7 +16,7 @@ from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, empty_chunk
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array, object_array
-from feedline.core.errors import DataError, PlanError
+from feedline.core.errors import DataError, NoLengthError, PlanError
 from feedline.core.holes import hole, past_faults
 from feedline.engine.batches import BatchStage, batch_stage
 from feedline.engine.buckets import arrange, buckets_of, runs
@@ -130,6 +130,12 @@ def tallies(node: Masked, scope: Scope) -> Callable[[int], Tally]:
     whole = rewritten(node.child, lambda below: replace(below, start=0) if isinstance(below, Shard) else below)
     rule, total, made = cast(SkipErrors, node.rule), known_length(whole), dict[int, Tally]()
     return lambda epoch: made.get(epoch) or made.setdefault(epoch, Tally(rule, total, scope))
+
+
+def length_for_len(node: Node) -> int:
+    if reason := node.why_no_positions("len()"):
+        raise NoLengthError(reason)
+    return length(node)
 
 
 def known_length(node: Node) -> int | None:
