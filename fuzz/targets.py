@@ -51,10 +51,15 @@ def features(data):
         fl.Example(infer_schema(Strings.of([data])))(data)
 
 
+def csv(data):
+    with contextlib.suppress(fl.DataError):
+        _read(fl.from_csv(_file(data)))
+    _read(fl.from_csv(_file(data), report=str))
+
+
 TARGETS = {
-    **{target.__name__: target for target in (notation, layout, request, tensor, features)},
-    "csv": lambda data: _read(fl.from_csv(_file(data))),
-    "jsonl": lambda data: _read(fl.from_jsonl(_file(data))),
+    **{target.__name__: target for target in (notation, layout, request, tensor, features, csv)},
+    "jsonl": lambda data: _read(fl.from_jsonl(_file(data), report=str)),
     "tfrecord_file": lambda data: _read(fl.from_tfrecord(_file(data))),
     "pickle": lambda data: fl.Frame()(data),
     "npy": lambda data: fl.Npy()(data),

@@ -249,3 +249,34 @@ def test_a_notebook_shows_plan_schema_and_rows():
     assert all(part in shown for part in (".shuffle(seed=0)", "n: int64[?]", "&lt;script&gt;", "[1, 2]"))
     assert "<script>" not in shown and "<b>" not in shown
     assert "expected the shape" in data.batch(2)._repr_html_() and "[1, 2]" not in data.cache()._repr_html_()
+
+
+DAMAGED_MANIFESTS = {
+    "m.csv": ('n,word\n1,"a"\n2\n3,"b, c"\n4,"d"e\nn,word\n5,"f\ng"\n6,h,i\n7,j\n', [3, 5, 6, 9]),
+    "m.tsv": ('n\tword\n1\t"a\n2\n3\tb "c"\n5\t"f" g\n6\th\ti\n7\tj\n', [3, 6]),
+    "m.jsonl": ('{"n": 1}\n{"n": 2\n{"n": 3}\n[4]\n{"n": 5}\n{"n": 7}\n{"n', [2, 4, 7]),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGED_MANIFESTS)
+def test_each_bad_line_of_a_manifest_is_listed_and_can_be_skipped(name, run):
+    text, lines = DAMAGED_MANIFESTS[name]
+    Path(name).write_text(text)
+    status, found, _ = run("verify", name, "--json")
+    assert [fault["place"] for fault in found["faults"]] == [f"{name}, line {line}" for line in lines]
+    assert (status, found["records"]) == (1, 4)
+    assert run("convert", name, "out.tfrecord")[0] == 1
+    run("convert", name, "out.tfrecord", "--skip-errors")
+    assert [record["n"] for record in fl.from_tfrecord("out.tfrecord")] == [1, 3, 5, 7]
+
+
+def test_a_bad_cell_behind_a_bad_line_keeps_its_line(run):
+    Path("m.csv").write_text("n,m\n1,2\n3\n4,\n5,6\n")
+    assert "row 1 (line 4), 'm'" in run("verify", "m.csv")[1]
+
+
+def test_a_cut_file_of_fixed_records_is_salvaged(run):
+    Path("a.bin").write_bytes(np.arange(5, dtype="<i4").tobytes()[:-1])
+    assert "4 records, 1 fault" in run("verify", "a.bin", "--layout", "n: int32")[1]
+    run("convert", "a.bin", "out.tfrecord", "--layout", "n: int32", "--skip-errors")
+    assert [record["n"] for record in fl.from_tfrecord("out.tfrecord")] == [0, 1, 2, 3]

@@ -13,7 +13,7 @@ from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.outputs import Outputs
 from feedline.api.ranks import rank_and_world
 from feedline.api.splitting import split_nodes
-from feedline.core.errors import DataError, PlanError, brief, whole_number
+from feedline.core.errors import PlanError, Report, brief, check_report, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine import indexed
 from feedline.engine.cache import CacheSource
@@ -151,17 +151,14 @@ class Dataset(Outputs):
         one_of(remainder, "remainder", ("pad", "drop"))
         return self._then(Shard(self._node, *rank_and_world(rank, world), remainder == "pad"))
 
-    def skip_errors(
-        self, limit: float | None = None, *, report: Callable[[DataError], object] | None = None
-    ) -> Dataset:
+    def skip_errors(self, limit: float | None = None, *, report: Report | None = None) -> Dataset:
         """Leaves out each record that fails in the source or in a step before this one, and warns of it.
 
         Args:
             limit: The most bad records in an epoch: a whole number, or a share like 0.01. One more raises.
             report: Gets each record's error, in place of the warning.
         """
-        if report is not None and not callable(report):
-            raise PlanError(f"report must be a function that takes a DataError, not {brief(report)}.")
+        check_report(report)
         node = SkipErrors(tolerant(self._node), checked_limit(limit), report)
         return self._then(Masked(node.child, node) if node.sharded else node)
 

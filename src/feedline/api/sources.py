@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.api.dataset import Dataset
-from feedline.core.errors import PlanError
+from feedline.core.errors import PlanError, Report, check_report
 from feedline.core.schema import SchemaLike
 from feedline.formats.layout.fields import fixed_size
 from feedline.formats.tfrecord import RECORD
@@ -39,6 +39,7 @@ def from_csv(
     decimal: str | None = None,
     encoding: str | None = None,
     skip_lines: int = 0,
+    report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The rows of a delimited text file. Whatever is left at None is found from the file.
@@ -53,7 +54,9 @@ def from_csv(
         quotes: Whether double quotes enclose cells, or are ordinary text.
         decimal: The decimal mark, "." or ",".
         skip_lines: Lines to pass over at the top.
+        report: Gets the error of each line that is no row, which is then left out. By default, it is raised.
     """
+    check_report(report)
     with Store.of(storage_options).in_use():
         source = csv_source(
             path,
@@ -67,6 +70,7 @@ def from_csv(
             decimal=decimal,
             encoding=encoding,
             skip_lines=skip_lines,
+            report=report,
         )
         return Dataset(Read(source))
 
@@ -111,14 +115,16 @@ def from_jsonl(
     paths: PathColumns = None,
     root: PathLike | None = None,
     encoding: str | None = None,
+    report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The objects of a JSON Lines file. Nested keys become columns like `speaker.age`.
 
     The arguments are as in `from_csv`.
     """
+    check_report(report)
     with Store.of(storage_options).in_use():
-        return Dataset(Read(jsonl_source(path, schema, paths, root, encoding)))
+        return Dataset(Read(jsonl_source(path, schema, paths, root, encoding, report)))
 
 
 def from_parquet(
@@ -163,6 +169,7 @@ def from_records(
     *,
     header: int = 0,
     footer: int = 0,
+    report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """Records of one length, lying back to back in a file, a glob, or a list of either.
@@ -171,17 +178,19 @@ def from_records(
         layout: The fields of one record; or its size, to get its bytes as the column `record`.
         header: Bytes to pass over at the start of each file.
         footer: Likewise at the end.
+        report: Gets the error of each file that is cut short, whose whole records are then read.
     """
+    check_report(report)
     with Store.of(storage_options).in_use():
         if not isinstance(layout, Layout | str):
-            return Dataset(Read(FixedRecordSource(path, layout, header, footer, True)))
+            return Dataset(Read(FixedRecordSource(path, layout, header, footer, True, report)))
         given = Layout(layout) if isinstance(layout, str) else layout
         step = replace(given, compression="none")  # It is the files that may be compressed, not their records.
         if (size := fixed_size(step._fields)) is None:
             raise PlanError(
                 "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
             )
-        records = Dataset(Read(FixedRecordSource(path, size, header, footer, given.compression == "auto")))
+        records = Dataset(Read(FixedRecordSource(path, size, header, footer, given.compression == "auto", report)))
         return records.map(step, RECORD).select(*step.schema)
 
 

@@ -52,7 +52,7 @@ def convert(
     with options.storage(storage_options):
         is_parquet = _is_parquet(output, shards > 1 or bool(compression) or ray)
         _check_free(output, shard_paths(output, shards), paths, overwrite)
-        opened = open_data(options.Request(paths, schema, layout, select, option))
+        opened = open_data(options.Request(paths, schema, layout, select, option, report if skip_errors else None))
         is_raw = not is_parquet and not select and _is_copied(opened, skip_errors)
         dataset = from_tfrecord(opened.found.names, raw=True) if is_raw else _stored(widened(opened), files)
         dataset = dataset.skip_errors(report=report) if skip_errors else dataset

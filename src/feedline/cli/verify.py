@@ -1,7 +1,6 @@
 """feedline verify"""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 import typer
@@ -11,7 +10,7 @@ from feedline.cli.data import options
 from feedline.cli.data.opening import DECODERS, Opened, open_data, widened
 from feedline.cli.data.printing import say, say_json
 from feedline.core.columns import Strings
-from feedline.core.errors import DataError, RowError, plural
+from feedline.core.errors import DataError, Report, RowError, plural
 from feedline.core.holes import holes_in
 from feedline.engine.iterator import Pass
 from feedline.formats.kinds import kind_by_name, kind_of
@@ -20,8 +19,6 @@ from feedline.steps.base import Decoder
 from feedline.steps.npy import Npy
 from feedline.storage.files import File, as_spelt_on_disk, read_files
 from feedline.storage.shards import gaps_in_sets
-
-Report = Callable[[DataError], None]
 
 
 def verify(
@@ -43,7 +40,7 @@ def verify(
             faults[str(fault)] = fault
 
         try:
-            records = _check(widened(open_data(options.Request(paths, schema, layout, select, option))), report)
+            records = _check(widened(open_data(options.Request(paths, schema, layout, select, option, report))), report)
         except DataError as fault:
             report(fault)
         if as_json:

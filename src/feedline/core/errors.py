@@ -50,6 +50,14 @@ class DataError(ValueError):
         return functools.partial(DataError, place=self.place, field=self.field, remedy=self.remedy), (self.fact,)
 
 
+Report = Callable[[DataError], object]
+
+
+def check_report(report: Report | None) -> None:
+    if report is not None and not callable(report):
+        raise PlanError(f"report must be a function that takes a DataError, not {brief(report)}.")
+
+
 class FeedlineWarning(UserWarning):
     """Something that is allowed, but seldom meant."""
 

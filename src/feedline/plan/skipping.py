@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from feedline.core.errors import DataError, PlanError, whole_number
+from feedline.core.errors import PlanError, Report, whole_number
 from feedline.plan.nodes import Cached, Filter, FlatMap, Map, Node, Read, rewritten
 
 
@@ -18,7 +18,7 @@ class SkipErrors(Node):
 
     child: Node
     limit: int | float | None
-    report: Callable[[DataError], object] | None
+    report: Report | None
 
     def __post_init__(self) -> None:
         if self.child.batched:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, PlanError, brief, whole_number
+from feedline.core.errors import DataError, PlanError, Report, brief, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.formats.tables.csv import read_cells
 from feedline.formats.tables.dialect import Dialect, find_dialect
+from feedline.formats.tables.quoting import blanked, find_bad_rows, settle_quotes
 from feedline.formats.text import read_text
 from feedline.sources.paths import PathColumns, as_paths, is_named_like_a_path, stated_paths
 from feedline.sources.table import TableSource
@@ -32,6 +33,7 @@ def csv_source(
     decimal: str | None,
     encoding: str | None,
     skip_lines: int,
+    report: Report | None,
 ) -> TableSource:
     _check_arguments(names, header, delimiter, decimal)
     file, declared = File.at(path), Schema(schema or "")
@@ -44,6 +46,13 @@ def csv_source(
         header=False if header is None and names is not None else header,
         skip_lines=whole_number(skip_lines, "skip_lines"),
     )
+    bad_lines = list[int]()
+    if report:
+        for lines, fault in find_bad_rows(dialect, text, is_stated=bool(quotes)):
+            bad_lines += lines
+            report(fault)
+    text = blanked(text, bad_lines)
+    dialect = settle_quotes(dialect, text, is_stated=bool(quotes))
     cells = read_cells(text, dialect, names, declared, decimal)
     stated = stated_paths(paths, declared, cells)
     folder = absolute(os.path.dirname(file.path) if root is None else path_text(root))
@@ -54,7 +63,7 @@ def csv_source(
             stated.add(name)
             typed = column.typed(ColumnType("path"))
         columns[name] = as_paths(name, typed, folder) if name in stated else typed
-    return TableSource(f"from_csv({file.name!r})", columns, _Places(file, encoding, dialect))
+    return TableSource(f"from_csv({file.name!r})", columns, _Places(file, encoding, dialect, bad_lines))
 
 
 def _check_arguments(names: Sequence[str] | None, header: object, delimiter: str | None, decimal: str | None) -> None:
@@ -75,8 +84,8 @@ def _check_arguments(names: Sequence[str] | None, header: object, delimiter: str
 class _Places:
     """Words a row's place. Its line is only wanted for errors, so the file is read again for it."""
 
-    def __init__(self, file: File, encoding: str | None, dialect: Dialect) -> None:
-        self._file, self._encoding, self._dialect = file, encoding, dialect
+    def __init__(self, file: File, encoding: str | None, dialect: Dialect, bad_lines: list[int]) -> None:
+        self._file, self._encoding, self._dialect, self._bad_lines = file, encoding, dialect, bad_lines
 
     def __call__(self, row: int, _: int) -> str:
         line = f" (line {self._lines[row]})" if row < len(self._lines) else ""
@@ -85,7 +94,7 @@ class _Places:
     @functools.cached_property
     def _lines(self) -> Array:
         try:
-            rows = self._dialect.data_rows(read_text(self._file, self._encoding, quiet=True))
+            rows = self._dialect.data_rows(blanked(read_text(self._file, self._encoding, quiet=True), self._bad_lines))
             return np.fromiter((row.line for row in rows), np.int64)
         except DataError:
             return np.empty(0, np.int64)

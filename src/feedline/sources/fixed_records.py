@@ -9,7 +9,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, Strings, concatenate, offsets_of
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, plural, whole_number
+from feedline.core.errors import DataError, Report, plural, whole_number
 from feedline.core.schema import Schema
 from feedline.formats.tfrecord import RECORD
 from feedline.sources.base import RECORD_BITS, Source
@@ -24,7 +24,13 @@ class FixedRecordSource(Source):
     """Gives the column `record`. Compressed files are inflated into memory, so that they too can be read anywhere."""
 
     def __init__(
-        self, paths: PathLike | Iterable[PathLike], size: int, header: int, footer: int, inflates: bool
+        self,
+        paths: PathLike | Iterable[PathLike],
+        size: int,
+        header: int,
+        footer: int,
+        inflates: bool,
+        report: Report | None,
     ) -> None:
         names = find_shards(paths)
         self.label, self.schema = f"from_records({describe_files(names)})", Schema({RECORD: "bytes"})
@@ -34,10 +40,12 @@ class FixedRecordSource(Source):
         contents = for_each_path(_inflated, self.files) if inflates else []
         self._inflated = {number: data for number, data in enumerate(contents) if data is not None}
         sizes = [len(self._inflated[n]) if n in self._inflated else file.size for n, file in enumerate(self.files)]
-        self._firsts = offsets_of(np.array(list(map(self._count, self.files, sizes))))
+        self._firsts = offsets_of(
+            np.array([self._count(*pair, report) for pair in zip(self.files, sizes, strict=True)])
+        )
         self._reader = range_reader(self.files)
 
-    def _count(self, file: File, size: int) -> int:
+    def _count(self, file: File, size: int, report: Report | None) -> int:
         count, spare = divmod(size - self._header - self._footer, self._size)
         if count < 0 or spare:
             around = (
@@ -46,10 +54,11 @@ class FixedRecordSource(Source):
                 else ""
             )
             fact = f"expected a multiple of {plural(self._size, 'byte')}{around}, found {size:,} in all"
-            raise DataError(
-                fact, place=file.name, remedy="The file is cut short, or the layout, header= or footer= is wrong."
-            )
-        return count
+            remedy = "The file is cut short, or the layout, header= or footer= is wrong."
+            if report is None:
+                raise DataError(fact, place=file.name, remedy=remedy)
+            report(DataError(fact, place=file.name, remedy=remedy))
+        return max(count, 0)
 
     @property
     def has_compressed_files(self) -> bool:

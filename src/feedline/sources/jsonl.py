@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import DataError, PlanError, RowError, brief
+from feedline.core.errors import DataError, PlanError, Report, RowError, brief
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.formats.json_nesting import check_nesting
 from feedline.formats.tables.table import TableColumn, unreadable_column
@@ -21,14 +21,24 @@ from feedline.storage.files import File, PathLike, path_text
 
 
 def jsonl_source(
-    path: PathLike, schema: SchemaLike | None, paths: PathColumns, root: PathLike | None, encoding: str | None
+    path: PathLike,
+    schema: SchemaLike | None,
+    paths: PathColumns,
+    root: PathLike | None,
+    encoding: str | None,
+    report: Report | None,
 ) -> TableSource:
     file, declared = File.at(path), Schema(schema or "")
     lines, records = list[int](), list[dict[str, Any]]()
     for number, line in enumerate(read_text(file, encoding).split("\n"), 1):
-        if line.strip():
-            lines.append(number)
-            records.append(_parse(line, f"{file.name}, line {number}"))
+        try:
+            if line.strip():
+                records.append(_parse(line, f"{file.name}, line {number}"))
+                lines.append(number)
+        except DataError as fault:
+            if report is None:
+                raise
+            report(fault)
     place = _Places(file.name, lines)
     names = list(dict.fromkeys(name for record in records for name in record))
     names += [

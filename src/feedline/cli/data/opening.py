@@ -19,7 +19,7 @@ from feedline.api.dataset import Dataset
 from feedline.cli.data.finding import Found, find
 from feedline.cli.data.options import Request
 from feedline.core.columns import Strings, as_strings
-from feedline.core.errors import DataError, PlanError, RowError, brief, suggestion, warn
+from feedline.core.errors import DataError, PlanError, Report, RowError, brief, suggestion, warn
 from feedline.core.schema import Schema, with_default
 from feedline.formats.example.infer import infer_schema
 from feedline.formats.kinds import Kind, head_of, kind_by_name, kind_of
@@ -155,7 +155,7 @@ def open_data(request: Request) -> Opened:
     step = None if request.layout is None else Layout(request.layout, **_taken(given, _LAYOUT_OPTIONS))
     found = find(paths, is_binary=step is not None and not all(kind_by_name(path) in _TABLES for path in paths))
     options = _taken(given, _DECODER_OPTIONS if step is None and found.kind != "tfrecord" else ())
-    records, line = _source(found, step, given)
+    records, line = _source(found, step, given, request.report)
     opened = Opened(found, records, [line], options, step)
     if options and not list(opened.decoders()):
         raise PlanError(f"{next(iter(options))} is for decoding files, but there is no column of files.")
@@ -179,21 +179,22 @@ def _taken(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: given.pop(name) for name in names if name in given}
 
 
-def _source(found: Found, step: Layout | None, given: dict[str, Any]) -> tuple[Dataset, str]:
+def _source(found: Found, step: Layout | None, given: dict[str, Any], report: Report | None) -> tuple[Dataset, str]:
     where = found.patterns[0] if len(found.patterns) == 1 else found.patterns
     if found.kind == "binary" and step is None:
         remedy = "If you know its fields, describe them, as in: feedline head --layout 'n: int32; x: float32[n]'"
         raise DataError(
             f"cannot tell what it holds; {_opening_of(found.names[0])}", place=found.names[0], remedy=remedy
         )
+    reporting = {} if report is None else {"report": report}
     if found.kind in _TABLES:
-        return _manifests(found, given)
+        return _manifests(found, given | reporting)
     if found.kind == "parquet":
         return _called(sources.from_parquet, where, **given)
     if found.kind == "tfrecord":
         return _tfrecords(where, given)
     if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
-        return _called(sources.from_records, where, step, **given)
+        return _called(sources.from_records, where, step, **given | reporting)
     if found.class_root:
         return _called(sources.from_folders, found.class_root, where, **given)
     return _called(sources.from_files, where, **given)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from feedline.core import notation
-from feedline.core.errors import PlanError, brief
+from feedline.core.errors import PlanError, Report, brief
 from feedline.storage.store import Store
 
 Paths = Annotated[list[str], typer.Argument(help="Files, folders or globs, all of one kind.", show_default=False)]
@@ -33,6 +33,7 @@ class Request:
     layout: str | None
     select: list[str] | None
     options: list[str] | None
+    report: Report | None = None  # For lines and ends of files that cannot be read, which otherwise stop it.
 
     def keywords(self) -> dict[str, Any]:
         found: dict[str, Any] = {} if self.schema is None else {"schema": self.schema}

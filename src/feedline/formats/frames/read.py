@@ -12,6 +12,7 @@ from feedline.core.errors import DataError, FeedlineWarning
 from feedline.formats.frames.pandas_parts import read_pickle
 from feedline.formats.tables.csv import read_cells
 from feedline.formats.tables.dialect import find_dialect
+from feedline.formats.tables.quoting import settle_quotes
 from feedline.formats.text import decode_text
 from feedline.storage.compression import zip_members
 
@@ -63,6 +64,7 @@ def _read_csv(content: bytes) -> Any:
     first_row = re.split(r"[,;\t|]", text.partition("\n")[0])
     is_numbered = first_row == [str(number) for number in range(len(first_row))]  # As to_csv names plain columns.
     dialect = find_dialect("the table", text, delimiter=None, quotes=None, header=is_numbered or None, skip_lines=0)
+    dialect = settle_quotes(dialect, text, is_stated=False)
     frame = pd.DataFrame({name: cells.with_gaps() for name, cells in read_cells(text, dialect).items()})
     has_index = dialect.header is not None and not dialect.header[0].strip()  # As to_csv writes it.
     return frame.set_index(frame.columns[0]).rename_axis(None) if has_index else frame

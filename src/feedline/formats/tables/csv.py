@@ -10,6 +10,7 @@ from feedline.core.errors import DataError, plural, warn
 from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points
 from feedline.formats.tables.delimited import split_cells
 from feedline.formats.tables.dialect import Dialect
+from feedline.formats.tables.quoting import second_header
 
 
 def read_cells(
@@ -55,8 +56,7 @@ def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:
     if dialect.header and len(columns) > 1:
         alike = (pc.equal(column, title.strip()) for column, title in zip(columns, dialect.header, strict=False))
         if (row := pc.index(functools.reduce(pc.and_, alike), True).as_py()) >= 0:
-            remedy = "Remove it; it probably comes from joining two files."
-            raise DataError("the header appears again", place=f"{dialect.name}, row {row}", remedy=remedy)
+            raise second_header(f"{dialect.name}, row {row}")
 
 
 def _names(dialect: Dialect, columns: list[Any], names: Sequence[str] | None, declared: Collection[str]) -> list[str]:

@@ -6,7 +6,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 class BadQuotes(DataError):
-    pass
+    line = 0
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ class Dialect:
 
     def rows(self, text: str) -> Iterator[Row]:
         """Those that are not blank."""
-        lines = (found[0] for found in _LINE.finditer(text, self.start(text)))
+        return self.rows_in(found[0] for found in _LINE.finditer(text, self.start(text)))
+
+    def rows_in(self, lines: Iterable[str]) -> Iterator[Row]:
+        """Of the lines that follow those skipped."""
         quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
         # The module's limit on a cell is one for the whole process, so it is only ever raised.
         csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
@@ -69,9 +72,9 @@ class Dialect:
                 line = self.skip + reader.line_num + 1
         except csv.Error as error:
             remedy = 'Double each quote inside a quoted cell (""), or pass quotes=False if quotes are ordinary text.'
-            raise BadQuotes(
-                f"cannot read the row ({error})", place=f"{self.name}, line {line}", remedy=remedy
-            ) from None
+            fault = BadQuotes(f"cannot read the row ({error})", place=f"{self.name}, line {line}", remedy=remedy)
+            fault.line = line
+            raise fault from None
 
     def data_rows(self, text: str) -> Iterator[Row]:
         """Also leaves out comments, and raises at a row of the wrong width."""
@@ -79,12 +82,16 @@ class Dialect:
             if len(row.cells) == self.width:
                 yield row
             elif not row.is_remark:
-                fact = f"expected {plural(self.width, 'cell')}, found {len(row.cells)}"
-                remedy = (
-                    f"Put quotes around cells that contain {self.delimiter!r}. If that is not the delimiter, pass "
-                    "delimiter=; if lines come before the table, pass skip_lines=."
-                )
-                raise DataError(fact, place=f"{self.name}, line {row.line}", remedy=remedy)
+                raise self.wrong_width(row)
+
+    def wrong_width(self, row: Row) -> DataError:
+        fact = f"expected {plural(self.width, 'cell')}, found {len(row.cells)}"
+        fact += f" in a row that runs to line {row.last_line}" if row.last_line > row.line else ""
+        remedy = (
+            f"Put quotes around cells that contain {self.delimiter!r}. If that is not the delimiter, pass "
+            "delimiter=; if lines come before the table, pass skip_lines=."
+        )
+        return DataError(fact, place=f"{self.name}, line {row.line}", remedy=remedy)
 
     def start(self, text: str) -> int:
         return max((line.end() for line in itertools.islice(_LINE.finditer(text), self.skip)), default=0)
@@ -93,17 +100,14 @@ class Dialect:
 def find_dialect(
     name: str, text: str, *, delimiter: str | None, quotes: bool | None, header: bool | None, skip_lines: int
 ) -> Dialect:
-    """Whatever is None is found from the text."""
+    """Whatever is None is found from the text; but for `quotes`, which `settle_quotes` decides."""
     if stated := re.match(r'"?sep=(.)"?[^\w\n]*\n', text, re.IGNORECASE):
         delimiter, skip_lines = delimiter or stated[1], max(skip_lines, 1)
         if not delimiter.isascii() or delimiter == '"':
             raise DataError(f"{delimiter!r} cannot be the delimiter", place=f"{name}, line 1", remedy="Use commas.")
     options = [Dialect(name, mark, quotes is not False, skip_lines) for mark in delimiter or _DELIMITERS]
     dialect = max(options, key=lambda option: _regularity(option, text))
-    dialect = _find_table(dialect, _sample(dialect, text), header)
-    if '"' in text and quotes is not False:
-        dialect = replace(dialect, quotes=_uses_quotes(dialect, text, is_stated=bool(quotes)))
-    return dialect
+    return _find_table(dialect, _sample(dialect, text), header)
 
 
 def _sample(dialect: Dialect, text: str) -> list[Row]:
@@ -169,7 +173,8 @@ def _kind(cell: str) -> str:
 
 
 def _stands_out(top: Row, below: list[Row]) -> bool:
-    """Whether a word stands above a column of numbers or file names."""
+    """Whether a word stands above a column of numbers or file names. Joined files may have the row again."""
+    below = [row for row in below if row.cells != top.cells]
     return any(
         cell and _kind(cell) == "word" and values and all(_kind(value) != "word" for value in values)
         for cell, values in _columns(top, below)
@@ -207,29 +212,3 @@ def _is_like(cell: str, values: list[str]) -> bool:
         return True
     pattern = re.sub(r"\d+", "0", cell)
     return "0" in pattern and any(re.sub(r"\d+", "0", value) == pattern for value in values)
-
-
-def _uses_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> bool:
-    """Transcripts often hold stray quotes. Taking those for quoting would merge rows."""
-    literal = replace(dialect, quotes=False)
-    try:
-        spanning = [row for row in dialect.data_rows(text) if row.line != row.last_line]
-    except DataError:
-        if is_stated or not _is_regular(literal, text) or _quotes_whole_cells(literal, text):
-            raise
-        return False
-    if spanning and not is_stated and _is_regular(literal, text):
-        fact = f"a quote opens here and closes on line {spanning[0].last_line}, yet each line is a whole row by itself"
-        remedy = "Pass quotes=False if quotes are ordinary text, or quotes=True if this is one cell."
-        raise DataError(fact, place=f"{dialect.name}, line {spanning[0].line}", remedy=remedy)
-    return True
-
-
-def _is_regular(dialect: Dialect, text: str) -> bool:
-    return all(len(row.cells) == dialect.width or row.is_remark for row in dialect.rows(text))
-
-
-def _quotes_whole_cells(literal: Dialect, text: str) -> bool:
-    """Whether a program quoted the cells, so that a stray quote is damage rather than text."""
-    quoted = [any(re.fullmatch(r'".*"', cell) for cell in row.cells) for row in literal.rows(text)]
-    return any(quoted) if literal.delimiter in ",;" else sum(quoted) > len(quoted) / 2
