@@ -1,0 +1,49 @@
+site_name: feedline
+site_dir: build/site
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            merge_init_into_class: true
+            docstring_options:
+              warnings: false
+nav:
+  - index.md
+  - from-tf-data.md
+  - The five jobs:
+      - audio.md
+      - binary.md
+      - frames.md
+      - serving.md
+      - tfrecords.md
+  - Pipelines:
+      - datasets.md
+      - manifests.md
+      - labels.md
+      - cache.md
+      - training.md
+      - tensorflow.md
+      - scaling.md
+  - Reference:
+      - command-line.md
+      - types.md
+      - formats.md
+      - performance.md
+      - api.md
+      - architecture.md
