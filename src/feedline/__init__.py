@@ -15,7 +15,8 @@ from feedline.api.sources import (
     from_records,
     from_tfrecord,
 )
-from feedline.api.writing import TFRecordWriter, write_tfrecord
+from feedline.api.writer import TFRecordWriter
+from feedline.api.writing import write_tfrecord
 from feedline.core.errors import DataError, FeedlineWarning, PlanError
 from feedline.core.ragged import Ragged
 from feedline.core.schema import ColumnType, Schema

@@ -13,9 +13,10 @@ import numpy as np
 from feedline.api.dataset import Dataset
 from feedline.core.errors import PlanError, brief
 from feedline.engine import indexed
+from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Zip
-from feedline.plan.nodes import Batch, Cached, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle
+from feedline.plan.nodes import Batch, Cached, Filter, Map, Part, Read, Repeat, Select, Shuffle
 from feedline.plan.sharding import Shard
 from feedline.plan.skipping import SkipErrors
 
@@ -69,7 +70,7 @@ def _order_of(node: Node) -> tuple[Any, ...]:
         if isinstance(below, Part):
             steps.append(below.rows.tobytes())
         elif isinstance(below, Filter) and below.indexed:
-            steps.append(indexed.kept_rows(below).tobytes())
+            steps.append(indexed.kept_rows(below, 0).tobytes())
         elif isinstance(below, Read):
             steps += [] if isinstance(below, Cached) else [indexed.length(below) if below.indexed else None]
         elif not isinstance(below, Map | Select):  # Two functions are alike only if they are one.

@@ -18,9 +18,10 @@ from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine import indexed
 from feedline.engine.cache import CacheSource
 from feedline.engine.pool import Scope
+from feedline.plan.base import Node
 from feedline.plan.batching import Sizes, plan_batching
 from feedline.plan.bucketing import plan_bucket
-from feedline.plan.nodes import Batch, Cached, Node, Repeat, Select, Shuffle, Slice
+from feedline.plan.nodes import Batch, Cached, Repeat, Select, Shuffle, Slice
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors, checked_limit, tolerant
 from feedline.steps.base import one_of
@@ -241,15 +242,15 @@ class Dataset(Outputs):
         )
         return self._then(plan_bucket(self._node, batching, by, size, boundaries, budget))
 
-    def cache(self, folder: PathLike | None = None, *, key: Any = None) -> Dataset:
-        """Computes all records once, when they are first needed, and keeps them in memory or in `folder`.
+    def cache(self, dir: PathLike | None = None, *, key: Any = None) -> Dataset:
+        """Computes all records once, when they are first needed, and keeps them in memory or in the folder `dir`.
 
         The result is indexed. A cache on disk is rebuilt when the files, steps or functions behind it change.
 
         Args:
             key: Stands for whatever cannot be hashed, or is not seen, such as a database. Change it when that does.
         """
-        source = CacheSource(self._node, None if folder is None else path_text(folder), key, self._workers)
+        source = CacheSource(self._node, None if dir is None else path_text(dir), key, self._workers)
         return self._then(Cached(source, self._node))
 
     def options(self, *, workers: int | None = None) -> Dataset:

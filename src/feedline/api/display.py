@@ -10,8 +10,9 @@ from feedline.core.errors import DataError, printable
 from feedline.core.preview import preview
 from feedline.core.schema import declaration
 from feedline.engine.cache import CacheSource
+from feedline.plan.base import Node
 from feedline.plan.combining import Combined
-from feedline.plan.nodes import Cached, Node
+from feedline.plan.nodes import Cached
 
 
 def as_text(node: Node) -> str:

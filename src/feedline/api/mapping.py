@@ -15,9 +15,11 @@ from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine.calls import VERDICT
 from feedline.engine.inference import infer_outputs, settle
 from feedline.engine.processes import pickled
+from feedline.plan.base import VALID, Node
 from feedline.plan.call import Call, stated_type
-from feedline.plan.nodes import VALID, Filter, FlatMap, Map, Node
+from feedline.plan.nodes import Filter, FlatMap, Map
 from feedline.plan.sharding import Masked
+from feedline.plan.walks import store_of
 from feedline.steps.base import Kernel, Step
 from feedline.steps.sampled import Sampled
 from feedline.storage.store import Store
@@ -31,7 +33,7 @@ def _bind(child: Node, function: Callable[..., Any], columns: tuple[str, ...]) -
     child.check_columns(columns)
     inputs = columns or tuple(child.schema)
     types = tuple(child.schema[name] for name in inputs)
-    store = child.store_for("the step that opens their files") if any(t.dtype == "path" for t in types) else Store()
+    store = store_of(child, "the step that opens their files") if any(t.dtype == "path" for t in types) else Store()
     return Call(function, inputs, types, not columns, on_batches=child.batched, store=store)
 
 

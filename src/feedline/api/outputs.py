@@ -15,7 +15,7 @@ from feedline.core.optional import require
 from feedline.engine.iterator import DatasetIterator, Pass, Passes
 from feedline.engine.state import first_position
 from feedline.engine.streams import evenly_cut
-from feedline.plan.nodes import Node
+from feedline.plan.base import Node
 from feedline.plan.serving import Inputs, plan_serving, report_left_out
 
 if TYPE_CHECKING:

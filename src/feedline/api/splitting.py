@@ -17,7 +17,8 @@ from feedline.core.errors import PlanError, brief, warn
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass
 from feedline.engine.randomness import permutation
-from feedline.plan.nodes import Batch, Node, Part, Repeat
+from feedline.plan.base import Node
+from feedline.plan.nodes import Batch, Part, Repeat
 from feedline.plan.sharding import Shard
 
 # No shuffle runs at this epoch, so a split is unrelated to a shuffle with the same seed.

@@ -1,165 +1,32 @@
-"""Writes TFRecords."""
+"""Writes a whole dataset, table or list of dicts as TFRecords."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import threading
-import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from feedline.api.dataset import Dataset
+from feedline.api.destination import GROUP_BYTES, GROUP_RECORDS, Destination
 from feedline.api.sources import from_arrays
-from feedline.core.columns import Column, as_dense, concatenate, size_of
+from feedline.core.columns import Column, as_dense, size_of
 from feedline.core.dtypes import describe
-from feedline.core.errors import PlanError, RowError, warn
+from feedline.core.errors import PlanError, RowError
 from feedline.core.optional import require
 from feedline.core.progress import progress
-from feedline.core.records import check_encodable, collect_records, infer_records
+from feedline.core.records import check_encodable
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.values import collect, keep
-from feedline.formats.example.decode import check_storable
-from feedline.formats.tfrecord import RECORD
-from feedline.formats.tfrecord_writer import ShardWriter, choose_compression
-from feedline.plan.nodes import VALID, Node
+from feedline.formats.tfrecord_writer import choose_compression
+from feedline.plan.base import VALID, Node
 from feedline.sources.arrays import is_table
 from feedline.storage.atomic import writable
 from feedline.storage.files import PathLike, path_text
 from feedline.storage.shards import shard_paths
 from feedline.storage.store import StorageOptions, Store, current_store
 from feedline.storage.uploads import hidden_name, remove, rename_all
-
-_GROUP_RECORDS, _GROUP_BYTES = 1024, 4 << 20
-
-
-class _Output:
-    """Deals records to shards: in runs if their number is known, so that reading keeps their order; else in turn."""
-
-    def __init__(
-        self, path: PathLike, schema: SchemaLike | None, shards: int, compression: str | None, raw: bool
-    ) -> None:
-        if raw and schema is not None:
-            raise PlanError("raw=True writes bytes as they are, so it takes no schema.")
-        schema = {RECORD: "bytes"} if raw else schema
-        self.name, self.raw = path_text(path), raw
-        self.schema = None if schema is None else Schema(schema)
-        check_storable(self.schema or Schema())
-        self.declared = schema is not None
-        self.files = ShardWriter(self.name, shards, compression, raw)
-        self.total: int | None = None
-        self.count = 0
-
-    @contextlib.contextmanager
-    def placing(self, first: int) -> Iterator[None]:
-        try:
-            yield
-        except RowError as error:
-            raise error.at(f"{self.name}, record {first + error.row}") from None
-
-    def columns_of(self, records: Sequence[Any], first: int) -> dict[str, Column]:
-        if self.raw:
-            records = [record if isinstance(record, Mapping) else {RECORD: record} for record in records]
-        with self.placing(first):
-            schema = infer_records(records) if self.schema is None else self.schema
-            columns = collect_records(records, schema, self.declared)
-        self.schema = schema
-        return columns
-
-    def write(self, columns: dict[str, Column], count: int) -> None:
-        numbers, shards = np.arange(self.count, self.count + count), len(self.files.paths)
-        targets = numbers % shards if self.total is None else numbers * shards // self.total
-        for shard in np.unique(targets).tolist():
-            rows = np.flatnonzero(targets == shard)
-            part = columns if len(rows) == count else {name: column.take(rows) for name, column in columns.items()}
-            with self.placing(self.count):
-                self.files.write(shard, part, self.schema or Schema(), len(rows))
-        self.count += count
-
-
-class TFRecordWriter:
-    """Writes records one at a time. The files appear when it is closed, or when its `with` block ends without error.
-
-    A record that breaks the schema is refused and leaves no trace, so writing can go on. The arguments are those
-    of `write_tfrecord`; shards take turns.
-    """
-
-    __module__ = "feedline"
-
-    def __init__(
-        self,
-        path: PathLike,
-        schema: SchemaLike | None = None,
-        *,
-        shards: int = 1,
-        compression: str | None = None,
-        raw: bool = False,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        with Store.of(storage_options).in_use():
-            self._output = _Output(path, schema, shards, compression, raw)
-        self._waiting: list[dict[str, Column]] = []
-        self._bytes = 0
-        self._lock = threading.RLock()
-        self._failed = False
-        message = f"A TFRecordWriter was never closed, so {self._output.name} was not written. Use a with block."
-        self._open = weakref.finalize(self, warn, message)
-
-    @property
-    def paths(self) -> list[str]:
-        return list(self._output.files.paths)
-
-    def write(self, record: Mapping[str, Any] | bytes) -> None:
-        with self._lock:
-            if not self._open.alive:
-                raise PlanError("This TFRecordWriter is closed.")
-            columns = self._output.columns_of([keep(record)], self._output.count + len(self._waiting))
-            self._waiting.append(columns)
-            self._bytes += sum(column.nbytes for column in columns.values())
-            if len(self._waiting) >= _GROUP_RECORDS or self._bytes >= _GROUP_BYTES:
-                with self._all_or_nothing():
-                    self._flush()
-
-    def _flush(self) -> None:
-        waiting, self._waiting, self._bytes = self._waiting, [], 0
-        if waiting:
-            self._output.write({name: concatenate([row[name] for row in waiting]) for name in waiting[0]}, len(waiting))
-
-    @contextlib.contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self._failed = True
-            self._discard()
-            raise
-
-    def _discard(self) -> None:
-        self._open.detach()
-        self._output.files.discard()
-
-    def close(self) -> None:
-        with self._lock:
-            if self._failed:
-                raise PlanError(f"{self._output.name} was not written, because an earlier write failed.")
-            if self._open.detach():
-                with self._all_or_nothing():
-                    self._flush()
-                    self._output.files.publish()
-
-    def __enter__(self) -> TFRecordWriter:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if kind is None:
-            self.close()
-        else:
-            self._discard()
 
 
 def write_tfrecord(
@@ -220,7 +87,7 @@ def write_and_count(
         raise PlanError(f"Expected dicts, a dataset or a dict of arrays to write, found {describe(data)}.")
     if is_table(data):
         data = from_arrays(data, schema, paths=())
-    output = _Output(path, schema, shards, compression, raw)
+    output = Destination(path, schema, shards, compression, raw)
     try:
         if isinstance(data, Dataset):
             _write_dataset(output, data)
@@ -232,7 +99,7 @@ def write_and_count(
     return output.files.paths, output.count
 
 
-def _write_dataset(output: _Output, dataset: Dataset) -> None:
+def _write_dataset(output: Destination, dataset: Dataset) -> None:
     node = dataset._node
     if node.batched or node.endless:
         raise PlanError(f"Cannot write a dataset that {'is batched' if node.batched else 'repeats without end'}.")
@@ -265,7 +132,7 @@ def _storable(name: str, column: Column, kind: ColumnType, is_retyped: bool) -> 
         raise error.moved(field=name) from None
 
 
-def _write_records(output: _Output, records: Iterable[Any]) -> None:
+def _write_records(output: Destination, records: Iterable[Any]) -> None:
     output.total = len(records) if isinstance(records, Sequence) else None
     with progress("Writing", output.total) as advance:
         for group in _groups(records):
@@ -279,7 +146,7 @@ def _groups(records: Iterable[Any]) -> Iterator[list[Any]]:
     for record in records:
         group.append(record if is_settled else keep(record))
         size += sum(map(size_of, record.values())) if isinstance(record, Mapping) else size_of(record)
-        if len(group) >= _GROUP_RECORDS or size >= _GROUP_BYTES:
+        if len(group) >= GROUP_RECORDS or size >= GROUP_BYTES:
             yield group
             group, size = [], 0
     if group:

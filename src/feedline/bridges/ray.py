@@ -16,7 +16,7 @@ from feedline.core.errors import DataError, PlanError
 from feedline.engine.iterator import Pass
 from feedline.engine.pieces import Piece, cut
 from feedline.formats.tables.to_arrow import arrow_schema, arrow_table
-from feedline.plan.nodes import Node
+from feedline.plan.base import Node
 
 _T = TypeVar("_T")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline.core.errors import PlanError, brief
 from feedline.core.schema import Schema
-from feedline.plan.nodes import Node
+from feedline.plan.base import Node
 
 Selector = str | Sequence[str] | Mapping[str, str] | None
 

@@ -11,8 +11,9 @@ from feedline.api.dataset import Dataset
 from feedline.api.sources import from_tfrecord
 from feedline.api.writing import write_and_count, write_on_ray
 from feedline.cli.data import options
-from feedline.cli.data.opening import Opened, open_data, widened
+from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_error, say_json
+from feedline.cli.data.widening import widened
 from feedline.core.errors import DataError, PlanError, plural
 from feedline.formats.kinds import kind_by_name
 from feedline.formats.tables.parquet_writer import write_parquet

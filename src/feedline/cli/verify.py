@@ -7,8 +7,9 @@ import typer
 
 from feedline.api.dataset import Dataset
 from feedline.cli.data import options
-from feedline.cli.data.opening import DECODERS, Opened, open_data, widened
+from feedline.cli.data.opening import DECODERS, Opened, open_data
 from feedline.cli.data.printing import say, say_json
+from feedline.cli.data.widening import widened
 from feedline.core.columns import Strings
 from feedline.core.errors import DataError, Report, RowError, plural
 from feedline.core.holes import holes_in

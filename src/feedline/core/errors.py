@@ -36,7 +36,7 @@ class DataError(ValueError):
         message = _without_secrets(message)
         super().__init__(printable(message.rstrip(".")) + "." + (f"\n{printable(remedy)}" if remedy else ""))
 
-    def in_row(self, row: int) -> RowError:
+    def _in_row(self, row: int) -> RowError:
         """For a layer that knows more about where it happened."""
         error = RowError(row, self.fact, field=self.field, remedy=self.remedy).moved(within=self.place)
         error.__cause__, error.skippable = self.__cause__, self._skippable
@@ -96,7 +96,7 @@ def map_rows(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
     try:
         results.extend(map(function, values))
     except DataError as error:
-        raise error.in_row(len(results)) from error.__cause__
+        raise error._in_row(len(results)) from error.__cause__
     except RowError as error:
         raise error.moved(len(results)) from error.__cause__
     return results

@@ -20,7 +20,9 @@ from feedline.core.schema import ColumnType, Schema
 from feedline.engine.cache_key import cache_key
 from feedline.engine.iterator import Pass
 from feedline.formats.cache_file import CacheReader, CacheWriter
-from feedline.plan.nodes import Node, Read
+from feedline.plan.base import Node
+from feedline.plan.nodes import Read
+from feedline.plan.walks import store_of
 from feedline.sources.base import Source
 from feedline.storage import cache_store
 from feedline.storage.files import File, as_spelt_on_disk
@@ -57,7 +59,7 @@ class CacheSource(Source):
         self._node, self._key, self._workers = node, key, workers
         self._folder = None if folder is None else os.path.abspath(folder)
         self._path: str | None = None
-        self._store = Store() if folder is None else node.store_for("cache")
+        self._store = Store() if folder is None else store_of(node, "cache")
         self._reader: CacheReader | None = None
         self._length: int | None = None
         self._lock = Turns()

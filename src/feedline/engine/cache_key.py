@@ -6,10 +6,11 @@ from typing import Any
 
 from feedline.core.errors import PlanError
 from feedline.engine import indexed
+from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Mix
 from feedline.plan.fingerprint import Unhashable, fingerprint
-from feedline.plan.nodes import Batch, Cached, Filter, FlatMap, Map, Node, Part, Read
+from feedline.plan.nodes import Batch, Cached, Filter, FlatMap, Map, Part, Read
 from feedline.plan.sharding import Masked
 
 
@@ -24,7 +25,7 @@ def cache_key(node: Node, key: Any) -> str:
         except Unhashable as error:
             raise PlanError(
                 f"A cache on disk must notice when {below.label} changes, but {error} cannot be hashed. "
-                "Pass cache(folder, key='v1'), and change the key whenever that changes."
+                "Pass cache(dir, key='v1'), and change the key whenever that changes."
             ) from None
     try:
         return fingerprint((parts, key), lenient=False)
@@ -39,7 +40,7 @@ def _settings(node: Node) -> Any:
         case Read(source=source):
             return source.identity(), [(file.path, file.size, file.modified_ns) for file in source.files]
         case Filter() if node.indexed:  # Its verdicts cover whatever its predicate read.
-            return indexed.kept_rows(node)
+            return indexed.kept_rows(node, 0)
         case Map(call=call) | FlatMap(call=call) | Filter(call=call):
             return call.function, call.inputs, call.takes_record, call.target, call.batched
         case Part():

@@ -205,7 +205,7 @@ def _first_failing(call: Call, chunk: Chunk, run: Callable[[Chunk], Any]) -> Row
 def user_fault(call: Call, row: int, error: Exception, together: int = 1) -> RowError:
     field = None if call.takes_record else call.inputs[0]
     if isinstance(error, DataError):
-        fault = error.in_row(row).moved(field=field)
+        fault = error._in_row(row).moved(field=field)
     else:
         among = f", given this record and the next {together - 1}," if together > 1 else ""
         fault = RowError(

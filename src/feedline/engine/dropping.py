@@ -17,7 +17,8 @@ from feedline.core.holes import blanks, holes_in
 from feedline.engine.calls import Stage, judge_stage
 from feedline.engine.pool import Scope
 from feedline.engine.streams import Chunks
-from feedline.plan.nodes import VALID, Filter
+from feedline.plan.base import VALID
+from feedline.plan.nodes import Filter
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors
 
@@ -101,12 +102,11 @@ def with_validity(node: Shard, chunk: Chunk, is_real: Array, wanted: Set[str]) -
 
 
 def deal_stage(node: Shard, wanted: Set[str]) -> Stage:
-    """For a stream whose chunks are whole rounds, but for the last. A rank that it leaves out repeats its first row."""
+    """For a stream whose chunks are whole rounds, but for the last."""
 
     def stage(chunk: Chunk) -> Chunk:
         firsts = np.arange(0, len(chunk) - (0 if node.pads else node.world - 1), node.world)
-        is_real = firsts + node.rank < len(chunk)
-        rows = np.where(is_real, firsts + node.rank, firsts)
+        rows, is_real = node.own_rows(firsts, len(chunk))
         return with_validity(node, chunk.take(rows[is_real] if chunk.error else rows), is_real, wanted)
 
     return stage

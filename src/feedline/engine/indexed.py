@@ -5,10 +5,9 @@ Each node rewrites the positions and passes them down, so a shuffle written afte
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,14 +23,15 @@ from feedline.engine.calls import judge_stage, map_stage
 from feedline.engine.combine import as_part, deal, interleave, side_by_side
 from feedline.engine.dropping import Tally, mask_stage, with_validity
 from feedline.engine.pool import Scope
+from feedline.engine.remembered import remembered
+from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Stacked, Zip
-from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice, Stride, rewritten
+from feedline.plan.nodes import Batch, Filter, Map, Part, Read, Repeat, Select, Shuffle, Slice, Stride
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors
+from feedline.plan.walks import rewritten
 
-_N = TypeVar("_N", bound=Node)
-_T = TypeVar("_T")
 Reader = Callable[[Array, Array], Chunk]  # From positions and their epochs.
 Rewrite = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -45,7 +45,7 @@ def length(node: Node) -> int:
         case Read():
             return node.source.length()
         case Filter():
-            return len(kept_rows(node))
+            return len(kept_rows(node, 0))
         case Zip():
             return length(node.parts[0])
         case Concat() | Mix():
@@ -146,9 +146,8 @@ def _shard_reader(node: Shard, below: Reader, wanted: Set[str]) -> Reader:
     size = length(node.child)
 
     def read(positions: Array, epochs: Array) -> Chunk:
-        firsts = node.start + positions * node.world
-        is_real = firsts + node.rank < size
-        return with_validity(node, below(np.where(is_real, firsts + node.rank, firsts), epochs), is_real, wanted)
+        rows, is_real = node.own_rows(node.start + positions * node.world, size)
+        return with_validity(node, below(rows, epochs), is_real, wanted)
 
     return read
 
@@ -271,24 +270,7 @@ class _Judged(NamedTuple):
     faults: dict[int, DataError]
 
 
-def _remembered(work: Callable[[_N, int], _T]) -> Callable[[_N, int], _T]:
-    """For a node and an epoch: epoch 0 and the last few others are kept, until a source changes."""
-    results: weakref.WeakKeyDictionary[Node, tuple[list[int], dict[int, _T]]] = weakref.WeakKeyDictionary()
-
-    def lookup(node: _N, epoch: int) -> _T:
-        epoch = epoch if node.child.shuffled else 0
-        versions = [below.source.version for below in node.chain() if isinstance(below, Read)]
-        known_versions, known = results.get(node, (None, {}))
-        known = known if known_versions == versions else {}
-        if epoch not in known:
-            known = dict([*known.items()][:1] + [*known.items()][1:][-2:]) | {epoch: work(node, epoch)}
-            results[node] = versions, known
-        return known[epoch]
-
-    return lookup
-
-
-@_remembered
+@remembered
 def _judged(node: Filter, _: int) -> _Judged:
     """Each record is judged once, however often it comes."""
     everyone, judge = _keys(node.child, 0), judge_stage(node.call, Scope(0))
@@ -305,17 +287,13 @@ def _judged(node: Filter, _: int) -> _Judged:
     )
 
 
-@_remembered
-def _kept_rows(node: Filter, epoch: int) -> Array:
+@remembered
+def kept_rows(node: Filter, epoch: int) -> Array:
     """After a shuffle the same records pass, but they stand elsewhere in each epoch."""
     return np.flatnonzero(np.isin(_keys(node.child, epoch), _judged(node, 0).keys))
 
 
-def kept_rows(node: Filter, epoch: int = 0) -> Array:
-    return _kept_rows(node, epoch)
-
-
-@_remembered
+@remembered
 def _arranged(node: Bucket, epoch: int) -> tuple[Array, Array]:
     parts = [np.empty(0, np.int64)]
     for block in _in_blocks(node.child, {node.by}, np.arange(length(node.child)), epoch):

@@ -19,8 +19,9 @@ from feedline.engine import indexed
 from feedline.engine.calls import arguments, call_whole, each_result, user_fault
 from feedline.engine.pool import Scope
 from feedline.engine.schedule import is_better_scanned, run_epoch
+from feedline.plan.base import Node
 from feedline.plan.call import Call
-from feedline.plan.nodes import Node, Slice
+from feedline.plan.nodes import Slice
 from feedline.plan.skipping import tolerant
 from feedline.steps.sampled import Sampled
 

@@ -18,7 +18,8 @@ from feedline.engine.schedule import is_better_scanned, run_epoch
 from feedline.engine.state import Position, epoch_start, rest_of, state_of
 from feedline.engine.stats import Recorder, Stats
 from feedline.engine.streams import Chunks
-from feedline.plan.nodes import Node, Read
+from feedline.plan.base import Node
+from feedline.plan.nodes import Read
 
 
 def _refreshed_epoch(node: Node, wanted: set[str], epoch: int, scope: Scope) -> Chunks:

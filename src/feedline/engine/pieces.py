@@ -8,7 +8,8 @@ from typing import Any
 
 from feedline.core.errors import PlanError
 from feedline.engine import indexed
-from feedline.plan.nodes import Filter, FlatMap, Map, Node, Read, Select, Slice, Stride
+from feedline.plan.base import Node
+from feedline.plan.nodes import Filter, FlatMap, Map, Read, Select, Slice, Stride
 from feedline.plan.skipping import SkipErrors
 from feedline.sources.tfrecord import TFRecordSource
 

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 
 from feedline.engine import indexed
+from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Mix
-from feedline.plan.nodes import Cached, Filter, Node, Part, Read
+from feedline.plan.nodes import Cached, Filter, Part, Read
 from feedline.plan.sharding import Masked, Shard
 from feedline.steps.base import Kernel
 from feedline.storage.files import File
@@ -85,7 +86,7 @@ def _settings(node: Node) -> Any:
         case Shard():
             return "shard", node.pads
         case Filter() if node.indexed:
-            return node.label, indexed.kept_rows(node)
+            return node.label, indexed.kept_rows(node, 0)
         case Part():
             return node.rows
         case Mix():

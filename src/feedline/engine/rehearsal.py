@@ -12,9 +12,10 @@ from feedline.engine.batches import make_batches
 from feedline.engine.calls import map_stage
 from feedline.engine.iterator import Pass
 from feedline.engine.pool import Scope
+from feedline.plan.base import Node
 from feedline.plan.batching import Batching
 from feedline.plan.call import Call
-from feedline.plan.nodes import Node, Slice
+from feedline.plan.nodes import Slice
 from feedline.plan.serving import ServingPlan
 from feedline.plan.skipping import tolerant
 

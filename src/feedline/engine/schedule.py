@@ -21,9 +21,10 @@ from feedline.engine.buckets import bucketed
 from feedline.engine.calls import Stage, filter_stage, flat_map_stage, map_stage
 from feedline.engine.pool import Jobs, Scope, in_order
 from feedline.engine.streams import Chunks
+from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Zip
-from feedline.plan.nodes import Batch, Filter, FlatMap, Map, Node, Read, Repeat, Select, Shuffle, Slice, Stride
+from feedline.plan.nodes import Batch, Filter, FlatMap, Map, Read, Repeat, Select, Shuffle, Slice, Stride
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors
 from feedline.sources.base import Task, Tasks

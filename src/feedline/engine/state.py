@@ -9,8 +9,10 @@ from typing import Any
 from feedline.core.errors import PlanError, brief, whole_number
 from feedline.engine import indexed
 from feedline.engine.plan_hash import plan_hashes
-from feedline.plan.nodes import Batch, Map, Node, Repeat, Select, Stride, rewritten
+from feedline.plan.base import Node
+from feedline.plan.nodes import Batch, Map, Repeat, Select, Stride
 from feedline.plan.sharding import Masked, Shard
+from feedline.plan.walks import rewritten
 
 STATE_VERSION = 1
 

@@ -86,7 +86,7 @@ def _read_all(file: Any) -> Array:
         parts.append(file.read(at_once, "float32", always_2d=True))
         total += parts[-1].size
         if max(total, file.frames * file.channels * (file.frames < _UNKNOWN_LENGTH)) > DECODED_VALUES.value:
-            raise DECODED_VALUES.passed("the audio has").in_row(0)
+            raise DECODED_VALUES.passed("the audio has")._in_row(0)
     return np.concatenate(parts)
 
 

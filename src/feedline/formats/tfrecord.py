@@ -48,7 +48,7 @@ def frame(payloads: Strings) -> memoryview:
 def verify(payloads: Strings) -> None:
     """Each payload must still lie between its header and footer."""
     if len(payloads.data) > RECORD_BYTES.value and (over := payloads.ends - payloads.starts > RECORD_BYTES.value).any():
-        raise RECORD_BYTES.passed("the record has").in_row(int(over.argmax()))
+        raise RECORD_BYTES.passed("the record has")._in_row(int(over.argmax()))
     sound = _native.count_sound_records(*payloads.spans)
     if sound < len(payloads):
         raise RowError(sound, _MISMATCH, remedy=_DAMAGED)

@@ -13,8 +13,9 @@ import numpy as np
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, brief
 from feedline.core.schema import Schema
+from feedline.plan.base import Node
 from feedline.plan.batching import Batching
-from feedline.plan.nodes import Batch, Node, why_not_foreseen
+from feedline.plan.nodes import Batch, why_not_foreseen
 
 _GROWTH = 1.15  # From one edge to the next, so padding is at most 13% of a batch.
 _SHORTEST_REAL = 2**-10  # Lengths that are not whole numbers, such as seconds, are told apart down to this.

@@ -9,7 +9,7 @@ from typing import Any
 
 from feedline.core.errors import PlanError, brief
 from feedline.core.schema import Schema, widest
-from feedline.plan.nodes import Classes, Node
+from feedline.plan.base import Classes, Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,124 +1,21 @@
-"""The nodes of a plan. Each refuses, when it is made, what could not keep its promises."""
+"""The nodes for sources, steps, order and batches. Each refuses, when it is made, what could not keep its promises."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, unknown_column
+from feedline.core.errors import PlanError
 from feedline.core.schema import Schema
+from feedline.plan.base import VALID, Classes, Node
 from feedline.plan.batching import Batching
 from feedline.plan.call import Call
 from feedline.sources.base import Source
 from feedline.steps.lookup import Lookup
 from feedline.steps.one_hot import OneHot
 from feedline.storage.store import Store, current_store
-
-Classes = Mapping[str, tuple[Any, ...]]
-
-VALID = "_valid"
-
-
-class Node:
-    """Compared by identity. Unless it says otherwise, a node has the properties of its child."""
-
-    child: Node
-
-    @property
-    def label(self) -> str:
-        raise NotImplementedError
-
-    @cached_property
-    def schema(self) -> Schema:
-        return self.child.schema
-
-    @cached_property
-    def streamed_by(self) -> str | None:
-        """Why positions cannot be known, or None if they can."""
-        return self.child.streamed_by
-
-    @cached_property
-    def endless(self) -> bool:
-        return self.child.endless
-
-    def needs(self, wanted: Set[str]) -> Set[str]:
-        """The child's columns that it takes to give the wanted ones."""
-        return wanted
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return (self.child,)
-
-    def chain(self, through_caches: bool = False) -> Iterator[Node]:
-        """This node and all that come before it, back to the sources. To run a plan, a cache is one."""
-        yield self
-        for node in self.inputs if through_caches or not isinstance(self, Cached) else ():
-            yield from node.chain(through_caches)
-
-    @cached_property
-    def place(self) -> Callable[[int, int], str]:
-        """Words the origin of one of its rows."""
-        return self.inputs[0].place
-
-    @cached_property
-    def classes(self) -> Classes:
-        """What the numbers in some columns stand for."""
-        return {name: labels for node in self.inputs for name, labels in node.classes.items()}
-
-    @property
-    def resamples(self) -> bool:
-        """Whether this node by itself gives other positions other records in each epoch."""
-        return False
-
-    @property
-    def indexed(self) -> bool:
-        return self.streamed_by is None
-
-    @property
-    def batched(self) -> bool:
-        return any(isinstance(node, Batch) for node in self.chain(through_caches=True))
-
-    @property
-    def sharded(self) -> bool:
-        return any(node.sharded for node in self.inputs)
-
-    @property
-    def shuffled(self) -> bool:
-        return any(node.resamples for node in self.chain())
-
-    @property
-    def seeded_steps(self) -> list[Node]:
-        return [node for node in self.chain() if isinstance(node, Map | FlatMap) and node.call.seed is not None]
-
-    @property
-    def varies_by_epoch(self) -> Node | None:
-        """A node that makes it so."""
-        return next(iter([*(node for node in self.chain() if node.resamples), *self.seeded_steps]), None)
-
-    def store_for(self, label: str) -> Store:
-        """With which to open the paths in its columns."""
-        reads = [node for node in self.chain(through_caches=True) if isinstance(node, Read)]
-        stores = [node.store for node in reads if node.store.options]
-        if any(store != stores[0] for store in stores):
-            raise PlanError(f"The datasets have different storage_options. Put {label} before joining them.")
-        return stores[0] if stores else Store()
-
-    def check_columns(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            if not isinstance(name, str) or name not in self.schema:
-                raise unknown_column(name, self.schema)
-
-    def why_no_positions(self, purpose: str) -> str | None:
-        if self.streamed_by:
-            return f"{purpose} needs an indexed dataset, but this one is streamed: {self.streamed_by}"
-        return (
-            f"{purpose} needs an end, but repeat() has none. Do it before repeat, or give that a count."
-            if self.endless
-            else None
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +63,9 @@ class Cached(Read):
     def inputs(self) -> tuple[Node, ...]:
         return (self.upstream,)
 
+    def chain(self, through_caches: bool = False) -> Iterator[Node]:
+        return super().chain(True) if through_caches else iter([self])
+
     @cached_property
     def classes(self) -> Classes:
         return self.upstream.classes
@@ -183,6 +83,10 @@ class Map(Node):
     @property
     def label(self) -> str:
         return self.call.label("map")
+
+    @property
+    def is_seeded_step(self) -> bool:
+        return self.call.seed is not None
 
     @cached_property
     def schema(self) -> Schema:
@@ -217,6 +121,10 @@ class FlatMap(Node):
     @property
     def label(self) -> str:
         return self.call.label("flat_map")
+
+    @property
+    def is_seeded_step(self) -> bool:
+        return self.call.seed is not None
 
     @cached_property
     def schema(self) -> Schema:
@@ -406,27 +314,13 @@ class Batch(Node):
     def label(self) -> str:
         return self.batching.label
 
+    @property
+    def batched(self) -> bool:
+        return True
+
     @cached_property
     def schema(self) -> Schema:
         return self.batching.schema
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         return {rule.name for rule in self.batching.rules if not wanted.isdisjoint(rule.outputs)}
-
-
-def straight_from_batch(node: Node) -> list[str]:
-    """The columns that `batch` made and no later function replaced. Their first axis is known to be the batch's."""
-    kept = list(node.schema)
-    while len(node.inputs) == 1 and not isinstance(node, Batch):
-        kept = [name for name in kept if not isinstance(node, Map | FlatMap) or name not in node.call.outputs]
-        node = node.inputs[0]
-    return [name for name in kept if name in node.schema] if isinstance(node, Batch) else []
-
-
-def rewritten(node: Any, change: Callable[[Node], Node]) -> Node:
-    """A copy of the plan, with `change` applied to each node from the sources up. A cache counts as a source."""
-    if hasattr(node, "parts"):
-        node = replace(node, parts=tuple(rewritten(part, change) for part in node.parts))
-    elif not isinstance(node, Read) and (child := rewritten(node.child, change)) is not node.child:
-        node = replace(node, child=child)
-    return change(node)

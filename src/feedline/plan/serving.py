@@ -11,10 +11,11 @@ from typing import Any
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, brief, printable, unknown_column
 from feedline.core.schema import ColumnType, Schema
+from feedline.plan.base import Node
 from feedline.plan.batching import Rule
 from feedline.plan.call import Call
 from feedline.plan.fingerprint import fingerprint
-from feedline.plan.nodes import Batch, FlatMap, Map, Node
+from feedline.plan.nodes import Batch, FlatMap, Map
 from feedline.steps.base import Decoder
 from feedline.steps.layout import Raw
 

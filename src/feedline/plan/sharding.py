@@ -6,10 +6,15 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType, Schema
-from feedline.plan.nodes import VALID, Filter, Node, Slice, rewritten, straight_from_batch
+from feedline.plan.base import VALID, Node
+from feedline.plan.nodes import Filter, Slice
 from feedline.plan.skipping import SkipErrors
+from feedline.plan.walks import rewritten, straight_from_batch
 
 # Of an endless dataset, for a stand-in. Records that pass a filter may be rare; sound ones are not.
 _MOST_FILTERED, _MOST_SKIPPED = 100_000, 1000
@@ -56,6 +61,11 @@ class Shard(Node):
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         return {*wanted - {VALID}, *([self.measure] if self.measure and VALID in wanted else [])}
+
+    def own_rows(self, firsts: Array, size: int) -> tuple[Array, Array]:
+        """This rank's row in each round, and whether it is real. Past `size`, the round's first row fills up."""
+        is_real = firsts + self.rank < size
+        return np.where(is_real, firsts + self.rank, firsts), is_real
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from feedline.core.errors import PlanError, Report, whole_number
-from feedline.plan.nodes import Cached, Filter, FlatMap, Map, Node, Read, rewritten
+from feedline.plan.base import Node
+from feedline.plan.nodes import Cached, Filter, FlatMap, Map, Read
+from feedline.plan.walks import rewritten
 
 
 @dataclass(frozen=True, eq=False)

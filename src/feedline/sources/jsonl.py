@@ -85,7 +85,7 @@ def _parse(line: str, place: str) -> dict[str, Any]:
         if isinstance(value, dict):
             return _unique(list(_flattened(value, "")))
     except DataError as error:
-        raise error.in_row(0).at(place) from None
+        raise error._in_row(0).at(place) from None
     except json.JSONDecodeError as error:
         raise DataError(
             f"cannot read it as JSON ({error.msg} at character {error.colno})", place=place, remedy=remedy

@@ -149,7 +149,7 @@ class ParquetSource(Source):
             excess -= self._decoded.popitem(last=False)[1][1]
             if is_scattered and not self._has_warned:
                 self._has_warned = True
-                warn(f"{self.label} is too large to shuffle quickly as it is. Add cache(folder) before shuffle.")
+                warn(f"{self.label} is too large to shuffle quickly as it is. Add cache(dir) before shuffle.")
 
     def _decode(self, group: _RowGroup, name: str) -> TableColumn:
         import pyarrow as pa
@@ -165,7 +165,7 @@ class ParquetSource(Source):
                 array = reader.read_row_group(group.number, [name if inner else top], use_threads=False)[top]
             array = pc.struct_field(array, inner) if inner else array
         except DataError as error:
-            raise error.in_row(0) from None
+            raise error._in_row(0) from None
         except (OSError, pa.ArrowException) as error:
             raise RowError(0, f"cannot read its row group ({error})", remedy="The file is damaged.") from None
         if arrow_type(array.type) is None:

@@ -59,7 +59,7 @@ def resample(clip: Array, from_rate: int, to_rate: int) -> Array:
     up, down = _ratio(from_rate, to_rate)
     clip = clip.astype(np.float32, copy=False)
     if clip.size * up // down > DECODED_VALUES.value:
-        raise DECODED_VALUES.passed(f"at {to_rate} Hz, the audio would have").in_row(0)
+        raise DECODED_VALUES.passed(f"at {to_rate} Hz, the audio would have")._in_row(0)
     if up == down or not clip.size:
         return np.resize(clip, (-(-len(clip) * up // down), *clip.shape[1:]))
     import scipy.signal

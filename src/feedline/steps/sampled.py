@@ -33,7 +33,7 @@ class Sampled(Decoder):
             try:
                 return self._like(decompressed(bytes(content.view(0))))
             except DataError as error:
-                raise error.in_row(0) from error.__cause__
+                raise error._in_row(0) from error.__cause__
 
     def _like(self, content: bytes) -> Sampled:
         value = self._load(content)

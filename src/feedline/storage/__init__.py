@@ -1,1 +1,1 @@
-"""Local files: finding, reading, inflating and replacing them."""
+"""Files, local or remote: finding, reading, inflating and replacing them."""

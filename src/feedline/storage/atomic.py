@@ -93,7 +93,7 @@ def pending_folder(path: str, last: str) -> Iterator[str]:
     above = os.path.dirname(os.path.abspath(path))
     if os.path.isfile(above):
         raise PlanError(f"Cannot write {path!r}: {above!r} is a file, not a folder.")
-    os.makedirs(temporary := os.path.join(above, f".{os.urandom(6).hex()}.tmp"))
+    os.makedirs(temporary := hidden_name(os.path.abspath(path)))
     try:
         yield temporary
         os.rename(temporary, path)

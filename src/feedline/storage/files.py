@@ -133,7 +133,7 @@ def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
         if is_uri(name):  # It is no local file's name, so only a failure need look for that.
             return split_strings(_read_remote(paths.rows()), header)
         if fault == _TOO_LARGE:
-            raise RECORD_BYTES.passed(f"{name} has").in_row(row)
+            raise RECORD_BYTES.passed(f"{name} has")._in_row(row)
         if fault == errno.ENOENT and as_spelt_on_disk(name) != name:
             return read_split_files(Strings.of(list(map(as_spelt_on_disk, paths.rows())), True), header)
         raise RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))

@@ -37,7 +37,7 @@ class LocalRanges:
     def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
         data, starts, ends, fault, row = self._reader.read(files, offsets, sizes)
         if fault:
-            raise read_fault(fault).in_row(row)
+            raise read_fault(fault)._in_row(row)
         return Strings(data, starts, ends)
 
 
@@ -61,7 +61,7 @@ class RemoteRanges:
             try:
                 return self._read_file(int(files[rows[0]]), offsets[rows], offsets[rows] + sizes[rows])
             except DataError as error:
-                raise DataError(error.fact, remedy=error.remedy)._for_all().in_row(rows.min()) from error.__cause__
+                raise DataError(error.fact, remedy=error.remedy)._for_all()._in_row(rows.min()) from error.__cause__
 
         parts = concurrently(read_group, groups)
         self._warn_if_scattered(sum(requests for _, requests in parts), sizes)

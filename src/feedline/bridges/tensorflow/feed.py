@@ -22,7 +22,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, printable
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass, Passes
-from feedline.plan.nodes import straight_from_batch
+from feedline.plan.walks import straight_from_batch
 
 
 def feed(passes: Passes, selection: Selection, sparse: set[str], next_pass: Callable[[], int]) -> Any:

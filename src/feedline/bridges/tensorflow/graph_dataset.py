@@ -16,8 +16,9 @@ from feedline.bridges.tensorflow.graph_sources import GraphSource
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, shape_of, tf_dtype
 from feedline.core.errors import PlanError
 from feedline.engine import indexed
+from feedline.plan.base import Node
 from feedline.plan.call import Call
-from feedline.plan.nodes import Batch, Filter, Map, Node, Part, Read, Repeat, Select, Shuffle, Slice
+from feedline.plan.nodes import Batch, Filter, Map, Part, Read, Repeat, Select, Shuffle, Slice
 from feedline.sources.fixed_records import FixedRecordSource
 from feedline.sources.parquet import ParquetSource
 from feedline.sources.table import TableSource

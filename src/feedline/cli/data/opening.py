@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -18,18 +17,12 @@ from feedline.api.combining import concat
 from feedline.api.dataset import Dataset
 from feedline.cli.data.finding import Found, find
 from feedline.cli.data.options import Request
-from feedline.core.columns import Strings, as_strings
-from feedline.core.errors import DataError, PlanError, Report, RowError, brief, suggestion, warn
-from feedline.core.schema import Schema, with_default
-from feedline.formats.example.infer import infer_schema
+from feedline.core.errors import DataError, PlanError, Report, brief, suggestion, warn
 from feedline.formats.kinds import Kind, head_of, kind_by_name, kind_of
 from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
-from feedline.formats.tfrecord import RECORD
 from feedline.plan.nodes import Read
 from feedline.sources.base import Source
-from feedline.sources.tfrecord import TFRecordSource
-from feedline.sources.tfrecord_schema import covering
 from feedline.steps.audio import Audio
 from feedline.steps.base import Decoder
 from feedline.steps.frame import Frame
@@ -93,7 +86,7 @@ class Opened:
             if self.layout:
                 yield column, self.layout
             elif (kind := self._kind_in(column)) in DECODERS:
-                yield column, _called(DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
+                yield column, called(DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
 
     def first_frame(self, column: str) -> Any:
         """None if there is no readable one."""
@@ -190,21 +183,21 @@ def _source(found: Found, step: Layout | None, given: dict[str, Any], report: Re
     if found.kind in _TABLES:
         return _manifests(found, given | reporting)
     if found.kind == "parquet":
-        return _called(sources.from_parquet, where, **given)
+        return called(sources.from_parquet, where, **given)
     if found.kind == "tfrecord":
         return _tfrecords(where, given)
     if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
-        return _called(sources.from_records, where, step, **given | reporting)
+        return called(sources.from_records, where, step, **given | reporting)
     if found.class_root:
-        return _called(sources.from_folders, found.class_root, where, **given)
-    return _called(sources.from_files, where, **given)
+        return called(sources.from_folders, found.class_root, where, **given)
+    return called(sources.from_files, where, **given)
 
 
 def _opening_of(name: str) -> str:
     return f"it starts with {head.hex(' ')}" if (head := head_of(File.at(name))[:16]) else "it is empty"
 
 
-def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
+def called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
     """The result, and the call as Python."""
     known = list(inspect.signature(function).parameters)[len(arguments) :]
     for name in named.keys() - known:
@@ -223,7 +216,7 @@ def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tu
 def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     for name in found.names if found.kind == "jsonl" else ():
         _refuse_documents(name, given.get("encoding"))
-    datasets, lines = zip(*(_called(_TABLES[found.kind], name, **given) for name in found.names), strict=True)
+    datasets, lines = zip(*(called(_TABLES[found.kind], name, **given) for name in found.names), strict=True)
     for name, dataset in zip(found.names, datasets, strict=True):
         if dataset.schema != datasets[0].schema:
             columns = f"{found.names[0]} has {datasets[0].schema}, but {name} has {dataset.schema}"
@@ -246,48 +239,8 @@ def _refuse_documents(name: str, encoding: str | None) -> None:
 
 def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, str]:
     try:
-        return _called(sources.from_tfrecord, where, **given)
+        return called(sources.from_tfrecord, where, **given)
     except DataError as error:
         if given or error.field or not error._skippable:  # Otherwise they are no Examples, or none is sound.
             raise
-        return _called(sources.from_tfrecord, where, raw=True)
-
-
-def _check_alike(names: list[str]) -> None:
-    features = dict[str, set[str]]()
-    for name in names[:: len(names) // 32 + 1]:
-        with contextlib.suppress(DataError):
-            features[name] = set(sources.from_tfrecord(name).schema)
-    for (name, own), (other, theirs) in itertools.combinations(features.items(), 2):
-        if own and theirs and not own & theirs:
-            raise PlanError(f"{name} and {other} have no feature in common. Give them apart.")
-
-
-def widened(opened: Opened) -> Opened:
-    """For TFRecords whose schema comes from a sample: with one that covers all the records, if any does."""
-    source = opened.sources[0]
-    if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared or opened.lines[1:]:
-        return opened
-    _check_alike(opened.found.names)
-    schema = source.schema
-    raw = sources.from_tfrecord(opened.found.names, raw=True).skip_errors(report=id)
-    with raw._pass([RECORD]).shown("Reading") as chunks:
-        for chunk in chunks:
-            schema = _covering_all(schema, as_strings(chunk.columns[RECORD], False))
-    if schema == source.schema:
-        return opened
-    wider = Schema({name: kind if name in source.schema else with_default(kind) for name, kind in schema.items()})
-    patterns = opened.found.patterns
-    records, line = _called(sources.from_tfrecord, patterns[0] if len(patterns) == 1 else patterns, schema=str(wider))
-    return replace(opened, records=records, lines=[line])
-
-
-def _covering_all(schema: Schema, records: Strings, halvings: int = 15) -> Schema:
-    """But for the bad ones among them. Reading those will say what is wrong."""
-    try:
-        return covering(schema, infer_schema(records))
-    except RowError:
-        halves = (0, len(records) // 2), (len(records) // 2, len(records))
-    for half in halves if len(records) > 1 and halvings else ():
-        schema = _covering_all(schema, records.slice(*half), halvings - 1)
-    return schema
+        return called(sources.from_tfrecord, where, raw=True)

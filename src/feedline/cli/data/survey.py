@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.api.dataset import Dataset
-from feedline.cli.data.opening import Opened, open_data, widened
+from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.options import Request
 from feedline.cli.data.summary import ColumnSummary
+from feedline.cli.data.widening import widened
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
