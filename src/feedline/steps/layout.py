@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -27,7 +28,6 @@ ByteOrder = Literal["little", "big"]
 class _Binary(Decoder):
     byte_order: ByteOrder
     compression: Literal["auto", "none"]
-    allow_extra = False
     _fields: Fields
 
     def _check_options(self) -> None:
@@ -53,8 +53,8 @@ class _Binary(Decoder):
             (headers, bodies), is_own = self._split(_decompressed(headers, bodies)), False
         return self._read(headers, bodies, is_own)
 
-    def _read(self, headers: Strings, bodies: Strings, is_own: bool) -> Output:
-        return read_layout(self._fields, headers, bodies, allow_extra=self.allow_extra, is_own=is_own)
+    @abstractmethod
+    def _read(self, headers: Strings, bodies: Strings, is_own: bool) -> Output: ...
 
 
 def _first_bytes(strings: Strings) -> Array:
@@ -115,6 +115,9 @@ class Layout(_Binary):
 
     def _decoded_type(self) -> Schema:
         return self.schema
+
+    def _read(self, headers: Strings, bodies: Strings, is_own: bool) -> Output:
+        return read_layout(self._fields, headers, bodies, allow_extra=self.allow_extra, is_own=is_own)
 
     def encode(self, values: Mapping[str, Any]) -> bytes:
         """The bytes of one record. Constants, skips, and fields that are just another's size may be left out."""

@@ -29,7 +29,8 @@ def layout(step: Layout | Raw, context: Context, data: Tensor) -> dict[str, Tens
     data = inflated(context, data) if step.compression == "auto" else data
     end = length_of(data)
     values, at = _Reader(context, data, {}, "").fields(step._fields, tf.constant(0, tf.int64), end)
-    spare = 0 * at if step.allow_extra else end - at  # Either way it waits for the checks of skipped fields.
+    allows_extra = isinstance(step, Layout) and step.allow_extra
+    spare = 0 * at if allows_extra else end - at  # Either way it waits for the checks of skipped fields.
     last = context.at(step._fields[-1].name)
     done = last.checked(spare, spare == 0, "expected the data to end here, found", spare, "more bytes")
     with tf.control_dependencies([done]):

@@ -1,0 +1,77 @@
+"""Holds the public names, arguments, flags and variables to tests/data/public.txt.
+
+A line there is a promise: it may gain an optional argument, and never goes. After adding to the API, write the file
+again with `python tests/test_public_names.py`.
+"""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import typer.main
+
+import feedline as fl
+from feedline.bridges.loader import Loader
+from feedline.cli import make_app
+from feedline.engine.iterator import DatasetIterator
+from feedline.engine.stats import StageStats, Stats
+
+SNAPSHOT = Path(__file__).parent / "data/public.txt"
+ONLY_RETURNED = [DatasetIterator, Loader, Stats, StageStats]  # Users get these, and do not make them.
+
+
+def arguments(function):
+    parameters = inspect.signature(function).parameters.values()
+    kept = [each.replace(annotation=each.empty) for each in parameters if each.name != "self" and each.name[0] != "_"]
+    return str(inspect.Signature(kept))
+
+
+def members(kind):
+    fields = {field.name for field in dataclasses.fields(kind)} if kind in (Stats, StageStats) else set()
+    own = {name for base in kind.__mro__ if base.__module__.startswith("feedline") for name in vars(base)}
+    made_from = set(inspect.signature(kind).parameters) if dataclasses.is_dataclass(kind) else set()
+    for name in sorted(name for name in (own - made_from) | fields if not name.startswith("_")):
+        value = getattr(kind, name, None)
+        yield f"{kind.__name__}.{name}{arguments(value) if callable(value) else ''}"
+
+
+def python_lines():
+    for name in sorted(fl.__all__):
+        value = getattr(fl, name)
+        if inspect.isclass(value) and issubclass(value, Exception):
+            yield f"{name}: {value.__base__.__name__}"
+        else:
+            yield name + arguments(value)
+        yield from members(value) if inspect.isclass(value) else ()
+    for kind in ONLY_RETURNED:
+        yield from members(kind)
+
+
+def command_lines():
+    for name, command in typer.main.get_command(make_app()).commands.items():
+        for each in command.params:
+            default = "required" if each.required else f"default {each.default!r}"
+            yield f"feedline {name} {' '.join(each.opts)}: {default}{f', or ${each.envvar}' if each.envvar else ''}"
+
+
+def variable_lines():
+    source = "".join(path.read_text() for path in Path(fl.__file__).parent.rglob("*.py"))
+    return [f"${name}" for name in sorted({*re.findall(r"FEEDLINE_[A-Z_]+", source), "FEEDLINE_SIMD"})]
+
+
+def public_lines():
+    return [*python_lines(), *command_lines(), *variable_lines()]
+
+
+def test_nothing_public_changes_unnoticed():
+    assert public_lines() == SNAPSHOT.read_text().splitlines()
+
+
+def test_the_reference_has_each_name():
+    page = (Path(__file__).parent.parent / "docs/api.md").read_text()
+    assert sorted(re.findall(r"(?m)^::: feedline\.(\w+)$", page)) == sorted(fl.__all__)
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in public_lines()))
