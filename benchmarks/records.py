@@ -69,6 +69,15 @@ def _(folder):
     return tf_loader(tf_records(folder, None, False), True, count)
 
 
+@contestant("floor: tf.data, one batch repeated", *PLAIN)
+def _(folder):
+    """What TensorFlow takes to hand Python an element, however it was made."""
+    import tensorflow as tf
+
+    batch = next(iter(tf_records(folder, None, True)))
+    return Loader(tf.data.Dataset.from_tensors(batch).repeat(400).__iter__, count, None)
+
+
 def spans(data):
     """The start and size of each framed record."""
     at = 0

@@ -11,7 +11,7 @@ ARRAYS = {"label": np.arange(5 * COUNT).reshape(-1, 5) % 2, "feature": np.arange
 
 
 def dicts():
-    return [{name: values[row] for name, values in ARRAYS.items()} for row in range(COUNT)]
+    return [{name: values[row].tolist() for name, values in ARRAYS.items()} for row in range(COUNT)]
 
 
 def writer(write):
@@ -37,7 +37,7 @@ contestant("feedline", "write_arrays")(lambda folder: ours(ARRAYS))
 def _(folder):
     import tensorflow as tf
 
-    records = [{name: values.tolist() for name, values in record.items()} for record in dicts()]
+    records = dicts()
 
     def write(path):
         with tf.io.TFRecordWriter(path) as out:

@@ -37,7 +37,7 @@ def varied():
 )
 def test_a_cache_gives_what_it_was_given(folder, shape):
     dataset = shape(varied())
-    cached = dataset.cache(dir)
+    cached = dataset.cache(folder)
     assert cached.schema == dataset.schema and rows(cached) == rows(dataset)
     assert rows(cached.shuffle(3).select("words", "n")) == rows(dataset.shuffle(3).select("words", "n"))
     for record in cached.head(2):

@@ -13,6 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 import feedline as fl
 from feedline.core.dtypes import NUMBERS
+from feedline.formats import jpeg
 
 
 @given(st.binary(max_size=200) | st.just(b"\xfb\xff\xff\x3e"))
@@ -125,3 +126,23 @@ def test_a_cut_image_is_named(format):
     images = fl.from_files("*").map(fl.Image((4, 4)), "path", into="image")
     assert str(images.schema["image"]) == "uint8[4, 4, 3]" and len(rows(images.take(1))) == 1
     assert str(until_error(images)[1]).startswith("1, record 1, 'path'")
+
+
+@given(st.data())
+def test_a_plain_jpeg_gives_what_pillow_gives_even_if_damaged(data):
+    shape, file = (data.draw(st.integers(1, 40)), data.draw(st.integers(1, 40)), 3), io.BytesIO()
+    options = {"subsampling": data.draw(st.integers(0, 2)), "progressive": data.draw(st.booleans())}
+    PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, shape, "u1")).save(file, "JPEG", **options)
+    sound = file.getvalue()
+    assert jpeg.decode_plain(memoryview(sound), np.empty(jpeg.plain_shape(memoryview(sound), 10_000), "u1"))
+    np.testing.assert_array_equal(fl.Image()(sound), PIL.Image.open(file))
+
+    def outcome(decode, content):
+        try:
+            return decode(content).tolist()
+        except fl.DataError as error:
+            return str(error)
+
+    at = data.draw(st.integers(0, len(sound) - 1))
+    for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :]):
+        assert outcome(fl.Image(), damaged) == outcome(fl.Image()._by_pillow, damaged)

@@ -216,3 +216,13 @@ def test_no_schema_overrides_a_stored_rate_or_shape():
             fl.from_tfrecord("part*", schema)[4]
     for schema in ("w: float32[?] @ 8000", "w: float32[3, 2]"):
         assert "as declared" in str(until_error(fl.from_tfrecord("part00", schema))[1])
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_inflating_the_next_file_early_changes_neither_order_nor_errors(workers):
+    values = np.random.default_rng(0).integers(0, 256, (900, 20_000), "u1")
+    paths = fl.write_tfrecord("a.tfrecord.gz", {"n": np.arange(900), "x": [row.tobytes() for row in values]}, shards=3)
+    Path(paths[2]).write_bytes(Path(paths[2]).read_bytes()[:1_000_000])
+    records, error = until_error(fl.from_tfrecord(paths).options(workers=workers))
+    assert 640 < len(records) < 650 and f"{paths[2]}, record {len(records) - 600}" in str(error)
+    assert records == [{"n": n, "x": row.tobytes()} for n, row in enumerate(values[: len(records)])]

@@ -124,3 +124,18 @@ def test_a_clean_exit_with_unfinished_iterators():
     """)
     assert (done.returncode, done.stdout) == (0, "[3, 3, 3, 3]\n")
     assert "Error" not in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_groups_of_large_and_ragged_batches_arrive_whole(tf, drop_last):
+    rng = np.random.default_rng(0)
+    columns = {"x": [rng.integers(0, 99, n % 7 * 400) for n in range(203)], "y": rng.random((203, 1024), "f4")}
+    batches = fl.from_arrays(columns | {"z": [["a"] * (n % 3) for n in range(203)]}).batch(
+        8, ragged=True, drop_last=drop_last
+    )
+    fed = batches.to_tf()
+    assert fed.element_spec["x"] == tf.RaggedTensorSpec([8 if drop_last else None, None], tf.int64, 1)
+    for found, expected in zip(fed, batches, strict=True):
+        assert found["x"].to_list() == expected["x"].to_list()
+        assert found["z"].row_lengths().numpy().tolist() == expected["z"].lengths.tolist()
+        np.testing.assert_array_equal(found["y"], expected["y"])

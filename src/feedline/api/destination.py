@@ -56,7 +56,7 @@ class Destination:
     def write(self, columns: dict[str, Column], count: int) -> None:
         numbers, shards = np.arange(self.count, self.count + count), len(self.files.paths)
         targets = numbers % shards if self.total is None else numbers * shards // self.total
-        for shard in np.unique(targets).tolist():
+        for shard in np.flatnonzero(np.bincount(targets)).tolist():
             rows = np.flatnonzero(targets == shard)
             part = columns if len(rows) == count else {name: column.take(rows) for name, column in columns.items()}
             with self.placing(self.count):

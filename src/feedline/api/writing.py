@@ -135,17 +135,30 @@ def _storable(name: str, column: Column, kind: ColumnType, is_retyped: bool) -> 
 def _write_records(output: Destination, records: Iterable[Any]) -> None:
     output.total = len(records) if isinstance(records, Sequence) else None
     with progress("Writing", output.total) as advance:
-        for group in _groups(records):
+        for group in _slices(records) if isinstance(records, list | tuple) else _groups(records):
             output.write(output.columns_of(group, output.count), len(group))
             advance(len(group))
 
 
-def _groups(records: Iterable[Any]) -> Iterator[list[Any]]:
+def _size_of(record: Any) -> int:
+    return sum(map(size_of, record.values())) if isinstance(record, Mapping) else size_of(record)
+
+
+def _slices(records: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """They are in memory already, so a sample tells well enough how many to encode at once."""
+    start = 0
+    while start < len(records):
+        largest = max(map(_size_of, records[start : start + GROUP_RECORDS : 64]))
+        count = min(GROUP_RECORDS, GROUP_BYTES // max(largest, 1) + 1)
+        yield records[start : start + count]
+        start += count
+
+
+def _groups(records: Iterable[Any]) -> Iterator[Sequence[Any]]:
     group, size = [], 0
-    is_settled = isinstance(records, list | tuple)  # A generator may reuse its arrays.
     for record in records:
-        group.append(record if is_settled else keep(record))
-        size += sum(map(size_of, record.values())) if isinstance(record, Mapping) else size_of(record)
+        group.append(keep(record))  # A generator may reuse its arrays.
+        size += _size_of(record)
         if len(group) >= GROUP_RECORDS or size >= GROUP_BYTES:
             yield group
             group, size = [], 0

@@ -20,7 +20,7 @@ RECORD = "record"  # The column of unparsed payloads.
 
 HEADER, FOOTER = 12, 4
 LARGEST_RECORD = 2**31 - 1  # For writing. It is protobuf's own limit.
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 _SEARCHED_BYTES = 16 << 20
 
 _DAMAGED = "The file is damaged. Copy it again, or salvage it with: feedline convert --skip-errors"
@@ -91,7 +91,14 @@ class RecordReader:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._opened.close()
+
+    def work_ahead(self, size: int) -> None:
+        """For a compressed file. Another thread than the reader's may call it."""
+        self._stream.work_ahead(size)
 
     def read(self, most: int) -> Block | None:
         """Between one and `most` records, or None at the end of the file."""

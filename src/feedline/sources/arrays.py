@@ -70,7 +70,7 @@ def _by_name(data: Any) -> dict[str, Any]:
 
 
 def _check_lengths(columns: dict[str, TableColumn]) -> None:
-    (first, length), *others = ((name, len(column.values)) for name, column in columns.items())
+    (first, length), *others = ((name, len(column)) for name, column in columns.items())
     for name, found in others:
         if found != length:
             raise DataError(f"expected {length:,} rows, as in {first!r}, found {found:,}", field=name)

@@ -138,7 +138,7 @@ class ParquetSource(Source):
         with self._lock:
             if (group, name) not in self._decoded:
                 column = self._decode(self._groups[group], name)
-                self._decoded[group, name] = column, column.values.nbytes
+                self._decoded[group, name] = column, column.stored.nbytes
                 self._evict(is_scattered)
             self._decoded.move_to_end((group, name))
             return self._decoded[group, name][0]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from feedline.core.columns import as_strings
+from feedline.core.columns import Column, as_strings
 from feedline.core.errors import PlanError, unknown_column
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats.tables.arrow import arrow_strings, to_arrow
@@ -58,19 +59,19 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     if column.kind.dtype not in ("text", "path") or column.kind.shape:
         raise PlanError(f"{name!r} cannot hold paths: its type is {column.kind}.")
     column = replace(column, kind=replace(column.kind, dtype="path"))
-    if root is None:
-        return column
+    return column if root is None else replace(column, finish=functools.partial(_rooted, absolute(root)))
+
+
+def _rooted(root: str, paths: Column) -> Column:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    strings = as_strings(column.values, True)
+    strings = as_strings(paths, True)
     cells, content = to_arrow(strings), strings.data.tobytes()  # One search of it all is quicker than one a cell.
     cells = pc.replace_substring(cells, "\\", "/") if b"\\" in content else cells  # Manifests often come from Windows.
-    folder, nothing = (
-        pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(absolute(root), ""), "")
-    )
+    folder, nothing = (pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(root, ""), ""))
     is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))
     if b":" in content:
         is_complete = pc.or_(is_complete, pc.match_substring_regex(cells, f"^{URI}"))
     starts = pc.if_else(is_complete, nothing, folder) if pc.any(is_complete).as_py() else folder
-    return replace(column, values=arrow_strings(pc.binary_join_element_wise(starts, cells, nothing), True))
+    return arrow_strings(pc.binary_join_element_wise(starts, cells, nothing), True)

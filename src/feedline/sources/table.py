@@ -39,7 +39,7 @@ class TableSource(Source):
         yield self._columns[name]
 
     def length(self) -> int:
-        return next((len(column.values) for column in self._columns.values()), 0)
+        return next((len(column) for column in self._columns.values()), 0)
 
     def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         def take(chunk: Chunk) -> dict[str, Column]:

@@ -21,7 +21,7 @@ from feedline.formats.example.infer import infer_schema
 from feedline.formats.example.note import read_note
 from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.base import Source, Task, Tasks
-from feedline.sources.tfrecord_files import RecordFiles
+from feedline.sources.tfrecord_files import Group, RecordFiles
 from feedline.sources.tfrecord_schema import Finding, check_stored, covering, find_schema, reconcile, sampled_lists
 from feedline.storage.files import PathLike, describe_files
 from feedline.storage.shards import find_shards
@@ -99,12 +99,14 @@ class TFRecordSource(Source):
         decode = functools.partial(self._decoded, schema=schema)
         stage = leaving_holes(decode, schema) if self._files.is_salvaging else decode
 
-        def run(parts: list[Chunk]) -> Chunk:
-            return join_chunks(list(map(stage, parts)))
+        def run(group: Group) -> Chunk:
+            chunk = join_chunks(list(map(stage, group.parts)))
+            group.work_ahead()
+            return chunk
 
         with contextlib.closing(self._files.scan(epoch, next_size, multiple)) as groups:
-            for parts in groups:
-                yield Task(sum(map(len, parts)), functools.partial(run, parts))
+            for group in groups:
+                yield Task(sum(map(len, group.parts)), functools.partial(run, group))
 
     def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
         def decode(chunk: Chunk) -> dict[str, Column]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import threading
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +39,18 @@ class _Index:
         self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
         self.largest = max(int(np.diff(part).max(initial=1)) for part in bounds)
         self.reader = range_reader(files)
+
+
+class Group(NamedTuple):
+    """Records, in the parts in which they were read; and the next file, if it is compressed."""
+
+    parts: list[Chunk]
+    following: RecordReader | None
+
+    def work_ahead(self) -> None:
+        """One file can only be inflated on one thread, so the others would idle. They start on the next."""
+        if self.following:
+            self.following.work_ahead(sum(part.peak for part in self.parts) // 2)
 
 
 class RecordFiles:
@@ -114,22 +128,37 @@ class RecordFiles:
         origins = replace(origins, faults=object_array([block.fault])) if block.fault else origins
         return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
 
-    def scan(self, epoch: int, next_size: Callable[[], int], multiple: int) -> Generator[list[Chunk], None, None]:
-        """Groups of records, as `Source.scan` describes them, each in the parts in which it was read."""
+    def scan(self, epoch: int, next_size: Callable[[], int], multiple: int) -> Generator[Group, None, None]:
+        """Groups of records, as `Source.scan` describes them."""
         parts: list[Chunk] = []
         needed = next_size()
         try:
-            for number in self.scanned:
-                with self.reader(number) as reader:
+            with contextlib.closing(self._readers()) as readers:
+                for number, reader, following in readers:
                     while block := reader.read(needed):
                         parts.append(self.chunk_of(number, block, epoch))
                         needed -= len(block)
                         if sum(part.peak for part in parts) >= tfrecord.BLOCK_BYTES:
                             needed %= multiple  # The records are larger than expected.
                         if needed == 0:
-                            yield parts
+                            yield Group(parts, following)
                             parts, needed = [], next_size()
         except DataError as error:
             parts.append(empty_chunk(error))
         if parts:
-            yield parts
+            yield Group(parts, None)
+
+    def _readers(self) -> Generator[tuple[int, RecordReader, RecordReader | None], None, None]:
+        """Each file's, and the next one's too if that is worth starting early."""
+        following: RecordReader | None = None
+        try:
+            for number in self.scanned:
+                reader, following = following or self.reader(number), None
+                with reader:
+                    if number + 1 in self.scanned and self.compressions[number + 1]:
+                        with contextlib.suppress(DataError):  # Opening it in its turn will say so.
+                            following = self.reader(number + 1)
+                    yield number, reader, following
+        finally:
+            if following:
+                following.close()

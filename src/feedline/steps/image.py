@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from feedline.core.columns import Column, Jagged, Strings
-from feedline.core.dtypes import NUMPY_DTYPES
+import numpy as np
+
+from feedline.core.columns import Column, Jagged, Strings, empty
+from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, map_rows, whole_number
 from feedline.core.optional import require
 from feedline.core.schema import ColumnType
+from feedline.formats import jpeg
 from feedline.formats.image import MODES, decode_image
 from feedline.steps.base import Decoder, one_of
 from feedline.storage.compression import decompressed
@@ -52,7 +56,25 @@ class Image(Decoder):
                 raise
 
     def _decode(self, contents: Strings) -> Column:
-        images = map_rows(
-            lambda item: decode_image(decompressed(item), self.size, self.channels, self.dtype), contents.rows()
-        )
-        return Jagged.of_arrays(images, NUMPY_DTYPES[self.dtype], 3)
+        files = list(map(contents.view, range(len(contents))))
+        most = jpeg.most_plain_pixels() if self.size is None and self.channels == 3 else 0
+
+        def look(file: memoryview) -> tuple[tuple[int, ...], Array | None]:
+            """The shape; and the pixels, unless they can wait for their place in the column."""
+            if shape := jpeg.plain_shape(file, most):
+                return shape, None
+            return (pixels := self._by_pillow(file)).shape, pixels
+
+        shapes, ready = zip(*map_rows(look, files), strict=True)
+        column = Jagged(empty([sum(map(math.prod, shapes))], NUMPY_DTYPES[self.dtype]), np.array(shapes, np.int64))
+        places = column.rows()
+
+        def fill(row: int) -> None:
+            if ready[row] is not None or not jpeg.decode_plain(files[row], places[row]):
+                places[row][...] = self._by_pillow(files[row]) if ready[row] is None else ready[row]
+
+        map_rows(fill, range(len(files)))
+        return column
+
+    def _by_pillow(self, file: memoryview) -> Array:
+        return decode_image(decompressed(bytes(file)), self.size, self.channels, self.dtype)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import re
+import threading
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
@@ -15,6 +17,7 @@ Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
 _INFLATED_ON_TRUST = 128 << 20
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _PIECE = 256 << 10
+_MOST_AHEAD = 32 << 20
 # As much of each header as is fixed, because raw binary data may begin with any bytes.
 _SIGNATURES: dict[Compression, bytes] = {
     "gzip": rb"\x1f\x8b\x08[\x00-\x1f]....[\x00\x02\x04][\x00-\x13\xff]",
@@ -109,9 +112,29 @@ class Inflater:
     def __init__(self, file: BinaryIO, compression: Compression) -> None:
         self._pieces = inflate(file, compression)
         self._left = memoryview(b"")
+        self._ahead = deque[bytes | Exception]()
+        self._lock = threading.Lock()
+
+    def work_ahead(self, size: int) -> None:
+        """Inflates about this much for later, on any thread. A failure waits until it is reached."""
+        for _ in range(size // _PIECE):
+            with self._lock:
+                try:
+                    if len(self._ahead) >= _MOST_AHEAD // _PIECE or not (piece := next(self._pieces, b"")):
+                        return
+                    self._ahead.append(piece)
+                except Exception as error:
+                    self._ahead.append(error)
+
+    def _next_piece(self) -> bytes:
+        with self._lock:
+            piece = self._ahead.popleft() if self._ahead else next(self._pieces, b"")
+        if isinstance(piece, Exception):
+            raise piece
+        return piece
 
     def readinto(self, buffer: memoryview) -> int:
-        self._left = self._left or memoryview(next(self._pieces, b""))
+        self._left = self._left or memoryview(self._next_piece())
         size = min(len(buffer), len(self._left))
         buffer[:size], self._left = self._left[:size], self._left[size:]
         return size

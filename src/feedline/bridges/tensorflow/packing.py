@@ -20,7 +20,8 @@ from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.schema import Schema, Shape
 
 # From this size on, a call costs less than the copy that grouping takes.
-_LARGE_ELEMENT = 2 << 20
+_LARGE_ELEMENT = 1 << 20
+_WORTH_A_LOOK = 32 << 10  # Smaller arrays are copied sooner than their addresses are compared.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Packing:
                 stacks.setdefault((part.dtype, part.shape, part.attribute), []).append(part)
         self._stacks = list(stacks.values())
         self._stacked = [part for stack in self._stacks for part in stack]
+        is_plain = (part.attribute and len(part.shape) == 1 and part.column in one_a_record for part in self._flat)
+        self._needs_table = bool(sparse) or not all(is_plain)
         self._dtypes = [
             "int64",
             *(stack[0].dtype for stack in self._stacks),
@@ -103,7 +106,7 @@ class Packing:
             for stack in self._stacks
         ]
         table = [np.empty((count, 0), np.int64)]
-        for part in self._flat:
+        for part in self._flat if self._needs_table else ():
             shapes = np.array([array.shape for array in arrays[part]], np.int64)
             sizes = shapes.prod(axis=1)
             table += [np.cumsum(sizes) - sizes, sizes, shapes]
@@ -116,8 +119,8 @@ class Packing:
         for stack, tensor in zip(self._stacks, stacks, strict=True):
             tensor.set_shape([len(stack), None, *stack[0].shape])
             stacked |= dict(zip(stack, tf.unstack(tensor), strict=True))
-        if not self._flat:
-            return tf.data.Dataset.from_tensor_slices(arrange(self._columns(stacked)))
+        if not self._needs_table:  # Slicing then takes no function call for each element.
+            return tf.data.Dataset.from_tensor_slices(arrange(self._whole_columns(stacked, flat)))
         table.set_shape([None, sum(2 + len(part.shape) for part in self._flat)])
         widths = [width for part in self._flat for width in (1, 1, len(part.shape))]
 
@@ -134,6 +137,18 @@ class Packing:
         return tf.data.Dataset.from_tensor_slices(
             (tuple(stacked.values()), tuple(tf.split(table, widths, axis=1)))
         ).map(element)
+
+    def _whole_columns(self, stacked: dict[_Part, Any], flat: tuple[Any, ...]) -> dict[str, Any]:
+        """Of the whole group, with one more axis."""
+        columns = {part.column: tensor for part, tensor in stacked.items()}
+        for part, values in zip(self._flat, flat, strict=True):
+            offsets = columns[part.column]
+            lengths = offsets[:, 1:] - offsets[:, :-1]
+            rows = tf.RaggedTensor.from_row_lengths(tf.reshape(values, [-1]), tf.reshape(lengths, [-1]), validate=False)
+            count, size = tf.unstack(tf.shape(lengths, tf.int64))
+            size = self._schema[part.column].shape[0] or size
+            columns[part.column] = tf.RaggedTensor.from_uniform_row_length(rows, size, count, validate=False)
+        return columns
 
     def _columns(self, parts: dict[_Part, Any]) -> dict[str, Any]:
         by_key = {(part.column, part.attribute): tensor for part, tensor in parts.items()}
@@ -152,4 +167,18 @@ class Packing:
 def _joined(arrays: list[Array]) -> Array:
     if len(arrays) == 1:
         return arrays[0].reshape(-1)
+    if arrays[0].nbytes >= _WORTH_A_LOOK and (whole := _as_one_view(arrays)) is not None:
+        return whole
     return np.concatenate(arrays, axis=None, out=empty([sum(array.size for array in arrays)], arrays[0].dtype))
+
+
+def _as_one_view(arrays: list[Array]) -> Array | None:
+    """A chunk's batches are often slices of one array. None unless they are, and it starts aligned."""
+    first, base = arrays[0], arrays[0].base
+    if first.dtype.hasobject or (end := first.ctypes.data) % 64 or base is None:
+        return None
+    for array in arrays:
+        if array.base is not base or array.ctypes.data != end or not array.flags.c_contiguous:
+            return None
+        end += array.nbytes
+    return np.lib.stride_tricks.as_strided(first, [sum(array.size for array in arrays)], [first.itemsize])

@@ -98,12 +98,14 @@ def _flatten_list(features: dict[str, Feature], name: str) -> None:
 
 def _decode(name: str, kind: ColumnType, feature: Feature, records: Strings) -> Column:
     kinds, counts, steps = feature.kinds, feature.counts, feature.steps
-    if isinstance(kinds, int) and isinstance(counts, int) and steps is None:
-        # The usual case, in which no record needs a look of its own.
-        is_fixed = None not in kind.shape and counts == math.prod(size or 0 for size in kind.shape)
-        if is_fixed and kinds == list_kind(kind.dtype):
-            return _Decoder(name, kind, feature, records).fixed(len(records))
-    return _Decoder(name, kind, feature, records).any_shape()
+    decoder = _Decoder(name, kind, feature, records)
+    if isinstance(kinds, int) and kinds == list_kind(kind.dtype) and steps is None:
+        # The usual cases, in which no record needs a look of its own.
+        if kind.shape == (None,):
+            return decoder.plain_lists()
+        if isinstance(counts, int) and None not in kind.shape and counts == math.prod(size or 0 for size in kind.shape):
+            return decoder.fixed(len(records))
+    return decoder.any_shape()
 
 
 class _Decoder:
@@ -120,6 +122,9 @@ class _Decoder:
         if self.kind.dtype == "bytes" and not self.kind.shape:
             return self.feature.strings(self.records.data)
         return Dense(self._values().reshape(rows, *(size or 0 for size in self.kind.shape)))
+
+    def plain_lists(self) -> Column:
+        return Jagged(self._values(), np.full(len(self.records), self.feature.counts, np.int64)[:, None])
 
     def any_shape(self) -> Column:
         kinds = np.broadcast_to(self.feature.kinds, len(self.records))

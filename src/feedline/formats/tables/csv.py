@@ -12,6 +12,8 @@ from feedline.formats.tables.delimited import split_cells
 from feedline.formats.tables.dialect import Dialect
 from feedline.formats.tables.quoting import second_header
 
+_ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
+
 
 def read_cells(
     text: str,
@@ -28,7 +30,12 @@ def read_cells(
         if not names and not declared:
             raise DataError("the file has no header and no rows", place=dialect.name)
         raw = [pa.array([], pa.large_string())] * len(names or declared)
-    trimmed = [pc.utf8_trim_whitespace(column) for column in raw]
+    may_be_padded = (
+        not text.isascii()
+        or any(space in text for space in _ASCII_SPACES.replace(dialect.delimiter, ""))
+        or '"' in text
+    )
+    trimmed = [pc.utf8_trim_whitespace(column) if may_be_padded else column for column in raw]
     titles = list(dialect.header or [""] * len(raw))
     # A delimiter at the end of each line makes a column with no name and no values.
     while (

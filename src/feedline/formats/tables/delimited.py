@@ -11,6 +11,8 @@ from feedline.core.errors import DataError
 from feedline.formats.tables.arrow import arrow_strings
 from feedline.formats.tables.dialect import Dialect
 
+_BLOCK = 32 << 20  # A row must fit in one.
+
 
 def split_cells(text: str, dialect: Dialect) -> list[Any]:
     """An Arrow string array for each column, holding the rows of `dialect.data_rows`."""
@@ -57,7 +59,9 @@ def _read(body: str, dialect: Dialect) -> Any:
     names = [str(number) for number in range(dialect.width)]
     return pyarrow.csv.read_csv(
         pa.BufferReader(body.encode()),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=min(len(body) * 4 + 64, 1 << 25)),
+        pyarrow.csv.ReadOptions(
+            column_names=names, use_threads=len(body) > _BLOCK, block_size=min(len(body) * 4 + 64, _BLOCK)
+        ),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char='"' if dialect.quotes else False,

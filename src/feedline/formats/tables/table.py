@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,19 +18,29 @@ from feedline.core.schema import ColumnType, declaration, with_default
 class TableColumn:
     """A bad cell holds a placeholder and fails only when it is read, so columns that nobody uses may have gaps.
 
-    `wrong` marks those of the bad cells that are not merely missing.
+    Attributes:
+        wrong: Marks those of the bad cells that are not merely missing.
+        finish: Turns stored values into real ones, for work that can wait until a row is read.
     """
 
     kind: ColumnType
-    values: Column
+    stored: Column
     bad: Array | None = None
     explain: Callable[[int], RowError] | None = None
     wrong: Array | None = None
+    finish: Callable[[Column], Column] | None = None
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    @functools.cached_property
+    def values(self) -> Column:
+        return self.finish(self.stored) if self.finish else self.stored
 
     def take(self, rows: Array) -> Column:
         if self.bad is not None and self.explain and (bad := self.bad[rows]).any():
             raise self.explain(int(rows[bad.argmax()])).moved(bad.argmax())
-        return self.values.take(rows)
+        return self.finish(self.stored.take(rows)) if self.finish else self.stored.take(rows)
 
 
 def missing_value(name: str, kind: ColumnType, found: str) -> RowError:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, length_of, little_endian, piece, shape_of
@@ -19,6 +21,21 @@ _PRODUCTS_AT_ONCE = 1 << 21
 
 
 def audio(step: Audio, context: Context, data: Tensor) -> Tensor:
+    """The commonest file, 16-bit mono at the wanted rate with nothing but its samples, takes a tenth of the ops."""
+    if step.sample_rate is None or step.sample_rate >= 2**30 or not step.mono:
+        return _any_wav(step, context, data)
+    middle = b"WAVEfmt " + struct.pack("<IHHIIHH", 16, 1, 1, step.sample_rate, 2 * step.sample_rate, 2, 16) + b"data"
+    head = tf.io.decode_raw(tf.strings.substr(tf.strings.substr(data, 0, 44) + bytes(44), 0, 44), tf.int32)
+    size = tf.strings.length(data) - 44
+    fixed = tf.gather(head, [0, *range(2, 10)]) == np.frombuffer(b"RIFF" + middle, "<i4")
+    return tf.cond(
+        tf.reduce_all(fixed) & (head[10] == size) & (size > 0) & (size % 2 == 0),
+        lambda: tf.cast(tf.io.decode_raw(data, tf.int16)[22:], tf.float32) * 2.0**-15,
+        lambda: _any_wav(step, context, data),
+    )
+
+
+def _any_wav(step: Audio, context: Context, data: Tensor) -> Tensor:
     is_wav = (piece(data, 0, 4) == "RIFF") & (piece(data, 8, 4) == "WAVE")
     data = context.checked(data, is_wav, "expected a PCM or float WAV file, the only audio that the graph decodes")
     format_at, data_at = _find_chunks(context, data)

@@ -23,7 +23,8 @@ def image(step: Image, context: Context, data: Tensor) -> Tensor:
     pixels, orientation = tf.cond(is_png, lambda: _png(step, context, data), lambda: _jpeg(step, context, data))
     pixels = tf.ensure_shape(pixels, [None, None, 1 if step.dtype == "uint16" else max(step.channels, 3)])
     if step.channels == 1 and step.dtype == "uint8":  # Pillow's weights, in its fixed point.
-        pixels = (tf.reduce_sum(pixels * [19595, 38470, 7471], axis=2, keepdims=True) + 0x8000) // 0x10000
+        weighed = tf.cast(pixels, tf.int32) * [19595, 38470, 7471]
+        pixels = (tf.reduce_sum(weighed, axis=2, keepdims=True) + 0x8000) // 0x10000
     pixels = _upright(pixels, orientation)
     if step.size is not None:
         pixels = tf.round(tf.image.resize(pixels, step.size, antialias=True))
@@ -65,7 +66,7 @@ def _png(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
     data = context.checked(data, fits, f"the PNG file is too large, or does not have plain {step.dtype} pixels")
 
     def decoded(channels: int) -> Tensor:
-        return tf.cast(tf.io.decode_png(data, channels, tf.as_dtype(step.dtype)), tf.int32)
+        return tf.io.decode_png(data, channels, tf.as_dtype(step.dtype))
 
     if step.channels == 4:  # TensorFlow fills in the alpha of a picture with few bits wrongly.
         pixels = tf.cond(has_key | (colour >= 4), lambda: decoded(4), lambda: _opaque(decoded(3)))
@@ -74,7 +75,9 @@ def _png(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
     return pixels, _orientation(exif, xmp)
 
 
-def _jpeg(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
+def _walk_jpeg(data: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether it is whole, and its orientation."""
+
     def next_segment(at: Tensor, exif: Tensor, xmp: Tensor) -> tuple[Tensor, ...]:
         marker, size = little_endian(data, at + 1, 1), _big_endian(data, at + 2, 2)
         body = piece(data, at + 4, tf.where(marker == 0xE1, tf.maximum(size - 2, 0), 0))
@@ -93,12 +96,19 @@ def _jpeg(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
     )
     scans = piece(data, at, length_of(data))
     is_whole = _starts(scans, b"\xff\xda") & (tf.size(tf.strings.split(scans, b"\xff\xd9", 1)) == 2)
+    return is_whole, _orientation(exif, xmp)
+
+
+def _jpeg(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
+    # The walk takes hundreds of ops. A file without EXIF or XMP that ends with the closing marker needs none.
+    is_plain = (tf.size(tf.strings.split(data, b"\xff\xe1", 1)) == 1) & (tf.strings.substr(data, -2, 2) == b"\xff\xd9")
+    is_whole, orientation = tf.cond(is_plain, lambda: (True, tf.constant(1, tf.int64)), lambda: _walk_jpeg(data))
     data = context.checked(data, is_whole, "the JPEG file is cut short or damaged")
     height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
     fits = (channels != 4) & (height * width <= _MOST_PIXELS) & (step.dtype == "uint8")
     data = context.checked(data, fits, f"the JPEG file is CMYK, too large, or does not have {step.dtype} pixels")
-    pixels = tf.cast(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), tf.int32)
-    return _opaque(pixels) if step.channels == 4 else pixels, _orientation(exif, xmp)
+    pixels = tf.cast(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), step.dtype)
+    return _opaque(pixels) if step.channels == 4 else pixels, orientation
 
 
 def _opaque(pixels: Tensor) -> Tensor:
@@ -106,6 +116,10 @@ def _opaque(pixels: Tensor) -> Tensor:
 
 
 def _orientation(exif: Tensor, xmp: Tensor) -> Tensor:
+    return tf.cond((exif == "") & (xmp == ""), lambda: tf.constant(1, tf.int64), lambda: _stated_orientation(exif, xmp))
+
+
+def _stated_orientation(exif: Tensor, xmp: Tensor) -> Tensor:
     """From the first directory of the EXIF data, or else from XMP, as in Pillow."""
     is_big = piece(exif, 0, 4) == b"MM\0*"
 
@@ -129,6 +143,9 @@ def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
     def is_among(*values: int) -> Tensor:
         return tf.reduce_any(orientation == tf.constant(values, tf.int64))
 
-    turned = tf.cond(orientation >= 5, lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
-    mirrored = tf.cond(is_among(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
-    return tf.cond(is_among(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
+    def turn() -> Tensor:
+        turned = tf.cond(orientation >= 5, lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+        mirrored = tf.cond(is_among(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
+        return tf.cond(is_among(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
+
+    return tf.cond(orientation == 1, lambda: pixels, turn)
