@@ -8,13 +8,13 @@ MAKEFLAGS += --jobs=2
 unexport PYTHONDONTWRITEBYTECODE
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test test-estimator lint sanitize format fuzz bench load
+.PHONY: demo test test-estimator lint sanitize docs dist format fuzz bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-test: lint sanitize test-estimator
+test: lint docs sanitize test-estimator
 	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
 
 test-estimator: .venv-estimator/installed
@@ -28,6 +28,15 @@ lint: .venv-test/installed
 	.venv-test/bin/clang-format --dry-run --Werror $(filter native/%,$(SOURCES)) fuzz/native/*
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
+
+docs: .venv-test/installed
+	.venv-test/bin/mkdocs build --strict --quiet
+
+# A source archive, and a wheel that is built from it.
+dist:
+	$(PYTHON) -m venv .venv-dist
+	.venv-dist/bin/pip install --quiet build
+	.venv-dist/bin/python -m build
 
 # The tests of the native code, on a copy of the package that is built with ASan and UBSan. -S hides the usual copy.
 sanitize: .venv-test/installed

@@ -12,6 +12,7 @@ SETTINGS = {
     "busy": 0,  # The share of requests that get a 503,
     "cut": 0,  # that lose their connection in mid-answer,
     "short": 0,  # and of ranges that come short, in a well-formed answer.
+    "flip": 0,  # The share of ranges that get a wrong last byte.
     "deny": None,  # Writes with this in their path are refused.
     "remember": False,  # Answers a repeated read from memory, so that a benchmark does not measure the server.
 }
@@ -52,6 +53,8 @@ async def answer(method, path, headers, body):
     status, headers, body = remembered[key] if SETTINGS["remember"] else remembered.pop(key)
     if status == 206 and happens("short"):
         return status, {name: value for name, value in headers.items() if "checksum" not in name}, body[:-1]
+    if status == 206 and happens("flip"):
+        return status, headers, body[:-1] + bytes([body[-1] ^ 1])
     return status, headers, body
 
 

@@ -37,6 +37,16 @@ def test_the_demo_learns():
     assert accuracy(output)[1] >= 95 and "it is key 7" in output.splitlines()[-1]
 
 
+def test_the_five_jobs():
+    assert [line.partition(": ")[2] for line in run_example("five_jobs.py").splitlines()] == [
+        "2",
+        "(1, 3, 4, 2) (3, 4, 2)",
+        "[[3.0, 8.0], [3.0, 8.0]]",
+        "(2, 2)",
+        "[[1, 2, 3], [9]]",
+    ]
+
+
 def test_optical_flow():
     assert "Mean motion: 5.000 pixels" in run_example("optical_flow.py")
 

@@ -16,7 +16,7 @@ from helpers import column, numbers, rows, until_error
 
 import feedline as fl
 from benchmarks.object_store import running_bucket
-from feedline.storage import ranges, remote, store
+from feedline.storage import ranges, remote, s3_repeats, store
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def server():
 @pytest.fixture
 def bucket(server, monkeypatch):
     monkeypatch.setattr(store, "RETRY_SECONDS", (0.001,) * 8)
-    server.set(delay=0, busy=0, cut=0, short=0, deny=None)
+    server.set(delay=0, busy=0, cut=0, short=0, flip=0, deny=None)
     return server
 
 
@@ -52,6 +52,21 @@ def test_a_thousand_objects_equal_the_local_ones_despite_faults(bucket):
     counts = bucket.set()
     assert counts["busy"] > 20 < counts["cut"] and counts["requests"] < 1300
     assert len(fl.from_files("s3://bucket/clips/**/*.wav", storage_options=bucket.options)) == 1050
+
+
+def test_repeated_requests_leave_all_but_sound_answers_to_s3fs(bucket):
+    keys = ["first", "a b+c", "é/%41&=#", "x~!*'()", *map(str, range(8))]
+    bucket.direct.pipe({f"bucket/odd/{key}": key.encode() for key in keys} | {"bucket/odd/empty": b""})
+    uris = [f"s3://bucket/odd/{key}" for key in [*keys, "empty", "absent", "../odd/1"]]
+
+    def read():
+        return s3_repeats.read_by_repeating(uris, store.Store(bucket.options))
+
+    assert read() == [*map(str.encode, keys), None, None, None]
+    for fault in ("busy", "cut", "short", "flip"):
+        bucket.set(**{fault: 1})
+        assert read() == [None] * len(uris)
+        bucket.set(**{fault: 0})
 
 
 @pytest.mark.parametrize("held", [0, 1 << 20])

@@ -17,7 +17,8 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.errors import DataError, PlanError, RowError, brief
 from feedline.core.limits import RECORD_BYTES
-from feedline.storage.remote import RemoteFile, RemoteObject, current_version, read_whole
+from feedline.storage.remote import RemoteFile, RemoteObject, copy_folder, current_version, read_whole
+from feedline.storage.s3_repeats import read_by_repeating
 from feedline.storage.store import Missing, concurrently, current_store, is_uri
 
 PathLike = str | os.PathLike[str]
@@ -163,7 +164,10 @@ def _read_remote(names: list[str]) -> Strings:
             fault.skippable = error._skippable
             raise fault from error.__cause__
 
-    return Strings.of(concurrently(read, range(len(names))))
+    contents = [None] * len(names) if copy_folder() else read_by_repeating(names, current_store())
+    left = [row for row, content in enumerate(contents) if content is None]
+    others = dict(zip(left, concurrently(read, left), strict=True))
+    return Strings.of([others.get(row, content) for row, content in enumerate(contents)])
 
 
 def as_spelt_on_disk(path: str) -> str:

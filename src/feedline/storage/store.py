@@ -101,6 +101,9 @@ class Store:
     def __getstate__(self) -> dict[str, Any]:
         return {"options": self.options}
 
+    def system(self, uri: str) -> Any:
+        return self._system(uri)[0]
+
     def _system(self, uri: str) -> tuple[Any, threading.Semaphore]:
         key = os.getpid(), (scheme := uri.partition("://")[0]), self.key
         if key not in _systems:
