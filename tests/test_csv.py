@@ -206,3 +206,30 @@ def test_a_stated_delimiter_that_cannot_be_one():
     Path("a.csv").write_text("sep=§\na§b\n1§2\n")
     with pytest.raises(fl.DataError, match="line 1: '§' cannot be the delimiter"):
         fl.from_csv("a.csv")
+
+
+def reported(text):
+    Path("m.csv").write_text(text, "utf-8")
+    faults = []
+    return column(fl.from_csv("m.csv", report=faults.append), "id"), [fault.place[7:] for fault in faults]
+
+
+def test_stray_quotes_around_a_bad_line_lose_no_other():
+    lines = [f"{n},x" for n in range(30)]
+    lines[5], lines[25] = '5,"he said', '25,bye",3'
+    assert reported("\n".join(["id,text", *lines])) == ([n for n in range(30) if n != 25], ["line 27"])
+    lines[25], lines[15] = '25,bye"', "1,2,3"
+    with pytest.raises(fl.DataError, match="line 7: a quote opens here and closes on line 27"):
+        reported("\n".join(["id,text", *lines]))
+
+
+def test_the_rest_of_a_damaged_cell_gives_no_rows():
+    assert reported('id,text\n0,"a"\n1,"first\nsecond, "bad" quote\nthird, end"\n2,"b"\n') == ([0, 2], ["line 3"])
+    assert reported('id,text\n0,"a"\n1,"open\n2,"b"\n3,"c\nd"\n') == ([0, 2, 3], ["line 3"])
+
+
+@pytest.mark.parametrize("again", ["id,text", "id, text", "\ufeffid,text"])
+def test_a_second_header_is_no_row(again):
+    assert reported(f"id,text\n0,a\n{again}\n1,b\n") == ([0, 1], ["line 3"])
+    with pytest.raises(fl.DataError, match="the header appears again"):
+        fl.from_csv("m.csv")

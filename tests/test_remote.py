@@ -67,6 +67,7 @@ def test_repeated_requests_leave_all_but_sound_answers_to_s3fs(bucket):
         bucket.set(**{fault: 1})
         assert read() == [None] * len(uris)
         bucket.set(**{fault: 0})
+    assert read()[0] == b"first"
 
 
 @pytest.mark.parametrize("held", [0, 1 << 20])

@@ -178,7 +178,7 @@ def from_records(
         layout: The fields of one record; or its size, to get its bytes as the column `record`.
         header: Bytes to pass over at the start of each file.
         footer: Likewise at the end.
-        report: Gets the error of each file that is cut short, whose whole records are then read.
+        report: Gets the error of each uncompressed file that is cut short, whose whole records are then read.
     """
     check_report(report)
     with Store.of(storage_options).in_use():

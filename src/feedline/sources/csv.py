@@ -47,7 +47,7 @@ def csv_source(
         skip_lines=whole_number(skip_lines, "skip_lines"),
     )
     bad_lines = list[int]()
-    if report:
+    if report is not None:
         for lines, fault in find_bad_rows(dialect, text, is_stated=bool(quotes)):
             bad_lines += lines
             report(fault)

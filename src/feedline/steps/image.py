@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -65,13 +64,16 @@ class Image(Decoder):
                 return shape, None
             return (pixels := self._by_pillow(file)).shape, pixels
 
-        shapes, ready = zip(*map_rows(look, files), strict=True)
-        column = Jagged(empty([sum(map(math.prod, shapes))], NUMPY_DTYPES[self.dtype]), np.array(shapes, np.int64))
+        looks = map_rows(look, files)
+        shapes = np.array([shape for shape, _ in looks], np.int64).reshape(-1, 3)
+        column = Jagged(empty([shapes.prod(axis=1).sum()], NUMPY_DTYPES[self.dtype]), shapes)
         places = column.rows()
 
         def fill(row: int) -> None:
-            if ready[row] is not None or not jpeg.decode_plain(files[row], places[row]):
-                places[row][...] = self._by_pillow(files[row]) if ready[row] is None else ready[row]
+            if (pixels := looks[row][1]) is not None:
+                places[row][...] = pixels
+            elif not jpeg.decode_plain(files[row], places[row]):
+                places[row][...] = self._by_pillow(files[row])
 
         map_rows(fill, range(len(files)))
         return column

@@ -25,6 +25,7 @@ _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^,]*/([^/,]+)/s3/aws4_request
 _OF_ONE_REQUEST = ("authorization", "x-amz-date", "x-amz-security-token", "amz-sdk-invocation-id", "amz-sdk-request")
 _EVENT = "before-send.s3.GetObject"
 _FEWEST = 8
+_MOST_FAILURES = 8  # After that, the store or this botocore is taken not to allow it.
 
 
 @dataclass
@@ -35,12 +36,13 @@ class _Pattern:
     prefix: str
     headers: dict[str, str]
     region: str | None
-    is_refused: bool = False
+    failures: int = 0  # Rounds in a row in which nothing worked.
 
     async def get_all(self, keys: Sequence[str]) -> list[bytes | None]:
         import asyncio
 
         results = await asyncio.gather(*map(self._get, keys), return_exceptions=True)
+        self.failures = 0 if any(isinstance(result, bytes) for result in results) else self.failures + 1
         return [result if isinstance(result, bytes) else None for result in results]
 
     async def _get(self, key: str) -> bytes | None:
@@ -52,7 +54,6 @@ class _Pattern:
             credentials = await self.client._request_signer._credentials.get_frozen_credentials()
             S3SigV4Auth(credentials, "s3", self.region).add_auth(request)
         response = await self.client._endpoint.http_session.send(request.prepare())
-        self.is_refused |= response.status_code in (301, 307, 400, 403)
         content: bytes = await response.content
         whole = f"bytes 0-{len(content) - 1}/{len(content)}"
         is_sound = response.status_code == 206 and response.headers.get("content-range") == whole
@@ -82,7 +83,7 @@ def read_by_repeating(uris: Sequence[str], store: Store) -> list[bytes | None]:
         except DataError:
             return [None] * len(uris)
     pattern = _patterns[id(system), bucket]
-    if pattern is None or pattern.is_refused:
+    if pattern is None or pattern.failures > _MOST_FAILURES:
         return [None] * len(uris)
     keys = {row: part[2] for row, part in enumerate(parts) if part and part[1] == bucket}
     found = dict(zip(keys, _run(pattern.get_all(list(keys.values())), system.loop), strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 from feedline.core.errors import DataError, plural, warn
 from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points
 from feedline.formats.tables.delimited import split_cells
-from feedline.formats.tables.dialect import Dialect
+from feedline.formats.tables.dialect import Dialect, bare
 from feedline.formats.tables.quoting import second_header
 
 _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
@@ -51,9 +51,11 @@ def read_cells(
             raise DataError("it has decimal commas, and also numbers like 1.250", place=dialect.name, remedy=remedy)
     _check_no_second_header(dialect, trimmed)
     cells = {}
-    for name, title, column, bare in zip(_names(dialect, trimmed, names, declared), titles, raw, trimmed, strict=False):
+    for name, title, column, stripped in zip(
+        _names(dialect, trimmed, names, declared), titles, raw, trimmed, strict=False
+    ):
         is_padded = title != title.strip() or pc.all(pc.starts_with(column, " ")).as_py()
-        cells[name] = Cells(dialect.name, name, bare if is_padded else column, bare, decimal)
+        cells[name] = Cells(dialect.name, name, stripped if is_padded else column, stripped, decimal)
     return cells
 
 
@@ -61,7 +63,9 @@ def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:
     import pyarrow.compute as pc
 
     if dialect.header and len(columns) > 1:
-        alike = (pc.equal(column, title.strip()) for column, title in zip(columns, dialect.header, strict=False))
+        pairs = list(zip(columns, bare(dialect.header), strict=False))
+        alike = [pc.or_(pc.equal(column, title), pc.equal(column, f"\ufeff{title}")) for column, title in pairs[:1]]
+        alike += [pc.equal(column, title) for column, title in pairs[1:]]
         if (row := pc.index(functools.reduce(pc.and_, alike), True).as_py()) >= 0:
             raise second_header(f"{dialect.name}, row {row}")
 

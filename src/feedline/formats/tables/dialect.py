@@ -40,6 +40,11 @@ class Row(NamedTuple):
         return self.cells == [""] or re.match(r"\s*#(\s|#|$)", self.cells[0]) is not None
 
 
+def bare(cells: Iterable[str]) -> list[str]:
+    """Without spaces, or the byte-order mark that joining two files leaves."""
+    return [cell.lstrip("\ufeff").strip() for cell in cells]
+
+
 class BadQuotes(DataError):
     line = 0
 
@@ -174,7 +179,7 @@ def _kind(cell: str) -> str:
 
 def _stands_out(top: Row, below: list[Row]) -> bool:
     """Whether a word stands above a column of numbers or file names. Joined files may have the row again."""
-    below = [row for row in below if row.cells != top.cells]
+    below = [row for row in below if bare(row.cells) != bare(top.cells)]
     return any(
         cell and _kind(cell) == "word" and values and all(_kind(value) != "word" for value in values)
         for cell, values in _columns(top, below)

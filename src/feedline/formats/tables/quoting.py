@@ -8,7 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from feedline.core.errors import DataError
-from feedline.formats.tables.dialect import BadQuotes, Dialect
+from feedline.formats.tables.dialect import BadQuotes, Dialect, Row, bare
+
+_MOST_CELL_LINES = 100
 
 
 def settle_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> Dialect:
@@ -25,11 +27,24 @@ def _uses_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> bool:
         if is_stated or not _is_regular(literal, text) or _quotes_whole_cells(literal, text):
             raise
         return False
-    if spanning and not is_stated and _is_regular(literal, text):
-        fact = f"a quote opens here and closes on line {spanning[0].last_line}, yet each line is a whole row by itself"
+    merged = spanning if spanning and _is_regular(literal, text) else list(_mostly_rows(dialect, text, spanning))
+    if merged and not is_stated:
+        fact = (
+            f"a quote opens here and closes on line {merged[0].last_line}, yet the lines are whole rows by themselves"
+        )
         remedy = "Pass quotes=False if quotes are ordinary text, or quotes=True if this is one cell."
-        raise DataError(fact, place=f"{dialect.name}, line {spanning[0].line}", remedy=remedy)
+        raise DataError(fact, place=f"{dialect.name}, line {merged[0].line}", remedy=remedy)
     return True
+
+
+def _mostly_rows(dialect: Dialect, text: str, spanning: list[Row]) -> Iterator[Row]:
+    """The rows that run over many lines, of which nearly each has as many cells as a row."""
+    long = [row for row in spanning if row.last_line - row.line >= 10 and dialect.width > 1]
+    lines = text.split("\n") if long else []
+    for row in long:
+        widths = [line.count(dialect.delimiter) + 1 for line in lines[row.line - 1 : row.last_line]]
+        if widths.count(dialect.width) > 0.8 * len(widths):
+            yield row
 
 
 def _is_regular(dialect: Dialect, text: str) -> bool:
@@ -48,26 +63,42 @@ class BadRow(NamedTuple):
 
 
 def find_bad_rows(dialect: Dialect, text: str, *, is_stated: bool) -> list[BadRow]:
-    """Under the reading of its quotes that finds fewer."""
+    """Under the reading of its quotes that loses fewer lines."""
     lines, literal = text.split("\n"), replace(dialect, quotes=False)
     may_be_literal = '"' in text and not is_stated and not _quotes_whole_cells(literal, text)
-    return min((list(_bad_rows(each, lines)) for each in [dialect, literal][: 1 + may_be_literal]), key=len)
+    readings = [list(_bad_rows(each, lines)) for each in ([dialect, literal] if may_be_literal else [dialect])]
+    return min(readings, key=lambda bad: sum(len(row.lines) for row in bad))
 
 
 def _bad_rows(dialect: Dialect, lines: list[str]) -> Iterator[BadRow]:
-    header = dialect.header if dialect.width > 1 else None
+    header = bare(dialect.header) if dialect.header and dialect.width > 1 else None
     while True:
         try:
             for row in dialect.rows_in(lines[at] + "\n" for at in range(dialect.skip, len(lines))):
                 if len(row.cells) != dialect.width and not row.is_remark:
-                    yield BadRow(range(row.line, row.last_line + 1), dialect.wrong_width(row))
-                elif tuple(row.cells) == header:
-                    fault = second_header(f"{dialect.name}, line {row.line}")
-                    yield BadRow(range(row.line, row.last_line + 1), fault)
+                    yield _bad_row(row.line, row.last_line, dialect.wrong_width(row))
+                elif bare(row.cells) == header:
+                    yield _bad_row(row.line, row.last_line, second_header(f"{dialect.name}, line {row.line}"))
             return
         except BadQuotes as error:
-            yield BadRow(range(error.line, error.line + 1), error)
-            dialect = replace(dialect, skip=error.line)
+            last = _end_of_cell(dialect, lines, error.line)
+            fact = error.fact + (f", which runs to line {last}" if last > error.line else "")
+            yield _bad_row(error.line, last, DataError(fact, place=error.place, remedy=error.remedy))
+            dialect = replace(dialect, skip=last)
+
+
+def _bad_row(first: int, last: int, fault: DataError) -> BadRow:
+    fault._records = last - first + 1  # Its lines may each have been meant as one.
+    return BadRow(range(first, last + 1), fault)
+
+
+def _end_of_cell(dialect: Dialect, lines: list[str], first: int) -> int:
+    """The line that closes the cell which line `first` leaves open, or else `first`. Those between are no rows."""
+    unpaired = [n for n, line in enumerate(lines[first - 1 : first + _MOST_CELL_LINES], first) if line.count('"') % 2]
+    if len(unpaired) < 2 or unpaired[0] != first:
+        return first
+    opens_another = re.search(f'(^|{re.escape(dialect.delimiter)})"[^"]+$', lines[unpaired[1] - 1])
+    return first if opens_another else unpaired[1]
 
 
 def second_header(place: str) -> DataError:
