@@ -14,7 +14,8 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-test: lint docs sanitize test-estimator
+# The sanitizers are loaded into Python with LD_PRELOAD, which is for Linux.
+test: lint docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator
 	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
 
 test-estimator: .venv-estimator/installed

@@ -8,6 +8,8 @@
 #include <immintrin.h>
 #endif
 
+#include <utility>
+
 #include "varints.h"
 
 namespace feedline {
@@ -93,12 +95,47 @@ void fft(const SpectralTables& tables, Complex* x, Complex* spare) {
   }
 }
 
+// Takes turns between the lower, or the upper, halves of two vectors.
+template <int kHalf, int... kLane>
+Vector interleave(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (kHalf * LANES / 2 + kLane / 2 + kLane % 2 * LANES)...);
+#else
+  typedef int Lanes __attribute__((vector_size(4 * LANES)));
+  return __builtin_shuffle(a, b, Lanes{(kHalf * LANES / 2 + kLane / 2 + kLane % 2 * LANES)...});
+#endif
+}
+
+// Turns a square of values, so that each row becomes a lane.
+__attribute__((always_inline)) inline void transpose(Vector (&rows)[LANES]) {
+  constexpr auto lanes = std::make_integer_sequence<int, LANES>{};
+#pragma GCC unroll 4
+  for (int round = 1; round < LANES; round *= 2) {
+    Vector mixed[LANES];
+#pragma GCC unroll 8
+    for (int i = 0; i < LANES / 2; ++i) {
+      mixed[2 * i] = interleave<0>(rows[i], rows[i + LANES / 2], lanes);
+      mixed[2 * i + 1] = interleave<1>(rows[i], rows[i + LANES / 2], lanes);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; ++i) rows[i] = mixed[i];
+  }
+}
+
 // An even number of real samples is transformed as half as many complex ones.
 void load_frames(const SpectralTables& tables, const float* const* frames, Vector* x) {
   size_t stride = tables.points == tables.fft_size ? 2 : 1;
   size_t first_zero = stride == 1 ? tables.window_size : 0;
   __builtin_memset(x + first_zero, 0, (2 * tables.points - first_zero) * sizeof(Vector));
-  for (size_t n = 0; n < tables.window_size; ++n) {
+  size_t n = 0;
+  for (; n + LANES <= tables.window_size; n += LANES) {
+    Vector square[LANES];
+    for (int lane = 0; lane < LANES; ++lane)
+      __builtin_memcpy(&square[lane], frames[lane] + n, sizeof(Vector));
+    transpose(square);
+    for (int i = 0; i < LANES; ++i) x[(n + i) * stride] = square[i] * tables.window[n + i];
+  }
+  for (; n < tables.window_size; ++n) {
     Vector samples;
     for (int lane = 0; lane < LANES; ++lane) samples[lane] = frames[lane][n];
     x[n * stride] = samples * tables.window[n];
@@ -135,8 +172,18 @@ void transform_frames(const SpectralTables& tables, const float* const* frames, 
     Complex value = bin(tables, x, k);
     power[k] = value.re * value.re + value.im * value.im;
   }
-  for (size_t column = 0; column < width; ++column) {
-    Vector values = tables.bands ? band(tables, power, column) : power[column];
+  auto result = [&](size_t column) { return tables.bands ? band(tables, power, column) : power[column]; };
+  size_t column = 0;
+  for (; column + LANES <= width; column += LANES) {
+    Vector square[LANES];
+    for (int i = 0; i < LANES; ++i) square[i] = result(column + i);
+    transpose(square);
+    for (size_t lane = 0; lane < count; ++lane) {
+      __builtin_memcpy(out + lane * width + column, &square[lane], sizeof(Vector));
+    }
+  }
+  for (; column < width; ++column) {
+    Vector values = result(column);
     for (size_t lane = 0; lane < count; ++lane) out[lane * width + column] = values[lane];
   }
 }

@@ -226,3 +226,15 @@ def test_a_rebuild_never_files_its_results_under_an_old_key_or_time():
     assert column(on_disk, "x") == [[200, 200]]
     factor[0] = 1
     assert column(plan().cache("cache"), "x") == [[2, 2]]
+
+
+def test_a_generator_that_takes_the_epoch_is_not_frozen():
+    with pytest.raises(fl.PlanError, match="would freeze"):
+        fl.from_generator(lambda epoch: [{"n": epoch}]).cache()
+
+
+def test_another_release_fills_its_own_cache(monkeypatch):
+    for version in ("1", "2"):
+        monkeypatch.setattr(fl, "__version__", version)
+        len(fl.from_arrays({"n": [1]}).cache("cache"))
+    assert len(list(Path("cache").iterdir())) == 2

@@ -85,7 +85,7 @@ def test_bad_audio_names_instance_and_input(exported, content, message):
 def test_keys_classes_versions_and_what_is_left_out(tf, capsys):
     model, dataset = audio_model(tf), audio_dataset("d")
     os.makedirs("m/6")
-    assert fl.export(model, "m", dataset, x="mel", inputs={"audio_bytes": "wave"}, key=True, classes=True) == "m/7"
+    assert fl.export(model, "m", dataset, x="mel", inputs={"audio_bytes": "wave"}, keyed=True, classes=True) == "m/7"
     assert "left out map(add_noise, 'wave', seed=0)" in capsys.readouterr().err
     (row,) = fl.Predictor("m").predict(
         fl.encode_request({"audio_bytes": [clip(900)], "key": ["k"]}, f"{AUDIO}; key: text")
@@ -189,3 +189,9 @@ def test_records_that_training_skips_do_not_stop_an_export(tf):
     for inputs in ({"audio_bytes": "wave"}, {"file_bytes": "path"}):
         fl.export(lambda x: tf.shape(x)[1] + tf.zeros(tf.shape(x)[:1], "int32"), "m", data, "wave", inputs)
     assert fl.Predictor("m").predict(fl.encode_request({"file_bytes": [wav(clip(50))]})) == {"predictions": [50]}
+
+
+def test_half_precision_outputs_are_widened(tf):
+    data = fl.from_arrays({"x": np.ones((2, 2), "f4")}).batch(2)
+    folder = fl.export(lambda x: tf.cast(x, tf.bfloat16), "half", data, "x", {"x": "x"})
+    assert fl.Predictor(folder).predict({"instances": [[0.5, 2]]}) == {"predictions": [[0.5, 2]]}

@@ -139,3 +139,11 @@ def test_keras_resumes_at_the_end_of_an_epoch():
     for data in (numbers(4).shuffle(0).batch(2), numbers(4).shuffle(0, window=4).batch(2)):
         list(iterator := data.iterate())
         assert [x.tolist() for (x,) in data.to_keras("n", state=iterator.state())] == column(data, epoch=1)
+
+
+def test_a_torch_loader_resumes_from_its_state_dict():
+    first, second = (numbers(9).shuffle(0).batch(2).to_torch("n") for _ in range(2))
+    list(first), next(batches := iter(first))
+    second.load_state_dict(first.state_dict())
+    rest = [batch.tolist() for batch in batches]
+    assert len(rest) == 4 and [batch.tolist() for batch in second] == rest

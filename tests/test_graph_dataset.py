@@ -58,7 +58,7 @@ def test_fixed_length_records_and_sequence_examples(tf):
     Path("a").write_bytes(b"head" + bytes(range(30)))
     write_payloads(tf, "b", [sequence(tf, x=[[1, 2], [3, 4]]), sequence(tf)])
     for dataset in (
-        fl.from_records("a", "x: uint8; y: >uint16", header=4).batch(4),
+        fl.from_records("a", "x: uint8; y: >uint16", header_bytes=4).batch(4),
         fl.from_tfrecord("b").batch(2, ragged=True),
     ):
         assert in_graph(dataset) == rows(dataset)

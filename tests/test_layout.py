@@ -251,12 +251,12 @@ def test_fixed_length_records():
     table = np.random.default_rng(0).integers(0, 255, (30, 3073), np.uint8)
     for number, compress in enumerate([bytes, gzip.compress, bytes]):
         Path(f"{number}.bin").write_bytes(compress(b"head" + table[10 * number :][:10].tobytes() + b"!"))
-    dataset = fl.from_records("*.bin", DOCUMENTED["CIFAR_10"], header=4, footer=1)
+    dataset = fl.from_records("*.bin", DOCUMENTED["CIFAR_10"], header_bytes=4, footer_bytes=1)
     assert column(dataset, "label") == table[:, 0].tolist()
     np.testing.assert_array_equal(dataset[13]["image"].ravel(), table[13, 1:])
-    assert sorted(column(fl.from_records("*.bin", 3073, header=4, footer=1).shuffle(0), "record")) == sorted(
-        map(bytes, table)
-    )
+    assert sorted(
+        column(fl.from_records("*.bin", 3073, header_bytes=4, footer_bytes=1).shuffle(0), "record")
+    ) == sorted(map(bytes, table))
     with pytest.raises(fl.DataError, match=r"0\.bin: expected a multiple of 3,073 bytes"):
         fl.from_records("*.bin", 3073)
     with pytest.raises(fl.PlanError, match="fixed size"):
@@ -265,7 +265,7 @@ def test_fixed_length_records():
 
 def test_a_bad_fixed_length_record_is_named():
     Path("a").write_bytes(b"..\1a\1b\2c")
-    assert str(until_error(fl.from_records("a", "_: uint8 == 1; t: text[1]", header=2))[1]).startswith(
+    assert str(until_error(fl.from_records("a", "_: uint8 == 1; t: text[1]", header_bytes=2))[1]).startswith(
         "a, record 2 (byte 6)"
     )
 

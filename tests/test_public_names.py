@@ -13,12 +13,14 @@ import typer.main
 
 import feedline as fl
 from feedline.bridges.loader import Loader
+from feedline.bridges.torch import TorchLoader
 from feedline.cli import make_app
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.stats import StageStats, Stats
 
 SNAPSHOT = Path(__file__).parent / "data/public.txt"
-ONLY_RETURNED = [DatasetIterator, Loader, Stats, StageStats]  # Users get these, and do not make them.
+PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
+ONLY_RETURNED = [DatasetIterator, Loader, TorchLoader, Stats, StageStats]  # Users get these, and do not make them.
 
 
 def arguments(function):
@@ -31,7 +33,7 @@ def members(kind):
     fields = {field.name for field in dataclasses.fields(kind)} if kind in (Stats, StageStats) else set()
     own = {name for base in kind.__mro__ if base.__module__.startswith("feedline") for name in vars(base)}
     made_from = set(inspect.signature(kind).parameters) if dataclasses.is_dataclass(kind) else set()
-    for name in sorted(name for name in (own - made_from) | fields if not name.startswith("_")):
+    for name in sorted(name for name in (own - made_from) | fields if not name.startswith("_") or name in PROTOCOLS):
         value = getattr(kind, name, None)
         yield f"{kind.__name__}.{name}{arguments(value) if callable(value) else ''}"
 
@@ -46,6 +48,7 @@ def python_lines():
         yield from members(value) if inspect.isclass(value) else ()
     for kind in ONLY_RETURNED:
         yield from members(kind)
+    yield from (f"DataError.{name}" for name in vars(fl.DataError("")))
 
 
 def command_lines():

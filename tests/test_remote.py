@@ -1,5 +1,7 @@
 """Against moto's S3 server, through a proxy that adds delays and faults."""
 
+import contextlib
+import http.server
 import io
 import json
 import subprocess
@@ -237,3 +239,23 @@ def test_mistakes():
     ]:
         with pytest.raises(fl.PlanError, match=message):
             attempt()
+
+
+def test_over_http_only_a_404_is_a_missing_file(monkeypatch):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(int(self.path[1:]))
+            self.send_header("Content-Length", "100000")
+            self.end_headers()
+            with contextlib.suppress(OSError):
+                self.wfile.write(bytes(100_000) * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+    monkeypatch.setattr(store, "RETRY_SECONDS", (0.001,))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for status, message in [(404, "no such file"), (503, "503"), (403, "403"), (200, "only whole files")]:
+            with pytest.raises(fl.DataError, match=f"/{status}: .*{message}"):
+                fl.from_records(f"http://127.0.0.1:{server.server_port}/{status}", 10)
+        server.shutdown()

@@ -83,3 +83,8 @@ __all__ = [
     "write_tfrecord",
     "zip",
 ]
+
+# So that tracebacks and users' pickles hold the public name, which stays when a file is moved.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

@@ -34,8 +34,6 @@ class Dataset(Outputs):
     A dataset never changes: each method returns a new one.
     """
 
-    __module__ = "feedline"
-
     def __init__(self, _node: Node, _workers: int | None = None) -> None:
         if not isinstance(_node, Node):
             raise PlanError("Make a dataset with from_csv, from_arrays or another from_* function.")
@@ -74,7 +72,8 @@ class Dataset(Outputs):
         """Applies a step, or any function, to each record.
 
         The result replaces the first column, unless `into` names another; a dict adds all its columns. With no
-        column, the function gets the whole record. It is called once now, to find its dtype and rank.
+        column, the function gets the whole record. Unless `schema` is a bare type, it is called once now,
+        to find its dtype and rank.
 
         Args:
             seed: Passes a NumPy generator as the last argument, distinct for each step, epoch and record.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ def export(
     x: Selector,
     inputs: Inputs,
     *,
-    key: bool = False,
+    keyed: bool = False,
     classes: bool | Sequence[Any] = False,
     signatures: Mapping[str, Inputs] | None = None,
     storage_options: StorageOptions = None,
@@ -57,7 +58,7 @@ def export(
         dir: A version's folder, like "served/digits/1"; or the folder above, to add the next version.
         x: What the model takes, as in `to_tf`.
         inputs: From each input of a request to its column, or to `(column, decoder, ...)`.
-        key: Adds a text input `key`, which comes back with the instance's result.
+        keyed: Adds a text input `key`, which comes back with the instance's result.
         classes: Adds the output `label`: the class with the highest score, among the dataset's or those listed.
         signatures: More signatures, each with inputs of its own.
     """
@@ -66,6 +67,9 @@ def export(
 
     if not callable(model):
         raise PlanError(f"export takes a model first: a Keras model or a function of tensors, not {brief(model)}.")
+    keras: Any = sys.modules.get("keras")
+    if keras and isinstance(model, keras.Model) and (backend := keras.backend.backend()) != "tensorflow":
+        raise PlanError(f"Keras runs on {backend} here. Save the model, and export it with KERAS_BACKEND=tensorflow.")
     if not isinstance(dataset, Dataset):
         raise PlanError(f"export takes the training dataset as it was before to_tf, not a {type(dataset).__name__}.")
     if x is None:
@@ -73,7 +77,7 @@ def export(
     selection = Selection.of(dataset._node, x, None, None)
     named = {**(signatures or {}), model_folder.DEFAULT_SIGNATURE: inputs}
     plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
-    served = Served(model, selection, key, _class_names(dataset, classes, plans[model_folder.DEFAULT_SIGNATURE]))
+    served = Served(model, selection, keyed, _class_names(dataset, classes, plans[model_folder.DEFAULT_SIGNATURE]))
     with Store.of(storage_options).in_use():
         folder = _version_folder(path_text(dir))
         with pending_folder(folder, model_folder.MODEL_FILE) as temporary:

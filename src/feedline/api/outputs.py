@@ -122,7 +122,10 @@ class Outputs:
         step: int = 0,
         state: State = None,
     ) -> Any:
-        """Batches for `fit`, `evaluate` and `predict`, on any backend of Keras 3. The arguments are as in `to_tf`."""
+        """Batches for `fit`, `evaluate` and `predict`, on any backend of Keras 3. The arguments are as in `to_tf`.
+
+        Keras ignores `fit`'s own `class_weight` and `sample_weight` for it. Pass a column as `weight` instead.
+        """
         require("keras", "keras")
         if x is None or not self._node.batched:
             raise PlanError("to_keras needs batches, and x= to name the model's input.")
@@ -185,7 +188,7 @@ class Outputs:
     def input_fn(
         self, x: Selector, y: Selector = None, *, epoch: int | None = None, step: int = 0, state: State = None
     ) -> Callable[[], tf.data.Dataset]:
-        """An `input_fn` for an Estimator, with the arguments of `to_tf`. Each use of it is the next epoch.
+        """An `input_fn` for an Estimator, whose arguments are as in `to_tf`. Each use of it is the next epoch.
 
         An Estimator takes weights among its features, so after `shard` name `_valid` in `x`.
         """

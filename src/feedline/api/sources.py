@@ -167,8 +167,8 @@ def from_records(
     path: PathLike | Iterable[PathLike],
     layout: Layout | str | int,
     *,
-    header: int = 0,
-    footer: int = 0,
+    header_bytes: int = 0,
+    footer_bytes: int = 0,
     report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
@@ -176,21 +176,23 @@ def from_records(
 
     Args:
         layout: The fields of one record; or its size, to get its bytes as the column `record`.
-        header: Bytes to pass over at the start of each file.
-        footer: Likewise at the end.
+        header_bytes: How many to pass over at the start of each file.
+        footer_bytes: Likewise at the end.
         report: Gets the error of each uncompressed file that is cut short, whose whole records are then read.
     """
     check_report(report)
     with Store.of(storage_options).in_use():
         if not isinstance(layout, Layout | str):
-            return Dataset(Read(FixedRecordSource(path, layout, header, footer, True, report)))
+            return Dataset(Read(FixedRecordSource(path, layout, header_bytes, footer_bytes, True, report)))
         given = Layout(layout) if isinstance(layout, str) else layout
         step = replace(given, compression="none")  # It is the files that may be compressed, not their records.
         if (size := fixed_size(step._fields)) is None:
             raise PlanError(
                 "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
             )
-        records = Dataset(Read(FixedRecordSource(path, size, header, footer, given.compression == "auto", report)))
+        records = Dataset(
+            Read(FixedRecordSource(path, size, header_bytes, footer_bytes, given.compression == "auto", report))
+        )
         return records.map(step, RECORD).select(*step.schema)
 
 

@@ -25,8 +25,6 @@ class TFRecordWriter:
     of `write_tfrecord`; shards take turns.
     """
 
-    __module__ = "feedline"
-
     def __init__(
         self,
         path: PathLike,
@@ -48,9 +46,11 @@ class TFRecordWriter:
 
     @property
     def paths(self) -> list[str]:
+        """Of the files, which exist once the writer is closed."""
         return list(self._output.files.paths)
 
     def write(self, record: Mapping[str, Any] | bytes) -> None:
+        """Adds one record: a dict by column name, or with `raw=True` its bytes."""
         with self._lock:
             if not self._open.alive:
                 raise PlanError("This TFRecordWriter is closed.")
@@ -80,6 +80,7 @@ class TFRecordWriter:
         self._output.files.discard()
 
     def close(self) -> None:
+        """Gives the files their names."""
         with self._lock:
             if self._failed:
                 raise PlanError(f"{self._output.name} was not written, because an earlier write failed.")

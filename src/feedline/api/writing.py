@@ -46,7 +46,7 @@ def write_tfrecord(
         data: Dicts, one for each record; or a dataset; or whatever `from_arrays` takes.
         schema: The type of every column. By default, that of the data.
         shards: How many files. `train.tfrecord` becomes `train-00000-of-00004.tfrecord` and so on.
-        compression: "gzip", "zlib" or "none". By default, gzip for a name that ends in `.gz`.
+        compression: "gzip", "zlib" or "none". By default, as the name says: `.gz`, `.zz` or `.zlib`.
         raw: Writes serialized records as they are: bytes, or a dataset with just the column `record`.
         ray: Writes each shard of a dataset in a Ray task. All nodes must see the path.
     """

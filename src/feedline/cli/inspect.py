@@ -22,7 +22,7 @@ def inspect(
     layout: options.Layout = None,
     select: options.Select = None,
     option: options.Options = None,
-    files: Annotated[int, typer.Option(min=0, help="How many of the files that records name to decode.")] = 1000,
+    sample: Annotated[int, typer.Option(min=0, help="How many of the files that records name to decode.")] = 1000,
     plot: Annotated[str | None, typer.Option(metavar="FILE.png", help="Draw lengths, classes and samples.")] = None,
     as_json: options.Json = False,
     storage_options: options.StorageOptions = None,
@@ -37,7 +37,7 @@ def inspect(
             if plot:
                 raise PlanError("There is nothing to plot for a model.")
             return (say_json if as_json else _say_model)(_model(paths[0]))
-        result = survey(options.Request(paths, schema, layout, select, option), files)
+        result = survey(options.Request(paths, schema, layout, select, option), sample)
         (say_json if as_json else _say_data)(result.figures())
         if plot:
             draw(result, plot)
@@ -71,7 +71,7 @@ def _say_model(found: dict[str, Any]) -> None:
 def _say_data(found: dict[str, Any]) -> None:
     say(f"{found['kind']}: {plural(found['records'], 'record')} in {plural(found['files'], 'file')}")
     if 0 < found["decoded_records"] < found["records"]:
-        say(f"The figures of decoded files are from {found['decoded_records']:,} records. For more, pass --files.")
+        say(f"The figures of decoded files are from {found['decoded_records']:,} records. For more, pass --sample.")
     say()
     rows = [_row(name, column) for name, column in found["columns"].items()]
     say_table(["column", "type", "missing", "length", "values", "classes"], rows)

@@ -28,7 +28,11 @@ def inexact(original: Array, converted: Array, *, rounding: bool) -> Array:
     # Going back catches rounded integers, which compare equal as floats; going forward catches wrapped signs.
     back = (converted if original.dtype.kind == "c" else converted.real).astype(original.dtype)
     both_nan = (original != original) & (converted != converted)
-    return np.asarray(((back != original) | (converted != original)) & ~both_nan)
+    wrong = ((back != original) | (converted != original)) & ~both_nan
+    for whole, real in ((original, converted), (converted, original)):
+        if whole.dtype.kind in "iu" and real.dtype.kind in "fc":  # ARM rounds a float that is too large to the top.
+            wrong = wrong | (real.real.astype(np.float64) >= float(np.iinfo(whole.dtype).max + 1))
+    return np.asarray(wrong)
 
 
 def cast(array: Array, dtype: str, *, rounding: bool) -> Array:

@@ -19,13 +19,13 @@ _T = TypeVar("_T")
 class PlanError(ValueError):
     """A pipeline that cannot work, whatever the data."""
 
-    __module__ = "feedline"
-
 
 class DataError(ValueError):
-    """Bad data. The message gives the place, the field, the fact and the remedy, as far as each is known."""
+    """Bad data. The message gives the place, the field, the fact and the remedy, as far as each is known.
 
-    __module__ = "feedline"
+    They are also its attributes `place`, `field`, `fact` and `remedy`.
+    """
+
     _skippable = True  # False if it is no fault of one record.
     _records = 1  # How many it costs, as far as can be told.
 
@@ -60,8 +60,6 @@ def check_report(report: Report | None) -> None:
 
 class FeedlineWarning(UserWarning):
     """Something that is allowed, but seldom meant."""
-
-    __module__ = "feedline"
 
 
 class NoLengthError(PlanError, TypeError):

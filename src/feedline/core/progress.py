@@ -20,7 +20,7 @@ def _is_watched() -> bool:
 
 
 @contextlib.contextmanager
-def progress(label: str, total: int | None, unit: str = "records") -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each amount done. Shows nothing in a log, or for work that ends quickly."""
     started, done, is_watched, is_drawn = time.monotonic(), 0, _is_watched(), False
     due = started + QUIET_SECONDS
@@ -30,7 +30,7 @@ def progress(label: str, total: int | None, unit: str = "records") -> Iterator[C
         done += amount
         if is_watched and (now := time.monotonic()) >= due:
             due, is_drawn = now + _REDRAW_SECONDS, True
-            _draw(printable(f"{label} {_figures(done, total, unit, now - started)}"))
+            _draw(printable(f"{label} {_figures(done, total, now - started)}"))
 
     try:
         yield advance
@@ -39,9 +39,9 @@ def progress(label: str, total: int | None, unit: str = "records") -> Iterator[C
             _draw("")
 
 
-def _figures(done: int, total: int | None, unit: str, seconds: float) -> str:
+def _figures(done: int, total: int | None, seconds: float) -> str:
     if not total or not done:
-        return f"{done:,} {unit}, {seconds:.0f} s"
+        return f"{done:,} records, {seconds:.0f} s"
     share = min(done / total, 1)
     return f"[{'#' * int(20 * share):.<20}] {share:.0%}, {seconds / share - seconds:.0f} s left"
 

@@ -21,7 +21,6 @@ class Ragged:
     [[1, 2, 3], [9]]
     """
 
-    __module__ = "feedline"
     __slots__ = ("offsets", "values")
 
     def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
@@ -34,6 +33,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
+        """Of each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def __len__(self) -> int:
@@ -54,6 +54,7 @@ class Ragged:
         return (self.values[start:end] for start, end in itertools.pairwise(self.offsets.tolist()))
 
     def to_list(self) -> list[Any]:
+        """As nested Python lists."""
         return [row.tolist() for row in self]
 
     def __array__(self, *args: object, **kwargs: object) -> Array:

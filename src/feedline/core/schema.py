@@ -163,8 +163,6 @@ class Schema(Mapping[str, ColumnType]):
     (None, 64)
     """
 
-    __module__ = "feedline"
-
     def __init__(self, columns: SchemaLike = "") -> None:
         if not isinstance(columns, str | Mapping):
             raise PlanError(f"A schema is text like 'label: int64; x: float32[?]', not {brief(columns)}.")

@@ -28,7 +28,8 @@ def cache_key(node: Node, key: Any) -> str:
                 "Pass cache(dir, key='v1'), and change the key whenever that changes."
             ) from None
     try:
-        return fingerprint((parts, key), lenient=False)
+        # A class of ours hashes as feedline's version, and a later one may have mended a wrong result.
+        return fingerprint((parts, key, Node), lenient=False)
     except Unhashable as error:
         raise PlanError(f"key must be plain data, like a string, not {error}.") from None
 

@@ -179,6 +179,7 @@ class DatasetIterator:
         return self._chunks.stats.summary()
 
     def close(self) -> None:
+        """Stops its threads."""
         self._records = iter(())
         self._chunks.close()
 

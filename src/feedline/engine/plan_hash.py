@@ -39,6 +39,9 @@ def plan_hashes(node: Node) -> dict[str, str]:
         calls = [getattr(below.rule if isinstance(below, Masked) else below, "call", None) for below in nodes]
         functions = [call.function for call in calls if call]
         functions += [getattr(below.source, "function", None) for below in nodes if isinstance(below, Read)]
+        # A step's own method for whole columns, and the function that a Frame was given.
+        parts = [getattr(function, name, None) for function in functions for name in ("apply_column", "columns")]
+        functions += filter(callable, parts)
         _known[node] = {
             "data": _digest([list(_data(below)) for below in nodes if type(below) is Read]),
             "steps": _digest(list(map(_settings, nodes))),

@@ -8,7 +8,7 @@ from feedline.core.chunk import Chunk
 from feedline.core.waits import this_thread
 from feedline.sources.base import Task
 
-CHUNK_BYTES = 16 << 20  # At 4 MB, the Python around the kernels took a third of the time.
+CHUNK_BYTES = 16 << 20  # Large enough that the Python around the kernels costs little.
 WORST_CHUNK_BYTES = 32 << 20  # Should every record be as large as the largest.
 CHUNK_SECONDS = 0.02  # Keeps slow steps spread over the workers, and quick to stop.
 MOST_RECORDS = 1 << 15

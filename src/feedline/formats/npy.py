@@ -44,7 +44,7 @@ def _array(content: bytes) -> Array:
         if content[6] == 3 and dtype.names:  # That version's header is UTF-8, but was read as Latin-1.
             dtype.names = [name.encode("latin1").decode() for name in dtype.names]
         if dtype.hasobject:
-            remedy = "Save it with a numeric dtype. In an archive, name the other arrays with key= or schema=."
+            remedy = "Save it with a numeric dtype. In an archive, name the other arrays with name= or schema=."
             raise DataError("found an array of Python objects, which could run code when loaded", remedy=remedy)
         needed, present = math.prod(shape) * dtype.itemsize, len(content) - stream.tell()
         if needed != present:

@@ -22,6 +22,7 @@ class Node:
 
     @property
     def label(self) -> str:
+        """How a plan shows it. Saved states hold a hash of it, so its wording must not change."""
         raise NotImplementedError
 
     @cached_property

@@ -93,7 +93,7 @@ def plan_serving(node: Node, wanted: Sequence[str], inputs: Inputs) -> ServingPl
     if unused := [column for column in named if column not in used]:
         raise PlanError(f"Nothing on the way to the model uses {unused[0]!r}. Leave it out of inputs=.")
     given = tuple(_input(name, each, origins) for name, each in inputs.items())
-    _check_no_path_is_opened(given, calls, rules)
+    _check_no_path_is_opened(given, calls)
     return ServingPlan(given, tuple(calls), tuple(rules), tuple(left_out), origins)
 
 
@@ -180,7 +180,7 @@ def _input(name: str, given: str | tuple[Any, ...], origins: dict[str, Node]) ->
     return Input(name, columns, _STRING if kind.dtype == "path" else kind)
 
 
-def _check_no_path_is_opened(inputs: tuple[Input, ...], calls: list[Call], rules: list[Rule]) -> None:
+def _check_no_path_is_opened(inputs: tuple[Input, ...], calls: list[Call]) -> None:
     contents = {column for given in inputs for column, kind in given.columns.items() if kind.dtype == "path"}
     for call in calls:
         paths = {name for name, kind in zip(call.inputs, call.input_types, strict=True) if kind.dtype == "path"}

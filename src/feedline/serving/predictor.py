@@ -27,6 +27,7 @@ class Predictor:
 
     @property
     def version(self) -> int:
+        """The number of the version that was loaded."""
         return self._model.version
 
     def predict(self, body: Body, *, signature_name: str | None = None) -> dict[str, Any]:

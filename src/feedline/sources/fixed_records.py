@@ -35,8 +35,8 @@ class FixedRecordSource(Source):
         names = find_shards(paths)
         self.label, self.schema = f"from_records({describe_files(names)})", Schema({RECORD: "bytes"})
         self.files = for_each_path(File.at, names)
-        self._size, self._header = whole_number(size, "The size of a record", 1), whole_number(header, "header")
-        self._footer = whole_number(footer, "footer")
+        self._size, self._header = whole_number(size, "The size of a record", 1), whole_number(header, "header_bytes")
+        self._footer = whole_number(footer, "footer_bytes")
         contents = for_each_path(_inflated, self.files) if inflates else []
         self._inflated = {number: data for number, data in enumerate(contents) if data is not None}
         sizes = [len(self._inflated[n]) if n in self._inflated else file.size for n, file in enumerate(self.files)]
@@ -54,7 +54,7 @@ class FixedRecordSource(Source):
                 else ""
             )
             fact = f"expected a multiple of {plural(self._size, 'byte')}{around}, found {size:,} in all"
-            remedy = "The file is cut short, or the layout, header= or footer= is wrong."
+            remedy = "The file is cut short, or the layout, header_bytes= or footer_bytes= is wrong."
             if report is None:
                 raise DataError(fact, place=file.name, remedy=remedy)
             report(DataError(fact, place=file.name, remedy=remedy))

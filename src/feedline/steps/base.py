@@ -25,8 +25,6 @@ class Step(ABC):
     `graph(self, *tensors)`, which does for one record in TensorFlow ops what `__call__` does, it can be exported.
     """
 
-    __module__ = "feedline"
-
     @abstractmethod
     def output_type(self, *inputs: Any, **_: Any) -> ColumnType | Schema | str:
         """The type of the result, given each input's `ColumnType`; a schema, if the result is a dict.
@@ -72,7 +70,7 @@ class Kernel(Step):
         return PlanError(f"{type(self).__name__} takes {wanted}, not {replace(given, default=None)}. {remedy}".strip())
 
     def _label(self) -> str:
-        """The call that makes this step, without the arguments left at their defaults."""
+        """The call that makes this step, without the arguments left at their defaults. It is part of a node's label."""
         own: Sequence[Any] = fields(self) if is_dataclass(self) else ()
         given = [
             f"{f.name}={_shown(getattr(self, f.name))}"

@@ -111,6 +111,7 @@ class Layout(_Binary):
 
     @property
     def schema(self) -> Schema:
+        """The columns that it gives."""
         return schema_of(self._fields)
 
     def _decoded_type(self) -> Schema:

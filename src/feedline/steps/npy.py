@@ -13,9 +13,9 @@ from feedline.steps.sampled import Sampled
 
 @dataclass(frozen=True)
 class Npy(Sampled):
-    """Reads a .npy file's array. An .npz file gives a column for each of its arrays, or just the one named `key`."""
+    """Reads a .npy file's array. An .npz file gives a column for each of its arrays, or just the one named."""
 
-    key: str | None = None
+    name: str | None = None
 
     def _load(self, content: bytes) -> Any:
         names: list[str] = []
@@ -23,11 +23,11 @@ class Npy(Sampled):
 
         def is_wanted(name: str) -> bool:
             names.append(name)
-            return name == self.key if self.key is not None else declared is None or name in declared
+            return name == self.name if self.name is not None else declared is None or name in declared
 
         found = read_npy(content, is_wanted)
-        if self.key is None:
+        if self.name is None:
             return found
-        if self.key not in names:
-            raise DataError(f"expected an array named {self.key!r}, found {names or 'one without a name'}")
-        return found[self.key]
+        if self.name not in names:
+            raise DataError(f"expected an array named {self.name!r}, found {names or 'one without a name'}")
+        return found[self.name]

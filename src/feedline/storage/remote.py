@@ -64,6 +64,9 @@ class RemoteObject:
     def _request(self, span: Span) -> bytes:
         def request(system: Any, path: str) -> bytes:
             data = system.cat_file(path, start=span[0], end=span[1])
+            if len(data) == self.size > span[1] - span[0]:
+                remedy = "Download the file, or use a server that takes the Range header."
+                raise DataError("the server gives only whole files", place=self.uri, remedy=remedy)._for_all()
             if len(data) != span[1] - span[0]:
                 raise OSError(f"asked for {span[1] - span[0]:,} bytes, and got {len(data):,}")
             return bytes(data)

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 from feedline.core.errors import DataError, PlanError, brief
 from feedline.core.limits import Limit
+from feedline.core.optional import how_to_add
 from feedline.core.waits import this_thread, waiting
 
 StorageOptions = Mapping[str, Any] | None
@@ -28,6 +29,7 @@ URI = r"[a-z][a-z0-9+.-]+://"
 CONNECTIONS = Limit("FEEDLINE_CONNECTIONS", 64, "requests")
 RETRY_SECONDS = (0.1, 0.3, 1, 3, 10)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_ONE_CONNECTION = ("ftp", "sftp", "ssh")  # Threads cannot share it.
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "Last-Modified", "last_modified", "created")
 
 _systems: dict[tuple[int, str, str], tuple[Any, threading.Semaphore]] = {}
@@ -83,10 +85,11 @@ class Store:
                         return request(system, path)
                 except (DataError, PlanError):
                     raise
-                except FileNotFoundError as error:
-                    fact = "no such bucket" if "bucket does not" in str(error) else "no such file or directory"
-                    raise Missing(fact, place=uri) from None
-                except Exception as error:  # Each store has its own kinds.
+                except Exception as raised:  # Each store has its own kinds.
+                    error = _real_cause(uri, raised)
+                    if isinstance(error, FileNotFoundError):
+                        fact = "no such bucket" if "bucket does not" in str(error) else "no such file or directory"
+                        raise Missing(fact, place=uri) from None
                     if pause is None or _is_lasting(error):
                         remedy = "Check the address, storage_options and your credentials."
                         raise DataError(
@@ -116,12 +119,11 @@ class Store:
                     "retries": {"total_max_attempts": 1},
                     **options.get("config_kwargs", {}),
                 }
+            most = 1 if scheme in _ONE_CONNECTION else CONNECTIONS.value
             try:
-                _systems.setdefault(key, (fsspec.filesystem(scheme, **options), threading.Semaphore(CONNECTIONS.value)))
+                _systems.setdefault(key, (fsspec.filesystem(scheme, **options), threading.Semaphore(most)))
             except ImportError as error:
-                remedy = (
-                    f"In feedline's folder, run: pip install '.[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
-                )
+                remedy = how_to_add(_EXTRAS[scheme]) if scheme in _EXTRAS else error
                 raise ModuleNotFoundError(f"{scheme}:// needs a package that is not installed. {remedy}") from None
             except (ValueError, TypeError) as error:
                 raise PlanError(f"Cannot open {brief(uri, 200)}: {error}") from None
@@ -147,8 +149,18 @@ def _without_dots(uri: str) -> str:
     return "/".join(parts)
 
 
-def _is_lasting(error: Exception) -> bool:
-    is_refused = getattr(error, "errno", None) == errno.EINVAL or getattr(error, "status", None) in (400, 401, 403, 416)
+def _real_cause(uri: str, error: Exception) -> BaseException:
+    """Over HTTP, fsspec calls a file missing whatever kept it from asking about it."""
+    cause = error.__cause__ if uri.startswith("http") and isinstance(error, FileNotFoundError) else None
+    return error if cause is None or isinstance(cause, FileNotFoundError) or _status(cause) in (404, 410) else cause
+
+
+def _status(error: BaseException) -> object:
+    return getattr(error, "status", None) or getattr(error, "code", None)
+
+
+def _is_lasting(error: BaseException) -> bool:
+    is_refused = getattr(error, "errno", None) == errno.EINVAL or _status(error) in (400, 401, 403, 416)
     is_misuse = isinstance(error, PermissionError | IsADirectoryError | TypeError | ValueError | NotImplementedError)
     return is_refused or is_misuse or re.search("Credential|ParamValidation", type(error).__name__) is not None
 

@@ -67,9 +67,16 @@ def rename_all(hidden: Sequence[str], names: Sequence[str]) -> None:
             raise OSError(f"{left}, which is meant to be {new}. Rename them, or write again. {error}") from None
 
 
+def _copy_or_move(new: str, system: Any, path: str) -> None:
+    try:
+        system.cp_file(path, system._strip_protocol(new))
+    except NotImplementedError:  # SFTP and the like can only move.
+        system.mv(path, system._strip_protocol(new))
+
+
 def rename(old: str, new: str) -> None:
     if is_uri(old):
-        current_store().ask(old, lambda system, path: system.cp_file(path, system._strip_protocol(new)))
+        current_store().ask(old, functools.partial(_copy_or_move, new))
         return remove([old])
     with contextlib.suppress(FileNotFoundError):
         shutil.copymode(new, old)

@@ -55,10 +55,12 @@ def has_graph(step: Any) -> bool:
     return type(step) in _OPS or (isinstance(step, Step) and hasattr(step, "graph"))
 
 
-def check_has_graph(call: Call, method: str = "map") -> None:
+def check_has_graph(call: Call) -> None:
+    if isinstance(call.serve, Step):
+        check_steps([call.serve])
     if call.serve is None and (call.seed is not None or not has_graph(call.function)):
         remedy = "Give its map a stand-in with serve=, or make it a Step that defines graph."
-        raise PlanError(f"{call.label(method)} runs in Python, so it cannot be part of a graph. {remedy}")
+        raise PlanError(f"{call.label('map')} runs in Python, so it cannot be part of a graph. {remedy}")
 
 
 def check_stock(function: Any) -> None:
@@ -155,6 +157,8 @@ def apply_steps(
 def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> Callable[[Any], Any]:
     check_steps(steps)
     if schema is not None:
+        if not any(isinstance(step, Sampled) for step in steps):
+            raise PlanError("schema= gives the type of an Npy step's result, and there is no such step.")
         steps = [step._as_declared(schema) if isinstance(step, Sampled) else step for step in steps]
 
     def function(tensor: Tensor) -> Any:

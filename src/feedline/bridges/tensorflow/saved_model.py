@@ -39,6 +39,7 @@ class Served:
     def __call__(self, columns: Columns) -> Columns:
         x = self._selection.arrange(columns)
         result = self.model(x, training=False) if hasattr(self.model, "layers") else self.model(x)
+        result = tf.nest.map_structure(_widened, result)
         if isinstance(result, Mapping):
             return dict(result)
         return (
@@ -50,7 +51,7 @@ class Served:
     def signature(self, plan: ServingPlan) -> Any:
         graph = ServingGraph(plan)
         if self._key and KEY in graph.specs:
-            raise PlanError(f"key=True adds the input {KEY!r}, but that name is taken.")
+            raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
 
         def serve(**inputs: Tensor) -> Columns:
             outputs = graph.run(inputs, self)
@@ -73,6 +74,11 @@ class Served:
                 f"classes=True needs a model with one output, which has a score for each of the {len(classes)} classes."
             )
         return tf.gather(classes, tf.argmax(scores, axis=-1))
+
+
+def _widened(output: Any) -> Any:
+    """TF Serving's JSON has no half precision."""
+    return tf.cast(output, tf.float32) if getattr(output, "dtype", None) in (tf.float16, tf.bfloat16) else output
 
 
 def write_saved_model(

@@ -42,8 +42,8 @@ DECODERS: dict[Kind, tuple[Callable[..., Decoder], str]] = {
     "frames": (Frame, "frame"),
 }
 _TABLES: dict[Kind, Callable[..., Dataset]] = {"csv": sources.from_csv, "jsonl": sources.from_jsonl}
-_LAYOUT_OPTIONS = ("byte_order", "allow_extra", "compression")
-_DECODER_OPTIONS = ("sample_rate", "mono", "size", "channels", "dtype", "key", "columns", "missing", "trusted")
+_LAYOUT_OPTIONS = list(inspect.signature(Layout).parameters)[1:]
+_DECODER_OPTIONS = [name for make, _ in DECODERS.values() for name in inspect.signature(make).parameters]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def base64(step: Base64, context: Context, text: Tensor) -> Tensor:
 
 def npy(step: Npy, context: Context, data: Tensor) -> Tensor:
     kind = step._expected
-    if not isinstance(kind, ColumnType) or step.key is not None or kind.dtype in STRINGS:
+    if not isinstance(kind, ColumnType) or step.name is not None or kind.dtype in STRINGS:
         raise PlanError(
             "In a graph, Npy reads one numeric .npy file of a known type. Give to_graph that type, with schema=."
         )
