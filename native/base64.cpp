@@ -26,6 +26,16 @@ bool decode_run(const uint8_t*& text, const uint8_t* end, uint8_t*& out) {
   size_t done = vector_kernels().decode_base64(text, end - text, out), count = 0;
   text += done;
   out += done / 4 * 3;
+  for (; end - text >= 8; text += 8, out += 6) {
+    uint64_t bits = 0, all = 0;
+    for (int i = 0; i < 8; ++i) {
+      uint64_t value = kAlphabet.values[text[i]];
+      all |= value;
+      bits |= value << (58 - 6 * i);
+    }
+    if (all >= 64) break;
+    store(out, __builtin_bswap64(bits));  // Two bytes too many, for which there is room.
+  }
   for (uint32_t bits = 0; text != end && kAlphabet.values[*text] < 64; ++text, ++count) {
     bits = bits << 6 | kAlphabet.values[*text];
     if (count % 4) *out++ = static_cast<uint8_t>(bits >> (6 - 2 * (count % 4)));
