@@ -280,3 +280,23 @@ def test_a_cut_file_of_fixed_records_is_salvaged(run):
     assert "4 records, 1 fault" in run("verify", "a.bin", "--layout", "n: int32")[1]
     run("convert", "a.bin", "out.tfrecord", "--layout", "n: int32", "--skip-errors")
     assert [record["n"] for record in fl.from_tfrecord("out.tfrecord")] == [0, 1, 2, 3]
+
+
+def test_convert_skips_what_verify_lists_and_never_leaves_an_empty_file(run, clips):
+    Path("cut.wav").write_bytes(Path("clips/a/1.wav").read_bytes()[:500])
+    Path("m.csv").write_text("path,n\nclips/a/1.wav,1\ncut.wav,2\n")
+    assert run("convert", "m.csv", "out", "--skip-errors")[0] == 0
+    Path("m.csv").write_text("path,n\nabsent.wav,3\ncut.wav,4\n")
+    status, _, messages = run("convert", "m.csv", "out", "--skip-errors", "--overwrite")
+    assert (status, messages.count("Skipped"), column(fl.from_tfrecord("out"))) == (1, 2, [1])
+
+
+def test_one_value_of_another_type_costs_one_line(run):
+    Path("m.jsonl").write_text('{"n": 1}\n{"n": "x"}\n{"n": 3}\n')
+    assert run("convert", "m.jsonl", "out", "--skip-errors", "--schema", "n: int64")[0] == 0
+    assert column(fl.from_tfrecord("out")) == [1, 3]
+
+
+def test_a_remedy_has_its_own_line(run):
+    Path("m.csv").write_text("a,b\n1,2\n3,4,5\n6,7\n")
+    assert "found 3.\nPut quotes" in run("head", "m.csv")[2]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 
 from feedline.api.display import as_html, as_text
+from feedline.api.habits import no_such_method
 from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.outputs import Outputs
 from feedline.api.ranks import rank_and_world
@@ -164,6 +165,8 @@ class Dataset(Outputs):
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Runs through `count` epochs, or without end."""
+        if isinstance(count, int) and count == -1:
+            raise PlanError("count must be at least 0. To repeat without end, use repeat().")
         return self._then(Repeat(self._node, None if count is None else whole_number(count, "count")))
 
     def take(self, count: int) -> Dataset:
@@ -249,6 +252,8 @@ class Dataset(Outputs):
         Args:
             key: Stands for whatever cannot be hashed, or is not seen, such as a database. Change it when that does.
         """
+        if dir == "":
+            raise PlanError("For a cache in memory, use cache(). For one in the working folder, use cache('.').")
         source = CacheSource(self._node, None if dir is None else path_text(dir), key, self._workers)
         return self._then(Cached(source, self._node))
 
@@ -277,6 +282,13 @@ class Dataset(Outputs):
             read = indexed.reader(self._node, self.schema.keys(), scope)
             chunk = read(np.array([position % size]), np.zeros(1, np.uint64)).or_raise()
         return {name: chunk.columns[name].rows()[0] for name in self.schema}
+
+    if not TYPE_CHECKING:  # A type checker would take any name for a method.
+
+        def __getattr__(self, name):
+            if name.startswith("_") or hasattr(Dataset, name):
+                return object.__getattribute__(self, name)
+            raise no_such_method(name, dir(Dataset))
 
     def __bool__(self) -> bool:
         """Always true, so that `if dataset:` reads no file."""

@@ -70,6 +70,8 @@ def export(
     keras: Any = sys.modules.get("keras")
     if keras and isinstance(model, keras.Model) and (backend := keras.backend.backend()) != "tensorflow":
         raise PlanError(f"Keras runs on {backend} here. Save the model, and export it with KERAS_BACKEND=tensorflow.")
+    if isinstance(dir, Dataset):
+        raise PlanError("export takes the folder before the dataset: export(model, dir, dataset, ...).")
     if not isinstance(dataset, Dataset):
         raise PlanError(f"export takes the training dataset as it was before to_tf, not a {type(dataset).__name__}.")
     if x is None:

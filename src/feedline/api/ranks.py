@@ -14,6 +14,8 @@ def rank_and_world(rank: int | None, world: int | None) -> tuple[int, int]:
         raise PlanError("Give shard both rank and world, or neither to take them from the launcher.")
     if rank is None:
         rank, world = _of_torch() or _of_torchrun() or _of_jax() or _of_tf_config() or (0, 1)
+    if isinstance(rank, int) and isinstance(world, int) and rank > world >= 0:
+        raise PlanError(f"shard takes the rank first, and it is less than the world: shard({world}, {rank}).")
     world = whole_number(world, "world", 1, 2**20)
     return whole_number(rank, f"rank, in a world of {world},", 0, world - 1), world
 

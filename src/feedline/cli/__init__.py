@@ -48,5 +48,5 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = show
             make_app()(arguments, prog_name="feedline")
     except (DataError, OSError, MemoryError, PlanError, ModuleNotFoundError) as error:
-        say_error(str(error) or "out of memory", "feedline: ")
+        say_error(error if str(error) else "out of memory", "feedline: ")
         sys.exit(_BAD_USAGE if isinstance(error, PlanError | ModuleNotFoundError) else _BAD_DATA)

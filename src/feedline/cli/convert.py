@@ -11,10 +11,11 @@ from feedline.api.dataset import Dataset
 from feedline.api.sources import from_tfrecord
 from feedline.api.writing import write_and_count, write_on_ray
 from feedline.cli.data import options
+from feedline.cli.data.checking import checked_path
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_error, say_json
 from feedline.cli.data.widening import widened
-from feedline.core.errors import DataError, PlanError, plural
+from feedline.core.errors import DataError, PlanError, Report, plural
 from feedline.formats.kinds import kind_by_name
 from feedline.formats.tables.parquet_writer import write_parquet
 from feedline.sources.tfrecord import TFRecordSource
@@ -55,21 +56,32 @@ def convert(
         _check_free(output, shard_paths(output, shards), paths, overwrite)
         opened = open_data(options.Request(paths, schema, layout, select, option, report if skip_errors else None))
         is_raw = not is_parquet and not select and _is_copied(opened, skip_errors)
-        dataset = from_tfrecord(opened.found.names, raw=True) if is_raw else _stored(widened(opened), files)
-        dataset = dataset.skip_errors(report=report) if skip_errors else dataset
+        dataset = (
+            from_tfrecord(opened.found.names, raw=True) if is_raw else _stored(widened(opened), files, skip_errors)
+        )
+        if skip_errors:
+            _check_something_is_left(dataset, skipped, report)
+            dataset = dataset.skip_errors(report=report)
         if is_parquet:
             with dataset._pass(dataset.schema).shown("Writing") as chunks:
                 written, count = [output], write_parquet(output, chunks, dataset.schema)
         else:
             write = write_on_ray if ray else write_and_count
             written, count = write(output, dataset, None, shards, compression, is_raw)
-    if skipped and not count:
-        raise DataError("no record is sound, so it is empty", place=written[0])
     if as_json:
         return say_json({"records": count, "files": written, "skipped": None if ray else list(map(str, skipped))})
     lost = sum(fault._records for fault in skipped)
     losses = f" Skipped {'about ' * (lost > len(skipped))}{lost:,}." if skipped else ""
     return say(f"Wrote {plural(count, 'record')} to {describe_files(written)}.{losses}")
+
+
+def _check_something_is_left(dataset: Dataset, skipped: list[DataError], report: Report) -> None:
+    """Before anything is written, so that an old file is not replaced by an empty one."""
+    faults = list[DataError]()
+    if not dataset.skip_errors(report=faults.append).head(1) and (faults or skipped):
+        for fault in faults:
+            report(fault)
+        raise DataError("no record is sound, so nothing was written")
 
 
 def _is_parquet(output: str, has_tfrecord_options: bool) -> bool:
@@ -107,12 +119,15 @@ def _is_copied(opened: Opened, skip_errors: bool) -> bool:
     return True
 
 
-def _stored(opened: Opened, files: Files | None) -> Dataset:
+def _stored(opened: Opened, files: Files | None, skip_errors: bool) -> Dataset:
     files = files or ("decode" if opened.layout or opened.options else "embed")
     if files == "decode" and any(isinstance(step, Audio) and not step.sample_rate for _, step in opened.decoders()):
         raise PlanError("Decoded audio is stored at one rate. Name it, as in --option sample_rate=16000.")
     dataset = opened.decoded().records if files == "decode" else opened.records
     for column in opened.path_columns if files == "embed" else ():
+        if skip_errors:  # It leaves out what verify would list.
+            check = functools.partial(checked_path, dict(opened.decoders()).get(column), opened.layout is not None)
+            dataset = dataset.map(check, column, schema="path")
         dataset = dataset.map(Content(), column, into=_unused(f"{column}_bytes", dataset))
     if (classes := dataset.classes) and "label" in opened.records.schema:
         name_of = functools.partial(operator.getitem, classes)

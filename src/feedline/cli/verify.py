@@ -7,18 +7,15 @@ import typer
 
 from feedline.api.dataset import Dataset
 from feedline.cli.data import options
-from feedline.cli.data.opening import DECODERS, Opened, open_data
+from feedline.cli.data.checking import checked_path
+from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_json
 from feedline.cli.data.widening import widened
-from feedline.core.columns import Strings
-from feedline.core.errors import DataError, Report, RowError, plural
+from feedline.core.errors import DataError, Report, plural
 from feedline.core.holes import holes_in
 from feedline.engine.iterator import Pass
-from feedline.formats.kinds import kind_by_name, kind_of
 from feedline.plan.skipping import tolerant
-from feedline.steps.base import Decoder
 from feedline.steps.npy import Npy
-from feedline.storage.files import File, as_spelt_on_disk, read_files
 from feedline.storage.shards import gaps_in_sets
 
 
@@ -70,8 +67,8 @@ def _check(opened: Opened, report: Report) -> int:
         if isinstance(decoders.get(name), Npy):  # Its files must also be like each other.
             column = column.map(decoders[name], name)
         elif name in opened.path_columns:
-            check = functools.partial(_check_file, decoders.get(name), opened.layout is not None)
-            column = column.map(check, name, schema="bool")
+            check = functools.partial(checked_path, decoders.get(name), opened.layout is not None)
+            column = column.map(check, name, schema="path")
         _run(column, report)
     return len(dataset)
 
@@ -84,20 +81,3 @@ def _run(dataset: Dataset, report: Report) -> int:
             for row in np.flatnonzero(holes_in(chunk)):
                 report(chunk.origins.all_faults()[row])
     return count
-
-
-def _check_file(usual: Decoder | None, is_stated: bool, path: str) -> bool:
-    """A file of another kind than its neighbours may be sound too. One of no known kind need only be readable."""
-    try:
-        kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))
-    except DataError:
-        kind = "binary"
-    make = DECODERS[kind][0] if kind in DECODERS and not is_stated else None
-    if step := (make() if make and make is not type(usual) else usual):
-        step._check_file(path)
-        return True
-    try:
-        read_files(Strings.of([path], True))
-    except RowError as error:
-        raise error.at(None) from None
-    return True

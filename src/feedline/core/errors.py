@@ -135,6 +135,7 @@ def unknown_column(name: object, known: Iterable[str]) -> PlanError:
     names = list(known)
     if not isinstance(name, str):
         hint = " The step comes first, as in map(step, 'column')." if callable(name) else ""
+        hint = " Steps run in parallel by themselves, so leave out AUTOTUNE." if str(name) == "-1" else hint
         return PlanError(f"A column is named by a string, not by {brief(name)}.{hint}")
     listed = ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")
     return PlanError(f"There is no column {name!r}.{suggestion(name, names)} The columns are: {listed or 'none'}.")

@@ -85,6 +85,7 @@ class Call:
             signature.bind(*arguments)
         except TypeError as error:
             hint = " Pass seed= to give it a random generator." if "'rng'" in str(error) else ""
+            hint = hint or " Name the columns that it takes, as in map(function, 'a', 'b')." * self.takes_record
             raise PlanError(f"{self.name} cannot be called with {' and '.join(arguments)}: {error}.{hint}") from None
 
     def with_stated(self, stated: ColumnType | Schema) -> Call:

@@ -200,7 +200,7 @@ class Shuffle(Node):
 
     def __post_init__(self) -> None:
         if self.window is None and (reason := self.child.why_no_positions("A global shuffle")):
-            raise PlanError(f"{reason} To mix nearby records instead, use shuffle({self.seed}, window=10_000).")
+            raise PlanError(f"{reason} To mix nearby records instead, use shuffle(seed={self.seed}, window=10_000).")
 
     @property
     def label(self) -> str:

@@ -18,6 +18,7 @@ from feedline.formats.text import read_text
 from feedline.sources.paths import PathColumns, as_paths, is_named_like_a_path, stated_paths
 from feedline.sources.table import TableSource
 from feedline.storage.files import File, PathLike, absolute, path_text
+from feedline.storage.listing import exists
 
 
 def csv_source(
@@ -36,6 +37,8 @@ def csv_source(
     report: Report | None,
 ) -> TableSource:
     _check_arguments(names, header, delimiter, decimal)
+    if "*" in path_text(path) and not exists(path_text(path)):
+        raise PlanError("from_csv takes one file, not a glob. Join several with concat.")
     file, declared = File.at(path), Schema(schema or "")
     text = read_text(file, encoding)
     dialect = find_dialect(

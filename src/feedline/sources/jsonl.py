@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from feedline.core.errors import DataError, PlanError, Report, RowError, brief
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.formats.json_nesting import check_nesting
-from feedline.formats.tables.table import TableColumn, unreadable_column
+from feedline.formats.tables.table import TableColumn, missing_value, unreadable_column
 from feedline.formats.text import read_text
 from feedline.sources.arrays import infer_column, table_column
 from feedline.sources.paths import PathColumns, mark_paths
@@ -103,9 +105,28 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
             yield prefix + key, value
 
 
+def _declared_column(name: str, values: list[Any], kind: ColumnType) -> TableColumn:
+    """As in a CSV file, a value that does not fit fails when its row is read."""
+    with contextlib.suppress(RowError):
+        return table_column(name, values, kind)
+    faults: dict[int, RowError] = {}
+    for row, value in enumerate(values):
+        try:
+            table_column(name, [value], kind)
+        except RowError as error:
+            faults[row] = error
+    column = table_column(name, [None if row in faults else value for row, value in enumerate(values)], kind)
+    wrong = np.isin(np.arange(len(values)), list(faults))
+
+    def explain(row: int) -> RowError:
+        return RowError(0, faults[row].fact) if row in faults else missing_value(name, kind, "no value")
+
+    return replace(column, bad=wrong if column.bad is None else column.bad, wrong=wrong, explain=explain)
+
+
 def _column(name: str, values: list[Any], declared: ColumnType | None, place: _Places) -> TableColumn:
     if declared is not None:
-        return table_column(name, values, declared)
+        return _declared_column(name, values, declared)
     rows = [row for row, value in enumerate(values) if value is not None]
     try:
         kind = infer_column(name, [values[row] for row in rows], wide=True)

@@ -56,6 +56,8 @@ class Kernel(Step):
         return infer_type(value) or ColumnType("float32", (None,))
 
     def __call__(self, value: Any, /) -> Any:
+        if type(value).__module__.startswith("tensorflow") and not hasattr(value, "numpy"):
+            raise PlanError(f"In a TensorFlow graph, use to_graph({type(self).__name__}(...)) in place of the step.")
         try:
             given = self._type_of(value)
             self.output_type(given)

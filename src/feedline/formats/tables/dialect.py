@@ -94,7 +94,8 @@ class Dialect:
         fact += f" in a row that runs to line {row.last_line}" if row.last_line > row.line else ""
         remedy = (
             f"Put quotes around cells that contain {self.delimiter!r}. If that is not the delimiter, pass "
-            "delimiter=; if lines come before the table, pass skip_lines=."
+            "delimiter=; if lines come before the table, pass skip_lines=. To leave such lines out, pass "
+            "report=print, or use: feedline convert --skip-errors"
         )
         return DataError(fact, place=f"{self.name}, line {row.line}", remedy=remedy)
 

@@ -102,7 +102,7 @@ def _end_of_cell(dialect: Dialect, lines: list[str], first: int) -> int:
 
 
 def second_header(place: str) -> DataError:
-    remedy = "Remove it; it probably comes from joining two files."
+    remedy = "Remove the second header, which probably comes from joining two files."
     return DataError("the header appears again", place=place, remedy=remedy)
 
 

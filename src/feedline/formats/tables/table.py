@@ -51,7 +51,7 @@ def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
 
 
 def unreadable_column(rows: int, fact: str) -> TableColumn:
-    remedy = "Give all its values one type, or leave the column out with select."
+    remedy = "Give all its values one type, declare one with schema=, or leave the column out with select."
     nothing = Dense(np.full(rows, b"", object))
     everyone = np.ones(rows, bool)
     return TableColumn(ColumnType("bytes"), nothing, everyone, lambda _: RowError(0, fact, remedy=remedy), everyone)

@@ -1,0 +1,25 @@
+"""Whether a file that a record names is sound."""
+
+from feedline.cli.data.opening import DECODERS
+from feedline.core.columns import Strings
+from feedline.core.errors import DataError, RowError
+from feedline.formats.kinds import kind_by_name, kind_of
+from feedline.steps.base import Decoder
+from feedline.storage.files import File, as_spelt_on_disk, read_files
+
+
+def checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:
+    """A file of another kind than its neighbours may be sound too. One of no known kind need only be readable."""
+    try:
+        kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))
+    except DataError:
+        kind = "binary"
+    make = DECODERS[kind][0] if kind in DECODERS and not is_stated else None
+    if step := (make() if make and make is not type(usual) else usual):
+        step._check_file(path)
+        return path
+    try:
+        read_files(Strings.of([path], True))
+    except RowError as error:
+        raise error.at(None) from None
+    return path
