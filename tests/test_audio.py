@@ -27,7 +27,9 @@ def encoded(samples, rate=8000, format="WAV", subtype=None, **options):
 def assert_equals_soundfile(content):
     expected, _ = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)
     np.testing.assert_array_equal(fl.Audio(mono=False)(content), expected, strict=True)
-    np.testing.assert_allclose(fl.Audio()(content), expected.mean(axis=1), atol=2e-7, strict=True)
+    mono = fl.Audio()(content)
+    assert (mono.dtype, mono.shape) == (np.float32, expected.shape[:1])
+    np.testing.assert_allclose(mono, expected.mean(axis=1), atol=2e-7)
 
 
 @corpus_files("audio/*/*")

@@ -143,7 +143,7 @@ def test_tensors_that_list_their_values(tf, dtype):
 
 
 def sequence(tf, **lists):
-    steps = {name: {"feature": [feature(tf, step) for step in value]} for name, value in lists.items()}
+    steps = {name: tf.train.FeatureList(feature=[feature(tf, step) for step in value]) for name, value in lists.items()}
     return tf.train.SequenceExample(context=example(tf, id=[7]).features, feature_lists={"feature_list": steps})
 
 

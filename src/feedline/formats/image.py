@@ -29,6 +29,7 @@ def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dt
             raise DataError(
                 f"expected one picture, found {image.n_frames}", remedy="Decode it in a function of your own."
             )
+        image.load()
         operations.exif_transpose(image, in_place=True)
         image = _converted(image, channels, dtype)
         if size is not None and image.size != size[::-1]:
