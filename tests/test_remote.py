@@ -244,7 +244,7 @@ def test_mistakes():
 def test_over_http_only_a_404_is_a_missing_file(monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(int(self.path[1:]))
+            self.send_response(int(self.path[1:] or 403))
             self.send_header("Content-Length", "100000")
             self.end_headers()
             with contextlib.suppress(OSError):

@@ -46,12 +46,19 @@ def find_shards(patterns: PathLike | Iterable[PathLike]) -> list[str]:
 
 
 def _shards_of(pattern: str) -> list[str]:
-    if not exists(pattern) and other_shards(pattern):
+    if not exists(pattern) and _has_shards(pattern):
         stem, ending = _split(pattern)
         raise DataError(
             "no such file", place=pattern, remedy=f"It was written in shards: read {f'{stem}-*{ending}'!r}."
         )
     return find_files(pattern)
+
+
+def _has_shards(path: str) -> bool:
+    try:
+        return bool(other_shards(path))
+    except DataError:  # A server may refuse to list. It is only for a hint.
+        return False
 
 
 def gaps_in_sets(pattern: str, names: list[str]) -> Iterator[str]:
