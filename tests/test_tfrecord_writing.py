@@ -47,7 +47,9 @@ def test_the_bytes_are_protobufs(tf, ints, floats, strings):
         "b": {"float_list": {"value": floats}},
         "c": {"bytes_list": {"value": strings}},
     }
-    expected = tf.train.Example(features={"feature": lists}).SerializeToString(deterministic=True)
+    expected = tf.train.Example(
+        features={"feature": {name: tf.train.Feature(**each) for name, each in lists.items()}}
+    ).SerializeToString(deterministic=True)
     first, second = tf.data.TFRecordDataset("a").as_numpy_iterator()
     assert second == expected == first[: len(expected)]
 
