@@ -8,14 +8,16 @@ MAKEFLAGS += --jobs=2
 unexport PYTHONDONTWRITEBYTECODE
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test test-estimator lint sanitize docs dist format fuzz bench load
+.PHONY: demo test test-python test-estimator lint sanitize docs dist format fuzz bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 # The sanitizers are loaded into Python with LD_PRELOAD, which is for Linux.
-test: lint docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator
+test: lint docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator test-python
+
+test-python: .venv-test/installed
 	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
 
 test-estimator: .venv-estimator/installed
