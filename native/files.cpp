@@ -42,7 +42,9 @@ class File {
 
   int descriptor() const { return descriptor_; }
 
+  // Looks at the file anew, so that after a read it also finds a change in mid-read.
   void expect(const Stamp& stamp) {
+    if (!fault && fstat(descriptor_, &status_)) fault = errno;
 #ifdef __APPLE__
     timespec modified = status_.st_mtimespec;
 #else
@@ -221,8 +223,8 @@ FileBytes RangeReader::read_in_file_order(const Ranges& ranges) const {
     int64_t number = ranges.files[*row];
     const size_t* last = std::find_if(row, end, [&](size_t r) { return ranges.files[r] != number; });
     File file(paths_[number]);
-    file.expect(stamps_[number]);
     read_rows(file, ranges, row, last, out);
+    file.expect(stamps_[number]);
     if (file.fault && *std::min_element(row, last) < out.fault_row) {
       out.fault = file.fault;
       out.fault_row = *std::min_element(row, last);

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import os
 import pickle
 import struct
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import PIL.Image
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 from helpers import column, rows, run_python, until_error
@@ -118,6 +120,23 @@ def test_a_file_that_shrinks_in_mid_pass_is_an_error(chunk_rows, source, is_shuf
         file.truncate(100_000)
     with pytest.raises(fl.DataError, match=r"^a.*changed"):
         list(iterator)
+
+
+@pytest.mark.parametrize("new_size", [None, 100])
+def test_a_parquet_file_that_changes_in_mid_read_is_an_error(monkeypatch, new_size):
+    def write(value):
+        pd.DataFrame({"x": [value] * 9}).to_parquet("a")
+
+    def change_and_read(*arguments, real=pq.ParquetFile.read_row_group, **options):
+        os.truncate("a", new_size) if new_size else write(2)
+        os.utime("a", (1, 1))
+        return real(*arguments, **options)
+
+    write(1)
+    data = fl.from_parquet("a").skip_errors()
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", change_and_read)
+    records, error = until_error(data)
+    assert records == [] and "changed after it was opened" in str(error)
 
 
 @pytest.mark.parametrize(("listed", "stored"), [("NFC", "NFD"), ("NFD", "NFC")])

@@ -159,8 +159,7 @@ class ParquetSource(Source):
         file, (top, *inner) = self.files[group.file], self._routes[name]
         try:
             _check_size(self._metadata[group.file].row_group(group.number), top)
-            with file.open() as opened:
-                file.check_unchanged(opened)
+            with file.reading() as opened:
                 reader = pq.ParquetFile(opened, metadata=self._metadata[group.file], page_checksum_verification=True)
                 array = reader.read_row_group(group.number, [name if inner else top], use_threads=False)[top]
             array = pc.struct_field(array, inner) if inner else array
@@ -191,7 +190,7 @@ def _metadata(file: File) -> Any:
     import pyarrow.parquet as pq
 
     try:
-        with file.open() as opened:
+        with file.reading() as opened:
             return pq.read_metadata(opened)
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read it as Parquet ({error})", place=file.name) from None

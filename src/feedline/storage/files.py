@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import re
 import stat
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, cast
 
@@ -106,11 +107,20 @@ class File:
         if not self.remote and _stamp(os.fstat(opened.fileno())) != self.stamp:
             raise _unreadable(self.name, _CHANGED)
 
-    def read(self) -> bytes:
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[BinaryIO]:
+        """The check comes last, since the file may change in mid-read. A change also explains any failure."""
         with self.open() as opened:
-            content = opened.read()
+            try:
+                yield opened
+            except Exception:
+                self.check_unchanged(opened)
+                raise
             self.check_unchanged(opened)
-        return content
+
+    def read(self) -> bytes:
+        with self.reading() as opened:
+            return opened.read()
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
