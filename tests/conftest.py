@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -36,6 +37,13 @@ def chunk_rows(monkeypatch):
         monkeypatch.setattr(sizing, "MOST_OPEN_ENDED_RECORDS", rows)
 
     return limit
+
+
+@pytest.fixture
+def new_threads():
+    """Call it for our threads that started in this test. An earlier test's may await the garbage collector."""
+    earlier = set(threading.enumerate())
+    return lambda: [one for one in threading.enumerate() if one.name.startswith("feedline") and one not in earlier]
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,13 @@ def until_error(dataset, kind=fl.DataError):
     with pytest.raises(kind) as caught:
         records.extend(map(plain, dataset.iterate(epoch=0)))
     return records, caught.value
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def write_payloads(tf, path, payloads, compression=""):

@@ -1,18 +1,19 @@
-import gc
 import os
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
-from helpers import numbers, run_python, until_error
+from helpers import numbers, run_python, until_error, wait_until
 
 import feedline as fl
 
 
-def resources():
-    return [thread for thread in threading.enumerate() if thread.name == "feedline"], len(os.listdir("/dev/fd"))
+@pytest.fixture
+def resources(new_threads):
+    """Threads, and open files of this test. Other descriptors come and go with whatever else has been imported."""
+    return lambda: (new_threads(), [file.path for file in psutil.Process().open_files() if os.getcwd() in file.path])
 
 
 @pytest.fixture(params=["indexed", "streamed"])
@@ -23,23 +24,21 @@ def endless(request):
     return stream.repeat().shuffle(window=8).filter(lambda n: n % 2, "n").options(workers=3)
 
 
-def test_break_close_and_errors_leave_nothing_running(endless):
-    gc.collect()
-    before = resources()
+def test_break_close_and_errors_leave_nothing_running(endless, resources):
     for _ in endless.batch(2):
         assert resources()[0]
         break
-    assert resources() == before
+    assert resources() == ([], [])
     with endless.iterate() as iterator:
         next(iterator)
-    assert resources() == before
+    assert resources() == ([], [])
     with pytest.raises(fl.PlanError, match="stopped before its end"):
         next(iterator)
     until_error(endless.map(lambda n: 1 // (int(n) - 101), "n"))
-    assert resources() == before
+    assert resources() == ([], [])
 
 
-def test_take_ends_a_search_that_would_never_finish():
+def test_take_ends_a_search_that_would_never_finish(resources):
     seen = iter(range(10**9))
     rare = numbers(10).repeat().filter(lambda record: next(seen) < 2).options(workers=1)
     assert len(list(rare.batch(2).take(1))) == 1
@@ -129,12 +128,11 @@ def test_no_ending_leaves_a_thread_process_descriptor_or_shared_memory(ending):
         print(held() == before)
     """)
     assert (done.stdout, done.stderr) == ("True\n", "")
-    workers, deadline = [Path("/proc", path.stem, "cmdline") for path in Path().glob("*.pid")], time.monotonic() + 20
-    while any(map(is_running, workers)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    new = set(os.listdir("/dev/shm")) - shared
-    assert workers and all(name.startswith(("torch_", "sem.mp-")) for name in new)  # Those are of other tests.
+    workers = [Path("/proc", path.stem, "cmdline") for path in Path().glob("*.pid")]
+    assert workers
+    wait_until(lambda: not any(map(is_running, workers)), 20)  # Sooner than they would end by themselves.
+    # Tests that run beside this one make shared memory too. That of torch stays, and the rest soon goes.
+    wait_until(lambda: all(name.startswith(("torch_", "sem.mp-")) for name in set(os.listdir("/dev/shm")) - shared))
 
 
 def is_running(command_line):

@@ -7,14 +7,13 @@ import json
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from helpers import column, numbers, rows, until_error
+from helpers import column, numbers, rows, until_error, wait_until
 
 import feedline as fl
 from benchmarks.object_store import running_bucket
@@ -182,16 +181,13 @@ def test_a_failed_upload_leaves_no_object(bucket):
     assert bucket.direct.find("bucket/up") == [path.removeprefix("s3://") for path in paths]
 
 
-def test_break_stops_the_requests(bucket):
+def test_break_stops_the_requests(bucket, new_threads):
     bucket.direct.pipe("bucket/one.bin", b"1")
     files = fl.from_arrays({"path": ["s3://bucket/one.bin"]}, storage_options=bucket.options)
     bucket.set(delay=0.05)
     for _ in files.map(fl.Raw("uint8"), "path").repeat().batch(100):
         break
-    deadline = time.monotonic() + 30
-    while any(thread.name.startswith("feedline") for thread in threading.enumerate()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: not new_threads())
 
 
 def test_a_model_goes_up_and_predicts_from_there(bucket, tf):

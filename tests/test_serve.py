@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import corpus_files
+from helpers import corpus_files, wait_until
 from serving_helpers import MEL, audio_dataset, audio_model, clip, serving
 
 import feedline as fl
@@ -88,13 +88,6 @@ def test_a_bad_request_never_fails_its_neighbours(served):
     assert answers[10][1]["error"].startswith("instance 0, 'audio_bytes': the audio is not finite")
     for wave, (status, answer) in zip(clips, answers, strict=True):
         assert status == 400 or np.allclose(answer["predictions"], model(MEL(wave)[None]), atol=1e-4)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_new_versions_a_full_queue_and_draining():

@@ -1,8 +1,6 @@
-import threading
-
 import numpy as np
 import pytest
-from helpers import column, numbers, plain, rows, run_python
+from helpers import column, numbers, plain, rows, run_python, wait_until
 
 import feedline as fl
 from feedline.core.dtypes import NUMBERS
@@ -108,10 +106,15 @@ def test_errors_keep_their_message_and_never_end_quietly(tf):
         assert "in my_step" in caught.value.message
 
 
-def test_dropping_an_iterator_stops_its_threads():
+def test_dropping_an_iterator_stops_its_threads(tf, new_threads):
+    def have_stopped():
+        tf.add(1, 1)  # What TensorFlow frees on its own threads, it gives back to Python with its next op.
+        return not new_threads()
+
     for _ in numbers(1000).repeat().batch(2).to_tf().prefetch(2):
+        assert new_threads()
         break
-    assert not [thread for thread in threading.enumerate() if thread.name == "feedline"]
+    wait_until(have_stopped)
 
 
 def test_a_clean_exit_with_unfinished_iterators():
