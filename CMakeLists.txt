@@ -56,6 +56,6 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
   native/python/module.cpp native/python/bind_arrays.cpp native/python/bind_audio.cpp
-  native/python/bind_files.cpp native/python/bind_records.cpp)
+  native/python/bind_files.cpp native/python/bind_records.cpp native/python/bind_values.cpp)
 target_link_libraries(_native PRIVATE kernels)
 install(TARGETS _native LIBRARY DESTINATION feedline/core)

@@ -74,6 +74,9 @@ Buffer<uint8_t> write_examples(const std::vector<FeatureToWrite>& features, size
     size_t size = delimited_size(map_size) + (has_note ? 1 + delimited_size(note.size()) : 0);
     if (size > limit) throw std::length_error("a record is too large");
 
+    // Records tend to be alike, so the second (the first may have the note) gives a guess at the total.
+    if (row == 1)
+      out.room(std::min<size_t>((kRecordHeader + size + kRecordFooter) * count * 5 / 4, 32 << 20));
     uint8_t* payload = out.extend(kRecordHeader + size + kRecordFooter) + kRecordHeader;
     uint8_t* at = put_header(payload, 1, map_size);
     for (size_t f = 0; f < features.size(); ++f) at = put_entry(at, features[f], row, sizes[f]);

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <numeric>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -18,14 +19,14 @@ namespace {
 // An open file. Once `fault` is set, further calls do nothing.
 class File {
  public:
-  explicit File(const std::string& path) {
+  explicit File(const std::string& path, int folder = AT_FDCWD) {
     if (path.find('\0') != std::string::npos) {
       fault = ENOENT;
       return;
     }
     // O_NONBLOCK keeps a named pipe from blocking here; regular files ignore it.
     do {
-      descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+      descriptor_ = openat(folder, path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     } while (descriptor_ < 0 && errno == EINTR);
     if (descriptor_ < 0 || fstat(descriptor_, &status_)) {
       fault = errno;
@@ -87,6 +88,34 @@ class File {
   struct stat status_{};
 };
 
+// Keeps the folder of a run of paths open, so that the system need not walk its path for each file.
+class Folder {
+ public:
+  Folder() = default;
+  Folder(const Folder&) = delete;
+  ~Folder() { forget(); }
+
+  File open_file(std::string_view path) {
+    std::string_view folder = path.substr(0, path.rfind('/') + 1), name = path.substr(folder.size());
+    if (folder != path_) {
+      forget();
+      path_ = folder;
+    } else if (++repeats_ == 2 && path_.find('\0') == std::string::npos) {  // Shuffled paths seldom get here.
+      descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    }
+    return descriptor_ < 0 || name.empty() ? File(std::string(path)) : File(std::string(name), descriptor_);
+  }
+
+ private:
+  void forget() {
+    if (descriptor_ >= 0) close(descriptor_);
+    descriptor_ = -1, repeats_ = 0;
+  }
+
+  std::string path_;
+  int descriptor_ = -1, repeats_ = 0;
+};
+
 constexpr size_t kMostMapped = 4096;  // A process may have about 65,000 mappings.
 
 // Whether they are small, and few of them follow one another.
@@ -126,8 +155,9 @@ void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t
 
 FileBytes read_files(const Spans& paths, size_t header, size_t limit, FileBytes& headers) {
   FileBytes out;
+  Folder folder;
   for (size_t i = 0; i < paths.count && !out.fault; ++i) {
-    File file(std::string(paths.begin(i), paths.end(i)));
+    File file = folder.open_file({reinterpret_cast<const char*>(paths.begin(i)), paths.size(i)});
     if (file.size() > limit) file.fault = kFileTooLarge;
     // Neighbouring files tend to be alike, so the first gives a guess at the total.
     if (i == 0) out.data.room(std::min<size_t>(file.size() * paths.count, 64 << 20));

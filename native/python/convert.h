@@ -71,5 +71,6 @@ void bind_arrays(nb::module_& module);
 void bind_audio(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_values(nb::module_& module);
 
 }  // namespace feedline

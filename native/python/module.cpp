@@ -9,4 +9,5 @@ NB_MODULE(_native, module) {
   feedline::bind_audio(module);
   feedline::bind_files(module);
   feedline::bind_records(module);
+  feedline::bind_values(module);
 }

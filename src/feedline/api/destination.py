@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Column
+from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError
 from feedline.core.records import collect_records, infer_records
 from feedline.core.schema import Schema, SchemaLike
@@ -54,11 +55,16 @@ class Destination:
         return columns
 
     def write(self, columns: dict[str, Column], count: int) -> None:
-        numbers, shards = np.arange(self.count, self.count + count), len(self.files.paths)
-        targets = numbers % shards if self.total is None else numbers * shards // self.total
-        for shard in np.flatnonzero(np.bincount(targets)).tolist():
-            rows = np.flatnonzero(targets == shard)
+        for shard, rows in self._dealt(count):
             part = columns if len(rows) == count else {name: column.take(rows) for name, column in columns.items()}
             with self.placing(self.count):
                 self.files.write(shard, part, self.schema or Schema(), len(rows))
         self.count += count
+
+    def _dealt(self, count: int) -> list[tuple[int, Array]]:
+        """The shards that get any of the next records, and which."""
+        rows, shards = np.arange(count), len(self.files.paths)
+        if shards == 1:
+            return [(0, rows)] if count else []
+        targets = (self.count + rows) % shards if self.total is None else (self.count + rows) * shards // self.total
+        return [(shard, rows[targets == shard]) for shard in np.flatnonzero(np.bincount(targets)).tolist()]

@@ -148,8 +148,9 @@ def _slices(records: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """They are in memory already, so a sample tells well enough how many to encode at once."""
     start = 0
     while start < len(records):
-        largest = max(map(_size_of, records[start : start + GROUP_RECORDS : 64]))
-        count = min(GROUP_RECORDS, GROUP_BYTES // max(largest, 1) + 1)
+        most = 4 * GROUP_RECORDS if start else GROUP_RECORDS  # The first group decides the types.
+        largest = max(map(_size_of, records[start : start + most : most // 16]))
+        count = min(most, GROUP_BYTES // max(largest, 1) + 1)
         yield records[start : start + count]
         start += count
 

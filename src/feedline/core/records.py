@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,15 +44,23 @@ def infer_records(records: Sequence[Any]) -> Schema:
 def collect_records(records: Sequence[Any], schema: Schema, declared: bool) -> dict[str, Column]:
     """Raises for the first record that does not fit."""
     try:
-        names = set(schema)
-        for row, record in enumerate(records):
-            if type(record) is not dict or record.keys() != names:
-                _check_names(record, schema, row)
-        return {name: _column(records, name, kind, declared) for name, kind in schema.items()}
+        return {
+            name: _column(values, name, schema[name], declared) for name, values in _by_name(records, schema).items()
+        }
     except RowError as error:
         if error.row:  # A later column may fail in an earlier record.
             collect_records(records[: error.row], schema, declared)
         raise
+
+
+def _by_name(records: Sequence[Any], schema: Schema) -> dict[str, list[Any]]:
+    """Each column's values, with None where a record leaves it to the default."""
+    if set(map(type, records)) == {dict} and set(map(len, records)) == {len(schema)}:
+        with contextlib.suppress(KeyError):
+            return {name: list(map(operator.itemgetter(name), records)) for name in schema}
+    for row, record in enumerate(records):
+        _check_names(record, schema, row)
+    return {name: [record.get(name) for record in records] for name in schema}
 
 
 def _check_dict(record: Any, row: int) -> None:
@@ -83,8 +93,7 @@ def check_encodable(column: Column, kind: ColumnType) -> None:
             raise RowError(row, "expected text, found half of a surrogate pair", remedy="Store it as bytes.") from None
 
 
-def _column(records: Sequence[Any], name: str, kind: ColumnType, declared: bool) -> Column:
-    values = [record.get(name) for record in records]
+def _column(values: list[Any], name: str, kind: ColumnType, declared: bool) -> Column:
     if kind.default is not None:
         default = np.array(default_of(kind))
         values = [default if value is None else value for value in values]

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.columns import Column, Dense, Jagged, Listed, as_dense, as_jagged, offsets_of, snapshot
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, describe, object_array
 from feedline.core.errors import PlanError, RowError, brief, plural
@@ -51,6 +52,8 @@ def infer_type(value: Any) -> ColumnType | None:
 
 def infer_from_all(values: Sequence[Any]) -> ColumnType | None:
     """Like `infer_type`, but plain whole numbers become floats if floats are among them."""
+    if joined := _native.join_lists(list(values)):
+        return ColumnType("int64" if joined[0].dtype.kind == "i" else "float32", (None,))
     found = None
     for row, value in enumerate(values):
         try:
@@ -207,13 +210,20 @@ def _collect_alike(values: Sequence[Any], kind: ColumnType, declared: bool) -> C
             return None
         column = Jagged.of_arrays(values, dtype, kind.rank)
     elif classes == {list} and kind.rank == 1:
-        leaves = list(itertools.chain.from_iterable(values))
-        if (flat := _scalars(leaves, set(map(type, leaves)), kind, declared)) is None:
+        flat, lengths = _joined_lists(values, kind, declared)
+        if flat is None:
             return None
-        column = Jagged.of_lengths(flat, np.fromiter(map(len, values), np.int64, len(values)))
+        column = Jagged.of_lengths(flat, lengths)
     else:
         return None
     return _packed(column, kind) if first_misfit(column, kind) is None else None
+
+
+def _joined_lists(lists: Sequence[Any], kind: ColumnType, declared: bool) -> tuple[Array | None, Array]:
+    if joined := _native.join_lists(list(lists)):
+        return _from_plain(joined[0], kind, declared), joined[1]
+    leaves = list(itertools.chain.from_iterable(lists))
+    return _scalars(leaves, set(map(type, leaves)), kind, declared), np.fromiter(map(len, lists), np.int64, len(lists))
 
 
 def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declared: bool) -> Array | None:
@@ -223,10 +233,16 @@ def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declar
     if classes == {dtype.type}:
         return np.fromiter(values, dtype, len(values))
     plain = _PLAIN.get(classes.pop()) if len(classes) == 1 else None
-    if plain is None or not _converts(plain, kind.dtype, True, declared):
-        return None
     try:
-        return cast(_plain_array(values, plain), kind.dtype, rounding=True)
+        return None if plain is None else _from_plain(_plain_array(values, plain), kind, declared)
+    except RowError:
+        return None
+
+
+def _from_plain(numbers: Array, kind: ColumnType, declared: bool) -> Array | None:
+    plain = {"b": "bool", "f": "float32", "c": "complex64"}.get(numbers.dtype.kind, "int64")
+    try:
+        return cast(numbers, kind.dtype, rounding=True) if _converts(plain, kind.dtype, True, declared) else None
     except RowError:
         return None
 

@@ -96,6 +96,8 @@ def _ragged(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[An
 
 
 def _check_alike(column: Jagged, first_axis: int, cuts: Cuts, origins: Origins, remedy: str) -> None:
+    if (column.shapes[1:, first_axis:] == column.shapes[:-1, first_axis:]).all():
+        return
     firsts = np.repeat([start for start, _ in cuts], [stop - start for start, stop in cuts])
     shapes = column.shapes[: len(firsts)]
     differs = (shapes != shapes[firsts])[:, first_axis:].any(axis=1)

@@ -14,6 +14,7 @@ import numpy as np
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats.layout.fields import REST, Fields, Value, parse_layout, schema_of
 from feedline.formats.layout.read import header_size, read_layout
@@ -23,6 +24,8 @@ from feedline.storage.compression import FIRST_BYTES, SIGNATURE_SIZE, compressio
 from feedline.storage.files import read_split_files, split_strings
 
 ByteOrder = Literal["little", "big"]
+
+_MAY_BEGIN_A_STREAM = np.array([byte in FIRST_BYTES for byte in range(256)])
 
 
 class _Binary(Decoder):
@@ -67,7 +70,7 @@ def _first_bytes(strings: Strings) -> Array:
 
 def _any_compressed(headers: Strings, bodies: Strings) -> bool:
     firsts = _first_bytes(headers if (headers.ends > headers.starts).any() else bodies)
-    for row in np.flatnonzero((firsts[:, None] == np.frombuffer(FIRST_BYTES, np.uint8)).any(axis=1)).tolist():
+    for row in np.flatnonzero(_MAY_BEGIN_A_STREAM[firsts]).tolist():
         if compression_of(bytes(headers.view(row)[:SIGNATURE_SIZE]) + bytes(bodies.view(row)[:SIGNATURE_SIZE])):
             return True
     return False
@@ -83,6 +86,7 @@ def _decompressed(headers: Strings, bodies: Strings) -> Strings:
     return Strings.of(contents)
 
 
+@public
 @dataclass(frozen=True)
 class Layout(_Binary):
     """Reads a binary format into a column for each named field.
@@ -128,6 +132,7 @@ class Layout(_Binary):
             raise error.at(None) from None
 
 
+@public
 @dataclass(frozen=True)
 class Raw(_Binary):
     """Reads bytes that are just the values of one array, like "float32[3]" or "int16[?, 2]".

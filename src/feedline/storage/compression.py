@@ -47,14 +47,15 @@ def decompressed(content: bytes) -> bytes:
     compression = compression_of(content[:SIGNATURE_SIZE])
     if compression is None:
         return content
-    out, size = io.BytesIO(), 0
+    pieces, size = [], 0
     for piece in inflate(io.BytesIO(content), compression):
         INFLATED_BYTES.check(size := size + len(piece), "it inflates to")
         if size <= _INFLATED_ON_TRUST:  # The rest is only counted at first, so that a refusal costs no memory.
-            out.write(piece)
-    if size > _INFLATED_ON_TRUST:
-        out.seek(0)
-        out.writelines(inflate(io.BytesIO(content), compression))
+            pieces.append(piece)
+    if size <= _INFLATED_ON_TRUST:
+        return b"".join(pieces)
+    pieces.clear()
+    (out := io.BytesIO()).writelines(inflate(io.BytesIO(content), compression))
     return out.getvalue()
 
 

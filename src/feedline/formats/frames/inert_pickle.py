@@ -82,17 +82,22 @@ def _check_sizes(content: bytes) -> None:
                 raise ValueError("a memo's index is too large")
 
 
-def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
-    class Reader(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if not is_allowed(module, name):
-                raise DataError(f"the pickle uses {module}.{name}, which is not on the allow-list", remedy=TRUST)
-            return _stand_in(name)
+class _Reader(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, is_allowed: Callable[[str, str], bool]) -> None:
+        super().__init__(stream, encoding="latin1")  # That encoding keeps the bytes of Python 2's strings.
+        self._is_allowed = is_allowed
 
+    def find_class(self, module: str, name: str) -> Any:
+        if not self._is_allowed(module, name):
+            raise DataError(f"the pickle uses {module}.{name}, which is not on the allow-list", remedy=TRUST)
+        return _stand_in(name)
+
+
+def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
     stream = io.BytesIO(content)
     try:
         _check_sizes(content)
-        tree = Reader(stream, encoding="latin1").load()  # That encoding keeps the bytes of Python 2's strings.
+        tree = _Reader(stream, is_allowed).load()
     except DataError:
         raise
     except Exception as error:  # A damaged pickle can raise almost anything.

@@ -34,7 +34,8 @@ _PERIODS = {"Day": "D", "MonthEnd": "M", "Hour": "h", "Minute": "min", "Second":
 _UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 
 
-_COMPOSITE = (list, tuple, set, frozenset, dict, Noted, type)
+_COLLECTIONS = (list, tuple, set, frozenset)
+_COMPOSITE = (*_COLLECTIONS, dict, Noted, type)
 
 
 class _Marker(NamedTuple):
@@ -60,6 +61,7 @@ def read_pickle(content: bytes) -> Any:
         ) from None
 
 
+@functools.lru_cache(maxsize=256)
 def _is_allowed(module: str, name: str) -> bool:
     known = name in _BUILDERS or _MARKERS.fullmatch(name) or _OFFSETS.fullmatch(module)
     return bool(known and _MODULES.fullmatch(module))
@@ -72,12 +74,12 @@ class _Builder:
     def build(self, node: Any) -> Any:
         if not isinstance(node, _COMPOSITE):
             return node
-        if id(node) not in self._built:
-            self._built[id(node)] = self._build(node)
-        return self._built[id(node)]
+        if (key := id(node)) not in self._built:
+            self._built[key] = self._build(node)
+        return self._built[key]
 
     def _build(self, node: Any) -> Any:
-        if isinstance(node, list | tuple | set | frozenset):
+        if isinstance(node, _COLLECTIONS):
             return type(node)(map(self.build, node))
         if isinstance(node, dict):
             return {self.build(key): self.build(value) for key, value in node.items()}

@@ -86,6 +86,8 @@ def write_size(size: Size, nested: bool = False) -> str:
 
 def evaluate(size: Size, known: Mapping[str, Array], count: int) -> Array:
     """For `count` records at once, as float64."""
+    if isinstance(size, int):
+        return np.full(count, float(size))
     with np.errstate(all="ignore"):
         values = _evaluate(size, known, count)
     _refuse(values < 0, size, known, "is negative")
@@ -97,6 +99,8 @@ def _evaluate(size: Size, known: Mapping[str, Array], count: int) -> Array:
         return np.full(count, float(size))
     if isinstance(size, str):
         values = known[size].astype(np.float64)
+        if known[size].itemsize < 8:
+            return values
     else:
         left, right = _evaluate(size.left, known, count), _evaluate(size.right, known, count)
         if size.sign in ("/", "//", "%"):

@@ -131,6 +131,8 @@ def _measure(field: Value, cursor: _Cursor, kept_back: int) -> tuple[Array, Arra
     """Each record's shape and bytes, checked against what is there before anything is allocated."""
     count, itemsize = len(cursor.at), field.stored_dtype.itemsize
     present = np.maximum(cursor.ends - cursor.at - kept_back, 0)
+    if field.fixed_size and present.min(initial=field.fixed_size) >= field.fixed_size:
+        return np.full((count, len(field.dims)), field.dims, np.int64), np.full(count, field.fixed_size)
     shapes = np.ones((count, len(field.dims)))
     for axis, size in enumerate(field.dims):
         shapes[:, axis] = 1 if size == REST else evaluate(size, cursor.known, count)
