@@ -89,6 +89,22 @@ def test_damage_is_never_taken_for_the_end(tf):
         in_graph(mixed().select("tokens").batch(4))
 
 
+@pytest.mark.parametrize("left", [3, 5, 8])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_file_that_loses_records_later_is_an_error(tf, left, drop_last):
+    paths = [write_payloads(tf, name, [example(tf, x=[1])] * 9) for name in "ab"]
+    fed = fl.from_tfrecord(paths, "x: int64").batch(4, drop_last=drop_last).to_tf(graph=True)
+    write_payloads(tf, "a", [example(tf, x=[1])] * left)
+    with pytest.raises(tf.errors.OpError, match="expected"):
+        list(fed)
+
+
+def test_a_bad_record_in_a_batch_of_two_files_names_its_own(tf):
+    paths = [write_payloads(tf, name, [example(tf, x=x)] * 3) for name, x in [("even", [1]), ("odd", [1, 2])]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Name: odd"):
+        in_graph(fl.from_tfrecord(paths, "x: int64").batch(4))
+
+
 def test_python_is_refused_by_name():
     def mine(n):
         return n + 1

@@ -11,7 +11,7 @@ import tensorflow as tf
 from feedline.bridges.tensorflow.graph import apply_step, as_written
 from feedline.bridges.tensorflow.ops import example
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, tf_dtype
-from feedline.core.columns import Column, Jagged, as_dense
+from feedline.core.columns import Column, Jagged, as_dense, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType, Schema
@@ -29,12 +29,14 @@ class GraphSource(NamedTuple):
         load: From an element to its place and its columns.
         held_bytes: What a shuffle of all elements would hold.
         load_batch: From a batch of elements to stacked and ragged columns, where one op can do that.
+        in_order: Given a batch's size, a quicker way to all the batches: a dataset, and what to map over it.
     """
 
     elements: Any
     load: Callable[[Tensor, Tensor], tuple[Context, dict[str, Tensor]]]
     held_bytes: int = 0
     load_batch: Callable[[Tensor, Tensor], dict[str, Tensor]] | None = None
+    in_order: Callable[[int], tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]] | None = None
 
 
 def table_source(source: Source, rows: Array, wanted: Set[str]) -> GraphSource:
@@ -98,7 +100,7 @@ def fixed_source(source: FixedRecordSource) -> GraphSource:
 def tfrecord_source(source: TFRecordSource, wanted: Set[str]) -> GraphSource:
     counts, size = source.records.survey()
     kinds = [(kind or "").upper() for kind in source.records.compressions]
-    elements = _keyed_records(source, counts, lambda path, kind: tf.data.TFRecordDataset(path, kind, 1 << 20), kinds)
+    elements = _keyed_records(source, counts, _tfrecords, kinds)
     schema, lists = (
         Schema({name: kind for name, kind in source.schema.items() if name in wanted}),
         source.feature_lists(),
@@ -121,4 +123,23 @@ def tfrecord_source(source: TFRecordSource, wanted: Set[str]) -> GraphSource:
     def load_batch(keys: Tensor, records: Tensor) -> dict[str, Tensor]:
         return dict(tf.io.parse_example(records, spec, example_names=_file_of(source, keys)))
 
-    return GraphSource(elements, load, size, load_batch if spec else None)
+    def in_order(size: int) -> tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]:
+        """A key and a count for each record cost as much as parsing it, so here they are worked out for a batch."""
+        total, firsts = sum(counts), offsets_of(np.array(counts, np.int64))[:-1]
+        batches = _tfrecords([file.path for file in source.files], kinds[0]).batch(size)
+
+        def load_numbered(number: Tensor, records: Tensor) -> dict[str, Tensor]:
+            rows = tf.range(number * size, tf.minimum(number * size + size, total))
+            fact = f"expected {total} records in {source.label}. A file is damaged, or has changed"
+            records = Context().checked(records, tf.size(records) == tf.size(rows), fact)
+            return load_batch((tf.searchsorted(firsts, rows, "right", tf.int64) - 1) * 2**RECORD_BITS, records)
+
+        return batches.apply(tf.data.experimental.assert_cardinality(-(-total // size))).enumerate(), load_numbered
+
+    if not spec:
+        return GraphSource(elements, load, size)
+    return GraphSource(elements, load, size, load_batch, in_order if len(set(kinds)) == 1 else None)
+
+
+def _tfrecords(paths: Any, kind: Any) -> Any:
+    return tf.data.TFRecordDataset(paths, kind, 1 << 20)
