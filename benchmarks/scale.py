@@ -54,8 +54,10 @@ def anonymous_mb():
 
 def one_pass(workload, folder, times, is_shuffled=False, is_cold=False):
     """Seconds, and the peak of anonymous memory above the imports."""
-    import feedline  # noqa: F401
+    import feedline
 
+    for name in feedline.__all__:  # Each is imported at its first use.
+        getattr(feedline, name)
     if workload == "frames":
         import pandas  # noqa: F401
     paths, peak = files_of(Path(folder)), [before := anonymous_mb()]
@@ -87,12 +89,15 @@ def first_batch(pattern, is_shuffled):
 
 
 def import_time():
-    import numpy  # noqa: F401
+    """Alone, and with what a first dataset loads."""
+    import numpy
 
     start = time.perf_counter()
-    import feedline  # noqa: F401
+    import feedline as fl
 
-    return time.perf_counter() - start
+    alone = time.perf_counter() - start
+    next(iter(fl.from_arrays({"n": numpy.arange(9)}).batch(2)))
+    return alone, time.perf_counter() - start
 
 
 def apart(function, *arguments, rounds=3):
@@ -119,18 +124,21 @@ def main():
     for workload in WORKLOADS:
         data.prepare(root, workload)
     make_large(root)
-    print(f"import feedline: {apart(import_time, rounds=9) * 1000:.0f} ms after NumPy")
+    alone, used = apart(import_time, rounds=9)
+    print(f"import feedline: {alone * 1000:.0f} ms after NumPy, and {used * 1000:.0f} ms up to a first batch")
     for name in ("*.tfrecord", "manifest.csv"):
         in_order, shuffled = (apart(first_batch, str(root / "large" / name), order) for order in (False, True))
         print(f"first batch of {name}: {in_order:.2f} s in order, {shuffled:.2f} s shuffled")
-    print(f"{'':16}{'seconds':>9}{'10x data':>9}{'MB':>7}{'10x data':>9}{'cold':>7}{'shuffled':>9}")
+    print(f"{'':16}{'seconds':>9}{'10x data':>9}{'MB':>7}{'10x data':>9}{'30x data':>9}{'cold':>7}{'shuffled':>9}")
     for workload in WORKLOADS:
         where = workload, str(root / workload)
         (short, small), (long, large) = apart(one_pass, *where, 1), apart(one_pass, *where, 10, rounds=1)
         cold = [
             apart(one_pass, *where, 1, order and "gzip" not in workload, True, rounds=1)[0] for order in (False, True)
         ]
-        print(f"{workload:16}{short:9.2f}{long:9.2f}{small:7.0f}{large:9.0f}{cold[0]:7.2f}{cold[1]:9.2f}", flush=True)
+        largest = apart(one_pass, *where, 30, rounds=1)[1]  # A short pass ends before its buffers have all been made.
+        figures = f"{short:9.2f}{long:9.2f}{small:7.0f}{large:9.0f}{largest:9.0f}{cold[0]:7.2f}{cold[1]:9.2f}"
+        print(f"{workload:16}{figures}", flush=True)
 
 
 if __name__ == "__main__":

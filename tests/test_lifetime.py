@@ -80,7 +80,8 @@ def test_ctrl_c():
 
 def test_importing_loads_nothing_heavy():
     done = run_python("""
-        import sys, feedline
+        import sys
+        from feedline import *
         print(sorted({"tensorflow", "torch", "jax", "pandas", "pyarrow", "scipy", "soundfile"} & set(sys.modules)))
     """)
     assert done.stdout == "[]\n"

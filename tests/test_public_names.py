@@ -71,6 +71,12 @@ def test_nothing_public_changes_unnoticed():
     assert public_lines() == SNAPSHOT.read_text().splitlines()
 
 
+def test_type_checkers_see_the_same_names_and_classes_go_by_them():
+    assert sorted(re.findall(r"(?m)^    from feedline\S+ import (\w+) as", Path(fl.__file__).read_text())) == fl.__all__
+    assert {getattr(fl, name).__module__ for name in fl.__all__ if name[0].isupper()} == {"feedline"}
+    assert set(fl.__all__) < set(dir(fl)) and not hasattr(fl, "from_nowhere")
+
+
 def test_the_reference_has_each_name():
     page = (Path(__file__).parent.parent / "docs/api.md").read_text()
     assert sorted(re.findall(r"(?m)^::: feedline\.(\w+)$", page)) == sorted(fl.__all__)

@@ -15,6 +15,7 @@ from feedline.api.outputs import Outputs
 from feedline.api.ranks import rank_and_world
 from feedline.api.splitting import split_nodes
 from feedline.core.errors import PlanError, Report, brief, check_report, whole_number
+from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine import indexed
 from feedline.engine.cache import CacheSource
@@ -29,6 +30,7 @@ from feedline.steps.base import one_of
 from feedline.storage.files import PathLike, path_text
 
 
+@public
 class Dataset(Outputs):
     """A recipe for records or batches, which are dicts by column name. Make one with a `from_*` function.
 

@@ -14,7 +14,6 @@ from feedline.core.locks import Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine.calls import VERDICT
 from feedline.engine.inference import infer_outputs, settle
-from feedline.engine.processes import pickled
 from feedline.plan.base import VALID, Node
 from feedline.plan.call import Call, stated_type
 from feedline.plan.nodes import Filter, FlatMap, Map
@@ -117,6 +116,8 @@ def map_node(
         call, schema = replace(call, function=step), None
     call.check_signature()
     if processes:
+        from feedline.engine.processes import pickled
+
         pickled(call)  # Refuses now what cannot be sent.
     with call.store.in_use():
         call = _typed_step(call, step, schema) if isinstance(step, Step) else _typed_function(child, call, schema)

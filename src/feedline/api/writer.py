@@ -12,12 +12,14 @@ from typing import Any
 from feedline.api.destination import GROUP_BYTES, GROUP_RECORDS, Destination
 from feedline.core.columns import Column, concatenate
 from feedline.core.errors import PlanError, warn
+from feedline.core.public import public
 from feedline.core.schema import SchemaLike
 from feedline.core.values import keep
 from feedline.storage.files import PathLike
 from feedline.storage.store import StorageOptions, Store
 
 
+@public
 class TFRecordWriter:
     """Writes records one at a time. The files appear when it is closed, or when its `with` block ends without error.
 

@@ -13,13 +13,17 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, SupportsInt, TypeVar
 
+from feedline.core.public import public
+
 _T = TypeVar("_T")
 
 
+@public
 class PlanError(ValueError):
     """A pipeline that cannot work, whatever the data."""
 
 
+@public
 class DataError(ValueError):
     """Bad data. The message gives the place, the field, the fact and the remedy, as far as each is known.
 
@@ -58,6 +62,7 @@ def check_report(report: Report | None) -> None:
         raise PlanError(f"report must be a function that takes a DataError, not {brief(report)}.")
 
 
+@public
 class FeedlineWarning(UserWarning):
     """Something that is allowed, but seldom meant."""
 

@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
+from feedline.core.public import public
 
 
+@public
 class Ragged:
     """A batch of arrays whose first axis varies: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 

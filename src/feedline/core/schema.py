@@ -14,6 +14,7 @@ import numpy as np
 from feedline.core import notation
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, object_array
 from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
+from feedline.core.public import public
 
 Shape = tuple[int | None, ...]
 
@@ -22,6 +23,7 @@ _MOST_ELEMENTS = 2**40
 _OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
 
 
+@public
 @dataclass(frozen=True, repr=False, eq=False)
 class ColumnType:
     """What each record holds in one column, such as `float32[?, 64]`.
@@ -156,6 +158,7 @@ def widest(first: ColumnType, second: ColumnType) -> ColumnType | None:
     return replace(first, shape=shape, sample_rate=rate, default=first.default if shape == first.shape else None)
 
 
+@public
 class Schema(Mapping[str, ColumnType]):
     """The columns of a record, in order. `str()` gives the notation back.
 

@@ -16,7 +16,6 @@ from feedline.core.errors import DataError, RowError
 from feedline.core.holes import Types, holes_in, leaving_holes
 from feedline.core.values import collect, collect_whole, keep, split_whole, whole
 from feedline.engine.pool import Cancelled, Scope
-from feedline.engine.processes import ProcessStage
 from feedline.engine.randomness import generators
 from feedline.engine.stats import Kind
 from feedline.plan.call import Call
@@ -34,6 +33,8 @@ def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
     if isinstance(call.function, Kernel):
         kind, run = "built-in", _kernel(call, call.function._only(wanted))
     elif call.processes:
+        from feedline.engine.processes import ProcessStage  # It brings in much of the standard library.
+
         kind, run = "processes", scope.keep(id(call), lambda outermost: ProcessStage(call, outermost))
     else:
         kind, run = "python", _python(call, scope)

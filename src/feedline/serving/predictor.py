@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from feedline.core.optional import require
+from feedline.core.public import public
 from feedline.formats.model_folder import local_copy, newest
 from feedline.formats.requests.body import Body
 from feedline.storage.files import PathLike, path_text
 from feedline.storage.store import StorageOptions, Store, is_uri
 
 
+@public
 class Predictor:
     """Answers requests from any SavedModel: a version's folder, or the folder above, for its highest version."""
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from feedline.core.columns import Column, Jagged, Strings
 from feedline.core.errors import RowError, whole_number
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.formats.audio import decode_audio
 from feedline.steps.base import Decoder
 from feedline.steps.resample import resample
 
 
+@public
 @dataclass(frozen=True)
 class Audio(Decoder):
     """Decodes WAV, FLAC, Ogg, MP3 and whatever else soundfile reads, to float32 scaled as soundfile does.

@@ -10,6 +10,7 @@ from typing import Any
 
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.errors import PlanError, RowError
+from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
 from feedline.storage.files import read_files
@@ -17,6 +18,7 @@ from feedline.storage.files import read_files
 Output = Column | dict[str, Column]
 
 
+@public
 class Step(ABC):
     """A step that knows its output type. Subclass it with `output_type` and `__call__`.
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.columns import Column, Strings, as_strings
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.formats.base64 import decode_base64
 from feedline.steps.base import Decoder, Output
 
 
+@public
 @dataclass(frozen=True)
 class Base64(Decoder):
     """Decodes text, bytes or a file's content to bytes. Takes either alphabet, with or without padding."""

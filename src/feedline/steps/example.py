@@ -6,11 +6,13 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from feedline.core.columns import Column, Strings
+from feedline.core.public import public
 from feedline.core.schema import Schema, SchemaLike
 from feedline.formats.example.decode import check_storable, decode_examples, only
 from feedline.steps.base import Decoder
 
 
+@public
 @dataclass(frozen=True, init=False)
 class Example(Decoder):
     """Parses a serialized Example or SequenceExample into the schema's columns. Other features are left out."""

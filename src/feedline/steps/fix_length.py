@@ -7,11 +7,13 @@ from typing import Any
 
 from feedline.core.columns import Column, Dense, Jagged, as_jagged
 from feedline.core.errors import whole_number
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.core.values import fill_value
 from feedline.steps.base import Kernel
 
 
+@public
 @dataclass(frozen=True)
 class FixLength(Kernel):
     """Cuts or pads the end of the first axis to `length`."""

@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core.dtypes import NUMBERS
 from feedline.core.errors import DataError, PlanError, RowError, brief, suggestion
 from feedline.core.optional import require
+from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import conform, infer_type, keep
 from feedline.steps.base import one_of
@@ -21,6 +22,7 @@ from feedline.steps.sampled import Sampled
 _Labels = dict[str | None, list[Any]]
 
 
+@public
 @dataclass(frozen=True)
 class Frame(Sampled):
     """Reads a pickle, Parquet, Feather or CSV file into `[rows, columns]`, or `[rows]` for one column or a Series.

@@ -12,6 +12,7 @@ from feedline.core.columns import Column, Jagged, Strings, empty
 from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, map_rows, whole_number
 from feedline.core.optional import require
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.formats import jpeg
 from feedline.formats.image import MODES, decode_image
@@ -19,6 +20,7 @@ from feedline.steps.base import Decoder, one_of
 from feedline.storage.compression import decompressed
 
 
+@public
 @dataclass(frozen=True)
 class Image(Decoder):
     """Decodes JPEG, PNG, WebP, BMP, GIF, TIFF or PPM to `uint8[height, width, channels]`, upright as EXIF says.

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.core.columns import Column, as_jagged, with_values
 from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 from feedline.steps.fitting import Fittable, type_to_fit
@@ -27,6 +28,7 @@ def _family(dtype: str) -> type | None:
     )
 
 
+@public
 @dataclass(frozen=True)
 class Lookup(Kernel):
     """Gives each label its position in `classes`, as int64. The dataset's `classes` follows.

@@ -11,11 +11,13 @@ from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Jagged, as_jagged, with_values
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import PlanError, RowError, brief, warn
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 from feedline.steps.fitting import Fittable, type_to_fit
 
 
+@public
 @dataclass(frozen=True)
 class Normalize(Kernel):
     """`(x - mean) / std`, as float32. Each of the two is one number, or one for each position on the last axis."""

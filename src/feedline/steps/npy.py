@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.errors import DataError
+from feedline.core.public import public
 from feedline.core.schema import Schema
 from feedline.formats.npy import read_npy
 from feedline.steps.sampled import Sampled
 
 
+@public
 @dataclass(frozen=True)
 class Npy(Sampled):
     """Reads a .npy file's array. An .npz file gives a column for each of its arrays, or just the one named."""

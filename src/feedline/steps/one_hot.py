@@ -8,11 +8,13 @@ import numpy as np
 
 from feedline.core.columns import Column, as_jagged, with_values
 from feedline.core.errors import PlanError, RowError, whole_number
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 from feedline.steps.fitting import Fittable, type_to_fit
 
 
+@public
 @dataclass(frozen=True)
 class OneHot(Kernel):
     """Turns each number from 0 to `depth - 1` into `float32[depth]`, with a one at that position."""

@@ -12,6 +12,7 @@ from feedline.core.columns import Column, Jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, map_rows, whole_number
 from feedline.core.limits import DECODED_VALUES
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel
 
@@ -20,6 +21,7 @@ LARGEST_TERM = 400_000
 MOST_GROWTH = 256
 
 
+@public
 @dataclass(frozen=True)
 class Resample(Kernel):
     """Resamples along the first axis, as `scipy.signal.resample_poly` does. Gives float32."""

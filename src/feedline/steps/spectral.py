@@ -15,6 +15,7 @@ from feedline.core import _native
 from feedline.core.columns import Column, Jagged, as_jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, warn, whole_number
+from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.steps.base import Kernel, one_of
 from feedline.steps.mel import hann_window, mel_filters
@@ -103,6 +104,7 @@ def _plan(step: _Spectral) -> _Plan:
     return _Plan(plan, filters.shape[0] or filters.shape[1], int((~filters.any(axis=1)).sum()))
 
 
+@public
 @dataclass(frozen=True)
 class Spectrogram(_Spectral):
     """The power spectrum of Hann-windowed frames: `float32[frames, fft // 2 + 1]`.
@@ -182,6 +184,7 @@ def _log(mel: Array) -> Array:
     return np.log(mel, out=mel)
 
 
+@public
 @dataclass(frozen=True)
 class LogMel(_Mel):
     """`log(mel power + 1e-6)`: `float32[frames, bands]`.
@@ -198,6 +201,7 @@ class LogMel(_Mel):
         return _log(power)
 
 
+@public
 @dataclass(frozen=True)
 class MFCC(_Mel):
     """Mel-frequency cepstral coefficients: `float32[frames, coefficients]`.
