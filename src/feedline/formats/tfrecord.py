@@ -85,6 +85,7 @@ class RecordReader:
         self._failure: str | None = None  # Of the stream; it is raised once the records before it are out.
         self._at_end = self._has_given_up = False
         self._record = self._offset = 0
+        self._read_under_way: object = None
         self.most_searched = math.inf  # Bytes to look through behind damage, before giving up on the file.
 
     def __enter__(self) -> RecordReader:
@@ -96,9 +97,11 @@ class RecordReader:
     def close(self) -> None:
         self._opened.close()
 
-    def work_ahead(self, size: int) -> None:
-        """For a compressed file. Another thread than the reader's may call it."""
-        self._stream.work_ahead(size)
+    def work_ahead(self, busy: RecordReader) -> None:
+        """Inflates this file for later, until the other reader ends the read that it is in. For any thread."""
+        read = busy._read_under_way
+        while read and read is busy._read_under_way and self._stream.work_ahead():
+            pass
 
     def read(self, most: int) -> Block | None:
         """Between one and `most` records, or None at the end of the file."""
@@ -131,6 +134,7 @@ class RecordReader:
             return
         buffer = _native.empty(size)
         buffer[:have] = self._left
+        self._read_under_way = object()
         try:
             while have < size and (got := self._stream.readinto(buffer[have:].data)):
                 have += got
@@ -140,6 +144,8 @@ class RecordReader:
             self._failure = error.fact
         except OSError as error:
             self._failure = f"cannot read it: {error.strerror}"
+        finally:
+            self._read_under_way = None
         self._file.check_unchanged(self._opened)
         self._left, self._at_end = buffer[:have], have < size
 

@@ -45,12 +45,13 @@ class Group(NamedTuple):
     """Records, in the parts in which they were read; and the next file, if it is compressed."""
 
     parts: list[Chunk]
-    following: RecordReader | None
+    reader: RecordReader | None = None
+    following: RecordReader | None = None
 
     def work_ahead(self) -> None:
         """One file can only be inflated on one thread, so the others would idle. They start on the next."""
-        if self.following:
-            self.following.work_ahead(sum(part.peak for part in self.parts) // 2)
+        if self.reader and self.following:
+            self.following.work_ahead(self.reader)
 
 
 class RecordFiles:
@@ -141,12 +142,12 @@ class RecordFiles:
                         if sum(part.peak for part in parts) >= tfrecord.BLOCK_BYTES:
                             needed %= multiple  # The records are larger than expected.
                         if needed == 0:
-                            yield Group(parts, following)
+                            yield Group(parts, reader, following)
                             parts, needed = [], next_size()
         except DataError as error:
             parts.append(empty_chunk(error))
         if parts:
-            yield Group(parts, None)
+            yield Group(parts)
 
     def _readers(self) -> Generator[tuple[int, RecordReader, RecordReader | None], None, None]:
         """Each file's, and the next one's too if that is worth starting early."""

@@ -116,16 +116,19 @@ class Inflater:
         self._ahead = deque[bytes | Exception]()
         self._lock = threading.Lock()
 
-    def work_ahead(self, size: int) -> None:
-        """Inflates about this much for later, on any thread. A failure waits until it is reached."""
-        for _ in range(size // _PIECE):
-            with self._lock:
-                try:
-                    if len(self._ahead) >= _MOST_AHEAD // _PIECE or not (piece := next(self._pieces, b"")):
-                        return
-                    self._ahead.append(piece)
-                except Exception as error:
-                    self._ahead.append(error)
+    def work_ahead(self) -> bool:
+        """Inflates a piece for later, on any thread, and says whether it could. A failure waits until it is reached."""
+        if len(self._ahead) >= _MOST_AHEAD // _PIECE or not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if piece := next(self._pieces, b""):
+                self._ahead.append(piece)
+            return bool(piece)
+        except Exception as error:
+            self._ahead.append(error)
+            return False
+        finally:
+            self._lock.release()
 
     def _next_piece(self) -> bytes:
         with self._lock:
