@@ -6,8 +6,10 @@ end early, as a resumed epoch does, nor leave its length open.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 from keras.src.trainers.data_adapters import data_adapter_utils
@@ -17,10 +19,15 @@ from feedline.bridges.selection import Selection
 from feedline.core.errors import PlanError
 from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Passes
-from feedline.plan.nodes import Read
 
 # Keras takes the length of the first epoch for that of all, unless it is told one. Then it accepts an early end.
 _LONGER_THAN_ANY_EPOCH = 10**9
+_IN_PLACE_OF = {
+    "y": "Name the column, as in to_keras('x', 'label').",
+    "sample_weight": "Name the column, as in to_keras('x', 'label', weight='weight').",
+    "class_weight": "Before batch, add map(lambda n: float(class_weight[n]), 'label', into='weight'), "
+    "and pass weight='weight' to to_keras.",
+}
 
 
 def _past_a_finished_epoch(passes: Passes) -> Passes:
@@ -30,6 +37,15 @@ def _past_a_finished_epoch(passes: Passes) -> Passes:
     with passes.open(0) as chunks:
         has_more = passes.length(0) if passes.node.indexed else next(chunks, None)
     return passes if has_more else replace(passes, first=passes.position(1))
+
+
+def _refuse_ignored_arguments(caller: FrameType) -> None:
+    """Keras drops these without a word, and shows them to no adapter. They are seen only in the frame that asks."""
+    if not caller.f_globals.get("__name__", "").startswith("keras."):
+        return
+    for name, remedy in _IN_PLACE_OF.items():
+        if caller.f_locals.get(name) is not None and caller.f_code.co_name == "__init__":
+            raise PlanError(f"Keras would ignore {name}= for these batches. {remedy}")
 
 
 class KerasBatches(DataAdapter):  # type: ignore[misc]
@@ -53,13 +69,13 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int | None:
+        _refuse_ignored_arguments(sys._getframe(1))
         # Keras looks at a batch to build the model, and then asks this again. That look must not use up an epoch.
         self._started, self._is_open = self._started - self._is_open, False
         node = self._passes.node
         if node.endless:
             return None
-        sources = [below.source for below in node.chain() if isinstance(below, Read)]
-        may_grow = self._passes.first.step or node.varies_by_epoch or any(source.takes_epoch for source in sources)
+        may_grow = self._passes.first.step or node.varies_by_epoch
         return indexed.length(node) if node.indexed else _LONGER_THAN_ANY_EPOCH if may_grow else None
 
     def __len__(self) -> int:

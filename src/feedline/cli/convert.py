@@ -11,7 +11,7 @@ from feedline.api.dataset import Dataset
 from feedline.api.sources import from_tfrecord
 from feedline.api.writing import write_and_count, write_on_ray
 from feedline.cli.data import options
-from feedline.cli.data.checking import checked_path
+from feedline.cli.data.checking import with_checked_files
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_error, say_json
 from feedline.cli.data.widening import widened
@@ -126,8 +126,7 @@ def _stored(opened: Opened, files: Files | None, skip_errors: bool) -> Dataset:
     dataset = opened.decoded().records if files == "decode" else opened.records
     for column in opened.path_columns if files == "embed" else ():
         if skip_errors:  # It leaves out what verify would list.
-            check = functools.partial(checked_path, dict(opened.decoders()).get(column), opened.layout is not None)
-            dataset = dataset.map(check, column, schema="path")
+            dataset = with_checked_files(dataset, opened, column)
         dataset = dataset.map(Content(), column, into=_unused(f"{column}_bytes", dataset))
     if (classes := dataset.classes) and "label" in opened.records.schema:
         name_of = functools.partial(operator.getitem, classes)

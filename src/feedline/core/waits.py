@@ -6,6 +6,12 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_T = TypeVar("_T")
 
 
 class _Thread(threading.local):
@@ -30,3 +36,14 @@ def waiting() -> Iterator[Callable[[], None]]:
         yield this_thread.on_wait or (lambda: None)
     finally:
         this_thread.seconds = before + time.perf_counter() - started
+
+
+def result_of(future: Future[_T]) -> _T:
+    """Waits for it, as for a network."""
+    from concurrent.futures import wait
+
+    with waiting() as check:
+        while not future.done():
+            check()
+            wait([future], 0.1)
+    return future.result()

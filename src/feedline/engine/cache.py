@@ -46,9 +46,8 @@ class CacheSource(Source):
 
     def __init__(self, node: Node, folder: str | None, key: Any, workers: int | None) -> None:
         if cause := node.varies_by_epoch:
-            raise PlanError(f"A cache would freeze {cause.label} at its first epoch. Put cache() before it.")
-        if cause := next((n for n in node.chain() if isinstance(n, Read) and n.source.takes_epoch), None):
-            raise PlanError(f"A cache would freeze {cause.label} at its first epoch. Take away its epoch parameter.")
+            remedy = "Take away its epoch parameter." if cause.takes_epoch else "Put cache() before it."
+            raise PlanError(f"A cache would freeze {cause.label} at its first epoch. {remedy}")
         if node.endless:
             raise PlanError("A cache needs an end. Put cache() before repeat().")
         if folder is not None:

@@ -23,6 +23,7 @@ from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Mix
 from feedline.plan.nodes import Cached, Filter, Part, Read
 from feedline.plan.sharding import Masked, Shard
+from feedline.plan.skipping import SkipErrors
 from feedline.steps.base import Kernel
 from feedline.storage.files import File
 from feedline.storage.store import for_each_path
@@ -96,8 +97,9 @@ def _settings(node: Node) -> Any:
             return node.label, node.quotas
         case Bucket():
             return node.label, node.edges, node.capacities
-    # Raising the limit is how one goes on after reaching it.
-    return "skip_errors" if node.label.startswith("skip_errors") else node.label, len(node.inputs)
+        case SkipErrors() | Masked(rule=SkipErrors()):  # Raising the limit is how one goes on after reaching it.
+            return "skip_errors", 1
+    return node.label, len(node.inputs)
 
 
 def _code(function: Any) -> Any:

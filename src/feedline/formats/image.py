@@ -12,6 +12,7 @@ from feedline.core.errors import DataError, brief
 from feedline.core.limits import DECODED_VALUES
 from feedline.core.optional import require
 
+FOR_OTHER_DEPTH = "Read 16-bit grey with Image(channels=1, dtype='uint16'), and 8-bit images without those."
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
@@ -52,5 +53,4 @@ def _converted(image: Any, channels: int, dtype: str) -> Any:
     values = np.asarray(image)
     if dtype == "uint16" and is_deep and np.array_equal(values, values.astype(np.uint16)):
         return image.convert("I")
-    remedy = "Read 16-bit grey with Image(channels=1, dtype='uint16'), and 8-bit images without those."
-    raise DataError(f"expected {dtype} pixels, found Pillow's mode {image.mode}", remedy=remedy)
+    raise DataError(f"expected {dtype} pixels, found Pillow's mode {image.mode}", remedy=FOR_OTHER_DEPTH)

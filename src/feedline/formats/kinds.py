@@ -15,6 +15,7 @@ from feedline.storage.files import File
 
 Kind = Literal["tfrecord", "parquet", "audio", "images", "arrays", "frames", "jsonl", "csv", "binary"]
 
+PACKED_ENDINGS = ("gz", "zz", "zlib", "bz2", "xz", "zst", "zip")
 _HEAD = 4096
 _BY_CONTENT: dict[Kind, bytes] = {
     "parquet": rb"PAR1",
@@ -56,9 +57,8 @@ def kind_by_content(head: bytes) -> Kind | None:
 
 
 def kind_by_name(name: str) -> Kind | None:
-    found = (
-        kind for kind, ending in _BY_NAME.items() if re.search(rf"(?i)\.({ending})(\.(gz|bz2|xz|zst|zip))?$", name)
-    )
+    packed = "|".join(PACKED_ENDINGS)
+    found = (kind for kind, ending in _BY_NAME.items() if re.search(rf"(?i)\.({ending})(\.({packed}))?$", name))
     return next(found, None)
 
 

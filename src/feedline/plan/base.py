@@ -19,6 +19,7 @@ class Node:
     """Compared by identity. Unless it says otherwise, a node has the properties of its child."""
 
     child: Node
+    is_zip = False
 
     @property
     def label(self) -> str:
@@ -88,13 +89,18 @@ class Node:
         return False
 
     @property
+    def takes_epoch(self) -> bool:
+        """Whether it is a source that may give other records in each epoch."""
+        return False
+
+    @property
     def seeded_steps(self) -> list[Node]:
         return [node for node in self.chain() if node.is_seeded_step]
 
     @property
     def varies_by_epoch(self) -> Node | None:
         """A node that makes it so."""
-        return next(iter([*(node for node in self.chain() if node.resamples), *self.seeded_steps]), None)
+        return next((node for node in self.chain() if node.resamples or node.is_seeded_step or node.takes_epoch), None)
 
     def check_columns(self, names: tuple[str, ...]) -> None:
         for name in names:

@@ -41,6 +41,8 @@ class Combined(Node):
 class Zip(Combined):
     """Joins the columns of records at the same position."""
 
+    is_zip = True
+
     @cached_property
     def schema(self) -> Schema:
         types: dict[str, Any] = {}

@@ -36,6 +36,10 @@ class Read(Node):
     def streamed_by(self) -> str | None:
         return self.source.streamed_by
 
+    @property
+    def takes_epoch(self) -> bool:
+        return self.source.takes_epoch
+
     @cached_property
     def endless(self) -> bool:
         return False
@@ -72,17 +76,11 @@ class Cached(Read):
 
 
 @dataclass(frozen=True, eq=False)
-class Map(Node):
+class _Writing(Node):
+    """Writes the results of a call into columns."""
+
     child: Node
     call: Call
-
-    def __post_init__(self) -> None:
-        if self.child.sharded and VALID in self.call.outputs and VALID not in self.call.inputs:
-            raise PlanError(f"{self.label} would replace {VALID!r}, by which shard marks its fillers. Use filter.")
-
-    @property
-    def label(self) -> str:
-        return self.call.label("map")
 
     @property
     def is_seeded_step(self) -> bool:
@@ -91,6 +89,17 @@ class Map(Node):
     @cached_property
     def schema(self) -> Schema:
         return Schema({**self.child.schema, **self.call.outputs})
+
+
+@dataclass(frozen=True, eq=False)
+class Map(_Writing):
+    def __post_init__(self) -> None:
+        if self.child.sharded and VALID in self.call.outputs and VALID not in self.call.inputs:
+            raise PlanError(f"{self.label} would replace {VALID!r}, by which shard marks its fillers. Use filter.")
+
+    @property
+    def label(self) -> str:
+        return self.call.label("map")
 
     @cached_property
     def classes(self) -> Classes:
@@ -110,10 +119,7 @@ class Map(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class FlatMap(Node):
-    child: Node
-    call: Call
-
+class FlatMap(_Writing):
     def __post_init__(self) -> None:
         if self.child.sharded:
             raise PlanError(f"{self.label} would leave the ranks with unequal numbers of records. Put it before shard.")
@@ -121,14 +127,6 @@ class FlatMap(Node):
     @property
     def label(self) -> str:
         return self.call.label("flat_map")
-
-    @property
-    def is_seeded_step(self) -> bool:
-        return self.call.seed is not None
-
-    @cached_property
-    def schema(self) -> Schema:
-        return Schema({**self.child.schema, **self.call.outputs})
 
     @cached_property
     def streamed_by(self) -> str | None:
@@ -163,7 +161,7 @@ def why_not_foreseen(child: Node, columns: tuple[str, ...], label: str) -> str |
         is_sample = (isinstance(node, Slice) and node.shuffled) or (node.resamples and not isinstance(node, Shuffle))
         if node.endless or node.sharded or isinstance(node, Batch) or is_sample:
             return f"{label} comes after {node.label}. It stays indexed if it comes before."
-        if node.label == "zip" and any(isinstance(below, Repeat) for below in node.chain()):
+        if node.is_zip and any(isinstance(below, Repeat) for below in node.chain()):
             return f"{label} comes after a zip of repeats. It stays indexed if repeat comes last."
         is_decoded = isinstance(node, Map) and node.is_needed(set(columns))
         if is_decoded or (isinstance(node, Read) and not node.source.in_memory):

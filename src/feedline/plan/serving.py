@@ -106,7 +106,7 @@ def _line_of(node: Node) -> list[Node]:
     """From the source on. Of datasets that were joined, the first stands for all, unless they were zipped."""
     nodes = [node]
     while nodes[-1].inputs:
-        if len({tuple(part.schema) for part in nodes[-1].inputs}) > 1 and nodes[-1].label == "zip":
+        if len({tuple(part.schema) for part in nodes[-1].inputs}) > 1 and nodes[-1].is_zip:
             raise PlanError("A zip cannot be served. Zip the sources first, and map the steps after it.")
         if len({_steps_of(part) for part in nodes[-1].inputs}) > 1:
             raise PlanError(

@@ -66,8 +66,9 @@ def _rooted(root: str, paths: Column) -> Column:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    strings = as_strings(paths, True)
-    cells, content = to_arrow(strings), strings.data.tobytes()  # One search of it all is quicker than one a cell.
+    cells = to_arrow(as_strings(paths, True))
+    data, _, ends = arrow_strings(cells, True).spans
+    content = data[: ends.max(initial=0)].tobytes()  # One search of them all is quicker than one a cell.
     cells = pc.replace_substring(cells, "\\", "/") if b"\\" in content else cells  # Manifests often come from Windows.
     folder, nothing = (pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(root, ""), ""))
     is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))

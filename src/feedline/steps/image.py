@@ -15,7 +15,7 @@ from feedline.core.optional import require
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.formats import jpeg
-from feedline.formats.image import MODES, decode_image
+from feedline.formats.image import FOR_OTHER_DEPTH, MODES, decode_image
 from feedline.steps.base import Decoder, one_of
 from feedline.storage.compression import decompressed
 
@@ -53,7 +53,7 @@ class Image(Decoder):
         try:
             self(path)
         except DataError as error:
-            if "expected uint8 pixels" not in error.fact:
+            if error.remedy != FOR_OTHER_DEPTH:  # Such a file is sound.
                 raise
 
     def _decode(self, contents: Strings) -> Column:

@@ -17,7 +17,7 @@ from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats.layout.fields import REST, Fields, Value, parse_layout, schema_of
-from feedline.formats.layout.read import header_size, read_layout
+from feedline.formats.layout.read import FOR_EXTRA_BYTES, header_size, read_layout
 from feedline.formats.layout.write import write_layout
 from feedline.steps.base import Decoder, Output, naming_files, one_of
 from feedline.storage.compression import FIRST_BYTES, SIGNATURE_SIZE, compression_of, decompressed
@@ -163,7 +163,7 @@ class Raw(_Binary):
             return read_layout(self._fields, headers, bodies, allow_extra=False, is_own=is_own)[""]
         except RowError as error:
             error.field = None
-            if "allow_extra" in (error.remedy or ""):
+            if error.remedy == FOR_EXTRA_BYTES:
                 error.remedy = "If its length varies, write '?' for one size."
             raise
 

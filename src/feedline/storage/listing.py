@@ -16,21 +16,12 @@ from feedline.storage.store import Missing, current_store, for_each_path, is_uri
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
 
 
-def _remote_type(uri: str) -> str | None:
-    try:
-        return str(
-            current_store().ask(uri, lambda system, path: system.invalidate_cache() or system.info(path))["type"]
-        )
-    except Missing:
-        return None
-
-
 def exists(path: str) -> bool:
-    return _remote_type(path) is not None if is_uri(path) else os.path.lexists(path)
+    return current_store().type_of(path) is not None if is_uri(path) else os.path.lexists(path)
 
 
 def is_folder(path: str) -> bool:
-    return _remote_type(path) == "directory" if is_uri(path) else os.path.isdir(path)
+    return current_store().type_of(path) == "directory" if is_uri(path) else os.path.isdir(path)
 
 
 def _below(folder: str, rest: str, method: str) -> dict[str, bool]:

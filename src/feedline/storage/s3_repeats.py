@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from feedline.core.errors import DataError
 from feedline.core.limits import RECORD_BYTES
-from feedline.core.waits import waiting
+from feedline.core.waits import result_of
 from feedline.storage.remote import read_whole
 from feedline.storage.store import Store
 
@@ -119,14 +119,9 @@ def _learn(system: Any, store: Store, uri: re.Match[str]) -> _Pattern | None:
 
 def _run(work: Any, loop: Any) -> Any:
     import asyncio
-    from concurrent.futures import wait
 
     future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
-        with waiting() as check:
-            while not future.done():
-                check()
-                wait([future], 0.1)
-        return future.result()
+        return result_of(future)
     finally:
         future.cancel()

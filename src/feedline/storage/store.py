@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from feedline.core.errors import DataError, PlanError, brief
 from feedline.core.limits import Limit
 from feedline.core.optional import how_to_add
-from feedline.core.waits import this_thread, waiting
+from feedline.core.waits import result_of, this_thread, waiting
 
 StorageOptions = Mapping[str, Any] | None
 _T = TypeVar("_T")
@@ -129,6 +129,13 @@ class Store:
                 raise PlanError(f"Cannot open {brief(uri, 200)}: {error}") from None
         return _systems[key]
 
+    def type_of(self, uri: str) -> str | None:
+        """As fsspec names it, like "file" or "directory". None if nothing is there."""
+        try:
+            return str(self.ask(uri, lambda system, path: system.invalidate_cache() or system.info(path))["type"])
+        except Missing:
+            return None
+
     def stamp(self, uri: str) -> tuple[int, int]:
         """An object's size, and a number that changes when it does."""
         info = self.ask(uri, lambda system, path: system.invalidate_cache(path) or system.info(path))
@@ -195,12 +202,7 @@ def concurrently(work: Callable[[Any], _T], items: Sequence[Any], most: int | No
             while len(done) < len(futures) and not any(future.exception() for future in done):
                 check()
                 done = wait(futures, 0.1, "FIRST_EXCEPTION").done
-            for future in futures:  # Those before a failure may hold an earlier one.
-                while not future.done():
-                    check()
-                    wait([future], 0.1)
-                future.result()
-            return [future.result() for future in futures]
+            return list(map(result_of, futures))  # Those before a failure may hold an earlier one.
         finally:
             is_over.set()
             pool.shutdown(wait=False, cancel_futures=True)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from feedline.core.errors import DataError
-from feedline.storage.store import Missing, Store, current_store, is_uri
+from feedline.storage.store import Store, current_store, is_uri
 
 
 def hidden_name(path: str) -> str:
@@ -23,7 +23,7 @@ def upload(store: Store, pairs: Sequence[tuple[str, str]]) -> None:
     uris, targets = [uri for _, uri in pairs], list[str]()
     with store.in_use():
         try:
-            is_replacing = any(map(_exists, uris))
+            is_replacing = any(map(store.type_of, uris))
             for local, uri in pairs:
                 targets.append(hidden_name(uri) if is_replacing else uri)  # It may arrive although its answer is lost.
                 store.ask(targets[-1], functools.partial(_put, local))
@@ -34,13 +34,6 @@ def upload(store: Store, pairs: Sequence[tuple[str, str]]) -> None:
             raise
         if is_replacing:
             rename_all(targets, uris)
-
-
-def _exists(uri: str) -> bool:
-    try:
-        return bool(current_store().stamp(uri))
-    except Missing:
-        return False
 
 
 def _put(local: str, system: Any, path: str) -> None:

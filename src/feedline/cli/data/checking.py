@@ -1,6 +1,9 @@
 """Whether a file that a record names is sound."""
 
-from feedline.cli.data.opening import DECODERS
+import functools
+
+from feedline.api.dataset import Dataset
+from feedline.cli.data.opening import DECODERS, Opened
 from feedline.core.columns import Strings
 from feedline.core.errors import DataError, RowError
 from feedline.formats.kinds import kind_by_name, kind_of
@@ -8,7 +11,13 @@ from feedline.steps.base import Decoder
 from feedline.storage.files import File, as_spelt_on_disk, read_files
 
 
-def checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:
+def with_checked_files(dataset: Dataset, opened: Opened, column: str) -> Dataset:
+    """A record fails if the file in that column is not sound."""
+    check = functools.partial(_checked_path, dict(opened.decoders()).get(column), opened.layout is not None)
+    return dataset.map(check, column, schema="path")
+
+
+def _checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:
     """A file of another kind than its neighbours may be sound too. One of no known kind need only be readable."""
     try:
         kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))

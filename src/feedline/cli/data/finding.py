@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from feedline.core.errors import DataError, PlanError, plural, warn
-from feedline.formats.kinds import Kind, kind_by_name, kind_of
+from feedline.formats.kinds import PACKED_ENDINGS, Kind, kind_by_name, kind_of
 from feedline.storage.files import File, path_text
 from feedline.storage.listing import find_files, is_folder, walk
 from feedline.storage.store import is_uri
@@ -60,7 +60,7 @@ def _one_kind(examples: dict[Kind, str]) -> Kind:
 def _ending(name: str) -> str:
     """As a pattern. Shards' numbers and time stamps are no part of it."""
     parts = os.path.basename(name).split(".")[1:]
-    parts = parts[-2:] if parts[-1:] and parts[-1] in ("gz", "bz2", "xz", "zst", "zip") else parts[-1:]
+    parts = parts[-2:] if parts[-1:] and parts[-1] in PACKED_ENDINGS else parts[-1:]
     stems = [
         glob.escape(part) if part.isalnum() and not part.isdigit() else part.partition("-")[0] + "*" for part in parts
     ]

@@ -13,6 +13,7 @@ from feedline.core.schema import write_shape
 from feedline.formats.layout.arithmetic import evaluate
 from feedline.formats.layout.fields import REST, Fields, Group, Value, fixed_size, schema_of
 
+FOR_EXTRA_BYTES = "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True."
 _MOST_ELEMENTS = 2**48  # Counting a size of zero as one; NumPy cannot shape even an empty array beyond some limit.
 
 
@@ -62,8 +63,7 @@ def read_layout(
             row,
             fact,
             field=last.name,
-            remedy=remedy
-            or "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True.",
+            remedy=remedy or FOR_EXTRA_BYTES,
         )
     return columns
 
