@@ -108,6 +108,11 @@ def test_keras_sees_each_epoch_once_on_any_backend(backend):
         model = fit(sample.filter(lambda y: y > 9, "y").batch(1), 4)
         print(model.predict(rows.batch(5).to_keras("x"), verbose=0).shape)
         print(model.evaluate(rows.take(3).shard(1, 2).batch(2).to_keras("x", "y"), verbose=0))
+        with np.testing.assert_raises_regex(fl.PlanError, "would ignore class_weight"):
+            model.fit(rows.batch(2).to_keras("x", "y"), class_weight={1: 2})
+        if keras.backend.backend() != "tensorflow":
+            with np.testing.assert_raises_regex(fl.PlanError, "KERAS_BACKEND"):
+                fl.export(model, "served", rows.batch(2), "x", {"x": "x"})
         """,
         KERAS_BACKEND=backend,
     )

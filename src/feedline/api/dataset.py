@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 import numpy as np
 
 from feedline.api.display import as_html, as_text
-from feedline.api.habits import no_such_method
+from feedline.api.habits import NO_ARRAY, no_such_method, with_remedies
 from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.outputs import Outputs
 from feedline.api.ranks import rank_and_world
@@ -60,6 +60,7 @@ class Dataset(Outputs):
         present = [name for name in known if name in self.schema] or list(known)
         return list(known["label" if "label" in present else present[-1]]) if present else None
 
+    @with_remedies
     def map(
         self,
         step: Callable[..., Any],
@@ -90,6 +91,7 @@ class Dataset(Outputs):
             map_node(self._node, step, columns, into, seed, batched, schema, workers, serve=serve, processes=processes)
         )
 
+    @with_remedies
     def flat_map(
         self,
         function: Callable[..., Iterable[Any]],
@@ -105,6 +107,7 @@ class Dataset(Outputs):
         """
         return self._then(map_node(self._node, function, columns, into, seed, False, schema, workers, flat=True))
 
+    @with_remedies
     def filter(self, predicate: Callable[..., Any], *columns: str) -> Dataset:
         """Keeps the records for which `predicate`, given these columns or else the record, is true.
 
@@ -116,6 +119,7 @@ class Dataset(Outputs):
         """Keeps these columns. What only the others needed is no longer read or computed."""
         return self._then(Select(self._node, columns))
 
+    @with_remedies
     def shuffle(self, seed: int = 0, *, window: int | None = None) -> Dataset:
         """Gives all records in a new order each epoch. A stream needs `window`: how many to hold and mix at a time."""
         size = None if window is None else whole_number(window, "window", 1)
@@ -140,6 +144,7 @@ class Dataset(Outputs):
         parts = split_nodes(self._node, shares, seed_of(seed), stratify, group, key)
         return {name: self._then(part) for name, part in parts.items()}
 
+    @with_remedies
     def shard(
         self, rank: int | None = None, world: int | None = None, *, remainder: Literal["pad", "drop"] = "pad"
     ) -> Dataset:
@@ -173,12 +178,15 @@ class Dataset(Outputs):
 
     def take(self, count: int) -> Dataset:
         """The first `count` records. After a shuffle, those are others in each epoch."""
+        if isinstance(count, int) and count == -1:
+            raise PlanError("count must be at least 0. To take all records, leave take out.")
         return self._then(Slice(self._node, 0, whole_number(count, "count", 0, indexed.ENDLESS - 1)))
 
     def skip(self, count: int) -> Dataset:
         """All but the first `count` records."""
         return self._then(Slice(self._node, whole_number(count, "count", 0, 2**48), None))
 
+    @with_remedies
     def batch(
         self,
         size: int,
@@ -213,6 +221,7 @@ class Dataset(Outputs):
         )
         return self._then(Batch(self._node, batching))
 
+    @with_remedies
     def bucket(
         self,
         by: str,
@@ -246,6 +255,7 @@ class Dataset(Outputs):
         )
         return self._then(plan_bucket(self._node, batching, by, size, boundaries, budget))
 
+    @with_remedies
     def cache(self, dir: PathLike | None = None, *, key: Any = None) -> Dataset:
         """Computes all records once, when they are first needed, and keeps them in memory or in the folder `dir`.
 
@@ -291,6 +301,10 @@ class Dataset(Outputs):
             if name.startswith("_") or hasattr(Dataset, name):
                 return object.__getattribute__(self, name)
             raise no_such_method(name, dir(Dataset))
+
+        def __array__(self, *_, **__):
+            """Without this, NumPy would read every record, to make an array of dicts."""
+            raise PlanError(f"Expected an array, found a feedline dataset. {NO_ARRAY}")
 
     def __bool__(self) -> bool:
         """Always true, so that `if dataset:` reads no file."""

@@ -1,12 +1,19 @@
-"""What to write in place of tf.data's methods."""
+"""What to write in place of tf.data's methods and arguments."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
 
 from feedline.core.errors import suggestion
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
 _IN_TENSORFLOW = "That is for the result of to_tf()."
+NO_ARRAY = "It is no array. Loop over it; or for Keras, pass to_keras(x, y)."
 _REMEDIES = {
     "apply": _IN_TENSORFLOW,
     "as_numpy_iterator": "Loop over the dataset itself: it gives NumPy arrays.",
@@ -19,12 +26,48 @@ _REMEDIES = {
     "padded_batch": "Use batch(n, pad=0).",
     "prefetch": "Leave it out: a dataset always reads ahead.",
     "ragged_batch": "Use batch(n, ragged=True).",
+    "shape": NO_ARRAY,
     "snapshot": "Use cache(dir).",
     "unbatch": "To make several records of one, use flat_map.",
     "with_options": _IN_TENSORFLOW,
 }
+_NOT_TUNED = "Leave it out: work runs in parallel and ahead of need, and keeps its order."
+_FOR_ARGUMENTS = {
+    **dict.fromkeys(("buffer_size", "deterministic", "num_parallel_calls", "num_parallel_reads"), _NOT_TUNED),
+    **dict.fromkeys(("compression", "compression_type"), "Leave it out: compression is found by content."),
+    **dict.fromkeys(("output_signature", "output_types", "record_defaults"), "Use schema=, like 'x: int64 = -1'."),
+    "batch_size": "Use batch(n).",
+    "drop_remainder": "Use drop_last=.",
+    "field_delim": "Use delimiter=.",
+    "filename": "Use cache(dir).",
+    "num_shards": "Use shard(rank, world).",
+    "shuffle": "Add shuffle(seed) after it.",
+}
+_FOR_FUNCTIONS = {"shuffle": "It mixes all records, anew for each epoch, so it takes no buffer: shuffle(seed=0)."}
 
 
 def no_such_method(name: str, known: Iterable[str]) -> AttributeError:
     hint = f" {_REMEDIES[name]}" if name in _REMEDIES else suggestion(name, known)
     return AttributeError(f"A feedline dataset has no {name!r}.{hint}")
+
+
+def with_remedies(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Adds what to write instead to Python's own error for arguments that do not fit."""
+
+    @functools.wraps(function)
+    def call(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        try:
+            return function(*arguments, **options)
+        except TypeError as error:
+            was_entered = error.__traceback__ and error.__traceback__.tb_next
+            if was_entered or not (remedy := _remedy(function, options)):
+                raise
+            raise TypeError(f"{str(error).split('. ')[0]}. {remedy}") from None
+
+    return call
+
+
+def _remedy(function: Callable[..., object], options: Iterable[str]) -> str:
+    known = inspect.signature(function).parameters
+    name = next((name for name in options if name not in known), "")
+    return _FOR_FUNCTIONS.get(function.__name__) or _FOR_ARGUMENTS.get(name) or suggestion(name, known).strip()

@@ -10,6 +10,7 @@ from feedline.api.mapping import weighed_by_validity
 from feedline.bridges.loader import Loader
 from feedline.bridges.selection import Selection, Selector, sparse_columns
 from feedline.core.chunk import Chunk
+from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, warn, whole_number
 from feedline.core.optional import require
 from feedline.engine.iterator import DatasetIterator, Pass, Passes
@@ -124,11 +125,14 @@ class Outputs:
     ) -> Any:
         """Batches for `fit`, `evaluate` and `predict`, on any backend of Keras 3. The arguments are as in `to_tf`.
 
-        Keras ignores `fit`'s own `class_weight` and `sample_weight` for it. Pass a column as `weight` instead.
+        `fit`'s own `class_weight` and `sample_weight` are refused. Pass a column as `weight` instead.
         """
         require("keras", "keras")
         if x is None or not self._node.batched:
             raise PlanError("to_keras needs batches, and x= to name the model's input.")
+        if isinstance(y, str) and y in self._node.schema and self._node.schema[y].dtype in STRINGS:
+            remedy = f"Number them before batch, with map(Lookup.fit(dataset, {y!r}), {y!r})."
+            raise PlanError(f"The labels in {y!r} are strings, which Keras's losses do not take. {remedy}")
         from feedline.bridges.keras import KerasBatches
 
         return KerasBatches(*self._bridge(x, y, weight, epoch, step, state))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.api.dataset import Dataset
+from feedline.api.habits import with_remedies
 from feedline.core.errors import PlanError, Report, check_report
 from feedline.core.schema import SchemaLike
 from feedline.formats.layout.fields import fixed_size
@@ -26,6 +27,7 @@ from feedline.storage.files import PathLike
 from feedline.storage.store import StorageOptions, Store
 
 
+@with_remedies
 def from_csv(
     path: PathLike,
     names: Sequence[str] | None = None,
@@ -75,6 +77,7 @@ def from_csv(
         return Dataset(Read(source))
 
 
+@with_remedies
 def from_arrays(
     data: Any,
     schema: SchemaLike | None = None,
@@ -91,6 +94,7 @@ def from_arrays(
         return Dataset(Read(arrays_source(data, schema, paths, root)))
 
 
+@with_remedies
 def from_tfrecord(
     path: PathLike | Iterable[PathLike],
     schema: SchemaLike | None = None,
@@ -108,6 +112,7 @@ def from_tfrecord(
         return Dataset(Read(TFRecordSource(path, schema, raw)))
 
 
+@with_remedies
 def from_jsonl(
     path: PathLike,
     schema: SchemaLike | None = None,
@@ -127,6 +132,7 @@ def from_jsonl(
         return Dataset(Read(jsonl_source(path, schema, paths, root, encoding, report)))
 
 
+@with_remedies
 def from_parquet(
     path: PathLike | Iterable[PathLike],
     schema: SchemaLike | None = None,
@@ -140,12 +146,14 @@ def from_parquet(
         return Dataset(Read(ParquetSource(path, schema, paths, root)))
 
 
+@with_remedies
 def from_files(path: PathLike | Iterable[PathLike], *, storage_options: StorageOptions = None) -> Dataset:
     """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth."""
     with Store.of(storage_options).in_use():
         return Dataset(Read(files_source(path)))
 
 
+@with_remedies
 def from_folders(
     root: PathLike,
     pattern: str | Sequence[str] = "*",
@@ -163,6 +171,7 @@ def from_folders(
         return Dataset(Read(folders_source(root, pattern, classes)))
 
 
+@with_remedies
 def from_records(
     path: PathLike | Iterable[PathLike],
     layout: Layout | str | int,
@@ -196,6 +205,7 @@ def from_records(
         return records.map(step, RECORD).select(*step.schema)
 
 
+@with_remedies
 def from_generator(
     function: Callable[..., Iterable[Mapping[str, Any]]],
     schema: SchemaLike | None = None,

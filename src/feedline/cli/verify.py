@@ -1,13 +1,11 @@
 """feedline verify"""
 
-import functools
-
 import numpy as np
 import typer
 
 from feedline.api.dataset import Dataset
 from feedline.cli.data import options
-from feedline.cli.data.checking import checked_path
+from feedline.cli.data.checking import with_checked_files
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_json
 from feedline.cli.data.widening import widened
@@ -30,11 +28,14 @@ def verify(
 ) -> None:
     """Check every record, and every file that one names, and list all the faults."""
     with options.storage(storage_options):
-        faults, records = dict[str, DataError](), 0
+        faults, remedies, records = dict[str, DataError](), set[str](), 0
 
         def report(fault: DataError) -> None:
             if str(fault) not in faults and not as_json:
                 say(str(fault).splitlines()[0])
+                if fault.remedy and fault.remedy not in remedies:  # Once, under the first fault that it is for.
+                    remedies.add(fault.remedy)
+                    say(f"  {fault.remedy}")
             faults[str(fault)] = fault
 
         try:
@@ -47,8 +48,6 @@ def verify(
                 {"records": records, "faults": [{p: getattr(fault, p) for p in parts} for fault in faults.values()]}
             )
         else:
-            for remedy in list(dict.fromkeys(fault.remedy for fault in faults.values() if fault.remedy))[:5]:
-                say(remedy)
             say(f"{plural(records, 'record')}, {plural(len(faults), 'fault')}.")
         raise typer.Exit(1 if faults else 0)
 
@@ -67,8 +66,7 @@ def _check(opened: Opened, report: Report) -> int:
         if isinstance(decoders.get(name), Npy):  # Its files must also be like each other.
             column = column.map(decoders[name], name)
         elif name in opened.path_columns:
-            check = functools.partial(checked_path, decoders.get(name), opened.layout is not None)
-            column = column.map(check, name, schema="path")
+            column = with_checked_files(column, opened, name)
         _run(column, report)
     return len(dataset)
 

@@ -22,6 +22,8 @@ MOST_DIMENSIONS = 30
 _MOST_ELEMENTS = 2**40
 _OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
 
+_FOR_FEATURES = " FixedLenFeature([3], tf.int64) is 'int64[3]', and VarLenFeature(tf.string) is 'bytes[?]'."
+
 
 @public
 @dataclass(frozen=True, repr=False, eq=False)
@@ -172,7 +174,9 @@ class Schema(Mapping[str, ColumnType]):
         self._types: dict[str, ColumnType] = {}
         for name, kind in notation.entries(columns) if isinstance(columns, str) else columns.items():
             if not isinstance(name, str) or not isinstance(kind, str | ColumnType):
-                raise PlanError(f"A schema maps names to types like 'int64[?]'; found {brief(name)}: {brief(kind)}.")
+                hint = _FOR_FEATURES if type(kind).__name__.endswith("Feature") else ""
+                found = f"{brief(name)}: {brief(kind)}"
+                raise PlanError(f"A schema maps names to types like 'int64[?]'; found {found}.{hint}")
             if re.search("[\ud800-\udfff]", name):
                 raise PlanError(f"The name {name!r} is not valid text.")
             if name in self._types:

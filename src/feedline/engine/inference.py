@@ -95,6 +95,7 @@ def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
         results, unchanged = _results(call, row)
         if results is _NOTHING:
             return None
+        _check_not_a_pair(call, results)
         call = _with_target(call, results, declared)
         types = {}
         for name, value in (results if isinstance(results, Mapping) else {call.target or "": results}).items():
@@ -105,6 +106,16 @@ def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
     except RowError as error:
         raise error.at(row.origins.describe(0)) from error.__cause__
     return replace(call, outputs=Schema(types), declared=frozenset(declared))
+
+
+def _check_not_a_pair(call: Call, results: Any) -> None:
+    """In tf.data, `(x, y)` gives both back. Here they would be stacked into `x`."""
+    if isinstance(results, tuple) and len(results) == len(call.inputs) > 1 and call.target == call.inputs[0]:
+        named = ", ".join(f"{name!r}: ..." for name in call.inputs)
+        raise PlanError(
+            f"{call.name} returned a tuple, which would become one array in {call.target!r}. "
+            f"For several columns, return a dict, like {{{named}}}. For one, return an array."
+        )
 
 
 def _results(call: Call, row: Chunk) -> tuple[Any, dict[str, ColumnType]]:

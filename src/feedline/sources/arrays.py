@@ -58,7 +58,8 @@ def _is(value: Any, module: str, *classes: str) -> bool:
 
 def _by_name(data: Any) -> dict[str, Any]:
     if not is_table(data):
-        raise PlanError(f"Expected a dict of arrays, a DataFrame or an Arrow table, found {describe(data)}.")
+        hint = " Name them, as in {'x': x, 'y': y}." if isinstance(data, tuple | np.ndarray) else ""
+        raise PlanError(f"Expected a dict of arrays, a DataFrame or an Arrow table, found {describe(data)}.{hint}")
     if isinstance(data, np.ndarray):
         pairs = [(name, data[name]) for name in data.dtype.names or ()]
     else:

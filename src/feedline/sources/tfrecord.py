@@ -35,6 +35,8 @@ class TFRecordSource(Source):
             raise PlanError(
                 "raw=True gives the records unparsed, so it takes no schema. Parse them with map(Example(...))."
             )
+        if isinstance(schema, str) and schema.upper() in ("GZIP", "ZLIB"):
+            raise PlanError(f"Leave out {schema!r}: compression is found by content.")
         declared = None if schema is None else Schema(schema)
         names = find_shards(paths)
         self._files, self._raw, self.is_declared = RecordFiles(names), raw, declared is not None

@@ -30,6 +30,8 @@ from feedline.steps.spectral import MFCC, LogMel, Spectrogram
 
 as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
 
+_FILE_NAME = r"[^\x00-\x1f]{1,900}\.[a-zA-Z]\w{1,5}"  # No audio, image or .npy file is all printable.
+
 # By exact class: a subclass may compute something else.
 _OPS: dict[type, Callable[[Any, Context, Tensor], Any]] = {
     Audio: audio.audio,
@@ -162,9 +164,28 @@ def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> 
         steps = [step._as_declared(schema) if isinstance(step, Sampled) else step for step in steps]
 
     def function(tensor: Tensor) -> Any:
+        if steps and isinstance(steps[0], Kernel):
+            _check_not_a_batch(steps[0], type_of(tensor))
+        if steps and isinstance(steps[0], Audio | Image | Npy) and tensor.dtype == tf.string:
+            is_path = tf.strings.regex_full_match(tensor, _FILE_NAME)
+            fact = "expected a file's bytes, found its name. Map tf.io.read_file first"
+            tensor = Context().checked(tensor, ~is_path, fact)
         return apply_steps(steps, Context(), tensor, type_of(tensor))[0]
 
     return as_written(lambda value: in_any_graph(function, tf.convert_to_tensor(value)))  # type: ignore[no-any-return]
+
+
+def _check_not_a_batch(step: Kernel, given: ColumnType) -> None:
+    def takes(kind: ColumnType) -> bool:
+        try:
+            step.output_type(kind)
+        except PlanError:
+            return False
+        return True
+
+    if given.shape and not takes(given) and takes(ColumnType(given.dtype, given.shape[1:])):
+        name = type(step).__name__
+        raise PlanError(f"{name} takes one record, not {given}. If that is a batch, map the step before batch.")
 
 
 def in_any_graph(function: Callable[[Any], Any], tensors: Any) -> Any:

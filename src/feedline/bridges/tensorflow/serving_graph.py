@@ -145,7 +145,8 @@ class ServingGraph:
 
 def _sound(context: Context, wave: Tensor) -> Tensor:
     wave = context.checked(wave, tf.size(wave) > 0, "the audio is empty")
-    return context.checked(wave, tf.math.is_finite(wave), "the audio is not finite") if wave.dtype.is_floating else wave
+    fact = f"the audio is not finite. If it was sent as raw values, check that they are {wave.dtype.name}"
+    return context.checked(wave, tf.math.is_finite(wave), fact) if wave.dtype.is_floating else wave
 
 
 def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
