@@ -277,3 +277,17 @@ def test_a_constant_in_a_group_that_is_empty():
 def test_records_that_only_begin_like_a_compressed_file():
     Path("a").write_bytes(b"\x28\xb5\x2f\xfd")
     assert column(fl.from_records("a", fl.Layout("n: uint32", compression="none"))) == [0xFD2FB528]
+
+
+def test_runs_of_files_in_several_folders():
+    paths = [f"{folder}/{n}" for folder in ("a", "b", "a/b", "b") for n in range(5)]
+    for path in paths:
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(path)
+
+    def contents(names):
+        return fl.from_arrays({"path": names}).map(fl.Layout("text: text[*]"), "path").batch(len(names))
+
+    assert column(contents(paths), "text") == [paths]
+    for bad, reason in [("b/9", "no such file"), ("b/", "is a directory"), ("b/..", "is a directory")]:
+        assert f"{bad}: {reason}" in str(until_error(contents([*paths, bad]))[1])

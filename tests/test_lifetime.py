@@ -87,6 +87,17 @@ def test_importing_loads_nothing_heavy():
     assert done.stdout == "[]\n"
 
 
+def test_any_name_may_be_the_first_that_is_used():
+    done = run_python("""
+        import sys, feedline as fl
+        for name, *_ in fl._NAMES_IN.values():
+            for module in [key for key in sys.modules if key.startswith("feedline") and "_native" not in key]:
+                del sys.modules[module]
+            getattr(__import__("feedline"), name)
+    """)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_missing_framework_names_its_extra():
     done = run_python("""
         import sys, feedline as fl

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import column, numbers, plain, run_python
 
@@ -111,3 +112,13 @@ def test_a_stream_refuses_a_step_beyond_its_end():
     assert list(stream.iterate(step=5)) == []
     with pytest.raises(fl.PlanError, match="pass epoch="):
         list(stream.iterate(step=6))
+
+
+def test_the_function_in_a_frame_counts_as_code():
+    pd.DataFrame({"a": [1.0]}).to_pickle("a.pkl")
+    files = fl.from_files("a.pkl")
+    state = files.map(fl.Frame(lambda frame: frame + 1), "path").iterate().state()
+    assert column(files.map(fl.Frame(lambda frame: frame + 1), "path"), "path") == [[[2]]]
+    files.map(fl.Frame(lambda frame: frame + 1), "path").iterate(state=state)
+    with pytest.raises(fl.PlanError, match="state"):
+        files.map(fl.Frame(lambda frame: frame + 2), "path").iterate(state=state)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.core.dtypes import NUMBERS, STRINGS
+from feedline.core.dtypes import NUMBERS, STRINGS, inexact
 
 shapes = st.lists(st.none() | st.integers(0, 9), max_size=3).map(tuple)
 types = st.one_of(
@@ -83,3 +83,8 @@ def test_errors_survive_pickling_and_escape_control_characters():
     error = pickle.loads(pickle.dumps(fl.DataError("found \x1b[2J", place="a\nb.csv", field="x", remedy="Mend it.")))
     assert str(error) == "a\\nb.csv, 'x': found \\x1b[2J.\nMend it."
     assert error.field == "x"
+
+
+def test_a_float_that_the_processor_clamps_is_inexact():
+    """ARM gives the largest whole number for it, and that converts back to the same float."""
+    assert inexact(np.float64([2**63, 5]), np.int64([2**63 - 1, 5]), rounding=True).tolist() == [True, False]

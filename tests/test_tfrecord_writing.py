@@ -182,3 +182,29 @@ def test_strings_that_could_not_be_read_back_are_refused():
         fl.write_tfrecord("a", {"t": ["a\udc80"]})
     with fl.TFRecordWriter("a", "p: path") as writer, pytest.raises(fl.DataError, match="surrogate"):
         writer.write({"p": "a\ud800"})
+
+
+WHOLE = st.integers(-3, 300) | st.sampled_from([2**24 + 1, 2**63 - 1, -(2**63), 2**63, 2**64])
+
+
+@given(
+    st.sampled_from([WHOLE, st.floats(), WHOLE | st.floats(), WHOLE | st.booleans() | st.none()]).flatmap(
+        lambda number: st.lists(st.lists(number, max_size=3), min_size=1, max_size=4)
+    ),
+    st.sampled_from([None, "x: int64[?]", "x: uint8[?]", "x: float32[?]", "x: float64[2]", "x: text[?]"]),
+)
+def test_lists_give_what_tuples_give(lists, schema):
+    """Lists of plain numbers are read natively, and tuples are not."""
+
+    def outcome(kind):
+        try:
+            return Path(fl.write_tfrecord("a", [{"x": kind(values)} for values in lists], schema)[0]).read_bytes()
+        except fl.DataError as error:
+            return error.place, error.field
+
+    assert outcome(list) == outcome(tuple)
+
+
+def test_a_record_with_as_many_names_but_another_is_refused():
+    with pytest.raises(fl.DataError, match=r"record 5000, 'z': the schema has no such column"):
+        fl.write_tfrecord("a", [{"x": 1, "y": 2}] * 5000 + [{"x": 1, "z": 2}])
