@@ -96,7 +96,7 @@ def test_a_file_that_loses_records_later_is_an_error(tf, left, drop_last):
     fed = fl.from_tfrecord(paths, "x: int64").batch(4, drop_last=drop_last).to_tf(graph=True)
     write_payloads(tf, "a", [example(tf, x=[1])] * left)
     with pytest.raises(tf.errors.OpError, match="expected"):
-        list(fed)
+        list(fed.take(3))  # It fails where the records are missing, and not only at the end.
 
 
 def test_a_bad_record_in_a_batch_of_two_files_names_its_own(tf):

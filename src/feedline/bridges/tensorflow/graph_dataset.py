@@ -152,8 +152,8 @@ def _batched(
     rules = [rule for rule in node.batching.rules if rule.name in wanted]
     uneven = [rule for rule in rules if rule.how != "stack" or None in rule.kind.shape]
     if source.load_batch and not calls and all(rule.how == "ragged" for rule in uneven):
-        if source.in_order and elements is source.elements and not drop_last:
-            return _mapped(*source.in_order(size))
+        if source.in_order and elements is source.elements:
+            return _mapped(*source.in_order(size, drop_last))
         return _mapped(elements.batch(size, drop_last), source.load_batch)
 
     def with_shapes(*element: Tensor) -> dict[str, Tensor]:

@@ -29,14 +29,14 @@ class GraphSource(NamedTuple):
         load: From an element to its place and its columns.
         held_bytes: What a shuffle of all elements would hold.
         load_batch: From a batch of elements to stacked and ragged columns, where one op can do that.
-        in_order: Given a batch's size, a quicker way to all the batches: a dataset, and what to map over it.
+        in_order: Given `size` and `drop_last`, a quicker way to all the batches: a dataset, and what to map over it.
     """
 
     elements: Any
     load: Callable[[Tensor, Tensor], tuple[Context, dict[str, Tensor]]]
     held_bytes: int = 0
     load_batch: Callable[[Tensor, Tensor], dict[str, Tensor]] | None = None
-    in_order: Callable[[int], tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]] | None = None
+    in_order: Callable[[int, bool], tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]] | None = None
 
 
 def table_source(source: Source, rows: Array, wanted: Set[str]) -> GraphSource:
@@ -68,11 +68,13 @@ def _getter(column: Column, kind: ColumnType) -> Callable[[Tensor], Tensor]:
     return lambda row: tf.ensure_shape(tf.reshape(values[offsets[row] : offsets[row + 1]], shapes[row]), kind.shape)
 
 
-def _keyed_records(source: Source, counts: list[int], read: Callable[[Tensor, Tensor], Any], kinds: list[str]) -> Any:
+def _records(
+    source: Source, counts: list[int], read: Callable[[Tensor, Tensor], Any], kinds: list[str], *, keyed: bool = True
+) -> Any:
     def one_file(path: Tensor, kind: Tensor, first: Tensor, count: Tensor) -> Any:
         # TensorFlow takes some damage for the end of a file, so the number of records is held to ours.
         records = read(path, kind).apply(tf.data.experimental.assert_cardinality(count))
-        return tf.data.Dataset.zip((tf.data.Dataset.range(first, first + count + 1), records))
+        return tf.data.Dataset.zip((tf.data.Dataset.range(first, first + count + 1), records)) if keyed else records
 
     firsts = np.arange(len(counts), dtype=np.int64) << RECORD_BITS
     files = ([file.path for file in source.files], kinds, firsts, np.array(counts, np.int64))
@@ -91,7 +93,7 @@ def fixed_source(source: FixedRecordSource) -> GraphSource:
     if source.has_compressed_files:
         raise PlanError(f"{source.label} has compressed files, which the graph cannot read. Inflate them first.")
     counts, (size, header, footer) = source.counts(), source.identity()
-    elements = _keyed_records(
+    elements = _records(
         source, counts, lambda path, _: tf.data.FixedLengthRecordDataset(path, size, header, footer), [""] * len(counts)
     )
     return GraphSource(elements, lambda key, record: (_place(source, key), {RECORD: record}), sum(counts) * size)
@@ -100,7 +102,7 @@ def fixed_source(source: FixedRecordSource) -> GraphSource:
 def tfrecord_source(source: TFRecordSource, wanted: Set[str]) -> GraphSource:
     counts, size = source.records.survey()
     kinds = [(kind or "").upper() for kind in source.records.compressions]
-    elements = _keyed_records(source, counts, _tfrecords, kinds)
+    elements = _records(source, counts, _tfrecords, kinds)
     schema, lists = (
         Schema({name: kind for name, kind in source.schema.items() if name in wanted}),
         source.feature_lists(),
@@ -123,22 +125,19 @@ def tfrecord_source(source: TFRecordSource, wanted: Set[str]) -> GraphSource:
     def load_batch(keys: Tensor, records: Tensor) -> dict[str, Tensor]:
         return dict(tf.io.parse_example(records, spec, example_names=_file_of(source, keys)))
 
-    def in_order(size: int) -> tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]:
-        """A key and a count for each record cost as much as parsing it, so here they are worked out for a batch."""
-        total, firsts = sum(counts), offsets_of(np.array(counts, np.int64))[:-1]
-        batches = _tfrecords([file.path for file in source.files], kinds[0]).batch(size)
+    def in_order(size: int, drop_last: bool) -> tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]:
+        """A key for each record costs as much as parsing it, so here their files are worked out for a batch."""
+        firsts = offsets_of(np.array(counts, np.int64))[:-1]
 
         def load_numbered(number: Tensor, records: Tensor) -> dict[str, Tensor]:
-            rows = tf.range(number * size, tf.minimum(number * size + size, total))
-            fact = f"expected {total} records in {source.label}. A file is damaged, or has changed"
-            records = Context().checked(records, tf.size(records) == tf.size(rows), fact)
+            rows = number * size + tf.range(tf.size(records, tf.int64))
             return load_batch((tf.searchsorted(firsts, rows, "right", tf.int64) - 1) * 2**RECORD_BITS, records)
 
-        return batches.apply(tf.data.experimental.assert_cardinality(-(-total // size))).enumerate(), load_numbered
+        return _records(source, counts, _tfrecords, kinds, keyed=False).batch(
+            size, drop_last
+        ).enumerate(), load_numbered
 
-    if not spec:
-        return GraphSource(elements, load, size)
-    return GraphSource(elements, load, size, load_batch, in_order if len(set(kinds)) == 1 else None)
+    return GraphSource(elements, load, size, load_batch, in_order) if spec else GraphSource(elements, load, size)
 
 
 def _tfrecords(paths: Any, kind: Any) -> Any:
