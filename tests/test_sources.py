@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import sqlite3
 from pathlib import Path
 
@@ -180,3 +181,17 @@ def test_generator_faults():
     assert "same iterator" in str(until_error(fl.from_generator(lambda: spent))[1])
     with pytest.raises(fl.PlanError, match="without calling it"):
         fl.from_generator(failing())
+
+
+@pytest.mark.parametrize("name", ["text", "number", "mixed"])
+def test_a_manifest_with_bad_cells_can_be_pickled(name):
+    Path("m.csv").write_text("text,number,mixed\na,1,2\n,,x\n")
+    Path("m.jsonl").write_text('{"text": "a", "number": 1, "mixed": 2}\n{"mixed": "x"}\n')
+    for source in (
+        fl.from_csv("m.csv", schema="mixed: int64"),
+        fl.from_jsonl("m.jsonl", "mixed: int64"),
+        fl.from_jsonl("m.jsonl"),
+    ):
+        data = source.select(name)
+        (records, error), (copied, copied_error) = until_error(data), until_error(pickle.loads(pickle.dumps(data)))
+        assert (records, str(error)) == (copied, str(copied_error))

@@ -17,7 +17,7 @@ from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fit
 from feedline.core.values import collect, infer_from_all
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tables.arrow import arrow_column, arrow_type, plain_arrow
-from feedline.formats.tables.table import TableColumn, missing_value
+from feedline.formats.tables.table import TableColumn, as_missing
 from feedline.sources.paths import PathColumns, mark_paths
 from feedline.sources.table import TableSource
 from feedline.storage.files import PathLike, path_text
@@ -152,9 +152,7 @@ def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared
     filler = np.array(default_of(with_default(kind)))
     column = collect([filler if value is None else value for value in values], kind, declared)
     found = kind
-    return TableColumn(
-        kind, column, missing if kind.default is None else None, lambda _: missing_value(name, found, "no value")
-    )
+    return TableColumn(kind, column, missing if kind.default is None else None, as_missing(name, found, "no value"))
 
 
 def infer_column(name: str, values: list[Any], wide: bool = False) -> ColumnType:

@@ -14,7 +14,7 @@ import numpy as np
 from feedline.core.errors import DataError, PlanError, Report, RowError, brief
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.formats.json_nesting import check_nesting
-from feedline.formats.tables.table import TableColumn, missing_value, unreadable_column
+from feedline.formats.tables.table import TableColumn, as_missing, unreadable_column
 from feedline.formats.text import read_text
 from feedline.sources.arrays import infer_column, table_column
 from feedline.sources.paths import PathColumns, mark_paths
@@ -109,18 +109,15 @@ def _declared_column(name: str, values: list[Any], kind: ColumnType) -> TableCol
     """As in a CSV file, a value that does not fit fails when its row is read."""
     with contextlib.suppress(RowError):
         return table_column(name, values, kind)
-    faults: dict[int, RowError] = {}
+    faults: dict[int, str] = {}
     for row, value in enumerate(values):
         try:
             table_column(name, [value], kind)
         except RowError as error:
-            faults[row] = error
+            faults[row] = error.fact
     column = table_column(name, [None if row in faults else value for row, value in enumerate(values)], kind)
     wrong = np.isin(np.arange(len(values)), list(faults))
-
-    def explain(row: int) -> RowError:
-        return RowError(0, faults[row].fact) if row in faults else missing_value(name, kind, "no value")
-
+    explain = replace(as_missing(name, kind, "no value"), own=faults)
     return replace(column, bad=wrong if column.bad is None else column.bad, wrong=wrong, explain=explain)
 
 

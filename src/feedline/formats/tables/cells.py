@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, inexact
 from feedline.core.errors import PlanError, RowError, brief, warn
 from feedline.core.schema import ColumnType, declaration, default_of
 from feedline.formats.tables.arrow import arrow_strings
-from feedline.formats.tables.table import TableColumn, missing_value
+from feedline.formats.tables.table import TableColumn, as_missing, missing_value
 
 _INT64 = ColumnType("int64")
 _WHOLE = r"[+-]?\d+"
@@ -131,7 +132,7 @@ class Cells:
             )
         bad = np.asarray(empty) if kind.default is None and pc.any(empty).as_py() else None
         values = arrow_strings(cells, kind.dtype != "bytes")
-        return TableColumn(kind, values, bad, lambda _: missing_value(self.name, kind, "an empty cell"))
+        return TableColumn(kind, values, bad, as_missing(self.name, kind, "an empty cell"))
 
     def _numbers(self, kind: ColumnType, numbers: Any, absent: Array) -> TableColumn:
         parse = {"b": _truth_values, "f": _real_numbers}.get(NUMPY_DTYPES[kind.dtype].kind, _whole_numbers)
@@ -142,16 +143,14 @@ class Cells:
             values[absent] = default_of(kind)
         if not bad.any():
             return TableColumn(kind, Dense(values))
+        return TableColumn(kind, Dense(values), bad, functools.partial(self._explain, kind, absent), bad & ~absent)
 
-        def explain(row: int) -> RowError:
-            cell = self.trimmed[row].as_py()
-            if absent[row]:
-                return missing_value(self.name, kind, brief(cell) if cell else "an empty cell")
-            return RowError(
-                0, f"expected {kind.dtype}, found {brief(cell)}", remedy="Mend the cell, or declare another type."
-            )
-
-        return TableColumn(kind, Dense(values), bad, explain, bad & ~absent)
+    def _explain(self, kind: ColumnType, absent: Array, row: int) -> RowError:
+        cell = self.trimmed[row].as_py()
+        if absent[row]:
+            return missing_value(self.name, kind, brief(cell) if cell else "an empty cell")
+        remedy = "Mend the cell, or declare another type."
+        return RowError(0, f"expected {kind.dtype}, found {brief(cell)}", remedy=remedy)
 
 
 # Each of these gives the values, and which of the present cells are bad.

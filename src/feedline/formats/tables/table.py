@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -50,8 +50,24 @@ def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
     )
 
 
+@dataclass(frozen=True)
+class Explanation:
+    """Why a cell is bad: as `own` says for its row, or else as `usual` does. Unlike a closure, it can be pickled."""
+
+    usual: Callable[[], RowError]
+    own: Mapping[int, str] = field(default_factory=dict)
+
+    def __call__(self, row: int) -> RowError:
+        return RowError(0, self.own[row]) if row in self.own else self.usual()
+
+
+def as_missing(name: str, kind: ColumnType, found: str) -> Explanation:
+    return Explanation(functools.partial(missing_value, name, kind, found))
+
+
 def unreadable_column(rows: int, fact: str) -> TableColumn:
     remedy = "Give all its values one type, declare one with schema=, or leave the column out with select."
     nothing = Dense(np.full(rows, b"", object))
     everyone = np.ones(rows, bool)
-    return TableColumn(ColumnType("bytes"), nothing, everyone, lambda _: RowError(0, fact, remedy=remedy), everyone)
+    explain = Explanation(functools.partial(RowError, 0, fact, remedy=remedy))
+    return TableColumn(ColumnType("bytes"), nothing, everyone, explain, everyone)
