@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -50,11 +51,20 @@ def main():
             cluster.shutdown()
 
 
+def meet(node):
+    """Holds this node's tasks until another node has one too, so that a quick one cannot take them all."""
+    Path(f"{node}.node").touch()
+    deadline = time.monotonic() + 100
+    while len(list(Path().glob("*.node"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return node
+
+
 def results(ray, address):
     found = {name: plan.to_ray(epoch=2, pieces=5).take_all() for name, plan in plans().items()}
     source = fl.from_tfrecord("plain-*")
     found["killed"] = source.map(die_once, "n", schema="int64").to_ray(pieces=4).take_all()
-    on_node = source.map(lambda n: ray.get_runtime_context().get_node_id(), "n", schema="text").select("n")
+    on_node = source.map(lambda n: meet(ray.get_runtime_context().get_node_id()), "n", schema="text").select("n")
     found["nodes"] = len({row["n"] for row in on_node.to_ray(pieces=12).take_all()})
     fl.write_tfrecord("out/written", plans()["shuffled"], shards=3, ray=True)
     try:

@@ -115,7 +115,7 @@ def test_a_file_that_shrinks_in_mid_pass_is_an_error(chunk_rows, source, is_shuf
     else:
         data = fl.from_tfrecord(fl.write_tfrecord("a", {"x": values}, compression=source.replace("plain", "none")))
     data = data.shuffle(0, window=4 if source == "gzip" else None) if is_shuffled else data
-    next(iterator := data.skip_errors().iterate())
+    next(iterator := data.skip_errors().options(workers=2).iterate())
     with open("a", "r+b") as file:
         file.truncate(100_000)
     with pytest.raises(fl.DataError, match=r"^a.*changed"):

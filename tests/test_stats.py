@@ -1,3 +1,4 @@
+import gc
 import io
 import sys
 import time
@@ -9,7 +10,10 @@ import feedline as fl
 from feedline.core import progress
 
 
-def test_each_stage_is_counted_and_the_slow_one_named():
+def test_each_stage_is_counted_and_the_slow_one_named(request):
+    gc.disable()  # With a framework loaded, one collection takes longer than all the waits.
+    request.addfinalizer(gc.enable)
+
     def fetch(n):
         time.sleep(0.02)
         return n
