@@ -56,7 +56,7 @@ def one_pass(workload, folder, times, is_shuffled=False, is_cold=False):
     """Seconds, and the peak of anonymous memory above the imports."""
     import feedline
 
-    for name in feedline.__all__:  # Each is imported at its first use.
+    for name in dir(feedline):  # Each is imported at its first use.
         getattr(feedline, name)
     if workload == "frames":
         import pandas  # noqa: F401

@@ -121,7 +121,7 @@ def test_the_code_in_the_docs(page):
 
 def test_the_docstrings():
     finder, runner = doctest.DocTestFinder(), doctest.DocTestRunner()
-    for name in feedline.__all__:
+    for name in dir(feedline):
         for session in finder.find(getattr(feedline, name), name, module=False, globs=dict(vars(feedline))):
             runner.run(session)
     assert runner.tries > 0 and runner.failures == 0

@@ -20,6 +20,8 @@ import feedline as fl
         (lambda data: data.take(-1), "leave take out"),
         (lambda data: data.shuffle(1000, seed=1), "takes no buffer"),
         (lambda data: data.shuffle(buffer_size=1000), "takes no buffer"),
+        (lambda data: data.shuffle(windw=2), "Did you mean 'window'"),
+        (lambda data: fl.encode_request({"x": np.ones(3, "f4")}, "x: float32[?]"), "in a list"),
         (lambda data: data.batch(2, drop_remainder=True), "Use drop_last="),
         (lambda data: data.batch(2, paad=0), "Did you mean 'pad'"),
         (lambda data: data.map(abs, "n", num_parallel_calls=2), "Leave it out"),
@@ -34,7 +36,7 @@ import feedline as fl
     ],
 )
 def test_a_habit_gets_its_remedy(attempt, remedy):
-    with pytest.raises((AttributeError, TypeError, fl.PlanError), match=remedy):
+    with pytest.raises((AttributeError, TypeError, fl.PlanError, fl.DataError), match=remedy):
         attempt(numbers(3))
 
 
@@ -61,8 +63,14 @@ def test_mistakes_with_tensorflow(tf):
     with pytest.raises(fl.PlanError, match=r"FixedLenFeature.* is 'int64\[3\]'"):
         fl.Schema({"x": tf.io.VarLenFeature(tf.int64)})
     names = tf.data.Dataset.from_tensors("clips/café 1.wav")
-    with pytest.raises(tf.errors.InvalidArgumentError, match="read_file first"):
-        list(names.map(fl.to_graph(fl.Audio(16_000))))
+    for step, name in [
+        (fl.Audio(16_000), "café 1.wav"),
+        (fl.Raw("float32[?]"), "fl/0.bin"),
+        (fl.Layout("x: int16[*]"), "./00.bin"),
+    ]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="read_file first"):
+            fl.to_graph(step)(name)
+    assert bytes(fl.to_graph(fl.Raw("uint8[?]"))("fl/0.bin").numpy()) == b"fl/0.bin"
     with pytest.raises(fl.PlanError, match="before batch"):
         names.batch(2).map(fl.to_graph(fl.Raw("int32")))
 
@@ -75,6 +83,8 @@ def test_mistakes_with_keras(tf):
         model.fit(data.batch(2))
     with pytest.raises(fl.PlanError, match="Lookup"):
         data.batch(2).to_keras("x", "name")
+    with pytest.warns(fl.FeedlineWarning, match="Lookup"):
+        data.batch(2).to_tf("x", "name")
     for name, value in {"class_weight": {0: 5, 1: 1}, "sample_weight": np.ones(4), "y": np.ones(4)}.items():
         with pytest.raises(fl.PlanError, match=f"would ignore {name}="):
             model.fit(data.batch(2).to_keras("x", "label"), **{name: value})

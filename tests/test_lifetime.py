@@ -67,9 +67,12 @@ def test_exit_with_an_unfinished_iterator():
 def test_ctrl_c():
     done = run_python("""
         import os, signal, threading, time, feedline as fl
-        slow = fl.from_arrays({"n": range(10**6)}).map(lambda n: time.sleep(0.01) or n, "n").batch(10**5)
-        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
-        iterator = iter(slow)
+        def slow(n):
+            time.sleep(0.01)
+            if n == 50:
+                os.kill(os.getpid(), signal.SIGINT)
+            return n
+        iterator = iter(fl.from_arrays({"n": range(10**6)}).map(slow, "n").batch(10**5))
         try:
             next(iterator)
         except KeyboardInterrupt:
@@ -82,6 +85,7 @@ def test_importing_loads_nothing_heavy():
     done = run_python("""
         import sys
         from feedline import *
+        assert list(zip([1], [2])) == [(1, 2)]
         print(sorted({"tensorflow", "torch", "jax", "pandas", "pyarrow", "scipy", "soundfile"} & set(sys.modules)))
     """)
     assert done.stdout == "[]\n"
@@ -96,6 +100,21 @@ def test_any_name_may_be_the_first_that_is_used():
             getattr(__import__("feedline"), name)
     """)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_fork_waits_for_a_name_that_is_being_imported():
+    done = run_python("""
+        import os, signal, sys, threading, warnings, feedline as fl
+        warnings.simplefilter("ignore", DeprecationWarning)
+        threading.Thread(target=lambda: fl.from_csv).start()
+        while "feedline.api.sources" not in sys.modules:
+            pass
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(len(fl.from_arrays({"n": [1, 2, 3]})))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert done.stdout == "3\n"
 
 
 def test_a_missing_framework_names_its_extra():
@@ -119,15 +138,14 @@ ENDINGS = {
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="It lists processes as Linux does.")
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_no_ending_leaves_a_thread_process_descriptor_or_shared_memory(ending):
-    shared = set(os.listdir("/dev/shm"))
     done = run_python(f"""
         import os, signal, sys, threading, time, numpy as np, feedline as fl
         def slow(n):
             open(f"{{os.getpid()}}.pid", "w").close()
             time.sleep(0.01 if n < 9 else 60)
             return np.zeros(100_000)
-        def held():
-            return threading.active_count(), len(os.listdir("/dev/fd"))
+        def held():  # Shared memory has no name, so it lasts only as long as a descriptor or a mapping does.
+            return threading.active_count(), len(os.listdir("/dev/fd")), open("/proc/self/maps").read().count("memfd:")
         def report():
             print(True, flush=True)
         data = fl.from_arrays({{"n": range(99)}}).map(slow, "n", processes=True, schema="float64[?]").options(workers=2)
@@ -137,14 +155,13 @@ def test_no_ending_leaves_a_thread_process_descriptor_or_shared_memory(ending):
                 {ENDINGS[ending]}
         except (KeyError, KeyboardInterrupt):
             pass
+        del row
         print(held() == before)
     """)
     assert (done.stdout, done.stderr) == ("True\n", "")
     workers = [Path("/proc", path.stem, "cmdline") for path in Path().glob("*.pid")]
     assert workers
     wait_until(lambda: not any(map(is_running, workers)), 20)  # Sooner than they would end by themselves.
-    # Tests that run beside this one make shared memory too. That of torch stays, and the rest soon goes.
-    wait_until(lambda: all(name.startswith(("torch_", "sem.mp-")) for name in set(os.listdir("/dev/shm")) - shared))
 
 
 def is_running(command_line):

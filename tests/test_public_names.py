@@ -39,7 +39,7 @@ def members(kind):
 
 
 def python_lines():
-    for name in sorted(fl.__all__):
+    for name in dir(fl):
         value = getattr(fl, name)
         if inspect.isclass(value) and issubclass(value, Exception):
             yield f"{name}: {value.__base__.__name__}"
@@ -72,14 +72,14 @@ def test_nothing_public_changes_unnoticed():
 
 
 def test_type_checkers_see_the_same_names_and_classes_go_by_them():
-    assert sorted(re.findall(r"(?m)^    from feedline\S+ import (\w+) as", Path(fl.__file__).read_text())) == fl.__all__
+    assert sorted(re.findall(r"(?m)^    from feedline\S+ import (\w+) as", Path(fl.__file__).read_text())) == dir(fl)
     assert {getattr(fl, name).__module__ for name in fl.__all__ if name[0].isupper()} == {"feedline"}
-    assert set(fl.__all__) < set(dir(fl)) and not hasattr(fl, "from_nowhere")
+    assert {*fl.__all__, "zip"} == set(dir(fl)) and not hasattr(fl, "from_nowhere")
 
 
 def test_the_reference_has_each_name():
     page = (Path(__file__).parent.parent / "docs/api.md").read_text()
-    assert sorted(re.findall(r"(?m)^::: feedline\.(\w+)$", page)) == sorted(fl.__all__)
+    assert sorted(re.findall(r"(?m)^::: feedline\.(\w+)$", page)) == dir(fl)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """feedline turns the files you already have into tensors, for training and for serving."""
 
 import importlib as _importlib
+import os as _os
+import threading as _threading
 import typing as _typing
 
 __version__ = "0.1.0"
@@ -90,13 +92,18 @@ if _typing.TYPE_CHECKING:
     from feedline.steps.spectral import Spectrogram as Spectrogram
 else:
     _HOMES = {name: module for module, names in _NAMES_IN.items() for name in names}
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_HOMES.keys() - {"zip"})  # `import *` must not hide Python's own.
+
+    # A child that is forked during another thread's import would wait for that import for ever.
+    _lock = _threading.RLock()
+    _os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'feedline' has no attribute {name!r}")
-        value = globals()[name] = getattr(_importlib.import_module(f"feedline.{_HOMES[name]}"), name)
+        with _lock:
+            value = globals()[name] = getattr(_importlib.import_module(f"feedline.{_HOMES[name]}"), name)
         return value
 
     def __dir__():
-        return [*__all__, "__version__"]
+        return list(_HOMES)

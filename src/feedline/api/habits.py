@@ -43,7 +43,6 @@ _FOR_ARGUMENTS = {
     "num_shards": "Use shard(rank, world).",
     "shuffle": "Add shuffle(seed) after it.",
 }
-_FOR_FUNCTIONS = {"shuffle": "It mixes all records, anew for each epoch, so it takes no buffer: shuffle(seed=0)."}
 
 
 def no_such_method(name: str, known: Iterable[str]) -> AttributeError:
@@ -70,4 +69,6 @@ def with_remedies(function: Callable[_P, _T]) -> Callable[_P, _T]:
 def _remedy(function: Callable[..., object], options: Iterable[str]) -> str:
     known = inspect.signature(function).parameters
     name = next((name for name in options if name not in known), "")
-    return _FOR_FUNCTIONS.get(function.__name__) or _FOR_ARGUMENTS.get(name) or suggestion(name, known).strip()
+    if function.__name__ == "shuffle" and name in ("", "buffer_size", "reshuffle_each_iteration"):
+        return "It mixes all records, anew for each epoch, so it takes no buffer: shuffle(seed=0)."
+    return _FOR_ARGUMENTS.get(name) or suggestion(name, known).strip()

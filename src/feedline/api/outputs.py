@@ -50,8 +50,8 @@ class Outputs:
     def _note_finished(self) -> None:
         if self._finished:
             warn(
-                "This dataset was run twice at epoch 0, so its shuffle and its random draws were the same. "
-                "For new ones each time, loop over iterate(epoch=n), or use repeat()."
+                "This dataset was run twice at epoch 0, so what should differ by epoch, such as a shuffle, did not. "
+                "For a new epoch each time, loop over iterate(epoch=n), or use repeat()."
             )
         self._finished = True
 
@@ -71,6 +71,12 @@ class Outputs:
         node, weight = (self._node, weight) if y is None else weighed_by_validity(self._node, weight)
         selection, first = Selection.of(node, x, y, weight), first_position(self._node, epoch, step, state)
         return Passes(node, selection.columns, self._workers, first, self._node), selection
+
+    def _text_labels(self, y: Selector) -> str | None:
+        if not isinstance(y, str) or y not in self._node.schema or self._node.schema[y].dtype not in STRINGS:
+            return None
+        remedy = f"Number them before batch, with map(Lookup.fit(dataset, {y!r}), {y!r})."
+        return f"The labels in {y!r} are strings, which Keras's losses do not take. {remedy}"
 
     def to_tf(
         self,
@@ -98,6 +104,8 @@ class Outputs:
         """
         require("tensorflow", "tensorflow")
         passes, selection = self._bridge(x, y, weight, epoch, step, state)
+        if problem := self._text_labels(y):  # Only a warning, since a map in tf.data may still number them.
+            warn(problem)
         names = sparse_columns(selection.schema_in(passes.node), sparse)
         if graph:
             from feedline.bridges.tensorflow.graph_dataset import graph_dataset
@@ -130,9 +138,8 @@ class Outputs:
         require("keras", "keras")
         if x is None or not self._node.batched:
             raise PlanError("to_keras needs batches, and x= to name the model's input.")
-        if isinstance(y, str) and y in self._node.schema and self._node.schema[y].dtype in STRINGS:
-            remedy = f"Number them before batch, with map(Lookup.fit(dataset, {y!r}), {y!r})."
-            raise PlanError(f"The labels in {y!r} are strings, which Keras's losses do not take. {remedy}")
+        if problem := self._text_labels(y):
+            raise PlanError(problem)
         from feedline.bridges.keras import KerasBatches
 
         return KerasBatches(*self._bridge(x, y, weight, epoch, step, state))

@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping, Sized
 from typing import Any
 
+import numpy as np
+
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, warn
 from feedline.core.schema import Schema, SchemaLike
@@ -55,6 +57,8 @@ def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]
         kind = infer_from_all(values) if declared is None else declared[name]
         if kind is None:
             raise RowError(0, "cannot tell the type of an empty list", remedy="Declare it with schema=.")
+        if kind.shape and values and np.isscalar(values[0]) and kind.dtype not in STRINGS:
+            raise RowError(0, f"expected {kind}, found one number", remedy="Put a single instance in a list: [clip].")
         if declared is None and name.endswith("_bytes") and kind.dtype not in ("float32", *STRINGS):
             remedy = f"Declare the type that the model takes, as in schema='{name}: float32[?]'."
             raise RowError(0, f"raw values do not carry their dtype, and these are {kind.dtype}", remedy=remedy)

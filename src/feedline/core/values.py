@@ -105,7 +105,7 @@ def _flatten(value: Any) -> tuple[list[int], list[Any]]:
 
 
 def _uneven(value: Any) -> RowError:
-    remedy = "Give the parts as separate columns, in a dict."
+    remedy = "Make its values of one kind and its lists of one length, or give the parts as columns, in a dict."
     return RowError(
         0, f"expected one array, found parts that differ in length or kind: {describe(value)}", remedy=remedy
     )

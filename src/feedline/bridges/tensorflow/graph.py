@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from feedline.bridges.tensorflow.ops import audio, decoders, example, image, layout, transforms
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, shape_of, tf_dtype
+from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, brief, unknown_column
 from feedline.core.schema import ColumnType, Schema, write_shape
+from feedline.formats.layout.fields import schema_of
 from feedline.plan.call import Call, stated_type
 from feedline.steps.audio import Audio
 from feedline.steps.base import Decoder, Kernel, Step
@@ -29,8 +31,6 @@ from feedline.steps.sampled import Sampled
 from feedline.steps.spectral import MFCC, LogMel, Spectrogram
 
 as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
-
-_FILE_NAME = r"[^\x00-\x1f]{1,900}\.[a-zA-Z]\w{1,5}"  # No audio, image or .npy file is all printable.
 
 # By exact class: a subclass may compute something else.
 _OPS: dict[type, Callable[[Any, Context, Tensor], Any]] = {
@@ -166,13 +166,24 @@ def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> 
     def function(tensor: Tensor) -> Any:
         if steps and isinstance(steps[0], Kernel):
             _check_not_a_batch(steps[0], type_of(tensor))
-        if steps and isinstance(steps[0], Audio | Image | Npy) and tensor.dtype == tf.string:
-            is_path = tf.strings.regex_full_match(tensor, _FILE_NAME)
+        if steps and tensor.dtype == tf.string and (pattern := _mistaken_name(steps[0])):
+            is_name = tf.strings.regex_full_match(tensor, pattern)
             fact = "expected a file's bytes, found its name. Map tf.io.read_file first"
-            tensor = Context().checked(tensor, ~is_path, fact)
+            tensor = Context().checked(tensor, ~is_name, fact)
         return apply_steps(steps, Context(), tensor, type_of(tensor))[0]
 
     return as_written(lambda value: in_any_graph(function, tf.convert_to_tensor(value)))  # type: ignore[no-any-return]
+
+
+def _mistaken_name(step: Any) -> str | None:
+    """A pattern for what must be a file's name, and cannot be the content that this step decodes."""
+    if isinstance(step, Audio | Image | Npy):  # None of their files is all printable.
+        return r"[^\x00-\x1f]+\.[a-zA-Z]\w{1,5}"
+    if not isinstance(step, Layout | Raw):
+        return None
+    may_be_text = any(kind.dtype in (*STRINGS, "uint8", "int8") for kind in schema_of(step._fields).values())
+    # Any bytes pass for numbers, but random ones look this much like a path less than once in 10**8.
+    return None if may_be_text else r"(?:[\w .:/-]{2,}/[\w .-]+|[\w.]?/[\w .-]{2,})\.[a-z][a-z0-9]{2,4}"
 
 
 def _check_not_a_batch(step: Kernel, given: ColumnType) -> None:

@@ -39,9 +39,9 @@ def layout(step: Layout | Raw, context: Context, data: Tensor) -> dict[str, Tens
 
 def raw(step: Raw, context: Context, data: Tensor) -> Tensor:
     if step._decoded_type().dtype not in ("uint8", "int8"):
-        data = context.checked(
-            data, ~tf.strings.regex_full_match(data, _BASE64), "expected raw numbers, found base64 text"
-        )
+        remedy = "Send it as a b64 object, encoded once" if context.is_served else "Decode it with Base64() first"
+        is_text = tf.strings.regex_full_match(data, _BASE64)
+        data = context.checked(data, ~is_text, f"expected raw numbers, found base64 text. {remedy}")
     return layout(step, context, data)[""]
 
 
