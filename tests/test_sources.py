@@ -195,3 +195,13 @@ def test_a_manifest_with_bad_cells_can_be_pickled(name):
         data = source.select(name)
         (records, error), (copied, copied_error) = until_error(data), until_error(pickle.loads(pickle.dumps(data)))
         assert (records, str(error)) == (copied, str(copied_error))
+
+
+def test_whole_numbers_are_numpys_own_int64():
+    """`longlong` equals it as a dtype, but prints otherwise, and its scalars fail `isinstance`."""
+    lists = fl.from_arrays({"x": [[1, 2], [3]], "pair": [[1, 2], [3, 4]], "n": [1, 2]})
+    stored = fl.from_tfrecord(fl.write_tfrecord("a", lists))
+    for data in (lists, stored, stored.shuffle(0), stored.cache("cache"), lists.map(lambda n: [int(n)], "n")):
+        ragged = data.batch(2, ragged=True).head(1)[0]["x"]
+        arrays = [*data[0].values(), *data.batch(2, pad=0)[0].values(), ragged.values, ragged.offsets, ragged.lengths]
+        assert {array.dtype.type for array in arrays} == {np.int64}

@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <stdexcept>
+#include <type_traits>
 
 #include "buffer.h"
 
@@ -33,7 +34,10 @@ nb::object to_numpy_as(Buffer<T>& buffer) {
   size_t size = buffer.size() * sizeof(T) / sizeof(As);
   T* data = buffer.detach();
   nb::capsule owner(data, release);
-  return nb::ndarray<nb::numpy, As>(data, {size}, owner).cast();
+  nb::object array = nb::ndarray<nb::numpy, As>(data, {size}, owner).cast();
+  // NumPy would take them for `longlong`, which prints otherwise, and whose scalars are no `np.int64`.
+  if constexpr (std::is_same_v<As, int64_t>) return array.attr("view")("int64");
+  return array;
 }
 
 template <class T>
