@@ -193,7 +193,7 @@ def test_batched_functions_get_a_form_that_follows_the_type():
         return {"r": fl.Ragged(record["r"].values * 2, record["r"].offsets), "t": record["t"] + "!"}
 
     assert rows(dataset.map(step, batched=True).select("r", "t"))[2] == {"r": [6, 8], "t": "c!"}
-    assert "one value for each of" in str(until_error(numbers(99).map(lambda n: n[:0], "n", batched=True))[1])
+    assert "one value for each of" in str(until_error(numbers(99).map(lambda n: n[n != 50], "n", batched=True))[1])
     with pytest.raises(fl.PlanError, match="after batch"):
         dataset.map(lambda d, rng: d, "d", batched=True, seed=0)
 

@@ -45,7 +45,7 @@ def test_tensorflow_gets_what_numpy_gets(shape):
 
 def test_large_batches_and_text():
     dataset = fl.from_arrays({"x": np.arange(6 << 18).reshape(6, -1), "t": list("aébcde")}).batch(2)
-    elements = list(dataset.to_tf(x="x", y="t").as_numpy_iterator())
+    elements = list(dataset.to_tf(x=["x", "t"]).as_numpy_iterator())
     np.testing.assert_array_equal(np.concatenate([x for x, _ in elements]).ravel(), np.arange(6 << 18))
     assert elements[0][1].tolist() == [b"a", "é".encode()]
 
