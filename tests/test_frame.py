@@ -52,7 +52,10 @@ def test_pickles_of_this_pandas_equal_its_own_reading(protocol):
     for name, frame in frames.items():
         found = read_frame(pickle.dumps(frame, protocol), False)
         check = pd.testing.assert_series_equal if isinstance(frame, pd.Series) else pd.testing.assert_frame_equal
-        check(found, frame, check_freq=False, obj=name)
+        if pd.__version__.startswith("2.0."):  # It tells a zone of pytz from the same one of zoneinfo.
+            assert comparable(found) == comparable(frame), name
+        else:
+            check(found, frame, check_freq=False, obj=name)
 
 
 @corpus_files("pickle/*/*")

@@ -76,6 +76,7 @@ def test_mistakes_with_tensorflow(tf):
 
 
 def test_mistakes_with_keras(tf):
+    pytest.importorskip("keras", "3")
     data = fl.from_arrays({"x": np.ones((4, 1), "f4"), "label": [0, 1, 1, 1], "name": list("abbb")})
     model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
     model.compile("sgd", lambda y, guess: 1 + 0 * guess[:, 0])
