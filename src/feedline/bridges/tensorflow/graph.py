@@ -8,12 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from feedline.bridges.tensorflow import mistakes
 from feedline.bridges.tensorflow.ops import audio, decoders, example, image, layout, transforms
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, shape_of, tf_dtype
-from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, brief, unknown_column
 from feedline.core.schema import ColumnType, Schema, write_shape
-from feedline.formats.layout.fields import schema_of
 from feedline.plan.call import Call, stated_type
 from feedline.steps.audio import Audio
 from feedline.steps.base import Decoder, Kernel, Step
@@ -164,39 +163,10 @@ def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> 
         steps = [step._as_declared(schema) if isinstance(step, Sampled) else step for step in steps]
 
     def function(tensor: Tensor) -> Any:
-        if steps and isinstance(steps[0], Kernel):
-            _check_not_a_batch(steps[0], type_of(tensor))
-        if steps and tensor.dtype == tf.string and (pattern := _mistaken_name(steps[0])):
-            is_name = tf.strings.regex_full_match(tensor, pattern)
-            fact = "expected a file's bytes, found its name. Map tf.io.read_file first"
-            tensor = Context().checked(tensor, ~is_name, fact)
+        tensor = mistakes.checked_input(steps[0], tensor, type_of(tensor)) if steps else tensor
         return apply_steps(steps, Context(), tensor, type_of(tensor))[0]
 
     return as_written(lambda value: in_any_graph(function, tf.convert_to_tensor(value)))  # type: ignore[no-any-return]
-
-
-def _mistaken_name(step: Any) -> str | None:
-    """A pattern for what must be a file's name, and cannot be the content that this step decodes."""
-    if isinstance(step, Audio | Image | Npy):  # None of their files is all printable.
-        return r"[^\x00-\x1f]+\.[a-zA-Z]\w{1,5}"
-    if not isinstance(step, Layout | Raw):
-        return None
-    may_be_text = any(kind.dtype in (*STRINGS, "uint8", "int8") for kind in schema_of(step._fields).values())
-    # Any bytes pass for numbers, but random ones look this much like a path less than once in 10**8.
-    return None if may_be_text else r"(?:[\w .:/-]{2,}/[\w .-]+|[\w.]?/[\w .-]{2,})\.[a-z][a-z0-9]{2,4}"
-
-
-def _check_not_a_batch(step: Kernel, given: ColumnType) -> None:
-    def takes(kind: ColumnType) -> bool:
-        try:
-            step.output_type(kind)
-        except PlanError:
-            return False
-        return True
-
-    if given.shape and not takes(given) and takes(ColumnType(given.dtype, given.shape[1:])):
-        name = type(step).__name__
-        raise PlanError(f"{name} takes one record, not {given}. If that is a batch, map the step before batch.")
 
 
 def in_any_graph(function: Callable[[Any], Any], tensors: Any) -> Any:

@@ -133,9 +133,8 @@ def tfrecord_source(source: TFRecordSource, wanted: Set[str]) -> GraphSource:
             rows = number * size + tf.range(tf.size(records, tf.int64))
             return load_batch((tf.searchsorted(firsts, rows, "right", tf.int64) - 1) * 2**RECORD_BITS, records)
 
-        return _records(source, counts, _tfrecords, kinds, keyed=False).batch(
-            size, drop_last
-        ).enumerate(), load_numbered
+        batches = _records(source, counts, _tfrecords, kinds, keyed=False).batch(size, drop_last)
+        return batches.enumerate(), load_numbered
 
     return GraphSource(elements, load, size, load_batch, in_order) if spec else GraphSource(elements, load, size)
 
