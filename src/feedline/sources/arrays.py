@@ -151,8 +151,7 @@ def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared
         return TableColumn(kind, collect(values, kind, declared))
     filler = np.array(default_of(with_default(kind)))
     column = collect([filler if value is None else value for value in values], kind, declared)
-    found = kind
-    return TableColumn(kind, column, missing if kind.default is None else None, as_missing(name, found, "no value"))
+    return TableColumn(kind, column, missing if kind.default is None else None, as_missing(name, kind, "no value"))
 
 
 def infer_column(name: str, values: list[Any], wide: bool = False) -> ColumnType:
