@@ -55,7 +55,7 @@ def until_error(dataset, kind=fl.DataError):
     return records, caught.value
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline

@@ -18,17 +18,9 @@ import feedline as fl
         (lambda data: data.shard(4, 0), r"shard\(0, 4\)"),
         (lambda data: data.repeat(-1), r"use repeat\(\)"),
         (lambda data: data.take(-1), "leave take out"),
-        (lambda data: data.shuffle(1000, seed=1), "takes no buffer"),
-        (lambda data: data.shuffle(buffer_size=1000), "takes no buffer"),
-        (lambda data: data.shuffle(windw=2), "Did you mean 'window'"),
-        (lambda data: fl.encode_request({"x": np.ones(3, "f4")}, "x: float32[?]"), "in a list"),
-        (lambda data: data.batch(2, drop_remainder=True), "Use drop_last="),
-        (lambda data: data.batch(2, paad=0), "Did you mean 'pad'"),
-        (lambda data: data.map(abs, "n", num_parallel_calls=2), "Leave it out"),
         (lambda data: data.map(abs, "n", into="y").map(lambda n, y: (n, y), "n", "y"), "{'n': ..., 'y': ...}"),
         (lambda data: np.array(data), "to_keras"),
         (lambda data: fl.from_tfrecord("a", "GZIP"), "found by content"),
-        (lambda data: fl.from_tfrecord("a", compression_type="GZIP"), "found by content"),
         (lambda data: fl.from_arrays(([1], [2])), "Name them"),
         (lambda data: data.cache(""), r"use cache\(\)"),
         (lambda data: fl.from_csv("*.csv"), "concat"),
@@ -36,8 +28,30 @@ import feedline as fl
     ],
 )
 def test_a_habit_gets_its_remedy(attempt, remedy):
-    with pytest.raises((AttributeError, TypeError, fl.PlanError, fl.DataError), match=remedy):
+    with pytest.raises((AttributeError, fl.PlanError), match=remedy):
         attempt(numbers(3))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "remedy"),
+    [
+        (lambda data: data.shuffle(1000, seed=1), "takes no buffer"),
+        (lambda data: data.shuffle(buffer_size=1000), "takes no buffer"),
+        (lambda data: data.shuffle(windw=2), "Did you mean 'window'"),
+        (lambda data: data.batch(2, drop_remainder=True), "Use drop_last="),
+        (lambda data: data.batch(2, paad=0), "Did you mean 'pad'"),
+        (lambda data: data.map(abs, "n", num_parallel_calls=2), "Leave it out"),
+        (lambda data: fl.from_tfrecord("a", compression_type="GZIP"), "found by content"),
+    ],
+)
+def test_an_argument_that_does_not_fit_gets_its_remedy(attempt, remedy):
+    with pytest.raises(TypeError, match=remedy):
+        attempt(numbers(3))
+
+
+def test_one_clip_without_its_list():
+    with pytest.raises(fl.DataError, match="in a list"):
+        fl.encode_request({"x": np.ones(3, "f4")}, "x: float32[?]")
 
 
 def test_a_step_in_a_graph_points_to_to_graph(tf):

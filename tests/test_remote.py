@@ -187,7 +187,7 @@ def test_break_stops_the_requests(bucket, new_threads):
     bucket.set(delay=0.05)
     for _ in files.map(fl.Raw("uint8"), "path").repeat().batch(100):
         break
-    wait_until(lambda: not new_threads())
+    wait_until(lambda: not new_threads(), 30)
 
 
 def test_a_model_goes_up_and_predicts_from_there(bucket, tf):
