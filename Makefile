@@ -8,42 +8,52 @@ MAKEFLAGS += --jobs=2
 unexport PYTHONDONTWRITEBYTECODE
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test test-python test-estimator lint sanitize docs dist format fuzz bench load
+# uv installs many times faster than pip. It takes over pip's folder of local wheels, if there is one.
+UV := .venv-uv/bin/uv
+ifdef PIP_FIND_LINKS
+export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
+endif
+PYTEST := pytest --numprocesses 2 --dist worksteal
+
+.PHONY: demo check test test-core test-frameworks test-estimator lint sanitize docs dist format fuzz bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-# The sanitizers are loaded into Python with LD_PRELOAD, which is for Linux.
-test: lint docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator test-python
+check: lint test-core
 
-test-python: .venv-test/installed
-	.venv-test/bin/pytest --numprocesses 2 --dist worksteal
+# The sanitizers are loaded into Python with LD_PRELOAD, which is for Linux.
+test: check docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator test-frameworks
+
+test-core: .venv-check/installed
+	.venv-check/bin/$(PYTEST) -m "not framework"
+
+test-frameworks: .venv-test/installed
+	.venv-test/bin/$(PYTEST) -m framework
 
 test-estimator: .venv-estimator/installed
 	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
 	then .venv-estimator/bin/pytest tests/test_estimator.py; \
-	else echo "The Estimator test is skipped: TensorFlow 2.15 needs Python 3.11 or older."; fi
+	else echo "The Estimator test cannot run: TensorFlow 2.15 needs Python 3.11 or older."; test -z "$$CI"; fi
 
-lint: .venv-test/installed
-	.venv-test/bin/ruff check .
-	.venv-test/bin/ruff format --check .
-	.venv-test/bin/clang-format --dry-run --Werror $(filter native/%,$(SOURCES)) fuzz/native/*
-	.venv-test/bin/mypy
-	.venv-test/bin/lint-imports
+lint: .venv-check/installed
+	.venv-check/bin/ruff check .
+	.venv-check/bin/ruff format --check .
+	.venv-check/bin/clang-format --dry-run --Werror $(filter native/%,$(SOURCES)) fuzz/native/*
+	.venv-check/bin/mypy
+	.venv-check/bin/lint-imports
 
-docs: .venv-test/installed
-	.venv-test/bin/mkdocs build --strict --quiet
+docs: .venv-check/installed
+	.venv-check/bin/mkdocs build --strict --quiet
 
 # A source archive, and a wheel that is built from it.
-dist:
-	$(PYTHON) -m venv .venv-dist
-	.venv-dist/bin/pip install --quiet build
-	.venv-dist/bin/python -m build
+dist: $(UV)
+	$(UV) build --python $(PYTHON)
 
 # The tests of the native code, on a copy of the package that is built with ASan and UBSan. -S hides the usual copy.
 sanitize: .venv-test/installed
-	.venv-test/bin/pip install --quiet --upgrade --no-deps --target build/sanitized . \
+	$(UV) pip install --quiet --python .venv-test --reinstall --no-deps --target build/sanitized . \
 		--config-settings build-dir=build/sanitize --config-settings cmake.define.FEEDLINE_SANITIZE=ON
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
@@ -55,9 +65,9 @@ fuzz: .venv-fuzz/installed
 	.venv-fuzz/bin/cmake --build build/fuzz --parallel
 	.venv-fuzz/bin/python -m fuzz $(ARGS)
 
-format: .venv-test/installed
-	.venv-test/bin/ruff format .
-	.venv-test/bin/clang-format -i $(filter native/%,$(SOURCES)) fuzz/native/*
+format: .venv-check/installed
+	.venv-check/bin/ruff format .
+	.venv-check/bin/clang-format -i $(filter native/%,$(SOURCES)) fuzz/native/*
 
 bench: .venv-bench/installed .venv-tfx/installed
 	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python $(ARGS)
@@ -65,18 +75,25 @@ bench: .venv-bench/installed .venv-tfx/installed
 load: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.load
 
-.venv-%/installed: $(SOURCES)
-	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet "pip>=25.1"
-	.venv-$*/bin/pip install --quiet --no-compile --editable . --group $* --config-settings build-dir=.venv-$*/build
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet "uv>=0.9"
+
+.venv-%/installed: $(SOURCES) | $(UV)
+	$(PYTHON) -m venv --without-pip .venv-$*
+	$(UV) pip install --quiet --python .venv-$* --editable . --group $* --reinstall-package feedline \
+		--config-settings-package feedline:build-dir=.venv-$*/build
 	$(AFTER_$*)
 	touch $@
 
+# It asks for the package tensorflow, which would overwrite the CPU build.
+AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras
+
 # These two peers exist for Linux only, so the benchmark goes on without them. DALI runs on the CPU without the
 # CUDA packages that it asks for, and tfx-bsl needs a TensorFlow of its own.
-AFTER_bench = -.venv-bench/bin/pip install --quiet --no-deps nvidia-dali-cuda120 nvtx makefun astunparse gast
+AFTER_bench = -$(UV) pip install --quiet --python .venv-bench --no-deps nvidia-dali-cuda120 nvtx makefun astunparse gast
 
-.venv-tfx/installed:
-	$(PYTHON) -m venv .venv-tfx
-	-.venv-tfx/bin/pip install --quiet tfx-bsl
+.venv-tfx/installed: | $(UV)
+	$(PYTHON) -m venv --without-pip .venv-tfx
+	-$(UV) pip install --quiet --python .venv-tfx tfx-bsl
 	touch $@

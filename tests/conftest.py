@@ -8,6 +8,7 @@ from hypothesis.internal.conjecture import providers
 from feedline.engine import sizing
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_USAGE_STATS_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=long searches further, with new examples each time.
 settings.register_profile(
@@ -19,6 +20,32 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 # Hypothesis also draws constants from whichever of our modules are loaded, which would undo the seeding.
 if settings.default.derandomize and hasattr(providers, "_get_local_constants"):
     providers._get_local_constants = providers.Constants
+
+collect_ignore = ["test_estimator.py"]  # It needs an environment of its own, where it is run by name.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"tf", "torch"} & set(item.fixturenames):
+            item.add_marker("framework")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """CI installs every tool, so a skip there means that a test has stopped running. Only the corpus is optional."""
+    if os.environ.get("CI") and report.skipped and "FEEDLINE_CORPUS" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"No test may be skipped in CI: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +78,10 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+@pytest.fixture(scope="session")
+def torch():
+    import torch
+
+    return torch

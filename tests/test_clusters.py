@@ -14,6 +14,8 @@ from benchmarks.isolated import can_isolate, run_isolated
 from feedline.engine.iterator import Pass
 from feedline.engine.pieces import cut
 
+pytestmark = pytest.mark.framework
+
 
 def results_of(script):
     if not can_isolate():

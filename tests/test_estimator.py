@@ -1,18 +1,12 @@
 """Needs TensorFlow 2.15, so `make test` runs this file in a second environment."""
 
 import numpy as np
-import pytest
 from serving_helpers import clip
 
 import feedline as fl
 
 
 def test_an_estimator_is_trained_exported_and_queried(tf):
-    if not hasattr(tf, "estimator"):
-        with pytest.raises(fl.PlanError, match=r"2\.15"):
-            fl.from_arrays({"x": [1]}).serving_input_fn("x", {"x": "x"})
-        pytest.skip("this TensorFlow has no tf.estimator")
-
     def tone(label, seed):
         return np.float32(np.sin(np.arange(900) * (0.3 + label)) / 2) + clip(900, seed) / 10
 

@@ -18,6 +18,8 @@ from serving_helpers import serving
 
 import feedline
 
+pytestmark = pytest.mark.framework
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -2,24 +2,25 @@
 
 import numpy as np
 import pytest
-import torch
 from helpers import column, numbers, plain, run_python
 
 import feedline as fl
+
+pytestmark = pytest.mark.framework
 
 
 def sequences():
     return fl.from_arrays({"x": [[1, 2], [3], [4, 5, 6]], "name": ["a", "b", "c"], "n": np.int32([0, 1, 2])})
 
 
-def test_torch_gets_the_batches_own_memory(monkeypatch):
+def test_torch_gets_the_batches_own_memory(torch, monkeypatch):
     arrays, from_numpy = [], torch.from_numpy
     monkeypatch.setattr(torch, "from_numpy", lambda array: arrays.append(array) or from_numpy(array))
     (tensor,) = fl.from_arrays({"x": np.ones((4, 9), "f4")}).batch(4).to_torch("x")
     assert tensor.data_ptr() == arrays[0].ctypes.data and not arrays[0].flags.owndata
 
 
-def test_torch_takes_ragged_columns_and_text():
+def test_torch_takes_ragged_columns_and_text(torch):
     (batch,) = sequences().batch(3, ragged=True).to_torch()
     assert [row.tolist() for row in batch["x"].unbind()] == [[1, 2], [3], [4, 5, 6]]
     assert (batch["name"], batch["n"].dtype) == (["a", "b", "c"], torch.int32)

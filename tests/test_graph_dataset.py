@@ -9,6 +9,8 @@ from test_to_tf import as_lists, mixed
 
 import feedline as fl
 
+pytestmark = pytest.mark.framework
+
 
 def in_graph(dataset, **options):
     return [as_lists(element) for element in dataset.to_tf(graph=True, **options)]

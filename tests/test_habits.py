@@ -89,8 +89,12 @@ def test_mistakes_with_tensorflow(tf):
         names.batch(2).map(fl.to_graph(fl.Raw("int32")))
 
 
+def test_an_estimator_needs_an_old_tensorflow(tf):
+    with pytest.raises(fl.PlanError, match=r"2\.15"):
+        fl.from_arrays({"x": [1]}).serving_input_fn("x", {"x": "x"})
+
+
 def test_mistakes_with_keras(tf):
-    pytest.importorskip("keras", "3")
     data = fl.from_arrays({"x": np.ones((4, 1), "f4"), "label": [0, 1, 1, 1], "name": list("abbb")})
     model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
     model.compile("sgd", lambda y, guess: 1 + 0 * guess[:, 0])

@@ -118,9 +118,35 @@ def reference(size, steps, epoch):
     }[name]()
 
 
+BATCHES, SHARDS, SHUFFLES = {"batch", "bucket"}, {"shard", "shard_dropping"}, {"shuffle", "window"}
+STREAMS = {"gzip", "window", "flat_map", "skip_errors", "filter", "bucket"}
+
+# What may be refused, after which steps, and in which words. Any other PlanError fails the test.
+REFUSALS = [
+    ({"shuffle", "split", "mix"}, STREAMS, "needs an indexed dataset, but this one is streamed"),
+    ({"skip"}, SHUFFLES, "would leave out other records in each epoch"),
+    ({"split"}, {"repeat", "cycle"} | SHUFFLES | BATCHES | SHARDS, "split must come before"),
+    ({"cache"}, {"draw"} | SHUFFLES, "would freeze"),
+    (BATCHES, BATCHES, "already batched"),
+    ({"skip_errors"}, BATCHES, "would take its whole batch with it"),
+    (SHARDS, SHARDS, "already sharded"),
+    ({"flat_map", "filter"}, SHARDS, "would leave the ranks with unequal numbers"),
+    ({"bucket"}, SHARDS, "Put shard after bucket"),
+    ({"zip"}, SHARDS, "More than one side of zip has the column '_valid'"),
+    ({"zip"}, {"skip_errors", "bucket"} | SHARDS, "would not match. Do that after zip"),
+]
+
+
+def is_expected(error, name, dataset, earlier):
+    if "no record, or no value, from which to infer" in str(error):
+        return not some_are_good(dataset)
+    return any(name in names and earlier & causes and words in str(error) for names, causes, words in REFUSALS)
+
+
 def build(dataset, steps):
-    """Leaves out the steps that are refused, and skips the bad records before they would raise."""
+    """Leaves out the steps that are rightly refused, and skips the bad records before they would raise."""
     accepted, has_bad = [], False
+    source = set() if "(indexed)" in repr(dataset) else {"gzip"}
     for name, k in [*steps, ("end", 0)]:
         if has_bad and name in ("batch", "bucket", "cache", "end"):
             dataset, has_bad = OPERATIONS["skip_errors"](dataset, k), False
@@ -131,15 +157,19 @@ def build(dataset, steps):
             continue
         try:
             dataset = OPERATIONS[name](dataset, k)
-        except fl.PlanError:
-            continue
+        except fl.PlanError as error:
+            if is_expected(error, name, dataset, source | {earlier for earlier, _ in accepted}):
+                continue
+            raise
         accepted.append((name, k))
         has_bad = name == "fail" or (has_bad and name != "skip_errors")
     return dataset, accepted
 
 
 def some_are_good(dataset):
-    return any(row.get("_valid", True) for row in OPERATIONS["skip_errors"](dataset.take(20), 0).iterate(epoch=0))
+    first = dataset.take(20)
+    rows = (first if dataset.schema["n"].shape else OPERATIONS["skip_errors"](first, 0)).iterate(epoch=0)
+    return any(np.any(row.get("_valid", True)) for row in rows)
 
 
 def seen(row):

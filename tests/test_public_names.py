@@ -9,18 +9,17 @@ import inspect
 import re
 from pathlib import Path
 
+import pytest
 import typer.main
 
 import feedline as fl
 from feedline.bridges.loader import Loader
-from feedline.bridges.torch import TorchLoader
 from feedline.cli import make_app
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.stats import StageStats, Stats
 
 SNAPSHOT = Path(__file__).parent / "data/public.txt"
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
-ONLY_RETURNED = [DatasetIterator, Loader, TorchLoader, Stats, StageStats]  # Users get these, and do not make them.
 
 
 def arguments(function):
@@ -39,6 +38,8 @@ def members(kind):
 
 
 def python_lines():
+    from feedline.bridges.torch import TorchLoader
+
     for name in dir(fl):
         value = getattr(fl, name)
         if inspect.isclass(value) and issubclass(value, Exception):
@@ -46,7 +47,7 @@ def python_lines():
         else:
             yield name + arguments(value)
         yield from members(value) if inspect.isclass(value) else ()
-    for kind in ONLY_RETURNED:
+    for kind in (DatasetIterator, Loader, TorchLoader, Stats, StageStats):  # Users get these, and do not make them.
         yield from members(kind)
     yield from (f"DataError.{name}" for name in vars(fl.DataError("")))
 
@@ -67,6 +68,7 @@ def public_lines():
     return [*python_lines(), *command_lines(), *variable_lines()]
 
 
+@pytest.mark.framework
 def test_nothing_public_changes_unnoticed():
     assert public_lines() == SNAPSHOT.read_text().splitlines()
 

@@ -133,6 +133,7 @@ def start_ranks(world, stall_after):
     return [subprocess.Popen([sys.executable, script, *map(str, (r, world, stall_after))]) for r in range(world)]
 
 
+@pytest.mark.framework
 def test_two_torch_processes_are_killed_and_resume_as_three():
     Path("files").mkdir()
     for n in range(23):

@@ -87,6 +87,7 @@ def test_the_local_copy(folder, monkeypatch):
     assert RemoteObject(*REMOTE, Store()).read([(1, 4)]) == [b"ell"]
 
 
+@pytest.mark.framework
 def test_the_export(folder):
     predictor = fl.Predictor(folder / "model")
     assert predictor.predict({"instances": [{"x": [3, 5]}]}) == {"predictions": [[2.0, 4.0]]}

@@ -5,6 +5,8 @@ from helpers import column, numbers, plain, rows, run_python, wait_until
 import feedline as fl
 from feedline.core.dtypes import NUMBERS
 
+pytestmark = pytest.mark.framework
+
 
 def mixed(count=50):
     rng = np.random.default_rng(0)
