@@ -12,6 +12,7 @@ from feedline.core.columns import Column
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError
 from feedline.core.records import collect_records, infer_records
+from feedline.core.rounding import RoundingWatch, watches_for
 from feedline.core.schema import Schema, SchemaLike
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tfrecord import RECORD
@@ -37,6 +38,7 @@ class Destination:
         self.files = ShardWriter(self.name, shards, compression, raw)
         self.total: int | None = None
         self.count = 0
+        self._watches: dict[str, RoundingWatch] = {}
 
     @contextlib.contextmanager
     def placing(self, first: int) -> Iterator[None]:
@@ -49,8 +51,9 @@ class Destination:
         if self.raw:
             records = [record if isinstance(record, Mapping) else {RECORD: record} for record in records]
         with self.placing(first):
-            schema = infer_records(records) if self.schema is None else self.schema
-            columns = collect_records(records, schema, self.declared)
+            if (schema := self.schema) is None:
+                self._watches = watches_for(schema := infer_records(records))
+            columns = collect_records(records, schema, self.declared, self._watches)
         self.schema = schema
         return columns
 

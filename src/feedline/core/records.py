@@ -12,8 +12,9 @@ import numpy as np
 from feedline.core.columns import Column
 from feedline.core.dtypes import describe
 from feedline.core.errors import RowError, suggestion
+from feedline.core.rounding import RoundingWatch
 from feedline.core.schema import ColumnType, Schema, default_of
-from feedline.core.values import collect, infer_from_all
+from feedline.core.values import Watch, collect, infer_from_all
 
 
 def infer_records(records: Sequence[Any]) -> Schema:
@@ -41,15 +42,18 @@ def infer_records(records: Sequence[Any]) -> Schema:
     return Schema(types)
 
 
-def collect_records(records: Sequence[Any], schema: Schema, declared: bool) -> dict[str, Column]:
+def collect_records(
+    records: Sequence[Any], schema: Schema, declared: bool, watches: Mapping[str, RoundingWatch]
+) -> dict[str, Column]:
     """Raises for the first record that does not fit."""
     try:
         return {
-            name: _column(values, name, schema[name], declared) for name, values in _by_name(records, schema).items()
+            name: _column(values, name, schema[name], declared, watches.get(name))
+            for name, values in _by_name(records, schema).items()
         }
     except RowError as error:
         if error.row:  # A later column may fail in an earlier record.
-            collect_records(records[: error.row], schema, declared)
+            collect_records(records[: error.row], schema, declared, {})
         raise
 
 
@@ -93,12 +97,12 @@ def check_encodable(column: Column, kind: ColumnType) -> None:
             raise RowError(row, "expected text, found half of a surrogate pair", remedy="Store it as bytes.") from None
 
 
-def _column(values: list[Any], name: str, kind: ColumnType, declared: bool) -> Column:
+def _column(values: list[Any], name: str, kind: ColumnType, declared: bool, watch: Watch) -> Column:
     if kind.default is not None:
         default = np.array(default_of(kind))
         values = [default if value is None else value for value in values]
     try:
-        column = collect(values, kind, declared)
+        column = collect(values, kind, declared, watch)
         check_encodable(column, kind)
         return column
     except RowError as error:

@@ -1,7 +1,7 @@
 """Python values to columns: finds the type of a value, and holds later values to it.
 
 Where a type was `declared`, any number that it can hold is accepted, and floats are rounded to it. Where it
-was inferred, NumPy values must keep their dtype.
+was inferred, NumPy values must keep their dtype, and a `watch` sees what rounding does to plain floats.
 """
 
 from __future__ import annotations
@@ -19,11 +19,14 @@ from feedline.core.columns import Column, Dense, Jagged, Listed, as_dense, as_ja
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, describe, object_array
 from feedline.core.errors import PlanError, RowError, brief, plural
 from feedline.core.ragged import Ragged, trusted_ragged
+from feedline.core.rounding import LARGE, RoundingWatch
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType, default_of, fits, write_shape
 
 _PLAIN = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
 _IMMUTABLE = frozenset({*_PLAIN, str, bytes, *(dtype.type for dtype in NUMPY_DTYPES.values())})
 _WIDENING = list(_PLAIN.values())
+
+Watch = RoundingWatch | None
 
 
 def keep(value: Any) -> Any:
@@ -124,6 +127,8 @@ def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[ty
         return array.reshape(*shape, *array.shape[1:]), array.dtype.name, False
     names = {next((name for base, name in _PLAIN.items() if issubclass(kind, base)), "") for kind in kinds}
     if "" in names:
+        if shape and type(None) in kinds:
+            raise RowError(0, "found a missing value inside a list", remedy="Fill it in, or leave the record out.")
         odd = next(leaf for leaf in leaves if not isinstance(leaf, int | float | complex))
         if shape and isinstance(odd, str | bytes | list | tuple):
             raise _uneven(value)
@@ -142,7 +147,7 @@ def _plain_array(numbers: Sequence[Any], dtype: str) -> Array:
         raise RowError(0, "found a whole number that does not fit in 64 bits") from None
 
 
-def conform(value: Any, kind: ColumnType, declared: bool) -> Any:
+def conform(value: Any, kind: ColumnType, declared: bool, watch: Watch = None) -> Any:
     """The value as an array of this type (a Ragged, if the type is), or a RowError."""
     if kind.ragged != isinstance(value, Ragged):
         raise RowError(0, f"expected {_bare(kind)}, found {describe(value)}")
@@ -155,16 +160,30 @@ def conform(value: Any, kind: ColumnType, declared: bool) -> Any:
         raise RowError(0, f"expected {_bare(kind)}, found {dtype or 'a list '}{write_shape(array.shape)}")
     if kind.dtype in STRINGS:
         return object_array([as_string(item, kind.dtype) for item in array.flat]).reshape(array.shape)
-    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) > 2**24).any():
-        # Among floats, or of mixed signedness, large whole numbers may have been rounded already.
-        leaves = _flatten(value)[1]
-        if len({getattr(leaf, "dtype", type(leaf)) for leaf in leaves}) > 1:
-            each = replace(kind, shape=(None,) * np.ndim(leaves[0]), default=None)
-            return np.array([conform(leaf, each, True) for leaf in leaves]).reshape(array.shape)
     try:
-        return cast(array, kind.dtype, rounding=True)
+        is_nested = isinstance(value, list | tuple) or (is_plain and array.ndim)
+        if is_nested and array.dtype.kind == "f" and (np.abs(array) > 2**24).any():
+            # Among floats, or of mixed signedness, large whole numbers may have been rounded already.
+            leaves = _flatten(value if isinstance(value, list | tuple) else np.asarray(value).tolist())[1]
+            if len({getattr(leaf, "dtype", type(leaf)) for leaf in leaves}) > 1:
+                each = replace(kind, shape=(None,) * np.ndim(leaves[0]), default=None)
+                return np.array([conform(leaf, each, True, watch) for leaf in leaves]).reshape(array.shape)
+        return _rounded(array, kind.dtype, watch)
     except RowError as error:
+        if not declared and kind.dtype == "float32":
+            error.remedy = "Declare a type that holds all its values with schema=, such as float64."
         raise error.moved(0) from None
+
+
+def _rounded(array: Array, dtype: str, watch: Watch) -> Array:
+    if array.dtype != np.float64 or dtype not in ("float16", "float32") or not array.size:
+        return cast(array, dtype, rounding=True)
+    largest = abs(array.item()) if array.size == 1 else np.fmax.reduce(np.abs(array), None)
+    is_small = dtype == "float32" and largest < LARGE  # Then nothing overflows.
+    rounded = array.astype(np.float32) if is_small else cast(array, dtype, rounding=True)
+    if watch:
+        watch.see(array, rounded, not is_small)
+    return rounded
 
 
 def _bare(kind: ColumnType) -> ColumnType:
@@ -179,13 +198,15 @@ def _converts(found: str | None, wanted: str, is_plain: bool, declared: bool) ->
     return declared or (is_plain and np.dtype(wanted).kind in {"int64": "iufc", "float32": "fc"}.get(found, "c"))
 
 
-def collect(values: Sequence[Any], kind: ColumnType, declared: bool, *, batches: bool = False) -> Column:
+def collect(
+    values: Sequence[Any], kind: ColumnType, declared: bool, watch: Watch = None, *, batches: bool = False
+) -> Column:
     """One column from each record's value, or from each batch's."""
-    if not batches and (column := _collect_alike(values, kind, declared)) is not None:
+    if not batches and (column := _collect_alike(values, kind, declared, watch)) is not None:
         return column
     arrays: list[Any] = []
     try:
-        arrays.extend(conform(value, kind, declared) for value in values)
+        arrays.extend(conform(value, kind, declared, watch) for value in values)
     except RowError as error:
         raise error.moved(len(arrays)) from None
     if batches:
@@ -199,18 +220,18 @@ def _packed(column: Jagged, kind: ColumnType) -> Column:
     return Dense(column.values.reshape(len(column), *(size or 0 for size in kind.shape)))
 
 
-def _collect_alike(values: Sequence[Any], kind: ColumnType, declared: bool) -> Column | None:
+def _collect_alike(values: Sequence[Any], kind: ColumnType, declared: bool, watch: Watch) -> Column | None:
     """The common cases, without a Python step for each value. Leaves all else, and every error, to `conform`."""
     classes, dtype = set(map(type, values)), NUMPY_DTYPES[kind.dtype]
     if not kind.shape:
-        flat = _scalars(values, classes, kind, declared)
+        flat = _scalars(values, classes, kind, declared, watch)
         return None if flat is None else Dense(flat)
     if classes == {np.ndarray} and not dtype.hasobject:
         if {(value.dtype, value.ndim) for value in values} != {(dtype, kind.rank)}:
             return None
         column = Jagged.of_arrays(values, dtype, kind.rank)
     elif classes == {list} and kind.rank == 1:
-        flat, lengths = _joined_lists(values, kind, declared)
+        flat, lengths = _joined_lists(values, kind, declared, watch)
         if flat is None:
             return None
         column = Jagged.of_lengths(flat, lengths)
@@ -219,14 +240,15 @@ def _collect_alike(values: Sequence[Any], kind: ColumnType, declared: bool) -> C
     return _packed(column, kind) if first_misfit(column, kind) is None else None
 
 
-def _joined_lists(lists: Sequence[Any], kind: ColumnType, declared: bool) -> tuple[Array | None, Array]:
+def _joined_lists(lists: Sequence[Any], kind: ColumnType, declared: bool, watch: Watch) -> tuple[Array | None, Array]:
     if joined := _native.join_lists(list(lists)):
-        return _from_plain(joined[0], kind, declared), joined[1]
+        return _from_plain(joined[0], kind, declared, watch), joined[1]
     leaves = list(itertools.chain.from_iterable(lists))
-    return _scalars(leaves, set(map(type, leaves)), kind, declared), np.fromiter(map(len, lists), np.int64, len(lists))
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return _scalars(leaves, set(map(type, leaves)), kind, declared, watch), lengths
 
 
-def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declared: bool) -> Array | None:
+def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declared: bool, watch: Watch) -> Array | None:
     dtype = NUMPY_DTYPES[kind.dtype]
     if dtype.hasobject:
         return object_array(list(values)) if classes == {bytes if kind.dtype == "bytes" else str} else None
@@ -234,15 +256,15 @@ def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declar
         return np.fromiter(values, dtype, len(values))
     plain = _PLAIN.get(classes.pop()) if len(classes) == 1 else None
     try:
-        return None if plain is None else _from_plain(_plain_array(values, plain), kind, declared)
+        return None if plain is None else _from_plain(_plain_array(values, plain), kind, declared, watch)
     except RowError:
         return None
 
 
-def _from_plain(numbers: Array, kind: ColumnType, declared: bool) -> Array | None:
+def _from_plain(numbers: Array, kind: ColumnType, declared: bool, watch: Watch) -> Array | None:
     plain = {"b": "bool", "f": "float32", "c": "complex64"}.get(numbers.dtype.kind, "int64")
     try:
-        return cast(numbers, kind.dtype, rounding=True) if _converts(plain, kind.dtype, True, declared) else None
+        return _rounded(numbers, kind.dtype, watch) if _converts(plain, kind.dtype, True, declared) else None
     except RowError:
         return None
 
@@ -273,7 +295,7 @@ def split_whole(value: Any, count: int) -> Any:
     return value
 
 
-def collect_whole(value: Any, kind: ColumnType, declared: bool) -> Column:
+def collect_whole(value: Any, kind: ColumnType, declared: bool, watch: Watch = None) -> Column:
     """The reverse of `whole`; a list of the records' values will do too."""
     array = value.values if isinstance(value, Ragged) else value
     if type(array) is np.ndarray and array.dtype == NUMPY_DTYPES[kind.dtype] and kind.dtype not in STRINGS:
@@ -281,7 +303,7 @@ def collect_whole(value: Any, kind: ColumnType, declared: bool) -> Column:
             return Jagged.of_lengths(np.ascontiguousarray(array), value.lengths, array.shape[1:])
         if value is array and fits(array.shape[1:], kind.shape):
             return Dense(array)
-    return collect(list(value), kind, declared)
+    return collect(list(value), kind, declared, watch)
 
 
 def fill_value(pad: Any, kind: ColumnType) -> Any:

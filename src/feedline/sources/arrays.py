@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Dense, Jagged
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, describe
+from feedline.core.columns import Column, Dense, Jagged, concatenate
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, describe
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.ragged import Ragged
+from feedline.core.rounding import watches_for
 from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits, with_default
 from feedline.core.values import collect, infer_from_all
 from feedline.formats.example.decode import check_storable
-from feedline.formats.tables.arrow import arrow_column, arrow_type, plain_arrow
+from feedline.formats.tables.arrow import arrow_column, arrow_type, plain_arrow, untyped_rank
 from feedline.formats.tables.table import TableColumn, as_missing
 from feedline.sources.paths import PathColumns, mark_paths
 from feedline.sources.table import TableSource
@@ -103,6 +104,37 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
     return _from_values(name, list(values), declared, declared is not None)
 
 
+def lenient_column(name: str, values: Any, kind: ColumnType) -> TableColumn:
+    """From a list or an Arrow array. As in a CSV file, a value that does not fit fails when its row is read."""
+    try:
+        return table_column(name, values, kind)
+    except RowError:
+        faults = dict(_misfits(name, values, kind))
+    wrong = np.isin(np.arange(len(values)), list(faults))
+    column = table_column(name, _without(values, wrong), kind)
+    explain = replace(as_missing(name, kind, "no value"), own=faults)
+    return replace(column, bad=wrong if column.bad is None else column.bad, wrong=wrong, explain=explain)
+
+
+def _without(values: Any, rows: Array) -> Any:
+    if isinstance(values, list):
+        return [None if is_out else value for value, is_out in zip(values, rows, strict=True)]
+    import pyarrow as pa
+
+    return plain_arrow(values).take(pa.array(np.arange(len(rows)), mask=rows))
+
+
+def _misfits(name: str, values: Any, kind: ColumnType) -> Iterator[tuple[int, str]]:
+    start, size = 0, 1
+    while start < len(values):
+        try:
+            table_column(name, values[start : start + size], kind)
+            start, size = start + size, 2 * size
+        except RowError as error:
+            yield start + error.row, error.fact
+            start, size = start + error.row + 1, error.row + 1
+
+
 def _unsupported(name: str, dtype: object) -> PlanError:
     return PlanError(f"{name!r} holds {dtype}, which is not a supported dtype. Convert it, or leave the column out.")
 
@@ -121,36 +153,49 @@ def _from_pandas(series: Any) -> Any:
 
 
 def _from_arrow(name: str, array: Any, declared: ColumnType | None) -> TableColumn:
-    kind = declared if str(array.type) == "null" else arrow_type(array.type)
-    if kind is None:
+    if declared is not None and untyped_rank(array.type) is not None:
+        return _from_values(name, array.to_pylist(), declared, True)
+    if (kind := arrow_type(array.type)) is None:
         raise _unsupported(name, array.type)
     if (column := arrow_column(array, kind)) is not None:
         return _retyped(name, column, kind, declared)
-    return _from_values(name, array.to_pylist(), declared or kind, True)
+    if declared is None:
+        return lenient_column(name, array, kind)
+    return _from_rows(name, array.to_pylist(), kind, declared)
 
 
 def _retyped(name: str, column: Column, kind: ColumnType, declared: ColumnType | None) -> TableColumn:
     if declared is None:
         return TableColumn(kind, column)
     same_dtype = kind.dtype == declared.dtype or (kind.dtype, declared.dtype) == ("text", "path")
-    fills_nans = declared.default is not None and kind.dtype.startswith("float") and not kind.shape
-    if same_dtype and fits(kind.shape, declared.shape) and not fills_nans:
+    if same_dtype and fits(kind.shape, declared.shape) and not _fills_nans(kind, declared):
         return TableColumn(declared, column)
-    rows = column.rows()  # NaN is how pandas marks a missing number.
-    return _from_values(name, [None if row != row else row for row in rows] if fills_nans else rows, declared, True)
+    return _from_rows(name, column.rows(), kind, declared)
+
+
+def _fills_nans(kind: ColumnType, declared: ColumnType) -> bool:
+    """NaN is how pandas marks a missing number."""
+    return declared.default is not None and kind.dtype.startswith("float") and not kind.shape
+
+
+def _from_rows(name: str, rows: list[Any], kind: ColumnType, declared: ColumnType) -> TableColumn:
+    rows = [None if row != row else row for row in rows] if _fills_nans(kind, declared) else rows
+    return _from_values(name, rows, declared, True)
 
 
 def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared: bool) -> TableColumn:
     missing = np.fromiter((value is None for value in values), bool, len(values))
     present = np.flatnonzero(~missing)
+    given = [values[row] for row in present.tolist()] if missing.any() else values
     try:
-        kind = kind or infer_column(name, [values[row] for row in present.tolist()] if missing.any() else values)
+        kind = kind or infer_column(name, given)
+        column = collect(given, kind, declared, None if declared else watches_for({name: kind}).get(name))
     except RowError as error:
         raise error.moved(present[error.row]) from None
-    if not missing.any():
-        return TableColumn(kind, collect(values, kind, declared))
-    filler = np.array(default_of(with_default(kind)))
-    column = collect([filler if value is None else value for value in values], kind, declared)
+    if len(given) == len(values):
+        return TableColumn(kind, column)
+    filler = collect([np.array(default_of(with_default(kind)))], kind, True)
+    column = concatenate([column, filler]).take(np.where(missing, len(given), np.cumsum(~missing) - 1))
     return TableColumn(kind, column, missing if kind.default is None else None, as_missing(name, kind, "no value"))
 
 

@@ -18,6 +18,7 @@ from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.holes import leaving_holes
 from feedline.core.records import collect_records, infer_records
+from feedline.core.rounding import watches_for
 from feedline.core.schema import Schema, SchemaLike
 from feedline.core.values import keep
 from feedline.formats.example.decode import check_storable
@@ -45,6 +46,7 @@ class GeneratorSource(Source):
             self.takes_epoch = "epoch" in inspect.signature(function).parameters
         self.schema = self._infer() if schema is None else Schema(schema)
         check_storable(self.schema)
+        self._watches = {} if self._declared else watches_for(self.schema)
 
     def identity(self) -> object:
         return self.function, Unknowable(f"what {self._name} reads")
@@ -119,7 +121,7 @@ class GeneratorSource(Source):
 
         def columns(rows: Chunk) -> dict[str, Column]:
             start = rows.origins.ids[0] - first
-            return collect_records(records[start : start + len(rows)], self.schema, self._declared)
+            return collect_records(records[start : start + len(rows)], self.schema, self._declared, self._watches)
 
         stage = functools.partial(attempt, work=columns)
         return leaving_holes(stage, self.schema)(chunk) if self._leaves_holes else stage(chunk)

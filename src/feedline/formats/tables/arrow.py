@@ -48,7 +48,7 @@ def arrow_type(kind: Any) -> ColumnType | None:
 
     if pa.types.is_dictionary(kind):
         return arrow_type(kind.value_type)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    if _is_list(kind):
         inner = arrow_type(kind.value_type)
         return inner and ColumnType(inner.dtype, (getattr(kind, "list_size", None), *inner.shape))
     name = str(kind)
@@ -58,6 +58,20 @@ def arrow_type(kind: Any) -> ColumnType | None:
         return ColumnType("bytes")
     name = {"halffloat": "float16", "float": "float32", "double": "float64"}.get(name, name)
     return ColumnType(name) if name in NUMBERS else None
+
+
+def _is_list(kind: Any) -> bool:
+    import pyarrow as pa
+
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def untyped_rank(kind: Any) -> int | None:
+    """For the types that Arrow gives to nothing but nulls or empty lists: how many lists deep. Otherwise None."""
+    if not _is_list(kind):
+        return 0 if str(kind) == "null" else None
+    inner = untyped_rank(kind.value_type)
+    return None if inner is None else inner + 1
 
 
 def arrow_column(array: Any, kind: ColumnType) -> Column | None:
