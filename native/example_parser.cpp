@@ -238,6 +238,7 @@ class Parser {
   __attribute__((noinline)) Slot* read_any_entry(Wire entry, bool is_list, Slot* expected) {
     std::string_view key;
     each(entry, kFirst, [&](Wire text) { key = {reinterpret_cast<const char*>(text.at), text.size()}; });
+    if (!key.empty() && key[0] == kFirst) refuse_nested_example(entry);
     bool is_expected = expected && expected->out.is_list == is_list && expected->out.name == key;
     Slot& slot = is_expected ? *expected : look_up(key, is_list);
     if (!slot.wanted) return &slot;
@@ -250,6 +251,13 @@ class Parser {
     }
     account(slot, values);
     return &slot;
+  }
+
+  // A list of Examples has the same tags, one level deeper. There a whole entry passes for a key without a value.
+  static void refuse_nested_example(Wire entry) {
+    bool has_value = false;
+    each(entry, kSecond, [&](Wire) { has_value = true; });
+    if (!has_value) throw Malformed{};
   }
 
   Slot& look_up(std::string_view key, bool is_list) {

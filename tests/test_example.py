@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
-from helpers import example, feature, plain, rows, until_error, write_payloads
+from helpers import column, example, feature, plain, rows, until_error, write_payloads
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -170,3 +170,43 @@ def test_records_may_store_a_column_in_different_ways(tf):
     assert rows(fl.from_tfrecord("a", "x: text[?, ?]")) == [{"x": [["a" * 200]]}, {"x": []}] * 9
     write_payloads(tf, "b", [example(tf, x=[1, 2]), sequence(tf, x=[[3]])] * 9)
     assert rows(fl.from_tfrecord("b", "x: int64[?]")) == [{"x": [1, 2]}, {"x": [3]}] * 9
+
+
+def other_messages(tf):
+    one, steps = example(tf, x=[1], y=[b"a"]).SerializeToString(), sequence(tf, x=[[1]]).SerializeToString()
+    return {
+        "a list of Examples": field(1, one) * 2,
+        "a list with a context": field(1, one) + field(2, one),
+        "a list that ends in an empty feature": field(1, example(tf, x=None).SerializeToString()),
+        "a list of SequenceExamples": field(1, steps),
+        "a log of predictions": field(1, field(1, field(1, b"model") + field(2, b"\x08\x01"))) + field(6, one),
+        "bare Features": example(tf, x1=[1]).features.SerializeToString(),
+        "an id and a name": b"\x08\x01" + field(3, b"cat"),
+        "one number": b"\x08\x01",
+    }
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_other_messages_are_not_taken_for_examples(tf, number):
+    payload = list(other_messages(tf).values())[number]
+    write_payloads(tf, "other", [payload] * 3)
+    for schema in (None, "x: int64 = 0"):
+        with pytest.raises(fl.DataError, match=r"^other, record 0 .*expected an Example.*\n.*raw=True"):
+            fl.from_tfrecord("other", schema)
+        with pytest.raises(fl.DataError, match=r"^other, record 0 .*expected an Example"):
+            rows(fl.from_tfrecord([write_payloads(tf, "good", [example(tf, x=[1])]), "other"], schema))
+    assert rows(fl.from_tfrecord("other", raw=True)) == [{"record": payload}] * 3
+
+
+def test_a_list_of_examples_never_passes_for_one_that_lacks_its_features(tf):
+    listed = other_messages(tf)["a list of Examples"]
+    with pytest.raises(fl.DataError, match="raw=True"):
+        fl.Example("x: int64[?]")(listed)
+    records, error = until_error(fl.from_tfrecord(write_payloads(tf, "a", [example(tf, x=[1]), listed]), "x: int64[?]"))
+    assert records == [{"x": [1]}] and str(error).startswith("a, record 1")
+
+
+def test_examples_without_values_or_with_odd_names_are_examples(tf):
+    write_payloads(tf, "a", [example(tf, x=None), example(tf), b"", tf.train.SequenceExample(feature_lists={})])
+    assert column(fl.from_tfrecord("a"), "x") == [[]] * 4
+    assert rows(fl.from_tfrecord(write_payloads(tf, "b", [example(tf, **{"\nx": [1]})]))) == [{"\nx": 1}]

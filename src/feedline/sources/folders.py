@@ -15,7 +15,8 @@ from feedline.core.schema import ColumnType
 from feedline.formats.tables.table import TableColumn
 from feedline.sources.table import TableSource
 from feedline.storage.files import PathLike, describe_files, path_text
-from feedline.storage.listing import entries, find_files, walk
+from feedline.storage.jobs import bookkeeping
+from feedline.storage.listing import data_files, entries, find_files
 from feedline.storage.store import is_uri
 
 
@@ -46,11 +47,13 @@ def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequen
     top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
-    folders = [name for name, is_folder in entries(top) if is_folder]
+    listed = [f"{name}/" if is_folder else name for name, is_folder in entries(top)]
+    of_job = bookkeeping(listed, "") if "_SUCCESS" in listed else set()
+    folders = [name[:-1] for name in listed if name.endswith("/") and name not in of_job]
     classes = folders if classes is None else _checked(classes, folders, top)
     names, labels = list[str](), list[int]()
     for folder in folders:
-        found = [name for name in walk(os.path.join(top, folder)) if _matches(name, patterns)]
+        found = [name for name in data_files(os.path.join(top, folder)) if _matches(name, patterns)]
         names += found
         labels += [classes.index(folder)] * len(found)
     if not names:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
@@ -14,18 +13,21 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, concatenate, offsets_of
-from feedline.core.dtypes import Array
+from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import DataError, RowError, warn
 from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
 from feedline.core.locks import Turns
-from feedline.core.schema import ColumnType, Schema, SchemaLike, widest
+from feedline.core.schema import Schema, SchemaLike, with_default
 from feedline.formats.tables.arrow import arrow_type
-from feedline.formats.tables.table import TableColumn, unreadable_column
-from feedline.sources.arrays import table_column
+from feedline.formats.tables.table import Explanation, TableColumn, as_missing, unreadable_column
+from feedline.sources.arrays import lenient_column
 from feedline.sources.base import RECORD_BITS, Source
+from feedline.sources.parquet_schema import find_columns, partner, stored_parts
 from feedline.sources.paths import PathColumns, as_paths, path_columns
+from feedline.storage.delta import warn_of_old_versions
 from feedline.storage.files import File, PathLike, absolute, describe_files, path_text
-from feedline.storage.shards import find_shards
+from feedline.storage.listing import each_path
+from feedline.storage.shards import find_shards, warn_of_partitions
 from feedline.storage.store import for_each_path
 
 DECODED_BYTES = 512 << 20  # Of row groups kept for the next read.
@@ -43,12 +45,14 @@ class ParquetSource(Source):
     def __init__(
         self, paths: PathLike | Iterable[PathLike], schema: SchemaLike | None, named: PathColumns, root: PathLike | None
     ) -> None:
-        names, self._declared = find_shards(paths), Schema(schema or "")
+        patterns = each_path(paths)
+        names, self._declared = find_shards(patterns, r"\.(parquet|parq|pq)$"), Schema(schema or "")
         self.label, self.files = f"from_parquet({describe_files(names)})", for_each_path(File.at, names)
-        if part := next((part for part in names[0].split(os.sep)[:-1] if re.fullmatch(r"\w+=.*", part)), None):
-            warn(f"The folder {part} looks like a partition. Its value is in no file, so it does not become a column.")
+        warn_of_partitions(names[0])
+        for pattern in sorted(set(patterns).difference(names)):
+            warn_of_old_versions(pattern)
         self._metadata = for_each_path(_metadata, self.files)
-        self._routes, found = self._find_columns()
+        self._leaves, found = find_columns(self.files, self._metadata, self._declared)
         self._paths = path_columns(found | dict(self._declared), named, self._declared, found)
         self._root = None if root is None else absolute(path_text(root))
         types = found | dict(self._declared)
@@ -66,25 +70,6 @@ class ParquetSource(Source):
         self._firsts = offsets_of(np.array(counts, np.int64))
         self._decoded: OrderedDict[tuple[int, str], tuple[TableColumn, int]] = OrderedDict()
         self._lock, self._has_warned = Turns(), False
-
-    def _find_columns(self) -> tuple[dict[str, tuple[str, ...]], dict[str, ColumnType]]:
-        """Each column's names from the top of the file down through structs, and its type in all files."""
-        leaves = [dict(_leaves(metadata.schema.to_arrow_schema(), ())) for metadata in self._metadata]
-        types = {".".join(route): kind for route, kind in leaves[0].items()}
-        for file, own in zip(self.files, leaves, strict=True):
-            for route in (*leaves[0], *own):
-                name, known, kind = ".".join(route), leaves[0].get(route), own.get(route)
-                wider = known and kind and widest(types[name], kind)
-                if not wider and not (known and kind and name in self._declared):
-                    fact = f"expected {known or 'no such column'}, as in {self.files[0].name}, found {kind or 'none'}"
-                    raise DataError(
-                        fact,
-                        place=file.name,
-                        field=name,
-                        remedy="Declare one type with schema=, or read the files apart.",
-                    )
-                types[name] = wider or types[name]
-        return {".".join(route): route for route in leaves[0]}, types
 
     def identity(self) -> object:
         return self._root
@@ -152,37 +137,56 @@ class ParquetSource(Source):
                 warn(f"{self.label} is too large to shuffle quickly as it is. Add cache(dir) before shuffle.")
 
     def _decode(self, group: _RowGroup, name: str) -> TableColumn:
+        kind, values = self._declared.get(name, self.schema[name]), self._values(group, name)
+        other = partner(name) if partner(name) in self.schema and not kind.shape else None
+        if other and name.endswith(".path") and kind.dtype in STRINGS:  # A file that is embedded needs no name.
+            column = replace(lenient_column(name, values, with_default(kind)), kind=kind)
+        else:
+            column = lenient_column(name, values, kind)
+        if column.bad is not None and column.wrong is None:
+            if other:
+                remedy = f"If {other!r} names the file, decode that, and leave this column out with select."
+                fault = functools.partial(RowError, 0, f"expected {kind}, found no value", remedy=remedy)
+                column = replace(column, explain=Explanation(fault))
+            elif name not in self._leaves[group.file]:
+                column = replace(column, explain=as_missing(name, kind, "no such column in this file"))
+        folder = self._root or os.path.dirname(self.files[group.file].path)
+        return as_paths(name, column, folder) if name in self._paths else column
+
+    def _values(self, group: _RowGroup, name: str) -> Any:
+        """An Arrow array; or a list, where the file has nothing to say of the type."""
         import pyarrow as pa
         import pyarrow.compute as pc
         import pyarrow.parquet as pq
 
-        file, (top, *inner) = self.files[group.file], self._routes[name]
+        file, footer = self.files[group.file], self._metadata[group.file]
         try:
-            _check_size(self._metadata[group.file].row_group(group.number), top)
+            if (leaf := self._leaves[group.file].get(name)) is None:
+                DECODED_VALUES.check(count := footer.row_group(group.number).num_rows, "its row group has")
+                return [None] * count
+            top, *inner = leaf.route
+            _check_size(footer.row_group(group.number), top)
             with file.reading() as opened:
-                reader = pq.ParquetFile(opened, metadata=self._metadata[group.file], page_checksum_verification=True)
+                reader = pq.ParquetFile(opened, metadata=footer, page_checksum_verification=True)
                 array = reader.read_row_group(group.number, [name if inner else top], use_threads=False)[top]
             array = pc.struct_field(array, inner) if inner else array
         except DataError as error:
             raise error._in_row(0) from None
         except (OSError, pa.ArrowException) as error:
             raise RowError(0, f"cannot read its row group ({error})", remedy="The file is damaged.") from None
+        if leaf.is_blank:
+            return array.to_pylist()
         if arrow_type(array.type) is None:
             raise RowError(
                 0, f"found {array.type}, which is not a supported dtype", remedy="Leave the column out with select."
             )
-        try:
-            column = table_column(name, array, self._declared.get(name, self.schema[name]))
-        except RowError as error:
-            raise RowError(0, f"in row {group.first_row + error.row}, {error.fact}", remedy=error.remedy) from None
-        return as_paths(name, column, self._root or os.path.dirname(file.path)) if name in self._paths else column
+        return array
 
 
 def _check_size(group: Any, name: str) -> None:
-    for column in map(group.column, range(group.num_columns)):
-        if f"{column.path_in_schema}.".startswith(f"{name}."):
-            INFLATED_BYTES.check(column.total_uncompressed_size, "its row group inflates to")
-            DECODED_VALUES.check(column.num_values, "its row group has")
+    for part in stored_parts(group, name):
+        INFLATED_BYTES.check(part.total_uncompressed_size, "its row group inflates to")
+        DECODED_VALUES.check(part.num_values, "its row group has")
 
 
 def _metadata(file: File) -> Any:
@@ -194,14 +198,3 @@ def _metadata(file: File) -> Any:
             return pq.read_metadata(opened)
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read it as Parquet ({error})", place=file.name) from None
-
-
-def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], ColumnType]]:
-    """A column of an unsupported type is listed as bytes, and fails if it is read."""
-    import pyarrow as pa
-
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, (*above, field.name))
-        elif not field.name.startswith("__index_level_"):  # pandas's unnamed index.
-            yield (*above, field.name), arrow_type(field.type) or ColumnType("bytes")

@@ -24,7 +24,8 @@ from feedline.sources.base import Source, Task, Tasks
 from feedline.sources.tfrecord_files import Group, RecordFiles
 from feedline.sources.tfrecord_schema import Finding, check_stored, covering, find_schema, reconcile, sampled_lists
 from feedline.storage.files import PathLike, describe_files
-from feedline.storage.shards import find_shards
+from feedline.storage.jobs import is_part
+from feedline.storage.shards import find_shards, warn_of_partitions
 
 
 class TFRecordSource(Source):
@@ -38,7 +39,9 @@ class TFRecordSource(Source):
         if isinstance(schema, str) and schema.upper() in ("GZIP", "ZLIB"):
             raise PlanError(f"Leave out {schema!r}: compression is found by content.")
         declared = None if schema is None else Schema(schema)
-        names = find_shards(paths)
+        names = find_shards(paths, r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zz|\.zlib)?$")
+        if is_part(names[0]):
+            warn_of_partitions(names[0])
         self._files, self._raw, self.is_declared = RecordFiles(names), raw, declared is not None
         self.label, self.files = f"from_tfrecord({describe_files(names)})", self._files.files
         if any(self._files.compressions):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,7 @@ from feedline.core.schema import ColumnType, Schema, widest
 from feedline.formats import tensor_proto
 from feedline.formats.example.encode import needs_tensor
 from feedline.formats.example.features import NOT_EXAMPLES, Others, parse_features
-from feedline.formats.example.infer import infer_schema
+from feedline.formats.example.infer import check_examples, infer_schema
 from feedline.formats.example.note import read_note
 from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.base import RECORD_BITS
@@ -28,6 +29,7 @@ SAMPLE_FILES, SAMPLE_RECORDS, SAMPLE_BYTES = 32, 1024, 32 << 20
 
 
 TENSOR = "tensor"
+_TENSOR_START = re.compile(rb"\x08.\x12", re.DOTALL)
 
 
 class Finding(NamedTuple):
@@ -61,6 +63,8 @@ def find_schema(files: RecordFiles) -> Finding:
         foreign = [sample for sample in foreign if not _lacks_first(sample)]
     elif doubtful := next(filter(_lacks_first, foreign), None):
         doubt = files.files[doubtful.origins.ids[0] >> RECORD_BITS].name
+    for sample in foreign:  # Among the records of other files, they would pass for Examples that lack everything.
+        _check_examples(sample)
     if foreign:
         found.append((_inferred(join_chunks(foreign)), foreign[0]))
     if not found and (error := next((sample.error for sample in samples if sample.error), None)):
@@ -74,13 +78,21 @@ def find_schema(files: RecordFiles) -> Finding:
     return Finding(schema, "ours" if len(found) > bool(foreign) else "foreign", doubt)
 
 
+def _check_examples(sample: Chunk) -> None:
+    try:
+        check_examples(_payloads(sample))
+    except RowError as error:
+        if error.remedy == NOT_EXAMPLES:
+            raise error.at(sample.origins.describe(error.row)) from None
+
+
 def _lacks_first(sample: Chunk) -> bool:
     return bool(sample.origins.offsets[0])
 
 
 def _tensor_schema(sample: Chunk) -> Schema | None:
-    """If the records are bare serialized tensors. Those begin with a number, and an Example never does."""
-    payloads = _payloads(sample).rows() if len(sample) and bytes(_payloads(sample).view(0)[:1]) == b"\x08" else []
+    """If the records are bare serialized tensors. Those begin with a dtype and a shape, and an Example never does."""
+    payloads = _payloads(sample).rows() if len(sample) and _TENSOR_START.match(_payloads(sample).view(0)) else []
     kinds: list[ColumnType] = []
     with contextlib.suppress(RowError):
         for array in map(tensor_proto.parse, payloads):

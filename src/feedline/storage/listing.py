@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from feedline.core.errors import DataError, PlanError
+from feedline.core.errors import DataError, PlanError, warn
 from feedline.storage.files import PathLike, path_text
+from feedline.storage.jobs import bookkeeping
 from feedline.storage.store import Missing, current_store, for_each_path, is_uri
 
 # What file managers and archivers leave behind, besides names that begin with a dot.
@@ -84,6 +85,23 @@ def matches(pattern: str) -> list[str]:
     return sorted(f"{folder}/{route}" for route in found if f"/{route}".count("/.") <= f"/{rest}".count("/."))
 
 
+def without_bookkeeping(names: list[str], asked: str) -> list[str]:
+    """Of the files that were found for a glob, or for a folder that ends in a slash."""
+    left_out = bookkeeping(names, asked)
+    attempts = filter(None, (re.match(r"(|.*?/)_temporary/", name) for name in left_out))
+    for job in sorted({attempt[1] for attempt in attempts}):
+        if not exists(f"{job}_SUCCESS"):
+            warn(
+                f"{job}_temporary is left out. With no _SUCCESS beside it, the job that wrote it has not finished, so "
+                "records may be missing. Run the job again, or remove that folder."
+            )
+    return [name for name in names if name not in left_out] if left_out else names
+
+
+def data_files(folder: str) -> list[str]:
+    return without_bookkeeping(list(walk(folder)), os.path.join(folder, ""))
+
+
 def each_path(given: PathLike | Iterable[PathLike]) -> list[str]:
     paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
     if not paths:
@@ -102,7 +120,7 @@ def _expanded(pattern: str) -> list[str]:
         raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
     if not any(sign in pattern for sign in "*?[") or exists(pattern):
         return [pattern]
-    if names := matches(pattern):
+    if names := without_bookkeeping(matches(pattern), pattern):
         return names
     raise DataError(
         "no file matches", place=pattern, remedy=None if is_uri(pattern) else f"The working folder is {os.getcwd()}."

@@ -1,4 +1,4 @@
-"""Sets of files named like train-00000-of-00004.tfrecord."""
+"""Sets of files: those named like train-00000-of-00004.tfrecord, and the parts in a job's folder."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from feedline.core.errors import DataError, warn, whole_number
+from feedline.core.errors import DataError, brief, warn, whole_number
 from feedline.storage.files import PathLike
-from feedline.storage.listing import each_path, exists, find_files, matches
+from feedline.storage.jobs import bookkeeping, is_part, is_success_mark
+from feedline.storage.listing import each_path, exists, find_files, is_folder, matches, walk, without_bookkeeping
+from feedline.storage.splits import globs_for, splits_in
 from feedline.storage.store import for_each_path
 
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,6})(.*)")
@@ -35,23 +37,52 @@ def other_shards(path: str, own: Iterable[str] = ()) -> list[str]:
     return sorted(set(matches(f"{glob.escape(stem)}-[0-9]*-of-*{glob.escape(ending)}")).difference(own))
 
 
-def find_shards(patterns: PathLike | Iterable[PathLike]) -> list[str]:
-    """Like `find_files`, but warns where the names show that records are missing or doubled."""
+def find_shards(patterns: PathLike | Iterable[PathLike], ending: str | None = None) -> list[str]:
+    """Like `find_files`, but warns where the names show that records are missing or doubled.
+
+    It also takes a folder that a job wrote, or in which all names have the `ending`, a regular expression.
+    """
     each = each_path(patterns)
-    found = for_each_path(_shards_of, each)
+    found = for_each_path(lambda pattern: _shards_of(pattern, ending), each)
+    if named := bookkeeping(each):
+        warn(f"{min(named)} looks like a job's own file, and not its data. Give the folder in place of a list.")
     for pattern, names in zip(each, found, strict=True):
         for message in gaps_in_sets(pattern, names):
             warn(message)
     return [name for names in found for name in names]
 
 
-def _shards_of(pattern: str) -> list[str]:
-    if not exists(pattern) and _has_shards(pattern):
-        stem, ending = _split(pattern)
+def _shards_of(pattern: str, ending: str | None) -> list[str]:
+    if exists(pattern):
+        return (_set_in(pattern, ending) or find_files(pattern)) if is_folder(pattern) else [pattern]
+    if _has_shards(pattern):
         raise DataError(
-            "no such file", place=pattern, remedy=f"It was written in shards: read {f'{stem}-*{ending}'!r}."
+            "no such file", place=pattern, remedy=f"It was written in shards: read {'-*'.join(_split(pattern))!r}."
         )
     return find_files(pattern)
+
+
+def _set_in(folder: str, ending: str | None) -> list[str]:
+    """Nothing, unless it is plain which of its files are the data."""
+    listed = list(walk(folder))
+    names = without_bookkeeping(listed, os.path.join(folder, ""))
+    data = [name for name in names if is_part(name) or (ending and re.search(ending, name))]
+    if splits := splits_in(folder, data):
+        globs = " and ".join(map(_as_argument, splits.values()))
+        raise DataError("the folder holds several sets of files", place=folder, remedy=f"Read them apart: {globs}.")
+    if data and (other := min(set(names).difference(data), default=None)):
+        remedy = f"Name the files that are data, as in {_as_argument(globs_for(data))}."
+        raise DataError(f"expected a folder of data alone, found {other} too", place=folder, remedy=remedy)
+    return sorted(names) if data or any(map(is_success_mark, listed)) else []
+
+
+def _as_argument(globs: list[str]) -> str:
+    return brief(globs[0] if len(globs) == 1 else globs, 400)
+
+
+def warn_of_partitions(name: str) -> None:
+    if part := next((part for part in name.split(os.sep)[:-1] if re.fullmatch(r"\w+=.*", part)), None):
+        warn(f"The folder {part} looks like a partition. Its value is in no file, so it does not become a column.")
 
 
 def _has_shards(path: str) -> bool:

@@ -24,13 +24,28 @@ from feedline.formats.example.features import (
 def infer_schema(records: Strings) -> Schema:
     """The narrowest types that cover all the records, sorted by name because writers shuffle their keys."""
     features = parse_features(records, [], Others.COLLECT).features
-    sizes = records.ends - records.starts
-    if not features and (sizes > 4).any():  # Four bytes are an empty context and empty feature lists.
-        raise RowError(sizes.argmax(), "expected an Example, found a message without features", remedy=NOT_EXAMPLES)
+    _check_examples(records, features)
     types: dict[str, ColumnType] = {}
     for name in sorted(features):
         types |= _types_of(name, features[name], len(records))
     return Schema(types)
+
+
+def check_examples(records: Strings) -> None:
+    """Raises if all of them are other messages. The first usually settles it."""
+    try:
+        _check_examples(first := records.slice(0, 1), parse_features(first, [], Others.COLLECT).features)
+    except RowError:
+        infer_schema(records)
+
+
+def _check_examples(records: Strings, features: dict[str, Feature]) -> None:
+    """Protobuf skips the fields that it does not know, so many other messages parse, but give no list of values."""
+    if any(np.any(feature.kinds != MISSING) for feature in features.values()):
+        return
+    for row, payload in enumerate(records.rows()):
+        if payload[-2:] not in (b"", b"\x0a\0", b"\x12\0"):  # An Example without lists ends in an empty part.
+            raise RowError(row, "expected an Example, found another message, without features", remedy=NOT_EXAMPLES)
 
 
 def _types_of(name: str, feature: Feature, count: int) -> dict[str, ColumnType]:
