@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 from helpers import CORPUS, column, corpus_files, example, needs_corpus, plain, rows, run_python, write_payloads
@@ -300,3 +302,95 @@ def test_one_value_of_another_type_costs_one_line(run):
 def test_a_remedy_has_its_own_line(run):
     Path("m.csv").write_text("a,b\n1,2\n3,4,5\n6,7\n")
     assert "found 3.\nPut quotes" in run("head", "m.csv")[2]
+
+
+def write_numbers(name, numbers):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    if name.endswith(".parquet"):
+        pq.write_table(pa.table({"n": numbers}), name)
+    elif name.endswith(".csv"):
+        pd.DataFrame({"n": numbers, "word": "a"}).to_csv(name, index=False)
+    else:
+        fl.write_tfrecord(name, {"n": numbers})
+
+
+@pytest.mark.parametrize("ending", [".snappy.parquet", ".csv", ""])
+def test_a_jobs_folder_is_its_data_alone(run, ending):
+    for name, numbers in [("part-00000", [0, 1]), ("part-00001", [2]), ("_temporary/0/part-00001", [2])]:
+        write_numbers(f"out/{name}{ending}", numbers)
+    Path("out/_SUCCESS").touch()
+    Path("out/_metadata").write_bytes(b"PAR1")
+    for paths in (["out"], ["out/**/*"], sorted(Path("out").iterdir())):
+        status, found, err = run("inspect", *paths, "--json")
+        assert (status, err, found["records"], column(dataset_of(found))) == (0, "", 3, [0, 1, 2])
+        assert run("verify", *paths)[:2] == (0, "3 records, 0 faults.\n")
+
+
+@pytest.mark.parametrize(
+    ("form", "pattern"),
+    [
+        ("{}-0000{}-of-00002.tfrecord", "{}-*.tfrecord"),
+        ("mnist-{}.tfrecord-0000{}-of-00002", "mnist-{}.tfrecord-*"),
+        ("data/{}-0000{}-of-00002-9f2c.parquet", "data/{}-*.parquet"),
+        ("Split-{}/data_tfrecord-0000{}-of-00002.gz", "Split-{}/data_tfrecord-*.gz"),
+        ("{}/{}/a.parquet", "{}/**/*.parquet"),
+        ("{}_{}.csv", "{}_1.csv"),
+    ],
+)
+def test_inspect_keeps_splits_apart(run, form, pattern):
+    numbers = {"train": [0, 1, 2, 3], "test": [4, 5]}
+    for split, own in numbers.items():
+        for shard, part in enumerate(np.split(np.array(own), 2)):
+            write_numbers("set/" + form.format(split, shard), part)
+    status, found, err = run("inspect", "set", "--json")
+    exec(found["python"], namespace := {})
+    assert (status, err, found["records"], found["files"]) == (0, "", 6, 4)
+    assert found["columns"]["n"]["values"] == {"min": 0, "max": 5}
+    for split, own in numbers.items():
+        assert column(namespace[split]) == own and found["splits"][split]["records"] == len(own)
+        assert repr("set/" + pattern.format(split)) in found["python"]
+    out = run("inspect", "set")[1]
+    assert f"train, {found['kind']}: 4 records" in out and f"test, {found['kind']}: 2 records" in out
+    assert "train and test become one set" in run("convert", "set", "all.tfrecord")[2]
+
+
+def test_splits_may_differ_in_columns_and_have_any_names(run):
+    fl.write_tfrecord("set/train.tfrecord", {"n": [0, 1], "label": [1, 0]}, shards=2)
+    for number, name in enumerate(["test_matched", "test_mismatched", "2020 [old]", "import"]):
+        fl.write_tfrecord(f"set/{name}.tfrecord", {"n": [number] * 2}, shards=2)
+    exec(run("inspect", "set", "--json")[1]["python"], namespace := {})
+    found = {name: column(each) for name, each in namespace.items() if isinstance(each, fl.Dataset)}
+    others = {"test_matched": [0, 0], "test_mismatched": [1, 1], "data_2020_old": [2, 2], "data_import": [3, 3]}
+    assert found == {"train": [0, 1], **others}
+
+
+def test_lists_of_examples_are_counted_as_raw_records(run, tf):
+    one = example(tf, n=[1], x=[0.5]).SerializeToString()
+    payloads = [(bytes([10, len(one)]) + one) * count for count in (1, 2, 3)]
+    status, found, err = run("inspect", write_payloads(tf, "a", payloads), "--json")
+    assert (status, found["records"], column(dataset_of(found), "record")) == (0, 3, payloads)
+    assert "expected an Example" in err and "raw=True" in err
+    assert run("verify", "a")[:2] == (0, "3 records, 0 faults.\n")
+
+
+def test_embedded_files_are_not_sought_by_their_paths(run):
+    PIL.Image.new("RGB", (5, 3)).save("a.png")
+    content = Path("a.png").read_bytes()
+    pq.write_table(pa.table({"image": [{"bytes": content, "path": path} for path in (None, "b.png")]}), "a.parquet")
+    status, found, _ = run("inspect", "a.parquet", "--json")
+    assert (status, column(dataset_of(found), "image.bytes")) == (0, [content] * 2)
+    assert run("verify", "a.parquet")[:2] == (0, "2 records, 0 faults.\n")
+    assert run("convert", "a.parquet", "b")[0] == 0 and column(fl.from_tfrecord("b"), "image.bytes") == [content] * 2
+    pq.write_table(pa.table({"image": [{"bytes": None, "path": "a.png"}]}), "c.parquet")
+    assert dataset_of(run("inspect", "c.parquet", "--json")[1])[0]["image"].shape == (3, 5, 3)
+
+
+def test_a_null_inside_a_list_is_one_fault(run):
+    pq.write_table(pa.table({"x": [[1], [None], [3]]}), "a.parquet")
+    assert run("inspect", "a.parquet", "--json")[1]["bad_records"] == 1
+    assert [fault["place"] for fault in run("verify", "a.parquet", "--json")[1]["faults"]] == ["a.parquet, row 1"]
+
+
+def test_a_json_array_is_a_manifest(run):
+    Path("m.json").write_text(json.dumps([{"n": 1}, {"n": 2}], indent=2))
+    assert run("head", "m.json", "--json")[:2] == (0, [{"n": 1}, {"n": 2}])

@@ -15,7 +15,7 @@ from feedline.cli.data.checking import with_checked_files
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_error, say_json
 from feedline.cli.data.widening import widened
-from feedline.core.errors import DataError, PlanError, Report, plural
+from feedline.core.errors import DataError, PlanError, Report, plural, warn
 from feedline.formats.kinds import kind_by_name
 from feedline.formats.tables.parquet_writer import write_parquet
 from feedline.sources.tfrecord import TFRecordSource
@@ -55,6 +55,10 @@ def convert(
         is_parquet = _is_parquet(output, shards > 1 or bool(compression) or ray)
         _check_free(output, shard_paths(output, shards), paths, overwrite)
         opened = open_data(options.Request(paths, schema, layout, select, option, report if skip_errors else None))
+        if splits := opened.found.splits:
+            warn(
+                f"{' and '.join(splits)} become one set. To keep them apart, convert each: inspect prints their globs."
+            )
         is_raw = not is_parquet and not select and _is_copied(opened, skip_errors)
         dataset = (
             from_tfrecord(opened.found.names, raw=True) if is_raw else _stored(widened(opened), files, skip_errors)

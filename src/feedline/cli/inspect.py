@@ -69,7 +69,15 @@ def _say_model(found: dict[str, Any]) -> None:
 
 
 def _say_data(found: dict[str, Any]) -> None:
-    say(f"{found['kind']}: {plural(found['records'], 'record')} in {plural(found['files'], 'file')}")
+    for number, (name, part) in enumerate(found.get("splits", {"": found}).items()):
+        if number:
+            say()
+        _say_figures(part, name and f"{name}, ")
+    _say_python(found)
+
+
+def _say_figures(found: dict[str, Any], title: str) -> None:
+    say(f"{title}{found['kind']}: {plural(found['records'], 'record')} in {plural(found['files'], 'file')}")
     if 0 < found["decoded_records"] < found["records"]:
         say(f"The figures of decoded files are from {found['decoded_records']:,} records. For more, pass --sample.")
     say()
@@ -89,7 +97,6 @@ def _say_data(found: dict[str, Any]) -> None:
             say(f"  {fault.splitlines()[0]}")
         for remedy in found["faults"][0].splitlines()[1:] if found["faults"] else ():
             say(remedy)
-    _say_python(found)
 
 
 def _row(name: str, column: dict[str, Any]) -> list[str]:

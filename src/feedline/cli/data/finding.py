@@ -5,12 +5,14 @@ from __future__ import annotations
 import glob
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from feedline.core.errors import DataError, PlanError, plural, warn
 from feedline.formats.kinds import PACKED_ENDINGS, Kind, kind_by_name, kind_of
 from feedline.storage.files import File, path_text
-from feedline.storage.listing import find_files, is_folder, walk
+from feedline.storage.jobs import bookkeeping
+from feedline.storage.listing import data_files, find_files, is_folder
+from feedline.storage.splits import splits_in
 from feedline.storage.store import is_uri
 
 _MOST_SNIFFED = 64
@@ -19,18 +21,24 @@ _IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")
 
 @dataclass(frozen=True)
 class Found:
-    """`patterns` match just `names`. With a `class_root`, they are for the names of the files in its folders."""
+    """`patterns` match just `names`. With a `class_root`, they are for the names of the files in its folders.
+
+    `splits` has the patterns of each set of files, if a folder holds several.
+    """
 
     kind: Kind
     names: list[str]
     patterns: list[str]
     class_root: str | None = None
+    splits: dict[str, list[str]] = field(default_factory=dict)
 
 
 def find(paths: list[str], is_binary: bool) -> Found:
-    parts = [
-        _in_folder(path, is_binary) if is_folder(path) else _named(path, is_binary) for path in map(path_text, paths)
-    ]
+    given = {path: os.path.join(path, "") if is_folder(path) else path for path in map(path_text, paths)}
+    # A shell's wildcard takes in a job's own files too.
+    of_job = bookkeeping(list(given.values()))
+    kept = [path for path in map(path_text, paths) if given[path] not in of_job]
+    parts = [_in_folder(path, is_binary) if given[path].endswith("/") else _named(path, is_binary) for path in kept]
     if len(parts) == 1:
         return parts[0]
     if rooted := next((part.class_root for part in parts if part.class_root), None):
@@ -70,7 +78,7 @@ def _ending(name: str) -> str:
 def _in_folder(folder: str, is_binary: bool) -> Found:
     """Takes the commonest kind of file, since there are often notes and indexes beside the data."""
     groups: dict[str, list[str]] = {}
-    for name in walk(folder):
+    for name in data_files(folder):
         groups.setdefault(_ending(name), []).append(name)
     if not groups:
         raise DataError("the folder has no files", place=folder)
@@ -92,7 +100,8 @@ def _in_folder(folder: str, is_binary: bool) -> Found:
             warn(f"The folders look like splits, but are taken for classes. Try {os.path.join(folder, 'train')}.")
         return Found(kind, [name for name, route in zip(names, routes, strict=True) if route[1:]], endings, folder)
     patterns = [os.path.join(glob.escape(folder), "**", ending) for ending in endings]
-    return Found(kind, names, patterns if sorted(find_files(patterns)) == names else names)
+    splits = {} if kind in _IN_CLASS_FOLDERS else splits_in(folder, names)
+    return Found(kind, names, patterns if sorted(find_files(patterns)) == names else names, splits=splits)
 
 
 def _kind_of_group(names: list[str]) -> Kind:

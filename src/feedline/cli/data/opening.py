@@ -18,11 +18,13 @@ from feedline.api.dataset import Dataset
 from feedline.cli.data.finding import Found, find
 from feedline.cli.data.options import Request
 from feedline.core.errors import DataError, PlanError, Report, brief, suggestion, warn
+from feedline.formats.example.features import NOT_EXAMPLES
 from feedline.formats.kinds import Kind, head_of, kind_by_name, kind_of
 from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
 from feedline.plan.nodes import Read
 from feedline.sources.base import Source
+from feedline.sources.parquet_schema import partner
 from feedline.steps.audio import Audio
 from feedline.steps.base import Decoder
 from feedline.steps.frame import Frame
@@ -78,7 +80,13 @@ class Opened:
     def path_columns(self) -> list[str]:
         is_stored = self.found.kind == "tfrecord"  # There a path only says where the record came from.
         names = [name for name, kind in self.records.schema.items() if kind.dtype == "path" and not kind.shape]
-        return [name for name in names if not is_stored and f"{name}_bytes" not in self.records.schema]
+        return [name for name in names if not is_stored and not self._is_embedded(name)]
+
+    def _is_embedded(self, name: str) -> bool:
+        """Whether another column holds the content of the files that this one names."""
+        if (other := partner(name)) is None or other not in self.records.schema:
+            return f"{name}_bytes" in self.records.schema
+        return any(row[other] for row in self.records.select(other).take(8).skip_errors(report=id))
 
     def decoders(self) -> Iterator[tuple[str, Decoder]]:
         """For each column of files whose kind can be told."""
@@ -129,9 +137,8 @@ class Opened:
             lines.append(f".map(fl.{step._label()}, {column!r}{into})")
         return replace(self, records=dataset, lines=lines)
 
-    @property
-    def python(self) -> str:
-        return f"data = {self.lines[0]}" if len(self.lines) == 1 else "\n    ".join(["data = (", *self.lines]) + "\n)"
+    def python(self, name: str) -> str:
+        return f"{name} = " + (self.lines[0] if len(self.lines) == 1 else "\n    ".join(["(", *self.lines]) + "\n)")
 
 
 def _with_fields(dataset: Dataset, step: Decoder, column: str) -> Dataset:
@@ -143,10 +150,15 @@ def _with_fields(dataset: Dataset, step: Decoder, column: str) -> Dataset:
     return decoded
 
 
-def open_data(request: Request) -> Opened:
-    given, paths = request.keywords(), request.paths
+def find_data(request: Request) -> Found:
+    paths = request.paths
+    return find(paths, is_binary=request.layout is not None and not all(kind_by_name(p) in _TABLES for p in paths))
+
+
+def open_data(request: Request, found: Found | None = None) -> Opened:
+    given = request.keywords()
     step = None if request.layout is None else Layout(request.layout, **_taken(given, _LAYOUT_OPTIONS))
-    found = find(paths, is_binary=step is not None and not all(kind_by_name(path) in _TABLES for path in paths))
+    found = found or find_data(request)
     options = _taken(given, _DECODER_OPTIONS if step is None and found.kind != "tfrecord" else ())
     records, line = _source(found, step, given, request.report)
     opened = Opened(found, records, [line], options, step)
@@ -233,8 +245,10 @@ def _refuse_documents(name: str, encoding: str | None) -> None:
     if isinstance(document, dict) and document.keys() & {"instances", "inputs"}:
         remedy = "Read it with decode_request, or send it with: feedline predict --json-request"
         raise DataError("expected records, found a prediction request", place=name, remedy=remedy)
-    if "\n" in text or isinstance(document, list):
-        raise DataError("expected one JSON object on each line, found one JSON document", place=name)
+    if "\n" in text and not isinstance(document, list):
+        raise DataError(
+            "expected one JSON object on each line, or an array of them, found one JSON document", place=name
+        )
 
 
 def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, str]:
@@ -243,4 +257,6 @@ def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, 
     except DataError as error:
         if given or error.field or not error._skippable:  # Otherwise they are no Examples, or none is sound.
             raise
+        if error.remedy == NOT_EXAMPLES:
+            warn(f"{error.place}: {error.fact}. So the records are read as bytes, with raw=True.")
         return called(sources.from_tfrecord, where, raw=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.core.columns import Column, as_jagged, as_strings
 from feedline.core.dtypes import STRINGS, Array
-from feedline.core.schema import ColumnType
+from feedline.core.schema import ColumnType, widest
 
 MOST_CLASSES = 1000
 _LONGEST_CLASS = 100
@@ -52,6 +52,20 @@ class ColumnSummary:
             self._shapes = [shapes.min(axis=0), shapes.max(axis=0)]
         if rows.values.dtype.kind in "biuf":
             self._add_numbers(rows.values)
+
+    def merged(self, other: ColumnSummary) -> ColumnSummary:
+        """Of both; or just of this one, if no type covers both."""
+        if (kind := widest(self.kind, other.kind)) is None:
+            return self
+        both = ColumnSummary(kind, self._classes)
+        both.missing, both._not_finite = self.missing + other.missing, self._not_finite + other._not_finite
+        both.lengths = self.lengths + other.lengths
+        both.counts = None if self.counts is None or other.counts is None else self.counts + other.counts
+        if shapes := self._shapes + other._shapes:
+            both._shapes = [np.min(shapes, axis=0), np.max(shapes, axis=0)]
+        if extremes := self._extremes + other._extremes:
+            both._extremes = [min(extremes), max(extremes)]
+        return both
 
     def _add_numbers(self, values: Array) -> None:
         finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values

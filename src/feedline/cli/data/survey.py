@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.api.dataset import Dataset
-from feedline.cli.data.opening import Opened, open_data
+from feedline.cli.data.finding import Found
+from feedline.cli.data.opening import Opened, find_data, open_data
 from feedline.cli.data.options import Request
 from feedline.cli.data.summary import ColumnSummary
 from feedline.cli.data.widening import widened
@@ -52,23 +53,28 @@ class Survey:
     seconds: list[float] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     frame_columns: dict[str, str] = field(default_factory=dict)
+    splits: dict[str, Survey] = field(default_factory=dict)
 
     def note(self, fault: DataError) -> None:
         self.bad += fault._records
         self.faults = [*self.faults, fault][:_MOST_SHOWN_FAULTS]
 
     def figures(self) -> dict[str, Any]:
+        parts = self.splits or {"data": self}
+        types = {name: kind for part in parts.values() for name, kind in part.opened.records.schema.items()}
         found: dict[str, Any] = {
             "kind": self.opened.kind,
-            "files": len(self.opened.found.names),
+            "files": sum(len(part.opened.found.names) for part in parts.values()),
             "records": self.records,
-            "schema": str(self.opened.records.schema),
+            "schema": str(Schema({name: self.columns[name].kind for name in types} if self.splits else types)),
             "columns": {name: column.figures() for name, column in self.columns.items()},
             "decoded_records": self.decoded,
             "bad_records": self.bad,
             "faults": [str(fault) for fault in self.faults],
-            "python": f"import feedline as fl\n\n{self.opened.python}",
+            "python": "\n".join(["import feedline as fl\n", *(part.opened.python(n) for n, part in parts.items())]),
         }
+        if self.splits:
+            found["splits"] = {name: part.figures() for name, part in self.splits.items()}
         if self.frame_columns:
             found["frame_columns"] = self.frame_columns
         if self.seconds:
@@ -82,7 +88,29 @@ class Survey:
 
 
 def survey(request: Request, files: int) -> Survey:
-    result = Survey(opened := widened(open_data(request)))
+    found = find_data(request)
+    if not found.splits:
+        return _survey(request, files, found)
+    return _together({name: _survey(replace(request, paths=paths), files) for name, paths in found.splits.items()})
+
+
+def _together(splits: dict[str, Survey]) -> Survey:
+    total = Survey(next(iter(splits.values())).opened, splits=splits)
+    for part in splits.values():
+        total.records += part.records
+        total.decoded += part.decoded
+        total.bad += part.bad
+        total.faults = (total.faults + part.faults)[:_MOST_SHOWN_FAULTS]
+        total.samples = (total.samples + part.samples)[:_MOST_SAMPLES]
+        total.rates += part.rates
+        total.seconds += part.seconds
+        for name, column in part.columns.items():
+            total.columns[name] = total.columns[name].merged(column) if name in total.columns else column
+    return total
+
+
+def _survey(request: Request, files: int, found: Found | None = None) -> Survey:
+    result = Survey(opened := widened(open_data(request, found)))
     labels = opened.records.classes
     result.columns = {n: ColumnSummary(t, labels if n == "label" else None) for n, t in opened.records.schema.items()}
     if opened.is_table:
