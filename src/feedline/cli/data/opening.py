@@ -100,7 +100,7 @@ class Opened:
         """None if there is no readable one."""
         for row in self.records.select(column).take(8).skip_errors(report=id):
             with contextlib.suppress(DataError):
-                frame = Frame()._select(decompressed(File.at(row[column]).read()))
+                frame = Frame(missing="keep")._select(decompressed(File.at(row[column]).read()))
                 return frame if hasattr(frame, "columns") else frame.to_frame()
         return None
 
