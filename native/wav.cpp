@@ -9,6 +9,7 @@ namespace {
 
 constexpr uint16_t kPcm = 1, kIeeeFloat = 3, kExtensible = 0xfffe;
 constexpr uint8_t kGuidTail[14] = {0, 0, 0, 0, 0x10, 0, 0x80, 0, 0, 0xaa, 0, 0x38, 0x9b, 0x71};
+constexpr size_t kLeastSurplus = 256;  // Fewer bytes are a writer's litter.
 
 struct Wav {
   WavInfo info{kOtherFormat, 0, 0, 0, 0};
@@ -18,9 +19,12 @@ struct Wav {
 
 bool is(const uint8_t* at, const char* name) { return !std::memcmp(at, name, 4); }
 
-// What ffmpeg, SoX and arecord put in the header when they write to a pipe and cannot go back.
+bool is_riff(const uint8_t* at) { return is(at, "RIFF") || is(at, "RIFX") || is(at, "RF64"); }
+
+// Writing to a pipe, ffmpeg, SoX, GStreamer and arecord cannot go back to the header. They put a size at or
+// just under 2 or 4 GiB there, each its own, and SoX's depends on the size of a frame.
 bool means_unknown(uint64_t size) {
-  return size == 0xffffffff || size == 0x7fffffff || size == 0x7ffff000 || size == 0x80000000;
+  return size <= 0xffffffff && size && (size - 1) % 0x80000000 >= 0x7ffe0000;
 }
 
 class HeaderReader {
@@ -28,7 +32,7 @@ class HeaderReader {
   HeaderReader(const uint8_t* data, size_t size) : data_(data), size_(size) {}
 
   Wav read() {
-    if (size_ < 4 || !(is(data_, "RIFF") || is(data_, "RIFX") || is(data_, "RF64"))) return wav_;
+    if (size_ < 4 || !is_riff(data_)) return wav_;
     if (size_ < 12) return with_status(kCutInHeader);
     if (!is(data_ + 8, "WAVE")) return wav_;
     big_endian_ = is(data_, "RIFX");
@@ -84,18 +88,48 @@ class HeaderReader {
            wav_.block == wav_.info.channels * wav_.width;
   }
 
+  // A chunk of notes may hold a WAV of its own.
+  size_t past_chunks(size_t at) const {
+    while (is_chunk(at) && !is_riff(data_ + at) && !is(data_ + at, "data")) at += 8 + size_t{u32(at + 4)};
+    return at;
+  }
+
+  bool has_wav_from(size_t at) const {
+    for (; at + 12 <= size_; ++at)
+      if (is(data_ + at + 8, "WAVE") && is_riff(data_ + at)) return true;
+    return false;
+  }
+
+  // A recorder that stops before its last update of the header leaves samples there.
+  bool is_surplus(size_t at) const {
+    if (size_ - at < kLeastSurplus) return false;
+    for (size_t start : {at, at + 1})
+      for (const char* tag : {"ID3", "TAG", "APE"})
+        if (is_chunk(start) || !std::memcmp(data_ + start, tag, 3)) return false;
+    return std::any_of(data_ + at, data_ + size_, [](uint8_t byte) { return byte != 0; });
+  }
+
+  // Half a frame at the end is the only sign left that a file of unknown length was cut.
+  uint64_t size_to_the_end(uint64_t present) const {
+    if (!is_native()) return present;
+    bool is_padded = present % 2 == 0 && present % wav_.block == 1 && !data_[size_ - 1];
+    return is_padded ? present - 1 : (present + wav_.block - 1) / wav_.block * wav_.block;
+  }
+
   Wav read_data(size_t at, uint64_t size) {
     uint64_t present = size_ - at;
     if (means_unknown(size) && (size > present || size == 0xffffffff)) {
-      // Half a frame at the end is the only sign left that such a file was cut.
-      size = is_native() ? (present + wav_.block - 1) / wav_.block * wav_.block : present;
+      if (has_wav_from(at)) return with_status(kJoined);
+      size = size_to_the_end(present);
     }
     if (size > present) {
       wav_.info.frames = present;
       wav_.info.declared = std::min<uint64_t>(size, INT64_MAX);
       return with_status(kCutInData);
     }
+    if (has_wav_from(past_chunks(at + size))) return with_status(kJoined);
     if (size == 0 && present && !is_chunk(at)) return with_status(kUnfinished);
+    if (is_surplus(at + size)) return with_status(kSurplus);
     if (wav_.encoding == kPcm && wav_.block != wav_.info.channels * wav_.width)
       return with_status(kInconsistent);
     if (!is_native()) return wav_;

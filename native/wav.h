@@ -12,6 +12,8 @@ enum WavStatus : int64_t {
   kCutInHeader,
   kCutInData,
   kUnfinished,  // The header says there are no samples, yet bytes follow.
+  kJoined,      // Another WAV file follows this one.
+  kSurplus,     // Many bytes follow the samples, and are no chunk or tag. Left to libsndfile.
 };
 
 // Five int64 values, so that an array of them reads as a matrix.

@@ -14,7 +14,6 @@ from feedline.steps.audio import Audio
 from feedline.steps.resample import LARGEST_TERM, MOST_GROWTH, Resample
 
 _GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
-_UNKNOWN_SIZES = [0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000]  # As in native/wav.cpp.
 _MOST_CHUNKS = 1000
 _MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
 _PRODUCTS_AT_ONCE = 1 << 21
@@ -61,6 +60,11 @@ def _any_wav(step: Audio, context: Context, data: Tensor) -> Tensor:
             is_modest = rate * _MOST_SERVED_GROWTH >= step.sample_rate
             rate = context.checked(rate, is_modest, "the sample rate is too low:", rate, "Hz")
         samples = _resampled(context, samples, rate, tf.constant(step.sample_rate, tf.int64))
+    elif context.is_served and len(step._rates) == 1:
+        (trained,) = step._rates
+        fact = f"expected the sample rate of training, {trained} Hz, found"
+        remedy = f"Hz. Resample the file, or export with Audio(sample_rate={trained})"
+        samples = context.checked(samples, rate == trained, fact, rate, remedy)
     return samples[:, 0] if step.mono else samples
 
 
@@ -87,8 +91,12 @@ def _find_chunks(context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
 
 def _sample_bytes(context: Context, data: Tensor, at: Tensor, block: Tensor) -> Tensor:
     size, present = little_endian(data, at + 4, 4), length_of(data) - at - 8
-    is_unknown = tf.reduce_any(size == tf.constant(_UNKNOWN_SIZES, tf.int64)) & (size > present)
-    size = tf.where(is_unknown, (present + block - 1) // block * block, size)
+    is_unknown = (size > present) & ((size - 1) % 2**31 >= 0x7FFE0000)  # As in native/wav.cpp.
+    rest = piece(data, at + 8 + tf.where(is_unknown, tf.zeros_like(size), size), present)
+    is_joined = tf.strings.regex_full_match(rest, r"\C*R(IFF|IFX|F64)\C{4}WAVE\C*")
+    size = context.checked(size, ~is_joined, "found several WAV files joined end to end; the graph decodes one")
+    is_padded = (present % 2 == 0) & (present % block == 1) & (piece(data, length_of(data) - 1, 1) == b"\0")
+    size = tf.where(is_unknown, tf.where(is_padded, present - 1, (present + block - 1) // block * block), size)
     is_whole = (size <= present) & ((size > 0) | (present == 0))
     size = context.checked(
         size, is_whole, "the WAV file is cut short: expected", size, "bytes of samples, found", present
