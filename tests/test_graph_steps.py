@@ -81,7 +81,9 @@ def images(draw, tf):
     format, depth = draw(st.sampled_from([("JPEG", 3), ("JPEG", 1), ("PNG", 1), ("PNG", 3), ("PNG", 4)]))
     content = picture(format, rng_of(draw).integers(0, 255, (17, 22, depth), np.uint8).squeeze(), exif=exif)
     size = draw(st.sampled_from([None, None, (9, 30)]))
-    return fl.Image(size, channels=draw(st.sampled_from([1, 3] if size else [1, 3, 4]))), content, 0.01 if size else 0
+    channels = draw(st.sampled_from([1, 3] if size else [1, 3, 4]))
+    background = None if channels == 4 else draw(st.sampled_from([None, 255, (9, 130, 77)]))
+    return fl.Image(size, channels=channels, background=background), content, 0.01 if size else 0
 
 
 def npys(draw, tf):
@@ -155,6 +157,7 @@ def assert_same(found, expected, tolerance=0):
 
 
 @pytest.mark.parametrize("family", [layouts, raws, base64s, examples, audio, images, npys, spectra, transforms])
+@pytest.mark.filterwarnings("ignore:An image has transparent pixels")
 @settings(max_examples=settings().max_examples // 3)
 @given(st.data())
 def test_the_graph_equals_numpy(tf, family, data):

@@ -8,17 +8,23 @@ from typing import Any
 import numpy as np
 
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, brief
+from feedline.core.errors import DataError, FeedlineWarning, brief, warn
 from feedline.core.limits import DECODED_VALUES
 from feedline.core.optional import require
+from feedline.formats import jpeg
 
 FOR_OTHER_DEPTH = "Read 16-bit grey with Image(channels=1, dtype='uint16'), and 8-bit images without those."
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_BITS_PER_SAMPLE, _ORIENTATION = 258, 274
+
+Colour = tuple[int, int, int]
 
 
-def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dtype: str) -> Array:
+def decode_image(
+    content: bytes, size: tuple[int, int] | None, channels: int, dtype: str, background: Colour | None = None
+) -> Array:
     pillow, operations = require("PIL.Image", "image"), require("PIL.ImageOps", "image")
     try:
         if content.startswith(b"\x89PNG"):  # Loading alone skips its checksums.
@@ -30,12 +36,21 @@ def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dt
             raise DataError(
                 f"expected one picture, found {image.n_frames}", remedy="Decode it in a function of your own."
             )
+        largest = _largest_value(image, content)
+        is_scaled = image.format == "PPM" and largest not in (255, 65535)
+        if image.format in ("JPEG", "MPO") and (pixels := jpeg.decode_checked(content, image.mode)) is not None:
+            if (size, channels, image.mode, image.getexif().get(_ORIENTATION, 1)) == (None, 3, "RGB", 1):
+                return pixels
+            image = _with_pixels(image, pixels)
         image.load()
         operations.exif_transpose(image, in_place=True)
-        image = _converted(image, channels, dtype)
+        if dtype == "uint16":
+            image = _as_uint16(image, largest, is_scaled)
+        else:
+            image = _as_uint8(image, largest, channels, background)
         if size is not None and image.size != size[::-1]:
             image = image.resize(size[::-1], pillow.Resampling.BILINEAR)
-    except DataError:
+    except (DataError, FeedlineWarning):  # The user may have made warnings errors.
         raise
     except pillow.UnidentifiedImageError:
         raise DataError(f"expected an image, found a file that starts with {brief(content[:12])}") from None
@@ -44,13 +59,67 @@ def decode_image(content: bytes, size: tuple[int, int] | None, channels: int, dt
     return np.asarray(image, dtype).reshape(image.height, image.width, channels)
 
 
-def _converted(image: Any, channels: int, dtype: str) -> Any:
-    is_deep = image.mode.startswith(("I", "F"))
-    if not is_deep and dtype == "uint8":
-        is_transparent_palette = image.mode == "P" and "transparency" in image.info
-        image = image.convert("RGBA") if is_transparent_palette else image
-        return image if image.mode == MODES[channels] else image.convert(MODES[channels])
+def _with_pixels(image: Any, pixels: Array) -> Any:
+    decoded = require("PIL.Image", "image").new(image.mode, image.size, None)
+    decoded.frombytes(pixels, "raw", "CMYK;I" if image.mode == "CMYK" else image.mode)  # Inverted, as Pillow takes it.
+    decoded.info = image.info  # It has the orientation.
+    return decoded
+
+
+def _largest_value(image: Any, content: bytes) -> int:
+    """That the file can hold. Pillow scales to 8 or 16 bits, and its mode does not show it."""
+    if image.format == "PNG":
+        return 65535 if content[24] == 16 else 255
+    if image.format == "TIFF":
+        return int(2 ** max(8, *image.tag_v2.get(_BITS_PER_SAMPLE, (8,))) - 1)
+    if image.format == "PPM" and image.mode not in ("1", "F"):
+        decoder, _, _, arguments = image.tile[0]
+        return int(arguments[-1]) if decoder != "raw" else 65535 if image.mode.startswith("I") else 255
+    return 255
+
+
+def _as_uint16(image: Any, largest: int, is_scaled: bool) -> Any:
     values = np.asarray(image)
-    if dtype == "uint16" and is_deep and np.array_equal(values, values.astype(np.uint16)):
-        return image.convert("I")
-    raise DataError(f"expected {dtype} pixels, found Pillow's mode {image.mode}", remedy=FOR_OTHER_DEPTH)
+    if is_scaled and image.mode in ("L", "I"):  # Pillow stretched them, so this gives each back exactly.
+        stored = np.rint(values * (largest / (255 if image.mode == "L" else 65535)))
+        return require("PIL.Image", "image").fromarray(stored.astype(np.int32))
+    if not _is_deep(image) or not np.array_equal(values, values.astype(np.uint16)):
+        raise _other_depth(image, "uint16")
+    return image.convert("I")
+
+
+def _as_uint8(image: Any, largest: int, channels: int, background: Colour | None) -> Any:
+    if _is_deep(image):
+        raise _other_depth(image, "uint8")
+    if largest != 255:
+        remedy = "decode it in a function of your own"
+        remedy = "use Image(channels=1, dtype='uint16')" if image.mode == "L" else remedy
+        warn(
+            f"An image{' with 16-bit channels' * (largest == 65535)} has values from 0 to {largest:,}, which are "
+            f"scaled to the 8-bit range, 0 to 255. To keep them exact, {remedy}."
+        )
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = image if channels == 4 else _opaque(image, background)
+    return image if image.mode == MODES[channels] else image.convert(MODES[channels])
+
+
+def _opaque(image: Any, background: Colour | None) -> Any:
+    if background is not None:
+        canvas = require("PIL.Image", "image").new("RGB", image.size, background)
+        canvas.paste(image, mask=image)
+        return canvas
+    if image.getchannel("A").getextrema()[0] < 255:
+        warn(
+            "An image has transparent pixels, and dropping its alpha channel shows whatever colour they hide, often "
+            "black. Lay it on a colour, as in Image(background=255) for white, or keep alpha with channels=4."
+        )
+    return image
+
+
+def _is_deep(image: Any) -> bool:
+    return bool(image.mode.startswith(("I", "F")))
+
+
+def _other_depth(image: Any, dtype: str) -> DataError:
+    return DataError(f"expected {dtype} pixels, found Pillow's mode {image.mode}", remedy=FOR_OTHER_DEPTH)

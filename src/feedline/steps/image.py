@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from feedline.core.optional import require
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.formats import jpeg
-from feedline.formats.image import FOR_OTHER_DEPTH, MODES, decode_image
+from feedline.formats.image import FOR_OTHER_DEPTH, MODES, Colour, decode_image
 from feedline.steps.base import Decoder, one_of
 from feedline.storage.compression import decompressed
 
@@ -28,13 +28,16 @@ class Image(Decoder):
     Args:
         size: (height, width) to resize to, bilinearly and with antialiasing.
         channels: 3 for RGB, 1 for grey or 4 for RGBA.
-        dtype: "uint16" reads 16-bit grey.
+        dtype: "uint16" reads grey of up to 16 bits, as it is stored.
+        background: What shows through transparent pixels: a grey level from 0 to 255, (red, green, blue), or a name
+            like "white". With None, alpha is dropped, which warns if there are such pixels.
     """
 
     size: tuple[int, int] | None = None
     _: KW_ONLY
     channels: Literal[1, 3, 4] = 3
     dtype: Literal["uint8", "uint16"] = "uint8"
+    background: int | Colour | str | None = None
 
     def __post_init__(self) -> None:
         require("PIL", "image")
@@ -45,6 +48,14 @@ class Image(Decoder):
             if not isinstance(self.size, Sequence) or len(self.size) != 2:
                 raise PlanError(f"size is (height, width), not {brief(self.size)}.")
             object.__setattr__(self, "size", tuple(whole_number(side, "A side", 1, 1 << 15) for side in self.size))
+        if self.background is not None:
+            if self.channels == 4 or self.dtype != "uint8":
+                raise PlanError("background= takes the place of alpha, so it needs channels=1 or 3, and uint8.")
+            object.__setattr__(self, "background", _colour(self.background))
+
+    @property
+    def _canvas(self) -> Colour | None:
+        return cast("Colour | None", self.background)
 
     def _decoded_type(self) -> ColumnType:
         return ColumnType(self.dtype, (*(self.size or (None, None)), self.channels))
@@ -81,4 +92,16 @@ class Image(Decoder):
         return column
 
     def _by_pillow(self, file: memoryview) -> Array:
-        return decode_image(decompressed(bytes(file)), self.size, self.channels, self.dtype)
+        return decode_image(decompressed(bytes(file)), self.size, self.channels, self.dtype, self._canvas)
+
+
+def _colour(given: Any) -> tuple[int, ...]:
+    levels = [given] * 3 if np.ndim(given) == 0 else given
+    if isinstance(given, str):
+        try:
+            levels = require("PIL.ImageColor", "image").getrgb(given)
+        except ValueError:
+            levels = ()
+    if len(levels) != 3:
+        raise PlanError(f"background is a grey level, (red, green, blue) or a name like 'white', not {brief(given)}.")
+    return tuple(whole_number(level, "A level of background", 0, 255) for level in levels)

@@ -6,10 +6,15 @@ import tensorflow as tf
 
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, byte_values, length_of, little_endian, piece
 from feedline.core.errors import PlanError
+from feedline.formats.image import Colour
+from feedline.formats.jpeg import ZEROS_KEPT
 from feedline.steps.image import Image
 
 _MOST_PIXELS = 178_956_970  # Pillow's limit.
 _MOST_SEGMENTS = 50_000
+_PLAIN_HEADER_BYTES = 8192  # Tables and a colour profile.
+# Arbitrary code, after each restart marker that a decoder may be waiting for, and then the closing marker.
+_MORE = b"".join(b"\0\x5a\xa5\x33" * 16 + bytes([0xFF, marker]) for marker in [*range(0xD0, 0xD8), 0xD9])
 _XMP_IN_JPEG, _XMP_IN_PNG = b"http://ns.adobe.com/xap/1.0/\0", b"XML:com.adobe.xmp\0"
 
 
@@ -62,7 +67,7 @@ def _png(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
     area = tf.cast(_big_endian(data, 16, 4), tf.float64) * tf.cast(_big_endian(data, 20, 4), tf.float64)
     depth, colour = little_endian(data, 24, 1), little_endian(data, 25, 1)
     fits = ((depth == 16) & (colour == 0) if step.dtype == "uint16" else depth < 16) & (area <= _MOST_PIXELS)
-    fits &= ~(has_key & (depth < 8) & (colour == 0) & (step.channels == 4))
+    fits &= ~(has_key & (depth < 8) & (colour == 0) & (step.channels == 4 or step.background is not None))
     data = context.checked(data, fits, f"the PNG file is too large, or does not have plain {step.dtype} pixels")
 
     def decoded(channels: int) -> Tensor:
@@ -70,13 +75,21 @@ def _png(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
 
     if step.channels == 4:  # TensorFlow fills in the alpha of a picture with few bits wrongly.
         pixels = tf.cond(has_key | (colour >= 4), lambda: decoded(4), lambda: _opaque(decoded(3)))
+    elif (canvas := step._canvas) is not None:
+        pixels = tf.cond(has_key | (colour >= 4), lambda: _laid_on(decoded(4), canvas), lambda: decoded(3))
     else:
         pixels = decoded(1 if step.dtype == "uint16" else 3)
     return pixels, _orientation(exif, xmp)
 
 
-def _walk_jpeg(data: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether it is whole, and its orientation."""
+def _laid_on(pixels: Tensor, canvas: Colour) -> Tensor:
+    """Rounded as in Pillow."""
+    colours, alpha = tf.split(tf.cast(pixels, tf.int32), [3, 1], axis=2)
+    return tf.cast((colours * alpha + (255 - alpha) * list(canvas) + 127) // 255, tf.uint8)
+
+
+def _walk_jpeg(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Whether it has an end, its orientation, and where its scans begin."""
 
     def next_segment(at: Tensor, exif: Tensor, xmp: Tensor) -> tuple[Tensor, ...]:
         marker, size = little_endian(data, at + 1, 1), _big_endian(data, at + 2, 2)
@@ -95,20 +108,66 @@ def _walk_jpeg(data: Tensor) -> tuple[Tensor, Tensor]:
         maximum_iterations=_MOST_SEGMENTS,
     )
     scans = piece(data, at, length_of(data))
-    is_whole = _starts(scans, b"\xff\xda") & (tf.size(tf.strings.split(scans, b"\xff\xd9", 1)) == 2)
-    return is_whole, _orientation(exif, xmp)
+    is_whole = _starts(scans, b"\xff\xda") & _contains(scans, b"\xff\xd9")
+    return is_whole, _orientation(exif, xmp), at
 
 
 def _jpeg(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
     # The walk takes hundreds of ops. A file without EXIF or XMP that ends with the closing marker needs none.
-    is_plain = (tf.size(tf.strings.split(data, b"\xff\xe1", 1)) == 1) & (tf.strings.substr(data, -2, 2) == b"\xff\xd9")
-    is_whole, orientation = tf.cond(is_plain, lambda: (True, tf.constant(1, tf.int64)), lambda: _walk_jpeg(data))
+    is_plain = ~_contains(data, b"\xff\xe1") & (tf.strings.substr(data, -2, 2) == b"\xff\xd9")
+    unwalked = True, tf.constant(1, tf.int64), tf.constant(_PLAIN_HEADER_BYTES, tf.int64)
+    is_whole, orientation, header_size = tf.cond(is_plain, lambda: unwalked, lambda: _walk_jpeg(data))
     data = context.checked(data, is_whole, "the JPEG file is cut short or damaged")
     height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
     fits = (channels != 4) & (height * width <= _MOST_PIXELS) & (step.dtype == "uint8")
     data = context.checked(data, fits, f"the JPEG file is CMYK, too large, or does not have {step.dtype} pixels")
-    pixels = tf.cast(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), step.dtype)
+    pixels = _decoded_jpeg(data)
+    # Code that runs out leaves the last pixels mid-grey, unless zeros took its place or the file is progressive.
+    is_suspect = tf.reduce_all(pixels[-1, -8:] == 128) | (tf.strings.substr(data, -5, 5) == b"\0\0\0\xff\xd9")
+    is_whole = tf.cond(is_suspect, lambda: _has_all_its_code(data, pixels), lambda: True)
+    is_progressive = _contains(tf.strings.substr(data, tf.constant(0, tf.int64), header_size), b"\xff\xc2\0")
+    is_whole &= tf.cond(is_progressive, lambda: _has_all_its_scans(data, channels), lambda: True)
+    pixels = tf.cast(context.checked(pixels, is_whole, "the JPEG file is cut short or damaged"), step.dtype)
     return _opaque(pixels) if step.channels == 4 else pixels, orientation
+
+
+def _decoded_jpeg(data: Tensor) -> Tensor:
+    return tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE")
+
+
+def _contains(data: Tensor, part: bytes) -> Tensor:
+    return tf.size(tf.strings.split(data, part, 1)) == 2
+
+
+def _scans(data: Tensor) -> tuple[Tensor, Tensor]:
+    """Where they begin, and all from there to the closing marker."""
+    at = _walk_jpeg(data)[2]
+    return at, tf.strings.split(piece(data, at, length_of(data)), b"\xff\xd9", 1)[0]
+
+
+def _has_all_its_code(data: Tensor, pixels: Tensor) -> Tensor:
+    """TensorFlow hides libjpeg's warnings. But more code after the end changes nothing, unless some was missing."""
+    at, scans = _scans(data)
+    size, last = length_of(scans), tf.reduce_max(tf.where(tf.io.decode_raw(scans, tf.uint8) != 0))
+
+    def is_enough(count: Tensor) -> Tensor:
+        return tf.reduce_all(_decoded_jpeg(piece(data, 0, at + tf.clip_by_value(count, 0, size)) + _MORE) == pixels)
+
+    # Zeros at the end must be padding, or else just the code that the picture needs.
+    return tf.cond(is_enough(last + 1 + ZEROS_KEPT), lambda: True, lambda: is_enough(size) & ~is_enough(size - 3))
+
+
+def _has_all_its_scans(data: Tensor, channels: Tensor) -> Tensor:
+    """Each coefficient of a progressive file has a first scan, and then one for each bit that this left out."""
+    parts = tf.strings.split(_scans(data)[1], b"\xff\xda")[1:]
+    headers = tf.cast(tf.io.decode_raw(parts, tf.uint8, fixed_length=14), tf.int64)
+    components = tf.minimum(headers[:, 2], 4)
+    first, last, bits = (tf.gather(headers, 3 + 2 * components + place, batch_dims=1) for place in range(3))
+    sizes, high, low = components * (last - first + 1), bits // 16, bits % 16
+    begun = tf.reduce_sum(sizes * tf.cast(high == 0, tf.int64))
+    # The marker may have been in a thumbnail, or there by chance.
+    is_sequential = (tf.size(parts) == 1) | tf.reduce_any(last - first == 63)
+    return is_sequential | ((begun == 64 * channels) & (tf.reduce_sum(sizes * (low - high)) == 0))
 
 
 def _opaque(pixels: Tensor) -> Tensor:
