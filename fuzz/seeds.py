@@ -64,8 +64,16 @@ SEEDS = {
         b"m: bytes[2] == b'ab'; w: uint8; _: uint8[1]; x: >int16[w * 2 - 1, 1]; r: text[*]\0ab\x01\0\0\x07hi",
         b"n: uint8; g: {k: uint8; v: float16[k]}[n]\0\x02\x01ab\x01cd",
     ],
-    "csv": lambda: [b'sep=;\nTitle\npath;n;x\r\na.wav;01;1,5\n"b\n""c";2;\n', b"a.wav|it's \"so|1\nb.wav|x|2.5\n"],
-    "jsonl": lambda: [b'{"path": "a", "n": 1, "s": {"x": [1.5, 2]}}\n{"path": "\\u00e9", "n": null, "b": true}\n'],
+    "csv": lambda: [
+        b'sep=;\nTitle\npath;n;x\r\na.wav;01;1,5\n"b\n""c";2;\n',
+        b"a.wav|it's \"so|1\nb.wav|x|2.5\n",
+        b'x   y  t\n1 2.5  "a b"\n',
+        b'id, t\n1 234, "a, b"\nTotal, 7.0\n',
+    ],
+    "jsonl": lambda: [
+        b'{"path": "a", "n": 1, "s": {"x": [1.5, 2]}}\n{"path": "\\u00e9", "n": null, "b": true}\n',
+        b'[{"n": "1"},\n {"n": "2.5"}]',
+    ],
     "request": lambda: [b'{"instances": [{"x": {"b64": "AACAPw=="}}, {"x": [1, NaN]}]}', b'{"inputs": {"x": [["a"]]}}'],
     "pickle": _pickles,
     "tensor": lambda: [

@@ -193,7 +193,7 @@ def test_points_under_a_decimal_comma():
     [
         ("0.5,nan\n1.5,2\n4.5,5\n", 3),
         ("NA,3\n1,2\n", 2),
-        ("u1,\nu2,unk\nu3,4\nu4,5\n", 4),
+        ("u1,\nu2,unk\nu3,cat\nu4,5\n", 4),
         ("word,label\nword,noun\n", 1),
         ('label\n1\n""\n\n3\n', 3),
     ],

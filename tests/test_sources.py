@@ -95,7 +95,7 @@ def test_nested_missing_and_unreadable_values():
     ("text", "message"),
     [
         ('{"a": 1}\n{"a": 2', "line 2: cannot read"),
-        ('[{"a": 1}]', "expected an object"),
+        ("[1, 2]", "expected an object"),
         ('{"a": 1, "a": 2}', "twice"),
         ("[" * 10**5, "line 1"),
         ("", "no records"),

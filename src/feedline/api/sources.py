@@ -9,8 +9,9 @@ from typing import Any
 from feedline.api.dataset import Dataset
 from feedline.api.habits import with_remedies
 from feedline.core.errors import PlanError, Report, check_report
-from feedline.core.schema import SchemaLike
+from feedline.core.schema import Schema, SchemaLike
 from feedline.formats.layout.fields import fixed_size
+from feedline.formats.tables.options import CsvOptions
 from feedline.formats.tfrecord import RECORD
 from feedline.plan.nodes import Read
 from feedline.sources.arrays import arrays_source
@@ -41,6 +42,7 @@ def from_csv(
     decimal: str | None = None,
     encoding: str | None = None,
     skip_lines: int = 0,
+    skip_footer: int | None = None,
     report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
@@ -52,29 +54,19 @@ def from_csv(
         paths: The columns that name files. By default, those named like path, file or filename.
         root: Where relative paths start. By default, the manifest's folder.
         header: Whether the first row names the columns.
-        delimiter: One character.
+        delimiter: One character. A space also stands for runs of spaces.
         quotes: Whether double quotes enclose cells, or are ordinary text.
         decimal: The decimal mark, "." or ",".
         skip_lines: Lines to pass over at the top.
+        skip_footer: Lines to pass over at the end, such as totals.
         report: Gets the error of each line that is no row, which is then left out. By default, it is raised.
     """
     check_report(report)
     with Store.of(storage_options).in_use():
-        source = csv_source(
-            path,
-            names,
-            schema,
-            paths=paths,
-            root=root,
-            header=header,
-            delimiter=delimiter,
-            quotes=quotes,
-            decimal=decimal,
-            encoding=encoding,
-            skip_lines=skip_lines,
-            report=report,
+        options = CsvOptions(
+            names, Schema(schema or ""), header, delimiter, quotes, decimal, encoding, skip_lines, skip_footer
         )
-        return Dataset(Read(source))
+        return Dataset(Read(csv_source(path, options, paths, root, report)))
 
 
 @with_remedies
@@ -123,7 +115,7 @@ def from_jsonl(
     report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The objects of a JSON Lines file. Nested keys become columns like `speaker.age`.
+    """The objects of a JSON Lines file, or of one JSON array. Nested keys become columns like `speaker.age`.
 
     The arguments are as in `from_csv`.
     """

@@ -1,23 +1,26 @@
-"""A manifest with one JSON object on each line."""
+"""A manifest with one JSON object on each line, or one array of them."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import DataError, PlanError, Report, RowError, brief
+from feedline.core.dtypes import STRINGS
+from feedline.core.errors import DataError, PlanError, Report, RowError, brief, warn
 from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.formats.json_array import array_items, is_array
 from feedline.formats.json_nesting import check_nesting
-from feedline.formats.tables.table import TableColumn, as_missing, unreadable_column
+from feedline.formats.tables.json_strings import as_numbers, strings_doubt
+from feedline.formats.tables.table import TableColumn, unreadable_column
 from feedline.formats.text import read_text
-from feedline.sources.arrays import infer_column, table_column
-from feedline.sources.paths import PathColumns, mark_paths
+from feedline.sources.arrays import infer_column, lenient_column, table_column
+from feedline.sources.paths import PathColumns, is_named_like_a_path, mark_paths
 from feedline.sources.table import TableSource
 from feedline.storage.files import File, PathLike, path_text
 
@@ -32,7 +35,7 @@ def jsonl_source(
 ) -> TableSource:
     file, declared = File.at(path), Schema(schema or "")
     lines, records = list[int](), list[dict[str, Any]]()
-    for number, line in enumerate(read_text(file, encoding).split("\n"), 1):
+    for number, line in _items(file.name, read_text(file, encoding)):
         try:
             if line.strip():
                 records.append(_parse(line, f"{file.name}, line {number}"))
@@ -54,16 +57,30 @@ def jsonl_source(
             raise error.moved(field=name).at(place(error.row, 0)) from None
     if not columns:
         raise DataError("the file has no records with values", place=file.name)
+    if len(records) == 1 and _is_whole_frame(names):
+        warn(
+            f"{file.name} is read as one record, but looks like a whole DataFrame. "
+            "If so, save it with to_json(orient='records')."
+        )
     folder = os.path.dirname(file.path) if root is None else path_text(root)
     return TableSource(f"from_jsonl({file.name!r})", mark_paths(columns, paths, declared, folder), place)
 
 
+def _items(name: str, text: str) -> Iterator[tuple[int, str]]:
+    return array_items(name, text) if is_array(text) else enumerate(text.split("\n"), 1)
+
+
+def _is_whole_frame(names: list[str]) -> bool:
+    """By default, pandas writes an object for each column, with the rows' numbers as keys."""
+    return {"columns", "data"} <= set(names) or all(re.search(r"^\d+\.|\.\d+$", name) for name in names)
+
+
 class _Places:
     def __init__(self, name: str, lines: list[int]) -> None:
-        self._name, self._lines = name, np.array(lines)
+        self.name, self._lines = name, np.array(lines)
 
     def __call__(self, row: int, _: int) -> str:
-        return f"{self._name}, row {row} (line {self._lines[row]})"
+        return f"{self.name}, row {row} (line {self._lines[row]})"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -78,7 +95,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
 def _parse(line: str, place: str) -> dict[str, Any]:
-    remedy = "Each line must be one whole JSON object."
+    remedy = "Each line must be one whole JSON object, or the file one array of objects."
     try:
         check_nesting(line.encode(), "the line")
         value = _DECODER.decode(line.lstrip("\ufeff"))
@@ -106,19 +123,9 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
 
 
 def _declared_column(name: str, values: list[Any], kind: ColumnType) -> TableColumn:
-    """As in a CSV file, a value that does not fit fails when its row is read."""
     with contextlib.suppress(RowError):
         return table_column(name, values, kind)
-    faults: dict[int, str] = {}
-    for row, value in enumerate(values):
-        try:
-            table_column(name, [value], kind)
-        except RowError as error:
-            faults[row] = error.fact
-    column = table_column(name, [None if row in faults else value for row, value in enumerate(values)], kind)
-    wrong = np.isin(np.arange(len(values)), list(faults))
-    explain = replace(as_missing(name, kind, "no value"), own=faults)
-    return replace(column, bad=wrong if column.bad is None else column.bad, wrong=wrong, explain=explain)
+    return lenient_column(name, values if kind.dtype in STRINGS else as_numbers(values), kind)
 
 
 def _column(name: str, values: list[Any], declared: ColumnType | None, place: _Places) -> TableColumn:
@@ -134,4 +141,6 @@ def _column(name: str, values: list[Any], declared: ColumnType | None, place: _P
         )
     except PlanError:  # Only empty lists.
         kind = ColumnType("text", (None,))
+    if kind.dtype == "text" and not is_named_like_a_path(name) and (doubt := strings_doubt(name, values, kind)):
+        warn(f"{place.name}, {name!r}: {doubt}")
     return table_column(name, values, kind)

@@ -15,6 +15,8 @@ from feedline.core.optional import require
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import conform, infer_type, keep
+from feedline.formats.frames.from_csv import csv_options
+from feedline.formats.tables.options import CsvOptions
 from feedline.steps.base import one_of
 from feedline.steps.sampled import Sampled
 
@@ -33,6 +35,7 @@ class Frame(Sampled):
         dtype: What to convert to. By default, the narrowest that holds all the columns.
         missing: "error", "keep" (as NaN), "drop" (the row), or a number to fill in. It applies to the result.
         trusted: Unpickles with pandas itself, which runs whatever the file asks for.
+        csv: Arguments of `from_csv` that say how CSV files are written, like `{"header": False}`.
     """
 
     columns: Hashable | Sequence[Hashable] | Callable[[Any], Any] | None = None
@@ -40,6 +43,7 @@ class Frame(Sampled):
     dtype: str | None = None
     missing: Literal["error", "keep", "drop"] | float = "error"
     trusted: bool = False
+    csv: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         require("pandas", "pandas")
@@ -58,6 +62,12 @@ class Frame(Sampled):
                 "columns",
                 list(self.columns or ()) if not hasattr(self.columns, "tolist") else self.columns.tolist(),
             )
+        self._csv_options()
+
+    def _csv_options(self) -> CsvOptions:
+        labels = self.columns if isinstance(self.columns, list | tuple) else [self.columns]
+        wanted = [label for label in labels if isinstance(label, str)]
+        return csv_options({} if self.csv is None else self.csv, self.missing, wanted)
 
     def _check_file(self, path: str) -> None:
         """Text and gaps in a frame are no faults of its file."""
@@ -95,7 +105,7 @@ class Frame(Sampled):
     def _select(self, content: bytes) -> Any:
         from feedline.formats.frames.read import read_frame
 
-        frame = read_frame(content, self.trusted)
+        frame = read_frame(content, self.trusted, self._csv_options())
         if self.columns is None:
             return frame
         if callable(self.columns):

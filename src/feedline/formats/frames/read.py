@@ -9,21 +9,19 @@ from typing import Any
 import pandas as pd
 
 from feedline.core.errors import DataError, FeedlineWarning
+from feedline.formats.frames.from_csv import read_csv
 from feedline.formats.frames.pandas_parts import read_pickle
-from feedline.formats.tables.csv import read_cells
-from feedline.formats.tables.dialect import find_dialect
-from feedline.formats.tables.quoting import settle_quotes
-from feedline.formats.text import decode_text
+from feedline.formats.tables.options import CsvOptions
 from feedline.storage.compression import zip_members
 
 # Protocol 2 and later state their number. The two before it begin by naming a class.
 _PICKLE_STARTS = (b"\x80", b"ccopy_reg\n", b"ccopyreg\n", b"cpandas")
 
 
-def read_frame(content: bytes, trusted: bool) -> Any:
+def read_frame(content: bytes, trusted: bool, csv: CsvOptions | None = None) -> Any:
     content = _unpacked(content)
     try:
-        found = _parse(content, trusted)
+        found = _parse(content, trusted, csv or CsvOptions())
     except (DataError, FeedlineWarning):
         raise
     except Exception as error:  # From pandas, Arrow, or whatever a trusted pickle runs.
@@ -42,29 +40,32 @@ def _unpacked(content: bytes) -> bytes:
     return next(iter(members.values()))
 
 
-def _parse(content: bytes, trusted: bool) -> Any:
+def _parse(content: bytes, trusted: bool, csv: CsvOptions) -> Any:
     if content.startswith(_PICKLE_STARTS):
         return pd.read_pickle(io.BytesIO(content)) if trusted else read_pickle(content)
     if content.startswith(b"PAR1"):
         import pyarrow.parquet
 
-        return pyarrow.parquet.read_table(
-            io.BytesIO(content), use_threads=False, page_checksum_verification=True
-        ).to_pandas()
+        return _from_arrow(
+            pyarrow.parquet.read_table(io.BytesIO(content), use_threads=False, page_checksum_verification=True)
+        )
     if content.startswith((b"ARROW1", b"FEA1")):
-        return pd.read_feather(io.BytesIO(content), use_threads=False)
+        import pyarrow.feather
+
+        return _from_arrow(pyarrow.feather.read_table(io.BytesIO(content), use_threads=False))
     if re.match(rb".?[\x01-\x08\x0e-\x1f]", content):
         raise DataError(f"expected a pickle, Parquet, Feather or CSV file, found one that starts with {content[:12]!r}")
-    return _read_csv(content)
+    return read_csv(content, csv)
 
 
-def _read_csv(content: bytes) -> Any:
-    """Read as a manifest is, so that a header, stray quotes and short rows are treated alike."""
-    text = decode_text("the table", content)
-    first_row = re.split(r"[,;\t|]", text.partition("\n")[0])
-    is_numbered = first_row == [str(number) for number in range(len(first_row))]  # As to_csv names plain columns.
-    dialect = find_dialect("the table", text, delimiter=None, quotes=None, header=is_numbered or None, skip_lines=0)
-    dialect = settle_quotes(dialect, text, is_stated=False)
-    frame = pd.DataFrame({name: cells.with_gaps() for name, cells in read_cells(text, dialect).items()})
-    has_index = dialect.header is not None and not dialect.header[0].strip()  # As to_csv writes it.
-    return frame.set_index(frame.columns[0]).rename_axis(None) if has_index else frame
+def _from_arrow(table: Any) -> Any:
+    """Arrow makes floats of whole numbers beside a null. Where that may round them, they get a nullable dtype."""
+    import pyarrow as pa
+
+    frame, nullable = table.to_pandas(), {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    if any(column.null_count and column.type in nullable for column in table.columns):
+        exact = table.to_pandas(types_mapper=nullable.get)
+        for number, ((_, rounded), (_, whole)) in enumerate(zip(frame.items(), exact.items(), strict=True)):
+            if rounded.dtype.kind == "f" and whole.dtype.kind in "iu" and rounded.abs().max() >= 2**53:
+                frame.isetitem(number, whole.array)
+    return frame

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,27 +11,27 @@ import numpy as np
 
 from feedline.core.columns import Dense, as_dense
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, inexact
-from feedline.core.errors import PlanError, RowError, brief, warn
-from feedline.core.schema import ColumnType, declaration, default_of
+from feedline.core.errors import PlanError, RowError, brief
+from feedline.core.schema import ColumnType, default_of
 from feedline.formats.tables.arrow import arrow_strings
+from feedline.formats.tables.doubts import rounding_doubt, text_doubt, twin_doubt
+from feedline.formats.tables.spelling import (
+    IDENTIFIER,
+    NO_NUMBER,
+    REAL,
+    TRUTH,
+    WHOLE,
+    is_like_a_number,
+    matching,
+    respelled,
+)
 from feedline.formats.tables.table import TableColumn, as_missing, missing_value
 
 _INT64 = ColumnType("int64")
-_WHOLE = r"[+-]?\d+"
-_REAL = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
-_TRUTH = r"true|false"
-# What spreadsheets, R and pandas write for a missing number. In a text column these are ordinary words.
-_NO_NUMBER = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|-|\?"
-_IDENTIFIER = r"[+-]?(0\d+|\d{20,})"  # As a number, it would lose its zeros or its last digits.
+_SAMPLE = 200
 _WITH_COMMA = r"[+-]?\d+(,\d+)?(e[+-]?\d+)?"
 _GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})*|0"
-
-
-def matching(cells: Any, pattern: str) -> Array:
-    import pyarrow.compute as pc
-
-    return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True))
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Cells:
     raw: Any
     trimmed: Any
     decimal: str | None
+    tell: Callable[[str], None]
 
     def typed(self, kind: ColumnType | None) -> TableColumn:
         if kind is not None and (kind.shape or kind.dtype.startswith("complex")):
@@ -50,20 +52,35 @@ class Cells:
         if kind is not None and kind.dtype in STRINGS:
             return self._strings(kind)
         if kind is None and self._is_plainly_text():
+            self._tell(twin_doubt(self.name, self.raw, self._sample(self.raw)))
             return self._strings(ColumnType("text"))
         if kind in (None, _INT64) and (counts := self._plain_counts()) is not None:
             return TableColumn(_INT64, Dense(counts))
         numbers = self._with_points()
-        absent = matching(numbers, _NO_NUMBER)
-        kind = kind or ColumnType(self._infer(numbers, absent))
-        return self._strings(kind) if kind.dtype == "text" else self._numbers(kind, numbers, absent)
+        absent = matching(numbers, NO_NUMBER)
+        if kind is not None:
+            return self._declared(kind, numbers, absent)
+        if (dtype := self._infer(numbers, absent)) == "text":
+            return self._strings(ColumnType("text"))
+        column = self._numbers(ColumnType(dtype), numbers, absent)
+        return self._exact(column, numbers, absent) if dtype == "float64" else column
+
+    def _tell(self, doubt: str | None) -> None:
+        if doubt:
+            self.tell(f"{self.file}, {self.name!r}: {doubt}")
 
     # Patterns take a second for each five million cells, so the two commonest kinds of column are told without them.
 
+    def _sample(self, cells: Any) -> Any:
+        return cells.take(_sample_rows(len(cells))) if len(cells) > _SAMPLE else cells
+
     def _is_plainly_text(self) -> bool:
-        size = len(self.trimmed)
-        sample = self.trimmed.take(np.random.default_rng(0).integers(0, size, 1000)) if size > 1000 else self.trimmed
-        return len(sample) > 0 and not matching(sample, f"[-+.,\\de]*|{_REAL}|{_TRUTH}|{_NO_NUMBER}").any()
+        sample = self._sample(self.trimmed)
+        plain = matching(sample, f"{REAL}|{TRUTH}|{NO_NUMBER}")
+        if plain.all():
+            return False
+        others = [cell for cell in sample.filter(~plain).to_pylist() if not is_like_a_number(cell)]
+        return len(others) > 0.6 * len(sample)
 
     def _plain_counts(self) -> Array | None:
         import pyarrow.compute as pc
@@ -74,52 +91,67 @@ class Cells:
         is_plain = (ends - starts).max() <= 18 and not ((data[starts] == ord("0")) & (ends - starts > 1)).any()
         return np.array(self.trimmed.cast("int64")) if is_plain else None
 
-    def with_gaps(self) -> Any:
-        """The values for a DataFrame, with NaN where they are missing."""
-        column = self.typed(None)
+    def with_gaps(self, column: TableColumn) -> Array:
+        """The values for a DataFrame: NaN where they are missing, and the cell itself where it does not fit."""
         values = as_dense(column.values).array
-        if column.bad is not None:
-            values = values.astype(object if values.dtype.kind != "f" else values.dtype)
-            values[column.bad] = np.nan
+        if column.bad is None:
+            return values
+        wrong = np.flatnonzero(() if column.wrong is None else column.wrong)
+        values = values.astype(object if values.dtype.kind != "f" or len(wrong) else values.dtype)
+        values[column.bad] = np.nan
+        values[wrong] = self.trimmed.take(wrong).to_pylist()
         return values
 
     def _with_points(self) -> Any:
         """With a point for a decimal comma."""
         import pyarrow.compute as pc
 
-        has_commas = pc.any(pc.match_substring(self.trimmed, ",")).as_py()
-        if self.decimal == "." or (self.decimal is None and not has_commas):
+        if self.decimal != ",":
             return self.trimmed
-        if self.decimal is None:
-            if matching(self.trimmed, f"{_WITH_COMMA}|{_MAYBE_THOUSANDS}|{_NO_NUMBER}").all():
-                example = self.trimmed.filter(pc.match_substring(self.trimmed, ","))[0].as_py()
-                warn(
-                    f"{self.file}, {self.name!r}: {brief(example)} may be a number or a list, so it is left as text. "
-                    "Pass decimal=',' if the comma is a decimal mark, or decimal='.' if it is not."
-                )
-            return self.trimmed
-        if matching(self.trimmed, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{_NO_NUMBER}").all():
+        if matching(self.trimmed, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{NO_NUMBER}").all():
             return pc.replace_substring(pc.replace_substring(self.trimmed, ".", ""), ",", ".")
         # Where the points cannot be separating thousands, a column without commas was written in the other way.
+        has_commas = pc.any(pc.match_substring(self.trimmed, ",")).as_py()
         if not has_commas and not matching(self.trimmed, _GROUPED_BY_POINTS).any():
             return self.trimmed
         return pc.replace_substring(pc.replace_substring(self.trimmed, ".", "_"), ",", ".")
 
     def _infer(self, numbers: Any, absent: Array) -> str:
-        if absent.all() or matching(numbers, _IDENTIFIER).any():
+        if absent.all():
             return "text"
-        for dtype, pattern in (("int64", _WHOLE), ("bool", _TRUTH), ("float64", _REAL)):
+        identifiers = matching(numbers, IDENTIFIER)
+        for dtype, pattern in (("int64", WHOLE), ("bool", TRUTH), ("float64", REAL)):
             fitting = absent | matching(numbers, pattern)
-            if fitting.all():
-                return "text" if dtype == "int64" and _whole_numbers(numbers, ~absent, dtype)[1].any() else dtype
-        if (fitting & ~absent).sum() >= 3 * (~fitting).sum():
-            row = int(fitting.argmin())
-            odd, as_text = brief(self.raw[row].as_py()), declaration(self.name, ColumnType("text"))
-            warn(
-                f"{self.file}, {self.name!r}: most cells are numbers, but row {row} has {odd}, "
-                f"so the column is text. Mend the cell, or declare schema={as_text!r}."
-            )
+            if fitting.all() and dtype == "int64":
+                return "text" if identifiers.any() or _whole_numbers(numbers, ~absent, dtype)[1].any() else dtype
+            if fitting.all() and not identifiers.any():
+                return dtype
+        if fitting.all() or not identifiers.any():
+            row = int((fitting & ~identifiers).argmin())
+            sample = self._sample(self.trimmed.filter(~absent)).to_pylist()
+            self._tell(text_doubt(self.name, sample, row, self.trimmed[row].as_py(), self.decimal))
         return "text"
+
+    def _exact(self, column: TableColumn, numbers: Any, absent: Array) -> TableColumn:
+        """Whole numbers that floats would round are int64, even if some are written like 7.0."""
+        values = as_dense(column.values).array
+        if (doubt := rounding_doubt(self.name, numbers, values)) and np.abs(values).max() >= 2**53:
+            whole = self._numbers(_INT64, numbers, absent)
+            if whole.wrong is None or not whole.wrong.any():
+                return whole
+        self._tell(doubt)
+        return column
+
+    def _declared(self, kind: ColumnType, numbers: Any, absent: Array) -> TableColumn:
+        """Once a column is said to hold numbers, other spellings of them are no guess."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        column = self._numbers(kind, numbers, absent)
+        if column.wrong is None or not column.wrong.any():
+            return column
+        cells = [respelled(cell, self.decimal) for cell in numbers.filter(column.wrong).to_pylist()]
+        return self._numbers(kind, pc.replace_with_mask(numbers, column.wrong, pa.array(cells, numbers.type)), absent)
 
     def _strings(self, kind: ColumnType) -> TableColumn:
         import pyarrow as pa
@@ -143,14 +175,24 @@ class Cells:
             values[absent] = default_of(kind)
         if not bad.any():
             return TableColumn(kind, Dense(values))
-        return TableColumn(kind, Dense(values), bad, functools.partial(self._explain, kind, absent), bad & ~absent)
+        return TableColumn(
+            kind, Dense(values), bad, functools.partial(_explain, self.name, self.trimmed, kind, absent), bad & ~absent
+        )
 
-    def _explain(self, kind: ColumnType, absent: Array, row: int) -> RowError:
-        cell = self.trimmed[row].as_py()
-        if absent[row]:
-            return missing_value(self.name, kind, brief(cell) if cell else "an empty cell")
-        remedy = "Mend the cell, or declare another type."
-        return RowError(0, f"expected {kind.dtype}, found {brief(cell)}", remedy=remedy)
+
+def _explain(name: str, cells: Any, kind: ColumnType, absent: Array, row: int) -> RowError:
+    cell = cells[row].as_py()
+    if absent[row]:
+        return missing_value(name, kind, brief(cell) if cell else "an empty cell")
+    remedy = "Mend the cell, or declare another type."
+    if "," in cell and is_like_a_number(cell):
+        remedy = "Pass decimal=',' if the comma is a decimal mark, or decimal='.' if it separates thousands."
+    return RowError(0, f"expected {kind.dtype}, found {brief(cell)}", remedy=remedy)
+
+
+@functools.lru_cache(1)
+def _sample_rows(size: int) -> Array:
+    return np.random.default_rng(0).choice(size, _SAMPLE, replace=False)
 
 
 # Each of these gives the values, and which of the present cells are bad.
@@ -164,7 +206,7 @@ def _truth_values(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]
 def _real_numbers(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]:
     import pyarrow.compute as pc
 
-    valid = matching(cells, _REAL)
+    valid = matching(cells, REAL)
     wide = np.asarray(pc.if_else(valid, pc.utf8_ltrim(cells, "+"), "0").cast("float64"))
     with np.errstate(over="ignore"):
         values = wide.astype(dtype)
@@ -189,15 +231,30 @@ def _whole_numbers(cells: Any, present: Array, dtype: str) -> tuple[Array, Array
     return values, bad
 
 
+def may_group_by_points(columns: list[Any]) -> str | None:
+    """A number like 1.250, if there is one, and none with a point that can only be a decimal mark."""
+    grouped = f"{_GROUPED_BY_POINTS}|{WHOLE}|{NO_NUMBER}"
+    pointed = [cells for cells in columns if matching(cells[:_SAMPLE], r"[+-]?\d*\.\d+").any()]
+    if not pointed or not all(matching(cells[:_SAMPLE], grouped).all() for cells in pointed):
+        return None
+    if not all(matching(cells, grouped).all() for cells in pointed):
+        return None
+    return str(next(cell for cell in pointed[0][:_SAMPLE].to_pylist() if "." in cell))
+
+
 def has_doubtful_points(cells: Any) -> bool:
     """Whether the column is numbers like 1.250, which mean different things under the two decimal marks."""
     pointed = matching(cells, _GROUPED_BY_POINTS)
     return bool(
-        pointed.any() and (pointed | matching(cells, f"{_REAL}|{_NO_NUMBER}")).all() and not has_decimal_commas(cells)
+        pointed.any() and (pointed | matching(cells, f"{REAL}|{NO_NUMBER}")).all() and not has_decimal_commas(cells)
     )
 
 
 def has_decimal_commas(cells: Any) -> bool:
     """Whether the column is numbers with a comma that cannot be separating thousands."""
-    numbers = matching(cells, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{_NO_NUMBER}")
+    import pyarrow.compute as pc
+
+    if not pc.any(pc.match_substring(cells, ",")).as_py():
+        return False
+    numbers = matching(cells, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{NO_NUMBER}")
     return bool(numbers.all() and (matching(cells, ".*,.*") & ~matching(cells, _MAYBE_THOUSANDS)).any())

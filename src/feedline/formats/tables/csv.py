@@ -1,35 +1,90 @@
-"""Gives the columns of delimited text their names."""
+"""Reads delimited text into named columns of cells."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from feedline.core.errors import DataError, plural, warn
-from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points
-from feedline.formats.tables.delimited import split_cells
+import numpy as np
+
+from feedline.core.errors import DataError, Report, brief, plural
+from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points, may_group_by_points
+from feedline.formats.tables.delimited import empty_rows, split_cells
+from feedline.formats.tables.detect import find_dialect
 from feedline.formats.tables.dialect import Dialect, bare
-from feedline.formats.tables.quoting import second_header
+from feedline.formats.tables.header import are_names
+from feedline.formats.tables.options import CsvOptions
+from feedline.formats.tables.quoting import blanked, find_bad_rows, second_header, settle_quotes
 
 _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
 
 
-def read_cells(
-    text: str,
-    dialect: Dialect,
-    names: Sequence[str] | None = None,
-    declared: Collection[str] = (),
-    decimal: str | None = None,
-) -> dict[str, Cells]:
+class Table(NamedTuple):
+    cells: dict[str, Cells]
+    dialect: Dialect
+    bad_lines: list[int]
+
+
+def read_table(name: str, text: str, options: CsvOptions, report: Report | None = None) -> Table:
+    text = without_footer(text, options.skip_footer)
+    dialect, normal = find_dialect(name, text, options)
+    bad_lines = list[int]()
+    if report is not None:
+        for lines, fault in find_bad_rows(dialect, normal, is_stated=bool(options.quotes)):
+            bad_lines += lines
+            report(fault)
+    normal = blanked(normal, bad_lines)
+    settled = settle_quotes(dialect, normal, is_stated=bool(options.quotes))
+    if settled.quotes != dialect.quotes:  # Then the spaces around them are text too.
+        normal = blanked(settled.normalized(text), bad_lines)
+    cells = _cells(normal, settled, options)
+    for doubt in dialect.doubts:
+        options.tell(doubt)
+    return Table(cells, settled, bad_lines)
+
+
+def without_footer(text: str, lines: int | None) -> str:
+    """Lines of nothing but delimiters do not count."""
+    for _ in range(min(lines or 0, len(text))):
+        text = text[: text.rstrip(" \t\n,;|").rfind("\n") + 1]
+    return text
+
+
+def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
+    """The columns, with or without the rows that have no value."""
+    import pyarrow.compute as pc
+
+    columns = split_cells(text, dialect, blank_lines=options.empty_rows is not False)
+    if (empty := empty_rows(columns)) is None:
+        return columns
+    end = len(np.trim_zeros(~empty, "b"))
+    if options.empty_rows:
+        if len(empty) - end > 1:
+            options.tell(
+                f"{dialect.name} ends in {len(empty) - end:,} empty rows, which are kept. "
+                "If a spreadsheet left them there, delete them, or pass missing='drop'."
+            )
+        return columns
+    if dialect.width == 1:  # Here a pair of quotes is how programs write a missing value.
+        empty = np.asarray(pc.utf8_is_space(columns[0]))
+    if options.empty_rows is None and empty[:end].any():
+        options.tell(
+            f"{dialect.name}, row {empty.argmax()} is empty and is left out, so the rows after it move up. "
+            "Pass missing='keep' to keep it, or missing='drop' to confirm that."
+        )
+    return [column.filter(~empty) for column in columns]
+
+
+def _cells(text: str, dialect: Dialect, options: CsvOptions) -> dict[str, Cells]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    raw = split_cells(text, dialect)
+    raw, names = _rows(text, dialect, options), options.names
     if not raw:
-        if not names and not declared:
+        if not names and not options.schema:
             raise DataError("the file has no header and no rows", place=dialect.name)
-        raw = [pa.array([], pa.large_string())] * len(names or declared)
+        raw = [pa.array([], pa.large_string())] * len(names or options.schema)
     may_be_padded = (
         not text.isascii()
         or any(space in text for space in _ASCII_SPACES.replace(dialect.delimiter, ""))
@@ -44,19 +99,37 @@ def read_cells(
         and pc.all(pc.equal(trimmed[-1], ""), min_count=0).as_py()
     ):
         raw.pop(), trimmed.pop()
-    if decimal is None and dialect.delimiter == ";" and any(map(has_decimal_commas, trimmed)):
-        decimal = ","
-        if any(map(has_doubtful_points, trimmed)):
-            remedy = "Pass decimal=',' if its points separate thousands, or decimal='.' if they do not."
-            raise DataError("it has decimal commas, and also numbers like 1.250", place=dialect.name, remedy=remedy)
+    decimal = options.decimal or (_find_decimal(dialect, trimmed, options) if dialect.delimiter == ";" else None)
     _check_no_second_header(dialect, trimmed)
     cells = {}
-    for name, title, column, stripped in zip(
-        _names(dialect, trimmed, names, declared), titles, raw, trimmed, strict=False
-    ):
-        is_padded = title != title.strip() or pc.all(pc.starts_with(column, " ")).as_py()
-        cells[name] = Cells(dialect.name, name, stripped if is_padded else column, stripped, decimal)
+    for name, title, column, stripped in zip(_names(dialect, trimmed, options), titles, raw, trimmed, strict=False):
+        is_padded = title != title.strip() or (may_be_padded and _is_padded(column, dialect))
+        cells[name] = Cells(dialect.name, name, stripped if is_padded else column, stripped, decimal, options.tell)
     return cells
+
+
+def _is_padded(cells: Any, dialect: Dialect) -> bool:
+    """Whether a space follows each delimiter, except perhaps before the few cells that need quotes."""
+    import pyarrow.compute as pc
+
+    padded = pc.starts_with(cells, " ")
+    if 2 * padded.true_count <= len(cells):
+        return False
+    return all(
+        dialect.quotes and {'"', dialect.delimiter} & set(cell) for cell in cells.filter(pc.invert(padded)).to_pylist()
+    )
+
+
+def _find_decimal(dialect: Dialect, columns: list[Any], options: CsvOptions) -> str | None:
+    """Semicolons are the delimiter where a comma is the decimal mark, and there points separate thousands."""
+    remedy = "Pass decimal=',' if its points separate thousands, or decimal='.' if they do not."
+    if any(map(has_decimal_commas, columns)):
+        if any(map(has_doubtful_points, columns)):
+            raise DataError("it has decimal commas, and also numbers like 1.250", place=dialect.name, remedy=remedy)
+        return ","
+    if example := may_group_by_points(columns):
+        options.tell(f"{dialect.name} has semicolons, and numbers like {brief(example)}, read as fractions. {remedy}")
+    return None
 
 
 def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:
@@ -70,11 +143,11 @@ def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:
             raise second_header(f"{dialect.name}, row {row}")
 
 
-def _names(dialect: Dialect, columns: list[Any], names: Sequence[str] | None, declared: Collection[str]) -> list[str]:
-    if names is not None:
-        _check_names(dialect, columns, names)
-    elif dialect.header is None and len(declared) == len(columns):
-        names = list(declared)
+def _names(dialect: Dialect, columns: list[Any], options: CsvOptions) -> list[str]:
+    if (names := options.names) is not None:
+        _check_names(dialect, columns, names, options)
+    elif dialect.header is None and len(options.schema) == len(columns):
+        names = list(options.schema)
     else:
         titles = (dialect.header or [""] * len(columns))[: len(columns)]
         names = [title.strip() or f"column_{number}" for number, title in enumerate(titles)]
@@ -86,15 +159,17 @@ def _names(dialect: Dialect, columns: list[Any], names: Sequence[str] | None, de
     return list(names)
 
 
-def _check_names(dialect: Dialect, columns: list[Any], names: Sequence[str]) -> None:
+def _check_names(dialect: Dialect, columns: list[Any], names: Sequence[str], options: CsvOptions) -> None:
     if len(names) != len(columns):
         fact = f"expected {plural(len(names), 'column')}, as in names=, found {len(columns)}"
         raise DataError(
-            fact, place=dialect.name, remedy=f"If {dialect.delimiter!r} is not the delimiter, pass delimiter=."
+            fact, place=dialect.name, remedy=f"If {dialect.shown_delimiter} is not the delimiter, pass delimiter=."
         )
     first_row = [column[0].as_py().casefold() for column in columns if len(column)]
-    if dialect.header is None and any(cell == name.casefold() for cell, name in zip(first_row, names, strict=False)):
-        warn(
+    repeats_a_name = any(cell == name.casefold() for cell, name in zip(first_row, names, strict=False))
+    has_other_names = options.header is None and are_names(cell if len(cell) > 2 else "0" for cell in first_row)
+    if dialect.header is None and (repeats_a_name or has_other_names):
+        options.tell(
             f"The first row of {dialect.name} looks like a header, but with names= it is data. "
             "Pass header=True to leave it out."
         )

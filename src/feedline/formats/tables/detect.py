@@ -1,0 +1,128 @@
+"""Works out the dialect of a delimited text file from its first lines."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from dataclasses import replace
+
+from feedline.core.errors import DataError, brief
+from feedline.formats.tables import spaces
+from feedline.formats.tables.dialect import BadQuotes, Dialect, Row
+from feedline.formats.tables.header import MOST_TITLE_ROWS, Verdict, count_titles, judge
+from feedline.formats.tables.options import CsvOptions
+
+_DELIMITERS = "\t|;,"  # On a tie the earlier wins, because it is less likely to be part of a value.
+_SAMPLE_ROWS = 200
+_HEAD = re.compile(rf"(?:.*\n?){{0,{_SAMPLE_ROWS}}}")
+
+
+def find_dialect(name: str, text: str, options: CsvOptions) -> tuple[Dialect, str]:
+    """And the text, normalized. Whatever is None is found; but for `quotes`, which `settle_quotes` decides."""
+    delimiter, skip_lines = options.delimiter, options.skip_lines
+    if stated := re.match(r'"?sep=(.)"?[^\w\n]*\n', text, re.IGNORECASE):
+        delimiter, skip_lines = delimiter or stated[1], max(skip_lines, 1)
+        if not delimiter.isascii() or delimiter == '"':
+            raise DataError(f"{delimiter!r} cannot be the delimiter", place=f"{name}, line 1", remedy="Use commas.")
+    dialect = Dialect(name, delimiter or ",", options.quotes is not False, skip_lines)
+    start = dialect.start(text)
+    end = next(_HEAD.finditer(text, start)).end()
+    if delimiter is None:
+        dialect = _find_delimiter(dialect, text, start, end, options)
+    elif delimiter == " " and (gap := spaces.even_gap(text[start:end])) and not _is_singly_spaced(dialect, text):
+        dialect = replace(dialect, delimiter="\t", gap=gap)
+    text = dialect.normalized(text)
+    return _find_table(dialect, _sample(dialect, text), options), text
+
+
+def _find_delimiter(dialect: Dialect, text: str, start: int, end: int, options: CsvOptions) -> Dialect:
+    def regularity(option: Dialect) -> tuple[float, bool]:
+        if option.delimiter not in text:
+            return 0, option.delimiter == ","
+        top = option.normalized(text[:end])
+        return _regularity(option, top if len(top) < end else text)
+
+    scores = {option: regularity(option) for option in (replace(dialect, delimiter=mark) for mark in _DELIMITERS)}
+    dialect, head = max(scores, key=scores.__getitem__), text[start:end]
+    score = scores[dialect][0]
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head):
+        return _doubting(dialect, "looks like JSON. Read it with from_jsonl, or pass delimiter= if it is a table.")
+    names = options.names or [name for name in options.schema if name not in head]
+    if (" " not in head and dialect.delimiter != "\t") or (len(names) == 1 and not names[0].startswith("column_")):
+        return dialect
+    if score and (spaces.has_other_delimiters(head) or (dialect.delimiter == "\t" and score > 0.9)):
+        return dialect
+    if (gap := spaces.even_gap(head)) and spaces.is_table(head, gap, 0 if score else len(names)):
+        if score < 1 or re.search(r'\S  +\S| "|" ', head):
+            return replace(dialect, delimiter="\t", gap=gap)
+    elif score or not spaces.may_be_table(head):
+        return dialect
+    return _doubting(
+        dialect,
+        f"is not split at its spaces, but they may separate columns. If so, pass delimiter=' ', with skip_lines= "
+        f"for lines above the table; if not, pass delimiter={dialect.delimiter!r}.",
+    )
+
+
+def _doubting(dialect: Dialect, doubt: str) -> Dialect:
+    return replace(dialect, doubts=(*dialect.doubts, f"{dialect.name} {doubt}"))
+
+
+def _is_singly_spaced(dialect: Dialect, text: str) -> bool:
+    """Whether two spaces enclose an empty cell, as a program writes it, rather than align the columns."""
+    rows = _sample(dialect, text)
+    columns = list(zip(*(row.cells for row in rows if not row.is_remark), strict=False))
+    return _usual_width(rows)[1] == 1 and all(map(any, columns[:-1]))
+
+
+def _sample(dialect: Dialect, text: str) -> list[Row]:
+    try:
+        return list(itertools.islice(dialect.rows(text), _SAMPLE_ROWS))
+    except BadQuotes:
+        return list(itertools.islice(replace(dialect, quotes=False).rows(text), _SAMPLE_ROWS))
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, float]:
+    """The commonest number of cells, and the share of rows that have it."""
+    widths = Counter(len(row.cells) for row in [row for row in rows if not row.is_comment] or rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return width, widths[width] / max(widths.total(), 1)
+
+
+def _regularity(dialect: Dialect, text: str) -> tuple[float, bool]:
+    rows = _sample(dialect, text)
+    # Titles above the table do not count against a delimiter, as long as they are few.
+    titles = next((i for i, row in enumerate(rows[:MOST_TITLE_ROWS]) if row.filled > 1), 0)
+    width, share = _usual_width(rows[titles:])
+    if width < 2 or titles > max(len(rows) - titles, 4):
+        return 0, dialect.delimiter == ","
+    return share - titles / 1000, False
+
+
+def _find_table(dialect: Dialect, rows: list[Row], options: CsvOptions) -> Dialect:
+    width = _usual_width(rows)[0]
+    rows = list(itertools.dropwhile(lambda row: row.is_comment and len(row.cells) != width, rows))
+    if not rows:
+        return dialect
+    header = False if options.header is None and options.names is not None else options.header
+    top = count_titles(rows) if header is not False else 0
+    verdict = (
+        judge(rows[top], rows[top + 1 :], options.known, numbered=options.numbered)
+        if header is None
+        else Verdict(header)
+    )
+    if not verdict.is_sure:
+        dialect = _doubting(dialect, _header_doubt(rows[top], verdict.is_header))
+    if not verdict.is_header:
+        return replace(dialect, skip=rows[0].line - 1, width=len(rows[0].cells))
+    return replace(dialect, skip=rows[top].last_line, width=len(rows[top].cells), header=tuple(rows[top].cells))
+
+
+def _header_doubt(row: Row, is_header: bool) -> str:
+    title = f", or skip_lines={row.last_line} if it is a title" if row.filled < len(row.cells) else ""
+    return (
+        f"may {'have no' if is_header else 'have a'} header: line {row.line}, {brief(row.cells, 80)}, is taken for "
+        f"{'one' if is_header else 'a record'}, but that is a guess. "
+        f"Pass header=True if it names the columns, or header=False if it is a record{title}."
+    )
