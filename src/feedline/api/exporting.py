@@ -12,7 +12,6 @@ from feedline.bridges.selection import Selection, Selector
 from feedline.core.errors import PlanError, brief
 from feedline.core.optional import require
 from feedline.core.schema import ColumnType
-from feedline.engine.rehearsal import rehearse
 from feedline.formats import model_folder
 from feedline.plan.call import stated_type
 from feedline.plan.serving import Inputs, ServingPlan, plan_serving, report_left_out
@@ -83,7 +82,7 @@ def export(
     with Store.of(storage_options).in_use():
         folder = _version_folder(path_text(dir))
         with pending_folder(folder, model_folder.MODEL_FILE) as temporary:
-            write_saved_model(served, plans, rehearse, temporary)
+            write_saved_model(served, plans, temporary)
     report_left_out(plans.values())
     return folder
 

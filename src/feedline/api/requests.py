@@ -10,7 +10,8 @@ import numpy as np
 
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, warn
-from feedline.core.schema import Schema, SchemaLike
+from feedline.core.rounding import watches_for
+from feedline.core.schema import Schema, SchemaLike, default_of
 from feedline.core.values import conform, infer_from_all
 from feedline.formats.requests.body import Body, parse_request
 from feedline.formats.requests.decode import by_instance, decode_columns
@@ -62,11 +63,14 @@ def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]
         if declared is None and name.endswith("_bytes") and kind.dtype not in ("float32", *STRINGS):
             remedy = f"Declare the type that the model takes, as in schema='{name}: float32[?]'."
             raise RowError(0, f"raw values do not carry their dtype, and these are {kind.dtype}", remedy=remedy)
+        if kind.default is not None:
+            values = [default_of(kind) if value is None else value for value in values]
         is_pcm = any(getattr(value, "dtype", None) == "int16" for value in values)
         if is_pcm and name.endswith("_bytes") and kind.dtype.startswith("float"):
             warn(f"{name!r} has int16 values, which go as floats of the same size. For audio, divide them by 32768.")
+        watch = watches_for({name: kind}).get(name) if declared is None else None
         return map_rows(
-            lambda value: input_to_json(name, conform(value, kind, declared is not None), kind.dtype), values
+            lambda value: input_to_json(name, conform(value, kind, declared is not None, watch), kind.dtype), values
         )
 
 

@@ -19,6 +19,8 @@ MODEL_FILE = "saved_model.pb"
 NOTE_FILE = os.path.join("assets.extra", "feedline.json")
 NOTE_VERSION = 1
 
+Table = dict[str, dict[str, Any]]  # By signature, and then by input or output.
+
 
 def is_saved_model(folder: str) -> bool:
     return exists(os.path.join(folder, MODEL_FILE))
@@ -62,11 +64,18 @@ def newest(base: str) -> tuple[int, str]:
     return max(found.items())
 
 
-def write_note(folder: str, inputs: dict[str, dict[str, str]], is_independent: bool) -> None:
-    """`is_independent`: whether the answer for an instance is the same whatever others come with it."""
+def write_note(folder: str, is_independent: bool, *, inputs: Table, defaults: Table, padded: Table) -> None:
+    """
+    Args:
+        is_independent: Whether the answer for an instance is the same whatever others come with it.
+        inputs: The type of each input.
+        defaults: Those of the inputs, as a request would carry them. A note may lack this, and `padded`.
+        padded: From each padded output to the one that has its sizes.
+    """
+    tables = {"inputs": inputs, "defaults": defaults, "padded": padded}
     os.makedirs(os.path.dirname(os.path.join(folder, NOTE_FILE)))
     with open(os.path.join(folder, NOTE_FILE), "w") as file:
-        json.dump({"version": NOTE_VERSION, "inputs": inputs, "independent": is_independent}, file)
+        json.dump({"version": NOTE_VERSION, **tables, "independent": is_independent}, file)
 
 
 def read_note(folder: str) -> dict[str, Any]:

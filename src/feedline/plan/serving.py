@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from feedline.core.dtypes import STRINGS
+from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import PlanError, brief, printable, unknown_column
-from feedline.core.schema import ColumnType, Schema
+from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.plan.base import Node
 from feedline.plan.batching import Rule
 from feedline.plan.call import Call
 from feedline.plan.fingerprint import fingerprint
+from feedline.plan.lineage import Lineage, lineage_of
 from feedline.plan.nodes import Batch, FlatMap, Map
 from feedline.steps.base import Decoder
 from feedline.steps.layout import Raw
@@ -26,20 +27,38 @@ _STRING = ColumnType("bytes")
 
 @dataclass(frozen=True)
 class Input:
-    """One input of a request: the type that it arrives as, and the steps that make it the training's columns."""
+    """One input of a request: the type that it arrives as, and the steps that make it the training's columns.
+
+    Attributes:
+        is_named: Whether the user chose the decoders.
+        blanks: The columns in which NaN, or blank text, stands for the default.
+        mistypings: The dtypes for which raw values are refused, if they look like them.
+    """
 
     name: str
     columns: Schema
     wire: ColumnType
     decoders: tuple[Any, ...] = ()
-    is_named: bool = False  # Whether the user chose the decoders.
+    is_named: bool = False
+    blanks: frozenset[str] = frozenset()
+    mistypings: frozenset[str] = frozenset()
+
+    @property
+    def is_raw(self) -> bool:
+        return any(isinstance(step, Raw) and step.byte_order == "little" for step in self.decoders[-1:])
+
+    @property
+    def default(self) -> Array | None:
+        """For an instance that lacks this input. What a decoder of the user's takes for it is not known."""
+        kind = next(iter(self.columns.values()))
+        return None if self.is_named or kind.default is None or kind.dtype == "path" else default_of(kind)
 
     def without_named_decoders(self) -> Iterator[Input]:
         if not self.is_named:
             yield self
         for number, (column, kind) in enumerate(self.columns.items() if self.is_named else ()):
             wire = _STRING if kind.dtype == "path" else kind
-            yield Input(f"{self.name}_{number}", Schema({column: kind}), wire)
+            yield Input(f"{self.name}_{number}", Schema({column: kind}), wire, blanks=self.blanks & {column})
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,7 @@ class ServingPlan:
     Attributes:
         left_out: The training-only steps on the way.
         origins: For each column of the inputs, the node that first has it.
+        doubts: Where joined datasets differ, and the first is served.
     """
 
     inputs: tuple[Input, ...]
@@ -55,15 +75,22 @@ class ServingPlan:
     rules: tuple[Rule, ...]
     left_out: tuple[Call, ...]
     origins: dict[str, Node] = field(compare=False)
+    lineage: Lineage = field(compare=False)
+    doubts: tuple[str, ...] = ()
 
 
 def plan_serving(node: Node, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
-    nodes = _line_of(node)
     if not isinstance(inputs, Mapping) or not inputs:
         raise PlanError(
             f"inputs maps each input of a request to a column, like {{'audio_bytes': 'wave'}}, not {brief(inputs)}."
         )
     named = [column for given in inputs.values() for column in _columns_of(given)]
+    lineage = lineage_of(node, wanted, named)
+    nodes = _line_of(node, named, lineage)
+    if nodes[0].is_zip and _has_steps(nodes[0], lineage):
+        raise PlanError(
+            "Steps on several sides of a zip cannot be served. Zip the sources first, and map the steps after it."
+        )
     origins = {column: _first_with(column, nodes) for column in named}
     if len(origins) < len(named):
         raise PlanError(
@@ -72,6 +99,8 @@ def plan_serving(node: Node, wanted: Sequence[str], inputs: Inputs) -> ServingPl
     needed, calls, left_out = set(wanted), list[Call](), list[Call]()
     rules = [Rule(name, node.schema[name], "stack") for name in wanted]
     for below in reversed(nodes):
+        if absent := needed - below.schema.keys():  # They come from another side of a zip.
+            raise _not_given(absent)
         arriving = {column for column in needed if origins.get(column) is below}
         needed -= arriving
         if isinstance(below, Batch):
@@ -85,16 +114,20 @@ def plan_serving(node: Node, wanted: Sequence[str], inputs: Inputs) -> ServingPl
                 raise PlanError(f"{below.label} cannot be served: only steps that take one record to one record can.")
             calls.insert(0, _only_needed(below.call, needed))
             needed = {*needed - below.call.outputs.keys(), *below.call.inputs}
-        elif not below.inputs and needed:
-            raise PlanError(
-                f"The model needs {min(needed)!r}, which no input gives. Add it, or a column made from it, to inputs=."
-            )
+    if needed:
+        raise _not_given(needed)
     used = {*(name for call in calls for name in call.inputs), *(rule.name for rule in rules)}
     if unused := [column for column in named if column not in used]:
         raise PlanError(f"Nothing on the way to the model uses {unused[0]!r}. Leave it out of inputs=.")
     given = tuple(_input(name, each, origins) for name, each in inputs.items())
     _check_no_path_is_opened(given, calls)
-    return ServingPlan(given, tuple(calls), tuple(rules), tuple(left_out), origins)
+    return ServingPlan(given, tuple(calls), tuple(rules), tuple(left_out), origins, lineage, _doubts(nodes, lineage))
+
+
+def _not_given(names: set[str]) -> PlanError:
+    return PlanError(
+        f"The model needs {min(names)!r}, which no input gives. Add it, or a column made from it, to inputs=."
+    )
 
 
 def report_left_out(plans: Iterable[ServingPlan]) -> None:
@@ -102,19 +135,53 @@ def report_left_out(plans: Iterable[ServingPlan]) -> None:
         print(printable(f"The export left out {label}: a seeded step is for training only."), file=sys.stderr)
 
 
-def _line_of(node: Node) -> list[Node]:
-    """From the source on. Of datasets that were joined, the first stands for all, unless they were zipped."""
+def _has_steps(node: Node, lineage: Lineage) -> bool:
+    return not set(node.chain(through_caches=True)).isdisjoint(lineage.on_the_way)
+
+
+def _line_of(node: Node, named: list[str], lineage: Lineage) -> list[Node]:
+    """From the source on. Of datasets that were joined, the first stands for all.
+
+    Of a zip it follows the side that the inputs are from. If they are from several, the zip counts as the source.
+    """
     nodes = [node]
-    while nodes[-1].inputs:
-        if len({tuple(part.schema) for part in nodes[-1].inputs}) > 1 and nodes[-1].is_zip:
-            raise PlanError("A zip cannot be served. Zip the sources first, and map the steps after it.")
-        if len({_steps_of(part) for part in nodes[-1].inputs}) > 1:
+    while parts := nodes[-1].inputs:
+        if nodes[-1].is_zip:
+            parts = tuple(
+                part for part in parts if any(name in named for name in part.schema) or _has_steps(part, lineage)
+            )
+            if len(parts) != 1:
+                break
+        if len({_steps_of(part) for part in parts}) > 1:
             raise PlanError(
                 f"The datasets of {nodes[-1].label} have different steps, so it is unclear which to serve. "
                 "Export from one of them."
             )
-        nodes.append(nodes[-1].inputs[0])
+        nodes.append(parts[0])
     return nodes[::-1]
+
+
+def _doubts(nodes: list[Node], lineage: Lineage) -> tuple[str, ...]:
+    """Augmentation may differ between joined datasets. What is served in its place should not, nor a flat_map."""
+
+    def lasting(part: Node) -> dict[str, str]:
+        own = set(part.chain(through_caches=True))
+        return {
+            fingerprint(step.call.serve or step.call.function, lenient=True): step.label
+            for step in lineage.on_the_way
+            if step in own and (isinstance(step, FlatMap) or step.call.serve is not None)
+        }
+
+    doubts = []
+    for node in (node for node in nodes if len(node.inputs) > 1 and not node.is_zip):
+        first, *others = map(lasting, node.inputs)
+        doubts += [
+            f"Not all datasets of {node.label} have {(first | other)[key]} with the same stand-in, and the first is "
+            "served. Give them the same steps, or export from the one that requests are like."
+            for other in others
+            for key in sorted(first.keys() ^ other.keys())
+        ]
+    return tuple(doubts)
 
 
 def _steps_of(node: Node) -> tuple[str, ...]:
@@ -163,21 +230,26 @@ def _only_needed(call: Call, needed: set[str]) -> Call:
 def _input(name: str, given: str | tuple[Any, ...], origins: dict[str, Node]) -> Input:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "b64":
         raise PlanError(f"An input is named with letters, digits and '_', and not 'b64'; found {brief(name)}.")
-    columns = Schema({column: replace(origins[column].schema[column], default=None) for column in _columns_of(given)})
+    columns = Schema({column: origins[column].schema[column] for column in _columns_of(given)})
+    blanks = frozenset(column for column, kind in columns.items() if _can_be_blank(kind))
     if isinstance(given, tuple) and len(given) > 1:
-        return Input(name, columns, _STRING, tuple(given[1:]), is_named=True)
+        return Input(name, columns, _STRING, tuple(given[1:]), is_named=True, blanks=blanks)
     if len(columns) != 1:
         raise PlanError(
             f"The input {name!r} gives several columns, so it needs a decoder, as in (['a', 'b'], Example(...))."
         )
-    (kind,) = columns.values()
+    (kind,) = (replace(each, default=None) for each in columns.values())
     if kind.dtype == "path" and not name.endswith("_bytes"):
         raise PlanError(
             f"A request cannot name files, so it carries the file's content. Call the input '{name}_bytes'."
         )
     if name.endswith("_bytes") and kind.dtype not in STRINGS:
-        return Input(name, columns, _STRING, (Raw(kind, compression="none"),))
-    return Input(name, columns, _STRING if kind.dtype == "path" else kind)
+        return Input(name, columns, _STRING, (Raw(kind, compression="none"),), blanks=blanks)
+    return Input(name, columns, _STRING if kind.dtype == "path" else kind, blanks=blanks)
+
+
+def _can_be_blank(kind: ColumnType) -> bool:
+    return kind.default is not None and not kind.shape and kind.dtype.startswith(("float", "text", "bytes"))
 
 
 def _check_no_path_is_opened(inputs: tuple[Input, ...], calls: list[Call]) -> None:

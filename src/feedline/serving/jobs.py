@@ -12,7 +12,7 @@ import tensorflow as tf
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError, RowError, brief
 from feedline.formats.requests.body import Body, parse_json, parse_request, signature_name
-from feedline.formats.requests.decode import by_instance, by_name, to_array
+from feedline.formats.requests.decode import by_instance, by_name, is_missing, to_array
 from feedline.formats.requests.encode import to_json
 from feedline.serving.model import Arrays, Model, Signature
 
@@ -39,11 +39,15 @@ def predict_job(model: Model, body: Body, *, signature: str | None = None, alway
     """With `always_named`, even a sole output keeps its name, as on Cloud ML Engine."""
     request = parse_request(body)
     chosen = model.signature(signature or request.signature_name)
-    values = by_name(request, chosen.inputs)
+    values = _with_defaults(by_name(request, chosen.inputs, chosen.defaults), chosen)
 
     def as_json(outputs: Arrays) -> Any:
         try:
-            named = {name: to_json(value, binary=name.endswith("_bytes")) for name, value in outputs.items()}
+            named = {
+                name: _unpadded(value, outputs.get(chosen.padded.get(name, "")), request.is_columnar, name)
+                for name, value in outputs.items()
+                if name not in chosen.padded.values()
+            }
         except RowError as error:
             raise DataError(error.fact) from None
         return named if always_named or len(named) != 1 else next(iter(named.values()))
@@ -60,6 +64,28 @@ def predict_job(model: Model, body: Body, *, signature: str | None = None, alway
             with by_instance(name, number):
                 instances[number][name] = to_array(value, spec.dtype, spec.shape and spec.shape[1:])
     return Job(chosen, instances, lambda results: {"predictions": list(map(as_json, results))})
+
+
+def _with_defaults(values: dict[str, Any], signature: Signature) -> dict[str, Any]:
+    """NaN among floats is left to the graph, which knows whether training kept it."""
+    count = max((len(each) for each in values.values() if isinstance(each, list)), default=1)
+    for name, default in signature.defaults.items():
+        given, dtype = [None] * count if values[name] is None else values[name], signature.inputs[name].dtype
+        keeps_nan = dtype.startswith("float") and not isinstance(default, list)
+        if isinstance(given, list):
+            values[name] = [
+                default if is_missing(each, dtype) and not (keeps_nan and isinstance(each, float)) else each
+                for each in given
+            ]
+    return values
+
+
+def _unpadded(value: Array, sizes: Array | None, is_batch: bool, name: str) -> Any:
+    """As JSON, whose lists need not be of one length."""
+    if sizes is not None and is_batch:
+        return [_unpadded(row, np.asarray(own), False, name) for row, own in zip(value, sizes, strict=True)]
+    own = value if sizes is None else value[tuple(map(slice, sizes.ravel().tolist()))]
+    return to_json(own, binary=name.endswith("_bytes"))
 
 
 def _tensor(name: str, value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:

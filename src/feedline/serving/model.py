@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections import defaultdict
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +14,24 @@ import tensorflow as tf
 from google.protobuf import json_format
 from tensorflow.core.protobuf import saved_model_pb2
 
+from feedline.bridges.tensorflow.graph import nodes_of
 from feedline.bridges.tensorflow.ops.checks import graph_message
 from feedline.core.dtypes import NUMBERS, Array, object_array
 from feedline.core.errors import DataError, brief, suggestion
 from feedline.formats.model_folder import DEFAULT_SIGNATURE, read_note
+from feedline.formats.requests.body import parse_json
 
 Arrays = dict[str, Array]
 
 # What a graph raises because of its input. Anything else is the server's own trouble.
 _INPUT_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.DataLossError)
+
+# The ops that TensorFlow counts as stateful, but that change nothing which outlasts a call.
+_HARMLESS = re.compile(
+    "Assert|CheckNumerics.*|If|While|Case|StatefulPartitionedCall|Print.*|Random.*|Multinomial|TruncatedNormal"
+    "|VarHandleOp|Variable.*|VarIsInitializedOp|ReadVariableOp|DisableCopyOnRead|ResourceGather.*|TensorArray.*"
+    "|.*HashTable.*|LookupTable(Find|Size|Export).*|Stack.*V2|Cudnn.*|XlaLaunch.*"
+)
 
 
 class Spec(NamedTuple):
@@ -29,9 +40,18 @@ class Spec(NamedTuple):
 
 
 class Signature:
-    def __init__(self, function: Any, definition: Any, note: dict[str, Any]) -> None:
+    """
+    Attributes:
+        defaults: For the inputs that have one, as a parsed request would have it.
+        padded: From each output that the graph pads to the one that has its sizes.
+    """
+
+    def __init__(self, name: str, function: Any, definition: Any, note: dict[str, Any]) -> None:
         self._function, self.is_independent = function, bool(note.get("independent"))
         self.inputs = {name: _spec(definition.inputs[name], bool(note)) for name in sorted(definition.inputs)}
+        defaults = note.get("defaults", {}).get(name, {})
+        self.defaults = {key: parse_json({"value": value})["value"] for key, value in defaults.items()}
+        self.padded: dict[str, str] = note.get("padded", {}).get(name, {})
 
     def run(self, inputs: Arrays) -> Arrays:
         try:
@@ -94,6 +114,9 @@ class Signature:
                 raise DataError(fact, place=place, field=field) from None
             raise DataError(fact.strip(), place=place, field=error.field, remedy=error.remedy) from None
 
+    def uses_any(self, ops: Set[str]) -> bool:
+        return any(node.op in ops for node in nodes_of(self._function))
+
     def warm_up(self) -> None:
         """TensorFlow optimizes a graph at its first call, which then takes seconds, even if the values are refused."""
         with contextlib.suppress(DataError, tf.errors.OpError, TypeError):
@@ -134,9 +157,20 @@ class Model:
             raise DataError(f"cannot load the SavedModel ({brief(str(error), 300)})", place=folder) from None
         self._definitions, note = graph.signature_def, read_note(folder)
         self.signatures = {
-            name: Signature(function, graph.signature_def[name], note)
+            name: Signature(name, function, graph.signature_def[name], note)
             for name, function in self._loaded.signatures.items()
         }
+        self._changing_ops = {
+            op.name
+            for op in graph.meta_info_def.stripped_op_list.op
+            if any(each.is_ref for each in op.input_arg) or (op.is_stateful and not _HARMLESS.fullmatch(op.name))
+        }
+
+    def warm_up(self) -> None:
+        """Not a signature that trains, counts or saves, whatever its name: made-up values would leave their mark."""
+        for signature in self.signatures.values():
+            if not signature.uses_any(self._changing_ops):
+                signature.warm_up()
 
     def signature(self, name: str | None) -> Signature:
         name = name or (next(iter(self.signatures)) if len(self.signatures) == 1 else DEFAULT_SIGNATURE)

@@ -30,8 +30,7 @@ class NewestModel:
     @staticmethod
     def _load(version: int, folder: str) -> Model:
         model = Model(folder, version)
-        for signature in model.signatures.values():
-            signature.warm_up()
+        model.warm_up()
         return model
 
     def _watch(self) -> None:

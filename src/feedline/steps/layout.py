@@ -11,14 +11,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from feedline.core.columns import Column, Strings, as_strings
+from feedline.core.columns import Column, Jagged, Strings, as_strings
 from feedline.core.dtypes import STRINGS, Array
-from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.errors import DataError, PlanError, RowError, warn
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats.layout.fields import REST, Fields, Value, parse_layout, schema_of
 from feedline.formats.layout.read import FOR_EXTRA_BYTES, header_size, read_layout
 from feedline.formats.layout.write import write_layout
+from feedline.formats.mistyped import look_like
 from feedline.steps.base import Decoder, Output, naming_files, one_of
 from feedline.storage.compression import FIRST_BYTES, SIGNATURE_SIZE, compression_of, decompressed
 from feedline.storage.files import read_split_files, split_strings
@@ -160,12 +161,17 @@ class Raw(_Binary):
         if self._decoded_type().dtype not in ("uint8", "int8"):
             _refuse_base64(bodies)
         try:
-            return read_layout(self._fields, headers, bodies, allow_extra=False, is_own=is_own)[""]
+            column = read_layout(self._fields, headers, bodies, allow_extra=False, is_own=is_own)[""]
         except RowError as error:
             error.field = None
             if error.remedy == FOR_EXTRA_BYTES:
                 error.remedy = "If its length varies, write '?' for one size."
             raise
+        # Files of one set are of one dtype, so the first will do.
+        kind = self._decoded_type()
+        if isinstance(column, Jagged) and look_like("float64", kind, column.values, column.offsets[:2]).any():
+            warn(f"Raw reads {kind}, but the values look like float64. Declare that, or else use a Layout.")
+        return column
 
 
 @functools.cache

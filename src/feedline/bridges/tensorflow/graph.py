@@ -64,11 +64,15 @@ def check_has_graph(call: Call) -> None:
         raise PlanError(f"{call.label('map')} runs in Python, so it cannot be part of a graph. {remedy}")
 
 
+def nodes_of(function: Any) -> list[Any]:
+    """Also those of the functions that it calls."""
+    definition = function.graph.as_graph_def()
+    return [*definition.node, *(node for inner in definition.library.function for node in inner.node_def)]
+
+
 def check_stock(function: Any) -> None:
     """Users' graph code, or their model, may itself call back into Python."""
-    definition = function.graph.as_graph_def()
-    nodes = [*definition.node, *(node for inner in definition.library.function for node in inner.node_def)]
-    if found := next((node for node in nodes if node.op in _CALLS_PYTHON), None):
+    if found := next((node for node in nodes_of(function) if node.op in _CALLS_PYTHON), None):
         raise PlanError(f"The graph calls Python, at {found.name}, so it would run nowhere else.")
 
 
@@ -164,7 +168,11 @@ def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> 
 
     def function(tensor: Tensor) -> Any:
         tensor = mistakes.checked_input(steps[0], tensor, type_of(tensor)) if steps else tensor
-        return apply_steps(steps, Context(), tensor, type_of(tensor))[0]
+        raw = next((i + 1 for i, step in enumerate(steps) if type(step) is Raw and step.byte_order == "little"), 0)
+        value, kind = apply_steps(steps[:raw], Context(), tensor, type_of(tensor))
+        assert isinstance(kind, ColumnType)
+        value = mistakes.checked_dtype(Context(), value, kind, ["float64"] if raw else [])
+        return apply_steps(steps[raw:], Context(), value, kind)[0]
 
     return as_written(lambda value: in_any_graph(function, tf.convert_to_tensor(value)))  # type: ignore[no-any-return]
 

@@ -1,7 +1,8 @@
-"""Catches what is often given to `to_graph` by mistake: a batch, or a file's name in place of its bytes."""
+"""Catches what a graph is often given by mistake: a batch, a file's name, or raw values of another dtype."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +12,7 @@ from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType
 from feedline.formats.layout.fields import schema_of
+from feedline.formats.mistyped import FIRST_PAIRS, MOST_PAIRS, complaint, is_ordinary, tests_for
 from feedline.steps.audio import Audio
 from feedline.steps.base import Kernel
 from feedline.steps.image import Image
@@ -35,6 +37,29 @@ def checked_input(step: Any, tensor: Tensor, given: ColumnType) -> Tensor:
         return tensor
     is_name = tf.strings.regex_full_match(tensor, pattern)
     return Context().checked(tensor, ~is_name, "expected a file's bytes, found its name. Map tf.io.read_file first")
+
+
+def checked_dtype(context: Context, values: Tensor, kind: ColumnType, others: Collection[str]) -> Tensor:
+    """Refuses raw values that look like one of the other dtypes."""
+    tests = [(other, test) for other, test in tests_for(kind) if other in others]
+    if not tests:
+        return values
+    flat, pairs = tf.reshape(values, [-1]), tf.size(values, tf.int64) // 2
+
+    def places(most: int) -> Tensor:
+        return tf.range(tf.minimum(pairs, most)) * tf.maximum(pairs, most) // most * 2
+
+    def look_closer() -> Tensor:
+        low, high = (tf.gather(flat, places(MOST_PAIRS) + half) for half in (0, 1))
+        checked = values
+        for other, test in tests:
+            fact = ". ".join(complaint(kind, other))
+            checked = context.checked(checked, ~test(low, high, tf.math.count_nonzero), fact)
+        return checked
+
+    if not values.dtype.is_floating:
+        return look_closer()
+    return tf.cond(tf.reduce_all(is_ordinary(tf.gather(flat, places(FIRST_PAIRS)))), lambda: values, look_closer)
 
 
 def _refusal(step: Kernel, given: ColumnType) -> PlanError | None:

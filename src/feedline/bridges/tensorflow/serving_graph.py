@@ -8,13 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from feedline.bridges.tensorflow import mistakes
 from feedline.bridges.tensorflow.graph import apply_call, apply_steps, check_has_graph, check_steps
 from feedline.bridges.tensorflow.graph_batches import finish_batch
 from feedline.bridges.tensorflow.ops.checks import Context, Tensor, piece, shape_of, tf_dtype
-from feedline.core.errors import PlanError, unknown_column
-from feedline.core.schema import ColumnType, Schema
+from feedline.bridges.tensorflow.ops.transforms import padded_to
+from feedline.core.errors import PlanError, unknown_column, warn
+from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.plan.serving import Input, ServingPlan
-from feedline.steps.base import Decoder
+from feedline.steps.base import Decoder, Kernel
 from feedline.steps.layout import Raw
 from feedline.steps.spectral import MFCC, LogMel, Spectrogram
 
@@ -34,46 +36,60 @@ class ServingGraph:
         self._input_of |= {given.name: given.name for given in plan.inputs}
 
     @property
+    def may_be_uneven(self) -> bool:
+        """Whether the instances of one call may differ in shape at the model. A tensor of numbers has just one."""
+        return any(None in rule.kind.shape for rule in self.plan.rules) and (
+            any(spec.dtype == tf.string for spec in self.specs.values())
+            or not all(isinstance(call.serve or call.function, Kernel) for call in self.plan.calls)
+        )
+
+    @property
     def specs(self) -> dict[str, Any]:
         return {
             given.name: tf.TensorSpec([None, *given.wire.shape], tf_dtype(given.wire.dtype), given.name)
             for given in self.plan.inputs
         }
 
-    def run(self, inputs: Columns, model: Callable[[Columns], Columns]) -> Columns:
-        """Padding changes what most models predict, so only instances of equal shapes go in together."""
+    def run(self, inputs: Columns, model: Callable[[Columns], Columns]) -> tuple[Columns, Columns]:
+        """Padding changes what most models predict, so only instances of equal shapes go in together.
+
+        Gives the outputs; and for those that may have been padded afterwards, each instance's own shape.
+        """
         count, features, shapes = self._features(inputs)
         labels = tf.strings.reduce_join(tf.strings.as_string(shapes), axis=1, separator=",")
         distinct, groups = tf.unique(labels)
 
-        def predict(group: Tensor) -> tuple[Tensor, Columns]:
+        def predict(group: Tensor) -> tuple[Tensor, Columns, Columns]:
             members = tf.cast(tf.where(groups == group)[:, 0], tf.int32)
-            return members, model(self._batch(features, members))
+            outputs = model(self._batch(features, members))
+            sizes = {
+                name: tf.tile(shape_of(value)[None, 1:], [tf.size(members), 1])
+                for name, value in outputs.items()
+                if self.may_be_uneven and isinstance(value, tf.Tensor) and not value.shape[1:].is_fully_defined()
+            }
+            return members, outputs, sizes
 
-        def next_group(group: Tensor, order: Tensor, outputs: Columns) -> Any:
-            members, more = predict(group)
-            return (
-                group + 1,
-                tf.concat([order, members], 0),
-                {name: tf.concat([outputs[name], more[name]], 0) for name in more},
-            )
+        def next_group(group: Tensor, results: Any) -> Any:
+            return group + 1, tf.nest.map_structure(_joined, results, predict(group))
 
-        order, outputs = predict(tf.constant(0))
-        grown = {name: tf.TensorShape([None, *value.shape[1:]]) for name, value in outputs.items()}
-        _, order, outputs = tf.while_loop(
-            lambda group, *_: group < tf.size(distinct),
+        first = predict(tf.constant(0))
+        grown = tf.nest.map_structure(lambda value: tf.TensorShape([None]).concatenate(value.shape[1:]), first)
+        _, (order, outputs, sizes) = tf.while_loop(
+            lambda group, _: group < tf.size(distinct),
             next_group,
-            (tf.constant(1), order, outputs),
-            (tf.TensorShape([]), tf.TensorShape([None]), grown),
+            (tf.constant(1), first),
+            (tf.TensorShape([]), grown),
         )
         places = tf.math.invert_permutation(order)
-        return {
-            name: tf.gather(
-                Context(field=name).checked(value, tf.shape(value)[0] == count, "expected one row for each instance"),
-                places,
-            )
-            for name, value in outputs.items()
-        }
+
+        def in_order(name: str, value: Tensor) -> Tensor:
+            has_all = tf.shape(value)[0] == count
+            return tf.gather(Context(field=name).checked(value, has_all, "expected one row for each instance"), places)
+
+        return (
+            {name: in_order(name, value) for name, value in outputs.items()},
+            {name: in_order(name, value) for name, value in sizes.items()},
+        )
 
     def one_batch(self, inputs: Columns) -> Columns:
         """For a model that is called once for each request."""
@@ -143,6 +159,21 @@ class ServingGraph:
         return columns
 
 
+def _joined(first: Tensor, second: Tensor) -> Tensor:
+    """The rows of both, padded with zeros to the larger."""
+    if not isinstance(first, tf.Tensor) or first.shape[1:].is_fully_defined():
+        return tf.concat([first, second], 0)
+    row, fill = tf.maximum(tf.shape(first), tf.shape(second))[1:], "" if first.dtype == tf.string else 0
+    fill = False if first.dtype == tf.bool else fill
+    both = [padded_to(part, tf.concat([tf.shape(part)[:1], row], 0), fill) for part in (first, second)]
+    return tf.ensure_shape(tf.concat(both, 0), tf.TensorShape([None]).concatenate(first.shape[1:]))
+
+
+def _or_default(value: Tensor, kind: ColumnType) -> Tensor:
+    is_blank = tf.strings.strip(value) == "" if value.dtype == tf.string else tf.math.is_nan(value)
+    return tf.where(is_blank, tf.constant(default_of(kind).item(), value.dtype), value)
+
+
 def _sound(context: Context, wave: Tensor) -> Tensor:
     wave = context.checked(wave, tf.size(wave) > 0, "the audio is empty")
     fact = f"the audio is not finite. If it was sent as raw values, check that they are {wave.dtype.name}"
@@ -169,7 +200,8 @@ def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
             raise unknown_column(name, found)
         tensor, own = (result[name], found[name]) if isinstance(found, Schema) else (result, found)
         _check_fits(given, name, own, kind)
-        tensor = tf.ensure_shape(tensor, kind.shape)
+        tensor = mistakes.checked_dtype(context, tf.ensure_shape(tensor, kind.shape), kind, given.mistypings)
+        tensor = _or_default(tensor, kind) if name in given.blanks else tensor
         columns[name] = _sound(context, tensor) if kind.sample_rate else tensor
     return columns
 
@@ -185,3 +217,5 @@ def _check_fits(given: Input, name: str, found: ColumnType, kind: ColumnType) ->
             f"The input {given.name!r} gives {replace(found, default=None)}, "
             f"but in training {name!r} is {replace(kind, default=None)}."
         )
+    if None not in (found.default, kind.default) and repr(default_of(found)) != repr(default_of(kind)):
+        warn(f"The input {given.name!r} gives {found}, but in training {name!r} is {kind}. Declare the same default.")

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Jagged, Strings, as_dense
+from feedline.core.columns import Column, Jagged, Strings, as_dense, offsets_of
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, decode_texts, object_array
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, suggestion
 from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.core.values import collect, conform, infer_from_all, infer_type, whole
+from feedline.formats.mistyped import complaint, look_like
 from feedline.formats.requests.body import Encoded, Request, decode_all
 
 SOLE_INPUT = "input"  # The name of a bare input, where no schema gives one.
@@ -42,7 +43,9 @@ def by_name(request: Request, names: Collection[str] | None, optional: Collectio
         place = "inputs" if request.is_columnar else f"instance {number}"
         if not isinstance(row, dict):
             raise DataError(f"expected an object with the inputs {list(names)}, found {brief(row)}", place=place)
-        if not request.is_columnar and (other := next((key for key in row if key not in names), None)) is not None:
+        # TF Serving ignores other columns. But where one is left to its default, another may be its misspelling.
+        is_strict = not request.is_columnar or any(name not in row for name in optional)
+        if is_strict and (other := next((key for key in row if key not in names), None)) is not None:
             raise DataError(
                 f"there is no input {brief(other)}",
                 place=place,
@@ -89,12 +92,18 @@ def _column(values: list[Any], kind: ColumnType) -> Column:
         return _raw_values(decode_all(values), kind)
 
     def convert(value: Any) -> Any:
-        if value is None and kind.default is not None:
+        if kind.default is not None and is_missing(value, kind.dtype):
             return np.array(default_of(kind))
         is_raw = type(value) is Encoded and kind.dtype not in STRINGS
         return _raw_values(decode_all([value]), kind).rows()[0] if is_raw else to_array(value, kind.dtype, kind.shape)
 
     return collect(map_rows(convert, values), kind, True)
+
+
+def is_missing(value: Any, dtype: str) -> bool:
+    """Null; and in place of a number, what tables have there for none."""
+    is_blank = not value.strip() if isinstance(value, str) else isinstance(value, float) and math.isnan(value)
+    return value is None or (is_blank and dtype not in STRINGS)
 
 
 def _raw_values(contents: Strings, kind: ColumnType) -> Column:
@@ -120,6 +129,9 @@ def _raw_values(contents: Strings, kind: ColumnType) -> Column:
         raise RowError(
             np.searchsorted(contents.ends, (contents.data > 1).argmax(), "right"), "expected bytes that are 0 or 1"
         )
+    if (wide := look_like("float64", kind, contents.data.view(dtype), offsets_of(sizes // dtype.itemsize))).any():
+        fact, remedy = complaint(kind, "float64")
+        raise RowError(wide.argmax(), fact, remedy=f"{remedy}, or declare float64.")
     shapes = np.empty((len(sizes), kind.rank), np.int64)
     for axis, size in enumerate(kind.shape):
         shapes[:, axis] = counts if size is None else size
