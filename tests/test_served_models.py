@@ -93,6 +93,13 @@ def mutable(tf):
     return lambda word: table.lookup(word)
 
 
+def made_in_the_call(tf):
+    def model(word):
+        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "b"], [0, 1]), -1).lookup(word)
+
+    return model
+
+
 def in_layer(tf):
     class Words(tf.keras.layers.Layer):
         def __init__(self):
@@ -119,7 +126,7 @@ def reloaded(tf):
     return tf.keras.Model(word, tf.keras.layers.TFSMLayer("inner")(word))
 
 
-@pytest.mark.parametrize("make", [in_closure, mutable, in_layer, behind_function, reloaded])
+@pytest.mark.parametrize("make", [in_closure, mutable, made_in_the_call, in_layer, behind_function, reloaded])
 def test_tables_go_with_the_model(tf, make):
     fl.export(make(tf), "m", fl.from_arrays({"word": ["a", "b"]}), "word", {"word": "word"})
     for path in Path().glob("**/words.txt"):

@@ -40,7 +40,7 @@ def told(dataset, x="x", given="x"):
     return find_skew([plan_serving(dataset._node, [x], {given: given})]).warnings
 
 
-def test_steps_before_the_input_are_named():
+def test_steps_before_the_input_are_named(tf):
     signals = fl.from_arrays({"s": np.full((2, 8), 100, "f4")})
     pieces = signals.map(fl.Normalize(100, 10), "s").flat_map(cut, "s", into="x").batch(2)
     assert next(iter(pieces))["x"].max() == 0
@@ -76,7 +76,7 @@ def test_which_earlier_steps_are_worth_a_warning():
         assert not told(dataset)
 
 
-def test_a_seeded_step_that_also_scales_shows_both_ranges():
+def test_a_seeded_step_that_also_scales_shows_both_ranges(tf):
     images = fl.from_arrays({"x": pixels()})
     with pytest.warns(fl.FeedlineWarning, match=r"flip_and_scale.* from 0 to 1\..* from 0 to 255\..*serve="):
         export(images.map(flip_and_scale, "x", seed=0).shuffle(0).batch(4))
@@ -227,7 +227,7 @@ def test_a_crop_that_the_model_can_do_without(tf):
         export(cropped.batch(2, pad=0, pad_to=8))
 
 
-def test_a_cache_that_holds_what_other_steps_gave():
+def test_a_cache_that_holds_what_other_steps_gave(tf):
     def scaled(x):
         return x / float(Path("scale").read_text())
 
@@ -251,7 +251,7 @@ def test_joined_datasets_with_other_stand_ins():
         assert "Not all datasets of concat have" in told(fl.concat(*parts))[0]
 
 
-def test_a_zip_is_served_from_one_side_or_from_its_sources():
+def test_a_zip_is_served_from_one_side_or_from_its_sources(tf):
     a, b = fl.from_arrays({"a": [1.0, 2.0]}), fl.from_arrays({"b": [3.0, 4.0]})
     scale = fl.Normalize(1, 2)
     assert export(fl.zip(b, a.map(scale, "a")), "a").predict({"instances": [5]}) == {"predictions": [2]}

@@ -169,7 +169,8 @@ class Model:
     def warm_up(self) -> None:
         """Not a signature that trains, counts or saves, whatever its name: made-up values would leave their mark."""
         for signature in self.signatures.values():
-            if not signature.uses_any(self._changing_ops):
+            # An independent one has given the same answer time after time, though it may move a random seed on.
+            if signature.is_independent or not signature.uses_any(self._changing_ops):
                 signature.warm_up()
 
     def signature(self, name: str | None) -> Signature:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.trackable.resource import ResourceTracker, resource_tracker_scope
 
 from feedline.bridges.selection import Selection
 from feedline.bridges.tensorflow.graph import check_stock
@@ -103,10 +104,12 @@ def _widened(output: Any) -> Any:
 def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: str) -> None:
     graphs = {name: ServingGraph(fitted_to_training(plan)) for name, plan in plans.items()}
     skew = find_skew(plans.values())
-    with skew.explaining(*FAILURES):
+    # The tracker keeps alive the tables that a model makes while it is traced.
+    with skew.explaining(*FAILURES), resource_tracker_scope(ResourceTracker()):
+        rehearsals = {name: rehearse(plan) for name, plan in plans.items()}  # First, so that Audio knows its rate.
         signatures = {name: served.signature(graph) for name, graph in graphs.items()}
         _save(served.model, {name: each.function for name, each in signatures.items()}, folder)
-        loaded, rehearsals = tf.saved_model.load(folder), {name: rehearse(plan) for name, plan in plans.items()}
+        loaded = tf.saved_model.load(folder)
         for name, graph in graphs.items():
             _verify(served, graph.plan, rehearsals[name], loaded.signatures[name], f"The signature {name!r}")
     skew.tell()
