@@ -35,9 +35,11 @@ nav:
   - Pipelines:
       - datasets.md
       - manifests.md
+      - parquet.md
       - labels.md
       - cache.md
       - training.md
+      - trainers.md
       - tensorflow.md
       - scaling.md
   - Reference:

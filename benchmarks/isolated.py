@@ -1,4 +1,4 @@
-"""Ray and the tf.data service listen on all interfaces, so they get a network of their own. It needs Linux."""
+"""Ray, the tf.data service and trainers listen on all interfaces, so they get a network of their own, on Linux."""
 
 import os
 import shutil

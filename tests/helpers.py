@@ -83,6 +83,14 @@ def example(tf, **features):
     return tf.train.Example(features={"feature": {name: feature(tf, values) for name, values in features.items()}})
 
 
+def isolated(script, *arguments):
+    from benchmarks.isolated import can_isolate, run_isolated
+
+    if not can_isolate():
+        pytest.skip("It needs a network namespace.")
+    return run_isolated(script, *arguments, capture_output=True, text=True, timeout=600)
+
+
 def run_python(code, timeout=120, **environment):
     # A shell starts its background jobs with Ctrl-C ignored.
     opening = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"

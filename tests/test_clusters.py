@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray_job
-from helpers import numbers, rows
+from helpers import isolated, numbers, rows
 
 import feedline as fl
-from benchmarks.isolated import can_isolate, run_isolated
 from feedline.engine.iterator import Pass
 from feedline.engine.pieces import cut
 
@@ -18,9 +17,7 @@ pytestmark = pytest.mark.framework
 
 
 def results_of(script):
-    if not can_isolate():
-        pytest.skip("It needs a network namespace.")
-    done = run_isolated(Path(__file__).with_name(script), capture_output=True, text=True, timeout=300)
+    done = isolated(Path(__file__).with_name(script))
     assert done.returncode == 0, done.stderr[-4000:]
     return json.loads(Path("results.json").read_text())
 

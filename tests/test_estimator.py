@@ -1,6 +1,7 @@
 """Needs TensorFlow 2.15, so `make test` runs this file in a second environment."""
 
 import numpy as np
+import pytest
 from serving_helpers import clip
 
 import feedline as fl
@@ -37,3 +38,15 @@ def test_each_call_of_input_fn_is_the_next_epoch():
     input_fn = batches.input_fn("n")
     for epoch in range(2):
         assert next(iter(input_fn())).numpy().tolist() == next(batches.iterate(epoch=epoch))["n"].tolist()
+
+
+def test_serving_input_fn_is_held_to_training(tf):
+    data = fl.from_arrays({"x": [0.0, 255.0, None]}, "x: float32 = 2")
+    with pytest.warns(fl.FeedlineWarning, match="from 0 to 1.*from 0 to 255"):
+        data.map(lambda x, rng: x / np.float32(255), "x", seed=0).serving_input_fn("x", {"x": "x"})
+    with pytest.raises(fl.PlanError, match="disagree on 'x'"):
+        data.map(lambda x: x + np.float32(1), "x", serve=lambda x: x + 2).serving_input_fn("x", {"x": "x"})
+    receive = data.serving_input_fn("x", {"x": "x"})
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        receiver = receive()
+        assert session.run(receiver.features, {receiver.receiver_tensors["x"]: [np.nan, 5]}).tolist() == [2, 5]

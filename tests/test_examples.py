@@ -20,7 +20,8 @@ import feedline
 
 pytestmark = pytest.mark.framework
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The recipes for trainers need two processes each, so test_trainers.py runs them.
+PAGES = [ROOT / "README.md", *(page for page in sorted(ROOT.glob("docs/*.md")) if page.name != "trainers.md")]
 
 
 def run_example(name, *arguments):

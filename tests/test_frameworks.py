@@ -1,8 +1,10 @@
 """The bridges other than plain to_tf."""
 
+import itertools
+
 import numpy as np
 import pytest
-from helpers import column, numbers, plain, run_python
+from helpers import column, numbers, plain, run_python, wait_until
 
 import feedline as fl
 
@@ -153,3 +155,156 @@ def test_a_torch_loader_resumes_from_its_state_dict():
     second.load_state_dict(first.state_dict())
     rest = [batch.tolist() for batch in batches]
     assert len(rest) == 4 and [batch.tolist() for batch in second] == rest
+
+
+def test_set_epoch_chooses_the_pass_and_keeps_a_resumed_position():
+    data = numbers(9).shuffle(0).batch(2)
+    loader = data.to_torch("n", epoch=3, step=4)
+    iter(loader)
+    for epoch, first in [(3, 4), (3, 0), (1, 0)]:
+        loader.set_epoch(epoch)
+        assert [batch.tolist() for batch in loader] == column(data, epoch=epoch)[first:]
+    assert loader.state()["epoch"] == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+def test_persistent_workers_follow_set_epoch_and_a_loaded_state(torch):
+    data = numbers(9).shuffle(0).batch(2)
+    outer = torch.utils.data.DataLoader(inner := data.to_torch("n"), None, num_workers=2, persistent_workers=True)
+    list(outer), inner.set_epoch(5)
+    assert [batch.tolist() for batch in outer] == column(data, epoch=5)
+    inner.load_state_dict(data.iterate(epoch=2, step=2).state())
+    assert [batch.tolist() for batch in outer] == column(data, epoch=2)[2:]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create", "ignore:.*set_vital")
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("steps", [2, 5, 6])
+def test_a_stateful_dataloader_resumes(workers, steps):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    data = numbers(9).shuffle(0)
+    first, second = (StatefulDataLoader(data.to_torch("n"), 2, num_workers=workers) for _ in range(2))
+    list(first), list(itertools.islice(first, steps))
+    second.load_state_dict(first.state_dict())
+    rest = [column(data.batch(2), epoch=1)[steps:]] * (steps < 6) + [column(data.batch(2), epoch=2)]
+    assert [[batch.tolist() for batch in second] for _ in rest] == rest
+
+
+def test_a_loop_that_leaves_accelerates_loader_early_still_gets_new_epochs(torch):
+    from accelerate import Accelerator
+
+    data = numbers(9).shuffle(0)
+    loader = Accelerator(cpu=True).prepare(torch.utils.data.DataLoader(data.to_torch("n", epoch=4), 3))
+    assert [next(iter(loader)).tolist() for _ in range(2)] == [column(data, epoch=epoch)[:3] for epoch in (4, 5)]
+
+
+@pytest.mark.parametrize("size", [None, 2])
+def test_a_dataloader_over_the_dataset_itself_is_told_that_epochs_repeat(torch, size):
+    with pytest.warns(fl.FeedlineWarning, match=r"always epoch 0, so map\(.*Pass dataset.to_torch\(\)"):
+        list(torch.utils.data.DataLoader(numbers(4).map(lambda n, rng: rng.random(), "n", seed=0), size))
+    assert len(list(torch.utils.data.DataLoader(numbers(4), 2, shuffle=True))) == 2
+
+
+def test_a_generator_that_a_dataloaders_workers_copy_is_told():
+    done = run_python("""
+        import numpy as np, torch, feedline as fl
+        rng = np.random.default_rng(0)
+        data = fl.from_arrays({"n": range(4)}).map(lambda n: rng.random(), "n")
+        list(torch.utils.data.DataLoader(data.to_torch(), None, num_workers=2))
+    """)
+    assert "each worker process starts alike" in done.stderr
+
+
+@pytest.mark.parametrize("bridge", ["to_torch", "to_jax", "to_tf", "to_keras", "input_fn"])
+def test_fillers_that_nothing_marks_are_told(bridge):
+    for data in (numbers(3).shard(1, 2), numbers(4).shard(1, 2, remainder="drop").filter(bool, "n")):
+        with pytest.warns(fl.FeedlineWarning, match="add '_valid' to it"):
+            getattr(data.batch(2), bridge)(x={"n": "n"})
+        getattr(data.batch(2), bridge)(x=["n", "_valid"])
+    getattr(numbers(4).shard(1, 2).batch(2), bridge)(x="n")
+
+
+@pytest.mark.parametrize("bridge", ["to_torch", "to_jax", "to_tf", "to_keras"])
+def test_each_bridge_has_the_figures_of_its_latest_pass(bridge):
+    loader = getattr(numbers(9).batch(2), bridge)("n")
+    with pytest.raises(fl.PlanError, match="no figures until"):
+        loader.stats()
+    assert len(list(loader)) == loader.stats().stages[-1].rows == 5
+
+
+def test_a_graph_has_no_figures():
+    with pytest.raises(fl.PlanError, match="profiler"):
+        numbers(9).batch(2).to_tf("n", graph=True).stats()
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "cpu"}])
+def test_a_loader_that_failed_does_not_pass_for_finished(options):
+    batches = iter(loader := numbers(4).map(lambda n: 1 // int(n - 2), "n").to_torch("n", **options))
+    assert [int(next(batches)) for _ in range(2)] == [-1, -1]
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"row 2|stopped before its end"):
+            next(batches)
+    assert loader.state()["step"] == 2
+
+
+def test_batches_are_copied_to_the_device_ahead_of_the_loop(torch, monkeypatch, new_threads):
+    copies, to = [], torch.Tensor.to
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda tensor, *a, **k: copies.append(tensor.tolist()) or to(tensor, *a, **k)
+    )
+    batches = iter(loader := numbers(6).batch(2).to_torch("n", device="meta"))
+    assert next(batches).device.type == "meta"
+    wait_until(lambda: copies == [[0, 1], [2, 3]])
+    assert loader.state()["step"] == 1
+    del batches
+    wait_until(lambda: not new_threads())
+
+
+def test_a_device_changes_no_value(torch):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    (batch,) = loader = sequences().batch(3, ragged=True).to_torch(device=device, pin_memory=device == "cuda")
+    assert [row.tolist() for row in batch["x"].unbind()] == [[1, 2], [3], [4, 5, 6]]
+    assert (batch["name"], batch["n"].device.type, loader.state()["epoch"]) == (["a", "b", "c"], device, 1)
+    with pytest.raises(fl.PlanError, match="device='gpu' cannot be used"):
+        numbers(1).to_torch(device="gpu")
+    if device == "cpu":
+        with pytest.warns(fl.FeedlineWarning, match="no CUDA device"):
+            assert [int(n) for n in numbers(2).to_torch("n", pin_memory=True)] == [0, 1]
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
+def test_keras_counts_the_steps_of_a_stream_and_follows_initial_epoch(backend):
+    done = run_python(
+        """
+        import keras, numpy as np, feedline as fl
+
+        def fit(data, together, first=0, **start):
+            model = keras.Sequential([keras.layers.Dense(1)])
+            model.compile("sgd", lambda y, guess: (y + 0 * guess)[:, 0], steps_per_execution=together)
+            history = model.fit(data.to_keras("x", "y", **start), epochs=4, initial_epoch=first, verbose=0)
+            epochs = [[float(b["y"][0]) for b in data.iterate(epoch=e)] for e in range(first, 4)]
+            del epochs[0][: start.get("step", 0)]
+            np.testing.assert_allclose(history.history["loss"], list(map(np.mean, epochs)), rtol=1e-5)
+            assert int(model.optimizer.iterations) == sum(map(len, epochs))
+            return history.params["steps"]
+
+        rows = fl.from_arrays({"x": np.ones((12, 2), "f4"), "y": np.float32(2) ** np.arange(12, dtype="f4")})
+        sample = rows.shuffle(0, window=6).take(7)
+        print(fit(sample.batch(1), 3), fit(sample.filter(lambda y: y > 9, "y").batch(1), 3))
+        print(fit(rows.shuffle(0).take(7).batch(1), 3, step=5), fit(sample.batch(1), 1, first=2))
+        """,
+        KERAS_BACKEND=backend,
+    )
+    assert done.stdout == "7 None\n7 7\n", done.stderr
+
+
+def test_to_tf_says_when_fit_would_resume_elsewhere(tf):
+    data = fl.from_arrays({"x": np.ones((4, 1), "f4"), "n": range(4)}).shuffle(0).batch(2)
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():
+        model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+    with pytest.warns(fl.FeedlineWarning, match=r"Pass to_tf\(..., epoch=1\)"):
+        model.fit(data.to_tf("x", "n"), initial_epoch=1, epochs=2, verbose=0, shuffle=False)
+    with pytest.warns(fl.FeedlineWarning, match="used up the rest of the resumed epoch"):
+        model.fit(data.to_tf("x", "n", step=1), verbose=0, shuffle=False)

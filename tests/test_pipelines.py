@@ -180,7 +180,7 @@ def whole(row):
     return seen(row), np.where(row.get("_valid", True), row.get("draw", 0), 0).tolist()
 
 
-@pytest.mark.filterwarnings("ignore:The part 'b' is empty")
+@pytest.mark.filterwarnings("ignore:The part 'b' is empty", "ignore:This dataset is empty", "ignore:.*same random")
 @pytest.mark.parametrize("source", ["arrays", "a.tfrecord", "a.tfrecord.gz"])
 @given(
     size=st.integers(1, 24),

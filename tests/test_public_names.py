@@ -38,7 +38,7 @@ def members(kind):
 
 
 def python_lines():
-    from feedline.bridges.torch import TorchLoader
+    from feedline.bridges.torch.loader import TorchLoader
 
     for name in dir(fl):
         value = getattr(fl, name)

@@ -21,7 +21,16 @@ def one_at_a_time(values, schema):
     return fl.from_tfrecord("a")
 
 
+def numbered(values):
+    return fl.from_arrays({"n": np.arange(len(values))})
+
+
 WAYS = {
+    "map": lambda values, schema: numbered(values).map(lambda n: values[n], "n", into="t", schema=schema),
+    "flat_map": lambda values, schema: numbered([0]).flat_map(lambda n: values, "n", into="t", schema=schema),
+    "batched": lambda values, schema: numbered(values).map(
+        lambda numbers: [values[n] for n in numbers], "n", into="t", batched=True, schema=schema
+    ),
     "from_arrays": lambda values, schema: fl.from_arrays({"t": values}, schema),
     "objects": lambda values, schema: fl.from_arrays(pd.DataFrame({"t": pd.Series(values, dtype=object)}), schema),
     "write_tfrecord": lambda values, schema: fl.from_tfrecord(fl.write_tfrecord("a", records(values), schema)),
@@ -73,6 +82,14 @@ def test_ordinary_floats_round_quietly(way):
         dataset = WAYS[way](given_values, None)
         assert dataset.schema["t"].dtype == "float32"
         np.testing.assert_array_equal(column(dataset, "t"), np.float32(given_values), case)
+
+
+def test_floats_that_merge_in_a_worker_process_or_a_request_are_told():
+    dataset = numbered([0, 1]).map(lambda n: 1700000000.0 + int(n), "n", processes=True)
+    with pytest.warns(fl.FeedlineWarning, match="become float32 in 'n'"):
+        assert column(dataset) == [1700000000.0] * 2
+    with pytest.warns(fl.FeedlineWarning, match="become float32 in 't'"):
+        fl.encode_request({"t": LOSSY["seconds"]})
 
 
 def test_the_warning_names_the_values():

@@ -293,6 +293,12 @@ def test_a_mix_of_rates_warns_when_records_are_read_by_position(two_rates):
         clips[1]
 
 
+def test_a_mix_of_rates_warns_when_datasets_are_joined(two_rates):
+    parts = [fl.from_files(name).map(fl.Audio(), "path", into="wave") for name in ("a.wav", "b.flac")]
+    with pytest.warns(fl.FeedlineWarning, match="8,000 and 44,100 Hz"):
+        rows(fl.concat(parts).batch(2, pad=0))
+
+
 def test_the_rates_that_were_met_are_no_part_of_the_step(two_rates):
     step = fl.Audio()
     before = pickle.dumps(step)
@@ -316,10 +322,9 @@ def test_the_graph_reads_piped_wav_and_refuses_joined_ones(tf):
 def test_a_model_trained_at_one_rate_refuses_another(tf):
     soundfile.write("a.wav", noise(800), 8000)
     train = fl.from_files("a.wav").map(fl.Audio(), "path", into="wave").map(fl.FixLength(9), "wave").batch(1)
-    expected = train[0]["wave"]
     folder = fl.export(lambda wave: wave + 0, "served", train, x="wave", inputs={"audio_bytes": "path"})
     model = tf.saved_model.load(folder)
     serve = model.signatures["serving_default"]
-    np.testing.assert_array_equal(*serve(audio_bytes=tf.constant([encoded(noise(800))])).values(), expected)
+    np.testing.assert_array_equal(*serve(audio_bytes=tf.constant([encoded(noise(800))])).values(), train[0]["wave"])
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"rate of training, 8000 Hz.*44100"):
         serve(audio_bytes=tf.constant([encoded(noise(800), 44_100)]))

@@ -6,16 +6,16 @@ import builtins
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from feedline.api.dataset import Dataset
-from feedline.core.errors import PlanError, brief
+from feedline.core.errors import PlanError, brief, warn
 from feedline.engine import indexed
 from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
-from feedline.plan.combining import Concat, Mix, Zip
+from feedline.plan.combining import Combined, Concat, Mix, Zip
 from feedline.plan.nodes import Batch, Cached, Filter, Map, Part, Read, Repeat, Select, Shuffle
 from feedline.plan.sharding import Shard
 from feedline.plan.skipping import SkipErrors
@@ -52,7 +52,29 @@ def zip(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
         raise PlanError(
             f"The sides of zip must be equally long; found {found if len(lengths) > 1 else 'one without end'}."
         )
-    return sides[0]._then(node)
+    return sides[0]._then(_warn_of_equal_draws(node))
+
+
+def _warn_of_equal_draws(node: Combined) -> Combined:
+    """Steps are told apart by their seed and by how many seeded ones come before, so branches may collide."""
+    first: dict[tuple[int | None, int], tuple[int, Node]] = {}
+    for number, part in enumerate(node.parts):
+        for step in cast(list[Map], part.seeded_steps):
+            side, other = first.setdefault((step.call.seed, step.call.stream), (number, step))
+            if side != number and not (node.is_zip and step is other) and _are_aligned(node, side, number):
+                warn(
+                    f"{other.label} and {step.label} get the same random numbers in two branches of {node.label}. "
+                    "Give each its own seed. For draws that should match, use one step on both columns."
+                )
+                return node
+    return node
+
+
+def _are_aligned(node: Combined, *numbers: int) -> bool:
+    """Whether these parts meet the same records. Those that do not may well use one seed."""
+    parts = [node.parts[number] for number in numbers]
+    sources = {tuple(id(below.source) for below in part.chain() if isinstance(below, Read)) for part in parts}
+    return node.is_zip or (len(sources) == 1 and len(set(map(_order_of, parts))) == 1)
 
 
 def _is_filtered(node: Node) -> bool:
@@ -81,7 +103,7 @@ def _order_of(node: Node) -> tuple[Any, ...]:
 def concat(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
     """The records of each dataset in turn. They must have the same columns, and the same classes."""
     parts = _datasets(datasets, "concat")
-    return parts[0]._then(Concat(tuple(part._node for part in parts)))
+    return parts[0]._then(_warn_of_equal_draws(Concat(tuple(part._node for part in parts))))
 
 
 def mix(*datasets: Dataset | Sequence[Dataset], weights: Sequence[float] | None = None) -> Dataset:
@@ -107,7 +129,7 @@ def mix(*datasets: Dataset | Sequence[Dataset], weights: Sequence[float] | None 
     for number, (node, quota) in enumerate(builtins.zip(nodes, quotas, strict=True)):
         if quota and node.indexed and not indexed.length(node):
             raise PlanError(f"Dataset {number} of the mix has no records.")
-    return parts[0]._then(Mix(tuple(nodes), tuple(quotas), shares is not None))
+    return parts[0]._then(_warn_of_equal_draws(Mix(tuple(nodes), tuple(quotas), shares is not None)))
 
 
 def _shares(weights: Iterable[float], count: int) -> list[float]:

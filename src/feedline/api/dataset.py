@@ -12,8 +12,8 @@ from feedline.api.display import as_html, as_text
 from feedline.api.habits import NO_ARRAY, no_such_method, with_remedies
 from feedline.api.mapping import filter_node, map_node, seed_of
 from feedline.api.outputs import Outputs
-from feedline.api.ranks import rank_and_world
 from feedline.api.splitting import split_nodes
+from feedline.bridges.wiring import check_use_by_index
 from feedline.core.errors import PlanError, Report, brief, check_report, whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema, SchemaLike
@@ -24,6 +24,7 @@ from feedline.plan.base import Node
 from feedline.plan.batching import Sizes, plan_batching
 from feedline.plan.bucketing import plan_bucket
 from feedline.plan.nodes import Batch, Cached, Repeat, Select, Shuffle, Slice
+from feedline.plan.ranks import rank_and_world
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors, checked_limit, tolerant
 from feedline.steps.base import one_of
@@ -153,11 +154,13 @@ class Dataset(Outputs):
         Rows that only fill up, or that a later `filter` or `skip_errors` drops, are false in the column `_valid`.
 
         Args:
-            rank, world: By default from torch.distributed, torchrun, JAX or TF_CONFIG; with none of those, 0 and 1.
+            rank, world: By default from torch.distributed, JAX, torchrun, TF_CONFIG, mpirun or srun; or else 0 and 1.
             remainder: "drop" leaves out the last records rather than filling up.
         """
         one_of(remainder, "remainder", ("pad", "drop"))
-        return self._then(Shard(self._node, *rank_and_world(rank, world), remainder == "pad"))
+        return self._then(
+            Shard(self._node, *rank_and_world(rank, world), remainder == "pad", is_automatic=rank is None)
+        )
 
     def skip_errors(self, limit: float | None = None, *, report: Report | None = None) -> Dataset:
         """Leaves out each record that fails in the source or in a step before this one, and warns of it.
@@ -278,12 +281,14 @@ class Dataset(Outputs):
         return list(self.take(count).options(workers=0).iterate(epoch=0))
 
     def __len__(self) -> int:
+        check_use_by_index(self._node)
         return indexed.length_for_len(self._node)
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         """The record, or batch, at this position of epoch 0."""
         if not hasattr(index, "__index__"):
             raise TypeError(f"A dataset is indexed by one whole number, not {brief(index)}. See select, take and skip.")
+        check_use_by_index(self._node)
         position = operator.index(index)
         if (not self._node.indexed or position < 0) and (reason := self._node.why_no_positions(f"[{position}]")):
             raise PlanError(reason)

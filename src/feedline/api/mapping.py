@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 
 from feedline.bridges.selection import Selector
 from feedline.core.errors import PlanError, brief, whole_number
-from feedline.core.locks import Turns
+from feedline.core.locks import Exclusive, Turns
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine.calls import VERDICT
 from feedline.engine.inference import infer_outputs, settle
+from feedline.engine.numbering import keeps_numbering
 from feedline.plan.base import VALID, Node
 from feedline.plan.call import Call, stated_type
 from feedline.plan.nodes import Filter, FlatMap, Map
@@ -105,7 +107,7 @@ def map_node(
         stream=len(child.seeded_steps),
         batched=(bool(batched) or (isinstance(step, Step) and hasattr(step, "apply_column") and seed is None))
         and not child.batched,
-        turn=None if workers is None else Turns(whole_number(workers, "workers", 1)),
+        turn=_lock_for(workers, bool(processes)),
     )
     if isinstance(step, Kernel):
         _check_built_in(call, bool(batched) or workers is not None or bool(processes))
@@ -125,7 +127,14 @@ def map_node(
         raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
     if not call.on_batches and any(kind.ragged for kind in call.outputs.values()):
         raise PlanError("Only batches are ragged. Declare the type of one record.")
-    return (FlatMap if flat else Map)(child, call if isinstance(step, Kernel) else call.with_rates())
+    call = call if isinstance(step, Kernel) else call.with_rates()
+    return (FlatMap if flat else Map)(child, call, functools.partial(keeps_numbering, child, call))
+
+
+def _lock_for(workers: int | None, processes: bool) -> Turns | None:
+    if workers is None:
+        return None
+    return Exclusive() if whole_number(workers, "workers", 1) == 1 and not processes else Turns(workers)
 
 
 def _check_built_in(call: Call, has_options: bool) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from feedline.api.mapping import weighed_by_validity
 from feedline.bridges.loader import Loader
 from feedline.bridges.selection import Selection, Selector, sparse_columns
+from feedline.bridges.wiring import warn_of_unmarked_fillers
 from feedline.core.chunk import Chunk
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, warn, whole_number
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 State = Mapping[str, Any] | None
+
+
+def _no_stats_in_a_graph() -> NoReturn:
+    raise PlanError("With graph=True, TensorFlow does all the work, so only its profiler has the figures.")
 
 
 class Outputs:
@@ -42,7 +47,7 @@ class Outputs:
         is_unnamed = epoch is None and state is None and not step
         on_end = self._note_finished if is_unnamed and self._node.varies_by_epoch else None
         first = first_position(self._node, epoch, step, state)
-        return DatasetIterator(Passes(self._node, tuple(self._node.schema), self._workers, first), 0, on_end)
+        return DatasetIterator(Passes(self._node, tuple(self._node.schema), self._workers, first), first, on_end)
 
     def __iter__(self) -> DatasetIterator:
         return self.iterate()
@@ -70,6 +75,7 @@ class Outputs:
         Selection.of(self._node, x, y, weight)  # Refuses unknown names.
         node, weight = (self._node, weight) if y is None else weighed_by_validity(self._node, weight)
         selection, first = Selection.of(node, x, y, weight), first_position(self._node, epoch, step, state)
+        warn_of_unmarked_fillers(node, selection)
         return Passes(node, selection.columns, self._workers, first, self._node), selection
 
     def _text_labels(self, y: Selector) -> str | None:
@@ -112,14 +118,19 @@ class Outputs:
 
             if epoch or step or state:
                 raise PlanError("With graph=True, TensorFlow keeps the position. Save it with tf.train.Checkpoint.")
-            return graph_dataset(passes.node, selection, names, service)
+            elements = graph_dataset(passes.node, selection, names, service)
+            elements.stats = _no_stats_in_a_graph
+            return elements
         if service is not None:
             raise PlanError("The workers of a tf.data service run only stock ops. Add graph=True.")
+        from feedline.bridges.tensorflow.distribution import guard_from_keras_sharding
         from feedline.bridges.tensorflow.feed import feed
 
         if passes.first.step and not self._node.indexed and not self._node.endless:
             warn("Keras would take this shorter first epoch for the length of all. For fit, use to_keras instead.")
-        return feed(passes, selection, names, itertools.count().__next__)
+        elements = feed(passes, selection, names, itertools.count().__next__)
+        guard_from_keras_sharding(elements, passes.node)
+        return elements
 
     def to_keras(
         self,
@@ -150,18 +161,24 @@ class Outputs:
         y: Selector = None,
         weight: Selector = None,
         *,
+        device: Any = None,
+        pin_memory: bool = False,
         epoch: int | None = None,
         step: int = 0,
         state: State = None,
     ) -> Loader:
-        """A loader of tensors that share the batches' memory. The arguments are as in `to_tf`.
+        """A loader of tensors that share the batches' memory. The other arguments are as in `to_tf`.
 
-        It is an `IterableDataset` too, for `DataLoader(..., batch_size=None)`.
+        It is an `IterableDataset` too, for a DataLoader, Accelerate, the Hugging Face Trainer and Lightning.
+
+        Args:
+            device: Each batch is copied there while the loop works on the one before.
+            pin_memory: Puts each batch into page-locked memory first, from which a GPU copies faster.
         """
         require("torch", "torch")
-        from feedline.bridges.torch import TorchLoader
+        from feedline.bridges.torch.loader import TorchLoader
 
-        return TorchLoader(*self._bridge(x, y, weight, epoch, step, state))
+        return TorchLoader(*self._bridge(x, y, weight, epoch, step, state), device, pin_memory)
 
     def to_jax(
         self,
@@ -208,7 +225,13 @@ class Outputs:
 
         selection, numbers = Selection.of(self._node, x, y, None), itertools.count()
         passes = Passes(self._node, selection.columns, self._workers, first_position(self._node, epoch, step, state))
-        return lambda: feed(passes, selection, set(), numbers.__next__)
+        warn_of_unmarked_fillers(self._node, selection)
+
+        def input_fn() -> tf.data.Dataset:
+            return feed(passes, selection, set(), numbers.__next__)
+
+        input_fn.stats = passes.stats  # type: ignore[attr-defined]
+        return input_fn
 
     def serving_input_fn(self, x: Selector, inputs: Inputs) -> Callable[[], Any]:
         """A `serving_input_receiver_fn` for an Estimator, with the arguments of `export`."""

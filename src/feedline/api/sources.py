@@ -94,7 +94,7 @@ def from_tfrecord(
     raw: bool = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The Examples or SequenceExamples in a file, a glob, or a list of either. Compression is found by content.
+    """The Examples or SequenceExamples in a file, folder or glob, or a list of those. Compression is found by content.
 
     Args:
         schema: The features to read. By default, what feedline wrote into the files, or what a sample shows.
@@ -133,7 +133,7 @@ def from_parquet(
     root: PathLike | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The rows of a Parquet file, a glob, or a list of either. `schema`, `paths` and `root` are as in `from_csv`."""
+    """The rows of a Parquet file, a folder, a glob, or a list of those. The options are as in `from_csv`."""
     with Store.of(storage_options).in_use():
         return Dataset(Read(ParquetSource(path, schema, paths, root)))
 

@@ -12,16 +12,21 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+import keras
 from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
+from feedline.bridges.keras_distribution import active_distribution, check_undivided
 from feedline.bridges.selection import Selection
-from feedline.core.errors import PlanError
+from feedline.bridges.wiring import warn_if_every_rank_gets_all
+from feedline.core.callers import callers, calling_object, is_called_from
+from feedline.core.errors import PlanError, warn
 from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Passes
+from feedline.engine.state import rest_of
+from feedline.engine.stats import Stats
+from feedline.plan.sharding import world_of
 
-# Keras takes the length of the first epoch for that of all, unless it is told one. Then it accepts an early end.
-_LONGER_THAN_ANY_EPOCH = 10**9
 _IN_PLACE_OF = {
     "y": "Name the column, as in to_keras('x', 'label').",
     "sample_weight": "Name the column, as in to_keras('x', 'label', weight='weight').",
@@ -34,7 +39,7 @@ def _past_a_finished_epoch(passes: Passes) -> Passes:
     """Keras fails on an epoch without batches."""
     if not (passes.first.step or passes.first.start):
         return passes
-    with passes.open(0) as chunks:
+    with passes.open(passes.first) as chunks:
         has_more = passes.length(0) if passes.node.indexed else next(chunks, None)
     return passes if has_more else replace(passes, first=passes.position(1))
 
@@ -48,12 +53,23 @@ def _refuse_ignored_arguments(caller: FrameType) -> None:
             raise PlanError(f"Keras would ignore {name}= for these batches. {remedy}")
 
 
+def _method_frame() -> FrameType | None:
+    return next((frame for frame in callers("keras.") if frame.f_code.co_name in ("fit", "evaluate", "predict")), None)
+
+
+def _method() -> str | None:
+    return frame.f_code.co_name if (frame := _method_frame()) else None
+
+
+def _epoch_of_fit() -> int:
+    frame = _method_frame()
+    return int(frame.f_locals.get("epoch", 0)) if frame and frame.f_code.co_name == "fit" else 0
+
+
 class KerasBatches(DataAdapter):  # type: ignore[misc]
     batch_size = has_partial_batch = partial_batch_size = None
 
     def __init__(self, passes: Passes, selection: Selection) -> None:
-        import keras
-
         self._passes, self._selection = _past_a_finished_epoch(passes), selection
         self._started, self._is_open = 0, False
         ragged = [name for name, kind in selection.schema_in(passes.node).items() if kind.ragged]
@@ -64,25 +80,51 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         self._started, self._is_open = self._started + 1, True
         return self._started - 1
 
+    def on_epoch_begin(self) -> None:
+        """Keras would take the first epoch's length for that of all, and does not say at which epoch it resumes."""
+        loop = calling_object("keras.", having="_num_batches")
+        if loop is None:
+            return
+        is_new_pass = not loop.steps_per_epoch or loop._current_iterator is None or not loop._steps_seen
+        if (epoch := _epoch_of_fit()) > self._started and is_new_pass and not self._passes.is_resumed:
+            if loop.steps_per_epoch and not self._started:
+                warn(f"fit starts at epoch {epoch}, but this dataset at its beginning. Pass step= to to_keras.")
+            self._started = self._started if loop.steps_per_epoch else epoch
+        loop._num_batches = self._steps(self._started if is_new_pass else self._started - 1)
+
     def on_epoch_end(self) -> None:
-        self._is_open = False
+        self._is_open &= is_called_from("keras.", function="_symbolic_build")  # A look may reach a short pass's end.
+
+    def _steps(self, number: int) -> int | None:
+        batches = indexed.foreseen_length(rest_of(self._passes.node, self._passes.position(number)))
+        if not batches or world_of(self._passes.node) == 1 or keras.backend.backend() != "tensorflow":
+            return batches
+        from feedline.bridges.tensorflow.distribution import steps_for_a_batch
+
+        return batches * steps_for_a_batch(self._passes.node)
 
     @property
     def num_batches(self) -> int | None:
+        """Of a whole epoch."""
         _refuse_ignored_arguments(sys._getframe(1))
+        check_undivided(self._passes.node, is_training=_method() == "fit")
         # Keras looks at a batch to build the model, and then asks this again. That look must not use up an epoch.
         self._started, self._is_open = self._started - self._is_open, False
-        node = self._passes.node
-        if node.endless:
-            return None
-        may_grow = self._passes.first.step or node.varies_by_epoch
-        return indexed.length(node) if node.indexed else _LONGER_THAN_ANY_EPOCH if may_grow else None
+        if (steps := self._steps(1)) == 0:
+            indexed.warn_if_all_are_dropped(self._passes.node)
+        return steps
+
+    def stats(self) -> Stats:
+        """Of the latest pass."""
+        return self._passes.stats()
 
     def __len__(self) -> int:
         return indexed.length_for_len(self._passes.node)
 
     def __iter__(self) -> Iterator[Any]:
-        with DatasetIterator(self._passes, self._next_pass()) as rows:
+        if active_distribution() is None:
+            warn_if_every_rank_gets_all(self._passes.node)
+        with DatasetIterator(self._passes, self._passes.position(self._next_pass())) as rows:
             for row in rows:
                 batch = self._selection.arrange(row)
                 yield batch if len(self._selection.parts) > 1 else (batch,)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline.bridges.selection import Selection
-from feedline.core.errors import PlanError
+from feedline.bridges.wiring import warn_if_every_rank_gets_all
+from feedline.core.errors import whole_number
 from feedline.engine import indexed
 from feedline.engine.iterator import DatasetIterator, Passes, Progress
-from feedline.engine.state import first_position
+from feedline.engine.state import Position, epoch_start
 from feedline.engine.stats import Stats
 
 
@@ -20,39 +20,70 @@ class Loader(ABC):
 
     def __init__(self, passes: Passes, selection: Selection) -> None:
         self._passes, self._selection = passes, selection
-        self._started = 0
         self._latest: Progress | None = None  # Not the iterator, which must stop when the loop drops it.
+        self._go_to(passes.first)
 
     @abstractmethod
     def _convert(self, name: str, value: Any) -> Any: ...
 
-    def __iter__(self) -> Iterator[Any]:
-        self._started += 1
-        rows = DatasetIterator(self._passes, self._started - 1)
-        self._latest = rows._progress
-        return self._converted(rows)
+    def _element(self, row: dict[str, Any]) -> Any:
+        return self._selection.arrange({name: self._convert(name, value) for name, value in row.items()})
 
-    def _converted(self, rows: DatasetIterator) -> Iterator[Any]:
-        with rows:
-            for row in rows:
-                yield self._selection.arrange({name: self._convert(name, value) for name, value in row.items()})
+    def _go_to(self, position: Position) -> None:
+        self._next, self._latest = position, None
+
+    def _claim_pass(self) -> Position:
+        position = self._next
+        self._go_to(epoch_start(self._passes.node, position.epoch + 1))
+        return position
+
+    def __iter__(self) -> Iterator[Any]:
+        self._latest = None
+        return StartedOnDemand(self._open)
+
+    def _open(self) -> Iterator[Any]:
+        warn_if_every_rank_gets_all(self._passes.node)
+        return self._rows(self._claim_pass())
+
+    def _rows(self, position: Position, share: tuple[int, int] = (0, 1)) -> DatasetIterator:
+        rows = DatasetIterator(self._passes, position, share=share, convert=self._element)
+        self._latest = rows._progress
+        return rows
 
     def __len__(self) -> int:
         """Of a whole epoch."""
         return indexed.length_for_len(self._passes.node)
 
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass this epoch. If it was to resume within that epoch, it still does."""
+        if whole_number(epoch, "epoch") != self._next.epoch:
+            self._go_to(epoch_start(self._passes.node, epoch))
+
     def state(self) -> dict[str, Any]:
         """Where the latest pass stands; or once that has ended, the start of the next epoch."""
-        if self._latest and not self._latest.has_ended:
-            return self._passes.state(self._started - 1, self._latest.delivered)
-        return self._passes.state(self._started, 0)
+        is_under_way = self._latest is not None and not self._latest.has_ended
+        return self._passes.state(self._latest.position if self._latest and is_under_way else self._next)
 
     def stats(self) -> Stats:
         """Of the latest pass."""
-        if self._latest is None:
-            raise PlanError("There are no figures until a pass has started in this process.")
-        return self._latest.recorder.summary()
+        return self._passes.stats()
 
-    def _restart(self, state: Mapping[str, Any]) -> None:
-        self._passes = replace(self._passes, first=first_position(self._passes.plan, None, 0, state))
-        self._started, self._latest = 0, None
+
+class StartedOnDemand:
+    """Trainers make iterators that they never use, and those must not use up an epoch."""
+
+    def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
+        self._start = start
+        self._rows: Iterator[Any] | None = None
+
+    def __iter__(self) -> StartedOnDemand:
+        return self
+
+    def __next__(self) -> Any:
+        if self._rows is None:
+            self._rows = self._start()
+        return next(self._rows)
+
+    def close(self) -> None:
+        getattr(self._rows, "close", list)()
+        self._rows = iter(())

@@ -13,6 +13,7 @@ from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 
 from feedline.core.errors import DataError, PlanError
+from feedline.engine.copied_generators import warning_of_copied_generators
 from feedline.engine.iterator import Pass
 from feedline.engine.pieces import Piece, cut
 from feedline.formats.tables.to_arrow import arrow_schema, arrow_table
@@ -31,7 +32,7 @@ def _pickled(node: Node) -> bytes:
 def _blocks(plan: Any, piece: Piece, epoch: int) -> Iterator[Any]:
     node = pickle.loads(ray.get(plan))
     with Pass(piece.of(node), node.schema, epoch, 1) as chunks:  # A task has one core.
-        for chunk in chunks:
+        for chunk in warning_of_copied_generators(node, chunks):
             yield arrow_table(chunk, node.schema)
 
 

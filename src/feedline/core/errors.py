@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, SupportsInt, TypeVar
 
 from feedline.core.public import public
+from feedline.core.system_faults import is_handling_system_fault
 
 _T = TypeVar("_T")
 
@@ -35,6 +36,8 @@ class DataError(ValueError):
 
     def __init__(self, fact: str, *, place: str | None = None, field: str | None = None, remedy: str | None = None):
         self.fact, self.place, self.field, self.remedy = fact, place, field, remedy
+        if is_handling_system_fault():
+            self._skippable = False
         where = ", ".join(part for part in (place, None if field is None else repr(field)) if part)
         message = f"{where}: {fact}" if where else fact
         message = _without_secrets(message)
@@ -51,7 +54,8 @@ class DataError(ValueError):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(DataError, place=self.place, field=self.field, remedy=self.remedy), (self.fact,)
+        make = functools.partial(DataError, place=self.place, field=self.field, remedy=self.remedy)
+        return make, (self.fact,), {"_skippable": self._skippable, "_records": self._records}
 
 
 Report = Callable[[DataError], object]
@@ -74,11 +78,10 @@ class NoLengthError(PlanError, TypeError):
 class RowError(Exception):
     """A fault in one row of a column. Lower layers raise it; whoever knows where the row came from adds that."""
 
-    skippable = True
-
     def __init__(self, row: SupportsInt, fact: str, *, field: str | None = None, remedy: str | None = None):
         super().__init__(fact)
         self.row, self.fact, self.field, self.remedy = int(row), fact, field, remedy
+        self.skippable = not is_handling_system_fault()
 
     def moved(self, row: SupportsInt | None = None, *, field: str | None = None, within: str | None = None) -> RowError:
         """Renumbers the row, names the field unless it is named, or puts a file's name before the fact."""

@@ -1,8 +1,11 @@
-"""A lock that does not keep a dataset from being sent to another process."""
+"""Locks that do not keep a dataset from being sent to another process."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -21,3 +24,54 @@ class Turns:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Turns, (self.count,)
+
+
+class Exclusive(Turns):
+    """Lets one thread in, and none into any other Exclusive meanwhile: steps often share what is not thread-safe."""
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        try:
+            _shared.acquire()
+        except BaseException:
+            super().__exit__()
+            raise
+        _held.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        _held.depth -= 1
+        _shared.release()
+        super().__exit__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Exclusive, ()
+
+
+class _Held(threading.local):
+    depth = 0
+
+
+_shared, _held = threading.RLock(), _Held()
+
+
+def _after_fork() -> None:
+    """The thread that held it may not exist in the child."""
+    global _shared
+    _shared = _shared if _held.depth else threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def letting_others_in() -> Iterator[None]:
+    """For a thread inside an Exclusive that waits for another pipeline, which may need to enter one of its own."""
+    depth, _held.depth = _held.depth, 0
+    for _ in range(depth):
+        _shared.release()
+    try:
+        yield
+    finally:
+        for _ in range(depth):
+            _shared.acquire()
+        _held.depth = depth

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from feedline.core.locks import Turns
 from feedline.core.ragged import trusted_ragged
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.cache_key import cache_key
+from feedline.engine.cache_notes import Notes, are_unchanged, knows_skipped, repeat_skipped
 from feedline.engine.iterator import Pass
 from feedline.formats.cache_file import CacheReader, CacheWriter
 from feedline.plan.base import Node
@@ -25,20 +26,10 @@ from feedline.plan.nodes import Read
 from feedline.plan.walks import store_of
 from feedline.sources.base import Source
 from feedline.storage import cache_store
-from feedline.storage.files import File, as_spelt_on_disk
-from feedline.storage.store import Missing, Store, for_each_path, is_uri
+from feedline.storage.store import Store, is_uri
 
 # The stored columns are numbered, so that they can be joined by these without a clash of names.
 _ORIGINS = "origins"
-
-
-def _stamp(path: str) -> list[int]:
-    try:
-        return list(File.at(as_spelt_on_disk(path)).stamp[:2])
-    except ValueError as error:
-        if is_uri(path) and not isinstance(error, Missing):
-            raise
-        return []
 
 
 class CacheSource(Source):
@@ -73,6 +64,14 @@ class CacheSource(Source):
     def is_filled(self) -> bool:
         return self._reader is not None
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether it has a file, which an earlier process may have written."""
+        return self._folder is not None and os.path.exists(self._path_in(self._folder))
+
+    def _path_in(self, folder: str) -> str:
+        return os.path.join(folder, f"{cache_key(self._node, self._key)}.flcache")
+
     def identity(self) -> object:
         return self._key
 
@@ -85,12 +84,9 @@ class CacheSource(Source):
     def largest_record(self) -> int:
         return self._opened().largest_mean_record
 
-    def watched(self) -> dict[str, list[int]]:
-        return dict(self._opened().notes)
-
     def refresh(self) -> None:
         with self._lock:
-            if self._reader is not None and self._folder is not None and not self._is_fresh(self._reader):
+            if self._reader is not None and self._folder is not None and not self._is_fresh(self._reader, False):
                 self._reader = None
             self._opened()
 
@@ -112,11 +108,12 @@ class CacheSource(Source):
         return CacheReader(np.frombuffer(memory.getbuffer(), np.uint8))
 
     def _on_disk(self, folder: str) -> CacheReader:
-        self._path = os.path.join(folder, f"{cache_key(self._node, self._key)}.flcache")
+        self._path = self._path_in(folder)
         data, reader = cache_store.open_entry(self._path), None
         with contextlib.suppress(DataError):
             reader = None if data is None else CacheReader(data)
-        if reader is not None and self._is_fresh(reader):
+        if reader is not None and knows_skipped(self._node, reader) and self._is_fresh(reader, by_content=True):
+            repeat_skipped(self._node, reader, self._path)
             return reader
         try:
             with cache_store.new_entry(self._path) as file:
@@ -128,21 +125,18 @@ class CacheSource(Source):
             ) from None
 
     def _fill(self, write: Callable[[Any], Any]) -> None:
-        stamps: dict[str, list[int]] = {}
-
-        def watch(paths: Iterable[str]) -> None:
-            """Before the file is read, so that a change during the fill shows afterwards."""
-            new = [path for path in paths if path not in stamps]
-            stamps.update(zip(new, for_each_path(_stamp, new), strict=True))
-
+        notes = Notes(self._node)
         for source in (node.source for node in self._node.chain() if isinstance(node, Read)):
             source.refresh()
-            stamps.update(source.watched())
+            if isinstance(source, CacheSource):
+                notes.include(source._node, source._opened())
+            else:
+                notes.opened(source.files)
         writer = CacheWriter(write, _stored_schema(self.schema))
-        with Pass(self._node, self.schema, 0, self._workers, watch).shown("Caching") as chunks:
+        with Pass(self._node, self.schema, 0, self._workers, notes).shown("Caching") as chunks:
             for chunk in chunks:
                 writer.add(self._stored_columns(chunk), len(chunk))
-        writer.finish(stamps)
+        writer.finish(notes.stamps, notes.errors)
 
     def _stored_columns(self, chunk: Chunk) -> dict[str, Column]:
         origins = chunk.origins
@@ -188,9 +182,9 @@ class CacheSource(Source):
             "the cache was damaged, and has been removed", place=self._path, remedy="Run again to rebuild it."
         )._for_all()
 
-    def _is_fresh(self, reader: CacheReader) -> bool:
+    def _is_fresh(self, reader: CacheReader, by_content: bool) -> bool:
         with self._store.in_use():
-            return for_each_path(_stamp, list(reader.notes)) == list(reader.notes.values())
+            return are_unchanged(reader.notes, by_content)
 
 
 def _stored_schema(schema: Schema) -> Schema:

@@ -14,11 +14,13 @@ from feedline.core.columns import Column, Listed, as_dense, offsets_of
 from feedline.core.dtypes import Array, describe
 from feedline.core.errors import DataError, RowError
 from feedline.core.holes import Types, holes_in, leaving_holes
+from feedline.core.system_faults import is_system_fault
 from feedline.core.values import collect, collect_whole, keep, split_whole, whole
 from feedline.engine.pool import Cancelled, Scope
 from feedline.engine.randomness import generators
 from feedline.engine.stats import Kind
 from feedline.plan.call import Call
+from feedline.steps.audio import Audio, note_rates
 from feedline.steps.base import Kernel
 
 Stage = Callable[[Chunk], Chunk]
@@ -32,6 +34,7 @@ def map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
     kind: Kind
     if isinstance(call.function, Kernel):
         kind, run = "built-in", _kernel(call, call.function._only(wanted))
+        run = _comparing_rates(call.function, call.target, run, scope) if isinstance(call.function, Audio) else run
     elif call.processes:
         from feedline.engine.processes import ProcessStage  # It brings in much of the standard library.
 
@@ -114,7 +117,7 @@ def flat_map_stage(call: Call, wanted: Set[str], scope: Scope) -> Stage:
 def _watched(call: Call, chunk: Chunk, scope: Scope) -> Chunk:
     for name, kind in zip(call.inputs, call.input_types, strict=True):
         if scope.watch and kind.dtype == "path":
-            scope.watch(path for value in chunk.columns[name].rows() for path in _strings_in(value))
+            scope.watch.opening(path for value in chunk.columns[name].rows() for path in _strings_in(value))
     return chunk
 
 
@@ -138,6 +141,23 @@ def _kernel(call: Call, step: Kernel) -> Stage:
         return chunk.columns | ({call.target or "": result} if isinstance(result, Column) else result)
 
     return lambda chunk: attempt(chunk, work)
+
+
+class _Rates(set[int]):
+    def close(self) -> None: ...
+
+
+def _comparing_rates(step: Audio, column: str | None, run: Stage, scope: Scope) -> Stage:
+    """Datasets that are joined fill one column, though each has a step of its own, which meets only one rate."""
+    rates = scope.keep(("sample rates", column), lambda _: _Rates())
+
+    def stage(chunk: Chunk) -> Chunk:
+        chunk = run(chunk)
+        if len(step._rates) == 1:  # With more, it has warned.
+            note_rates(rates, step._rates)
+        return chunk
+
+    return stage
 
 
 def _python(call: Call, scope: Scope) -> Stage:
@@ -188,7 +208,8 @@ def call_whole(call: Call, chunk: Chunk) -> dict[str, Any]:
     try:
         result = run(chunk)
     except Exception as error:
-        raise _first_failing(call, chunk, run) or user_fault(call, 0, error, len(chunk)) from error
+        fault = _first_failing(call, chunk, run) or user_fault(call, 0, error, len(chunk))
+        raise fault from fault.__cause__
     named = result if isinstance(result, dict) else {call.target or "": result}
     return {name: split_whole(value, len(chunk)) for name, value in named.items()}
 
@@ -212,7 +233,7 @@ def user_fault(call: Call, row: int, error: Exception, together: int = 1) -> Row
         fault = RowError(
             row, f"{call.name}{among} raised {type(error).__name__}: {error}".removesuffix(": "), field=field
         )
-    fault.__cause__ = error
+    fault.__cause__, fault.skippable = error, fault.skippable and not is_system_fault(error)
     return fault
 
 
@@ -224,7 +245,9 @@ def _check_names(call: Call, result: Any, row: int) -> None:
 
 def _columns(call: Call, results: list[Any]) -> dict[str, Column]:
     def gather(values: Any, name: str) -> Column:
-        return collect(values, call.outputs[name], name in call.declared, batches=call.on_batches)
+        return collect(
+            values, call.outputs[name], name in call.declared, call.watches.get(name), batches=call.on_batches
+        )
 
     if call.target is not None:
         return _checked(call, {call.target: results}, gather)
@@ -234,10 +257,11 @@ def _columns(call: Call, results: list[Any]) -> dict[str, Column]:
 
 
 def _whole_columns(call: Call, results: dict[str, Any]) -> dict[str, Column]:
+    def gather(values: Any, name: str) -> Column:
+        return collect_whole(values, call.outputs[name], name in call.declared, call.watches.get(name))
+
     _check_names(call, results, 0)
-    return _checked(
-        call, results, lambda values, name: collect_whole(values, call.outputs[name], name in call.declared)
-    )
+    return _checked(call, results, gather)
 
 
 def _checked(call: Call, results: dict[str, Any], gather: Callable[[Any, str], Column]) -> dict[str, Column]:

@@ -30,7 +30,7 @@ class Tally:
     """Reports the bad records of one epoch, and holds them to the limit."""
 
     def __init__(self, node: SkipErrors, total: int | None, scope: Scope) -> None:
-        self._node, self._total, self._stats = node, total, scope.stats
+        self._node, self._total, self._stats, self._watch = node, total, scope.stats, scope.watch
         self._seen = self._bad = 0
         self._limit = _ALL_BUT_ONE if node.limit is None and node.endless else node.limit
         self._lock = threading.Lock()
@@ -46,7 +46,9 @@ class Tally:
                     return chunk.slice(0, row).with_error(error)
                 if self._stats:  # There are none while a dataset is being built.
                     self._stats.skipped += self._last._records
-                    (self._node.report or _warn)(self._last)
+                    report_skipped(self._node, self._last)
+                    if self._watch:
+                        self._watch.skipped(self._node, self._last)
             self._seen += len(chunk)
         return chunk
 
@@ -65,8 +67,11 @@ class Tally:
         return error._for_all()
 
 
-def _warn(error: DataError) -> None:
-    warn(f"Skipped {str(error).splitlines()[0]}")
+def report_skipped(node: SkipErrors, error: DataError, note: str = "") -> None:
+    if node.report:
+        node.report(error)
+    else:
+        warn(f"Skipped {str(error).splitlines()[0]}{note}")
 
 
 def tallied(chunks: Chunks, stage: Stage, tally: Tally) -> Chunks:

@@ -15,7 +15,7 @@ from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, empty_chunk
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array, object_array
-from feedline.core.errors import DataError, NoLengthError, PlanError
+from feedline.core.errors import DataError, NoLengthError, PlanError, warn
 from feedline.core.holes import hole, past_faults
 from feedline.engine.batches import BatchStage, batch_stage
 from feedline.engine.buckets import arrange, buckets_of, runs
@@ -27,7 +27,7 @@ from feedline.engine.remembered import remembered
 from feedline.plan.base import Node
 from feedline.plan.bucketing import Bucket
 from feedline.plan.combining import Concat, Mix, Stacked, Zip
-from feedline.plan.nodes import Batch, Filter, Map, Part, Read, Repeat, Select, Shuffle, Slice, Stride
+from feedline.plan.nodes import Batch, Filter, FlatMap, Map, Part, Read, Repeat, Select, Shuffle, Slice, Stride
 from feedline.plan.sharding import Masked, Shard
 from feedline.plan.skipping import SkipErrors
 from feedline.plan.walks import rewritten
@@ -135,11 +135,31 @@ def tallies(node: Masked, scope: Scope) -> Callable[[int], Tally]:
 def length_for_len(node: Node) -> int:
     if reason := node.why_no_positions("len()"):
         raise NoLengthError(reason)
+    if not length(node):
+        warn_if_all_are_dropped(node)
     return length(node)
+
+
+def warn_if_all_are_dropped(node: Node) -> None:
+    """For a plan that gives no rows. One that is resumed, or shared among workers, may well have none left."""
+    nodes = list(node.chain(through_caches=True))
+    if any(isinstance(below, Stride) or getattr(below, "start", 0) or getattr(below, "head", None) for below in nodes):
+        return
+    for below in reversed(nodes):
+        drops = below.batching.drop_last if isinstance(below, Batch) else isinstance(below, Shard) and not below.pads
+        if drops and not (below.indexed and (length(below) or not length(below.child))):
+            warn(f"This dataset is empty: there are too few records for {below.label}, which drops them all.")
+            return
 
 
 def known_length(node: Node) -> int | None:
     return length(node) if node.indexed and not node.endless else None
+
+
+def foreseen_length(node: Node) -> int | None:
+    """Also of a stream, if only a windowed shuffle makes it one."""
+    deciding = (below for below in node.chain() if isinstance(below, Read | Filter | FlatMap | Bucket | SkipErrors))
+    return length(node) if all(below.indexed for below in deciding) and not node.endless else None
 
 
 def _shard_reader(node: Shard, below: Reader, wanted: Set[str]) -> Reader:

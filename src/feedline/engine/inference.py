@@ -13,6 +13,7 @@ from feedline.core.chunk import Chunk, empty_chunk
 from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.holes import holes_in
+from feedline.core.rounding import watches_for
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import infer_type
 from feedline.engine import indexed
@@ -92,7 +93,8 @@ def _rows(node: Node, wanted: set[str], scope: Scope) -> Generator[Chunk, None, 
 
 def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
     try:
-        results, unchanged = _results(call, row)
+        with call.turn or contextlib.nullcontext():  # Another dataset may be running.
+            results, unchanged = _results(call, row)
         if results is _NOTHING:
             return None
         _check_not_a_pair(call, results)
@@ -105,7 +107,8 @@ def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
             types[name] = kind
     except RowError as error:
         raise error.at(row.origins.describe(0)) from error.__cause__
-    return replace(call, outputs=Schema(types), declared=frozenset(declared))
+    watches = watches_for({name: kind for name, kind in types.items() if name not in declared})
+    return replace(call, outputs=Schema(types), declared=frozenset(declared), watches=watches)
 
 
 def _check_not_a_pair(call: Call, results: Any) -> None:

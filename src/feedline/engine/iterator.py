@@ -6,27 +6,35 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import PlanError
+from feedline.core.locks import letting_others_in
 from feedline.core.progress import progress
 from feedline.engine import indexed
 from feedline.engine.pool import Cancelled, Scope, Watch, usable_cores
 from feedline.engine.schedule import is_better_scanned, run_epoch
-from feedline.engine.state import Position, epoch_start, rest_of, state_of
+from feedline.engine.state import Position, epoch_start, in_world, rest_of, state_of
 from feedline.engine.stats import Recorder, Stats
 from feedline.engine.streams import Chunks
 from feedline.plan.base import Node
 from feedline.plan.nodes import Read
+from feedline.plan.sharding import misplaced, on_rank
 
 
 def _refreshed_epoch(node: Node, wanted: set[str], epoch: int, scope: Scope) -> Chunks:
     for below in node.chain():
         if isinstance(below, Read):
             below.source.refresh()
-    yield from run_epoch(node, wanted, epoch, scope)
+    rows = 0
+    with contextlib.closing(run_epoch(node, wanted, epoch, scope)) as chunks:
+        for chunk in chunks:
+            rows += len(chunk)
+            yield chunk
+    if not rows:
+        indexed.warn_if_all_are_dropped(node)
 
 
 class Pass:
@@ -53,7 +61,8 @@ class Pass:
         stats, asked = self.stats, time.perf_counter()
         stats.first_request = stats.first_request or asked
         try:
-            return self._next_chunk()
+            with letting_others_in():
+                return self._next_chunk()
         finally:
             stats.last_answer = time.perf_counter()
             stats.waiting += stats.last_answer - asked
@@ -89,7 +98,8 @@ class Pass:
             yield map(counted, self)
 
     def close(self, reason: BaseException | None = None) -> None:
-        self._error = self._error or reason or PlanError("This iterator was stopped before its end. Make a new one.")
+        stopped = "This iterator was stopped before its end. Make a new one, which can go on from its state()."
+        self._error = self._error or reason or PlanError(stopped)
         self._stop()
         if not self._chunks.gi_running:  # type: ignore[attr-defined]
             self._chunks.close()
@@ -101,12 +111,13 @@ class Pass:
         self.close()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Passes:
     """One after another: the rest of an epoch, and then whole ones.
 
     Attributes:
         built: The plan as the user built it, if a bridge has added to it.
+        latest: The figures of the last pass that was opened.
     """
 
     node: Node
@@ -114,65 +125,104 @@ class Passes:
     workers: int | None
     first: Position
     built: Node | None = None
+    latest: Recorder | None = field(default=None, init=False)
 
     @property
     def plan(self) -> Node:
         return self.built or self.node
 
+    @property
+    def is_resumed(self) -> bool:
+        """Whether the user said where to start."""
+        return self.first != epoch_start(self.node, 0)
+
+    def on_rank(self, rank: int, world: int) -> Passes:
+        node, built = on_rank(self.node, rank, world), self.built and on_rank(self.built, rank, world)
+        return replace(self, node=node, built=built, first=in_world(node, self.first))
+
     def position(self, number: int) -> Position:
         return epoch_start(self.node, self.first.epoch + number) if number else self.first
 
-    def state(self, number: int, delivered: int) -> dict[str, Any]:
-        position = self.position(number)
-        return state_of(self.plan, replace(position, step=position.step + delivered))
+    def state(self, position: Position) -> dict[str, Any]:
+        return state_of(self.plan, position)
 
     def length(self, number: int) -> int | None:
         """None if it cannot be known."""
         return indexed.length(rest_of(self.node, self.position(number))) if self.node.indexed else None
 
-    def open(self, number: int, share: tuple[int, int] = (0, 1)) -> Pass:
-        position = self.position(number)
-        return Pass(rest_of(self.node, position, *share), self.columns, position.epoch, self.workers)
+    def open(self, position: Position, share: tuple[int, int] = (0, 1)) -> Pass:
+        if place := misplaced(self.node):
+            raise PlanError(
+                f"shard() was called before this process became rank {place[0]} of {place[1]}, so it has another. "
+                "Call it after the process group is made, or pass rank and world."
+            )
+        chunks = Pass(rest_of(self.node, position, *share), self.columns, position.epoch, self.workers)
+        self.latest = chunks.stats
+        return chunks
+
+    def stats(self) -> Stats:
+        if self.latest is None:
+            raise PlanError("There are no figures until a pass has started in this process.")
+        return self.latest.summary()
 
 
 @dataclass(slots=True)
 class Progress:
-    recorder: Recorder
+    start: Position
     delivered: int = 0
     has_ended: bool = False
+
+    @property
+    def position(self) -> Position:
+        return replace(self.start, step=self.start.step + self.delivered)
 
 
 class DatasetIterator:
     """Yields the records, or batches, of one epoch. Dropping or closing it stops its threads."""
 
     def __init__(
-        self, passes: Passes, number: int, on_end: Callable[[], None] | None = None, share: tuple[int, int] = (0, 1)
+        self,
+        passes: Passes,
+        start: Position,
+        on_end: Callable[[], None] | None = None,
+        share: tuple[int, int] = (0, 1),
+        convert: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
-        self._passes, self._number, self._on_end = passes, number, on_end
-        self._chunks = passes.open(number, share)
-        self._records: Iterator[dict[str, Any]] = iter(())
-        self._progress = Progress(self._chunks.stats)
+        self._passes, self._on_end, self._convert = passes, on_end, convert
+        self._chunks = passes.open(start, share)
+        self._records: Iterator[Any] = iter(())
+        self._progress = Progress(start)
 
     def __iter__(self) -> DatasetIterator:
         return self
 
     def __next__(self) -> dict[str, Any]:
-        record = next(self._records, None)
-        if record is None:
-            chunk = next(self._chunks, None)
-            if chunk is None:
-                was_open, self._progress.has_ended = not self._progress.has_ended, True
-                if self._on_end and was_open:
-                    self._on_end()
-                raise StopIteration
-            self._records = chunk.records()
-            record = next(self._records)
-        self._progress.delivered += 1
-        return record
+        try:
+            record: dict[str, Any] | None = next(self._records, None)
+            if record is None:
+                record = self._first_of_next_chunk()
+            self._progress.delivered += 1
+            return record
+        except StopIteration:
+            raise
+        except BaseException as error:  # Ctrl-C may come between taking a row and handing it over.
+            self._records = iter(())
+            self._chunks.close(error if isinstance(error, Exception) else None)
+            raise
+
+    def _first_of_next_chunk(self) -> Any:
+        chunk = next(self._chunks, None)
+        if chunk is None:
+            was_open, self._progress.has_ended = not self._progress.has_ended, True
+            if self._on_end and was_open:
+                self._on_end()
+            raise StopIteration
+        self._records = map(self._convert, chunk.records()) if self._convert else chunk.records()
+        return next(self._records)
 
     def state(self) -> dict[str, Any]:
         """Plain JSON data from which `iterate(state=)` goes on, right after the last row that this one gave."""
-        return self._passes.state(self._number, self._progress.delivered)
+        return self._passes.state(self._progress.position)
 
     def stats(self) -> Stats:
         """The time, waits and rate of each stage so far, and the bottleneck. Print it."""

@@ -7,18 +7,27 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from feedline.core.chunk import Chunk, empty_chunk
+from feedline.core.errors import DataError
 from feedline.core.waits import this_thread
 from feedline.engine.stats import Kind, Recorder
 
-Watch = Callable[[Iterable[str]], None]  # Is told of the paths that steps are about to get.
 Jobs = Generator[Callable[[], Chunk], None, None]
 
 # A user's function cannot be interrupted. Ctrl-C waits this long for it, and then leaves it to finish alone.
 _JOIN_SECONDS = 2.0
 _SPARE_WORKERS = 4  # They start if workers wait for a network, so that reading runs ahead of decoding.
+
+
+class Watch(Protocol):
+    """Learns what a pass depends on, and what it leaves out."""
+
+    def opening(self, paths: Iterable[str]) -> None:
+        """A step is about to get these."""
+
+    def skipped(self, node: Any, error: DataError) -> None: ...
 
 
 class Cancelled(BaseException):

@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.core.chunk import Chunk
-from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.errors import DataError, PlanError, RowError, warn
 from feedline.engine.channel import Channel
 from feedline.engine.pool import Cancelled, Scope
 from feedline.plan.call import Call
@@ -91,7 +91,7 @@ class ProcessStage:
         with self._call.turn or contextlib.nullcontext():
             worker, is_sound = self._borrow(), False
             try:
-                columns, count, failure = worker.ask((inputs, chunk.origins.arrays), self._scope)
+                columns, count, failure, messages = worker.ask((inputs, chunk.origins.arrays), self._scope)
                 is_sound = True
             except (EOFError, OSError):
                 if self._scope.closed:
@@ -99,6 +99,8 @@ class ProcessStage:
                 return chunk.slice(0, 0).with_error(self._death(worker, chunk))
             finally:
                 self._give_back(worker, is_sound)
+        for message in messages:
+            warn(message)
         good = chunk if failure is None else chunk.until(_fault(count, *failure))
         return good.with_columns(good.columns | columns)
 
@@ -138,6 +140,7 @@ class ProcessStage:
 
 def _fault(row: int, error: DataError, cause: bytes, trace: str) -> RowError:
     fault = RowError(row, error.fact, field=error.field, remedy=error.remedy)
+    fault.skippable = error._skippable
     if trace:
         fault.__cause__ = remote = RuntimeError(f"In the worker process:\n{trace}")
         with contextlib.suppress(Exception):  # Many exceptions cannot be rebuilt.

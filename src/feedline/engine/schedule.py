@@ -97,7 +97,7 @@ class _Scheduler:
             case FlatMap() if multiple == 1:
                 return self.flow(node.child, needed, 1).then(flat_map_stage(node.call, wanted, self.scope))
             case Shard(child=Map() as step) if not step.batched:  # So that each rank decodes only its own records.
-                return self.flow(Map(replace(node, child=step.child), step.call), wanted, multiple)
+                return self.flow(replace(step, child=replace(node, child=step.child)), wanted, multiple)
             case Shard():
                 return self.flow(node.child, needed, multiple * node.world).then(dropping.deal_stage(node, wanted))
             case Masked(rule=Filter()):

@@ -11,7 +11,7 @@ from feedline.engine import indexed
 from feedline.engine.plan_hash import plan_hashes
 from feedline.plan.base import Node
 from feedline.plan.nodes import Batch, Map, Repeat, Select, Stride
-from feedline.plan.sharding import Masked, Shard
+from feedline.plan.sharding import Masked, Shard, world_of
 from feedline.plan.walks import rewritten
 
 STATE_VERSION = 1
@@ -35,9 +35,7 @@ class Position:
 
 
 def epoch_start(node: Node, epoch: int) -> Position:
-    return Position(
-        epoch, 0, max((n.world for n in node.chain(through_caches=True) if isinstance(n, Shard)), default=1)
-    )
+    return Position(epoch, 0, world_of(node))
 
 
 def state_of(node: Node, position: Position) -> dict[str, Any]:
@@ -65,29 +63,67 @@ def _read(node: Node, state: Mapping[str, Any]) -> Position:
         raise PlanError(f"The state has version {brief(state['version'])}; this feedline reads {STATE_VERSION}.")
     if not state.keys() >= {*names, "plan"} or not isinstance(state["plan"], Mapping | None):
         raise PlanError(f"The state is not whole: {brief(dict(state), 200)}.")
-    hashes: Mapping[str, str] = plan_hashes(node) if state["plan"] is None else state["plan"]
-    for part, digest in plan_hashes(node).items():
-        if hashes.get(part, digest if part.startswith("code") else None) != digest:
-            what = {"data": "other data", "steps": "another pipeline"}.get(part, "a pipeline with other functions")
-            raise PlanError(
-                f"The state is from {what}, so its position would mean other records. Build the dataset as it was. "
-                "Only if each step gives the same records as before, in batches of the same size, pass "
-                "state | {'plan': None}."
-            )
     saved = Position(*(whole_number(state[name], f"The state's {name}", int(name == "world"), 2**62) for name in names))
-    world = epoch_start(node, 0).world
-    if saved.world != world:
-        return _for_world(node, saved, world)
-    if node.indexed and saved.step > (length := indexed.length(_taken_over(node, saved))):
+    if state["plan"] is not None and (part := _first_difference(node, state["plan"])):
+        old = _with_same_global_batch(node, saved.world)
+        if old is not None and not _first_difference(old, state["plan"]):
+            return _for_batch_size(node, old, saved)
+        what = {"data": "other data", "steps": "another pipeline"}.get(part, "a pipeline with other functions")
+        raise PlanError(
+            f"The state is from {what}, so its position would mean other records. Build the dataset as it was. "
+            "Only if each step gives the same records as before, in batches of the same size, pass "
+            "state | {'plan': None}."
+        )
+    if (
+        saved.world == world_of(node)
+        and node.indexed
+        and saved.step > (length := indexed.length(_taken_over(node, saved)))
+    ):
         raise PlanError(f"The state is at step {saved.step:,}, but this epoch has only {length:,}.")
-    return saved
+    return in_world(node, saved)
 
 
-def _for_world(node: Node, saved: Position, world: int) -> Position:
+def _first_difference(node: Node, hashes: Mapping[str, str]) -> str | None:
+    """Another version of Python has its own hash of the code, which cannot be compared."""
+    own = plan_hashes(node)
+    return next((part for part in own if hashes.get(part, own[part] if "code" in part else None) != own[part]), None)
+
+
+def _with_same_global_batch(node: Node, world: int) -> Node | None:
+    """The plan that so many ranks would have had, for a step to take as many records in all."""
+    batches = [below for below in node.chain() if type(below) is Batch]
+    if len(batches) != 1 or not any(isinstance(below, Shard) for below in node.chain()):
+        return None
+    if world == world_of(node) or batches[0].batching.size * world_of(node) % world:
+        return None
+    batching = batches[0].batching.with_size(batches[0].batching.size * world_of(node) // world)
+    return rewritten(node, lambda below: replace(below, batching=batching) if type(below) is Batch else below)
+
+
+def _for_batch_size(node: Node, old: Node, saved: Position) -> Position:
+    """`old` is the plan as it was but for its shard."""
+    if not node.indexed:  # Each step took the same records of the stream, so the count of steps holds.
+        _line_to_shard(node, saved.world, most_repeats=0)
+        return replace(saved, world=world_of(node))
+    moved = in_world(old, saved)
+    shard = next(below for below in node.chain() if isinstance(below, Shard))
+    if not shard.child.batched:
+        return moved
+    start, rest = divmod(moved.start * world_of(node), saved.world)  # It counts batches.
+    if moved.start == indexed.length(next(below for below in old.chain() if isinstance(below, Shard)).child):
+        start, rest = indexed.length(shard.child), 0
+    if rest:
+        raise PlanError("The state lies within one of the new batches. Put shard before batch, or keep their size.")
+    return replace(moved, start=min(start, indexed.length(shard.child)))
+
+
+def in_world(node: Node, saved: Position) -> Position:
     """Works out, from the top down to the shard, how many rows all the old ranks have had together."""
+    if saved.world == (world := world_of(node)):
+        return saved
     if not (saved.step or saved.start or saved.repetition):
         return epoch_start(node, saved.epoch)
-    _line_to_shard(node, saved.world)
+    _check_can_move(node, saved.world)
     old = rewritten(node, lambda n: replace(n, rank=0, world=saved.world) if isinstance(n, Shard) else n)
     below, step, repetition = _taken_over(old, saved), saved.step, 0
     while not isinstance(below, Shard):
@@ -104,17 +140,24 @@ def _for_world(node: Node, saved: Position, world: int) -> Position:
     return Position(saved.epoch, 0, world, start, repetition)
 
 
-def _line_to_shard(node: Node, world: int) -> None:
-    opening, repeats = f"The state is from a world of {world}, and cannot move to another in mid-epoch", 0
+def _check_can_move(node: Node, world: int) -> None:
     if node.streamed_by:
-        raise PlanError(f"{opening}, because this dataset is streamed: {node.streamed_by}")
+        raise _cannot_move(world, f"this dataset is streamed: {node.streamed_by}")
+    _line_to_shard(node, world, most_repeats=1)
+
+
+def _line_to_shard(node: Node, world: int, most_repeats: int) -> None:
     while not isinstance(node, Shard):
-        repeats += isinstance(node, Repeat)
+        most_repeats -= isinstance(node, Repeat)
         if not node.sharded:
-            raise PlanError(f"{opening}, because this dataset has no shard.")
-        if type(node) not in (Map, Select, Masked, Batch, Repeat) or repeats > 1:
-            raise PlanError(f"{opening}, because {node.label} comes after shard. Put it before.")
+            raise _cannot_move(world, "this dataset has no shard.")
+        if type(node) not in (Map, Select, Masked, Batch, Repeat) or most_repeats < 0:
+            raise _cannot_move(world, f"{node.label} comes after shard. Put it before.")
         node = node.child
+
+
+def _cannot_move(world: int, reason: str) -> PlanError:
+    return PlanError(f"The state is from a world of {world}, and cannot move to another in mid-epoch, because {reason}")
 
 
 def _taken_over(node: Node, position: Position) -> Node:
@@ -125,7 +168,7 @@ def _taken_over(node: Node, position: Position) -> Node:
         return replace(node, start=position.start)
     if isinstance(node, Repeat):
         return replace(node, head=_taken_over(node.child, position), first=position.repetition)
-    _line_to_shard(node, position.world)
+    _check_can_move(node, position.world)
     return replace(node, child=_taken_over(node.child, position))  # type: ignore[type-var]
 
 

@@ -74,8 +74,9 @@ class CacheWriter:
         bounds = self._put(gather(*strings.spans)) + offsets_of(strings.ends - strings.starts)
         return np.column_stack([bounds[:-1], bounds[1:]])
 
-    def finish(self, notes: Any) -> None:
-        footer = json.dumps({"schema": str(self._schema), "segments": self._segments, "notes": notes}).encode()
+    def finish(self, notes: Any, skipped: Any) -> None:
+        content = {"schema": str(self._schema), "segments": self._segments, "notes": notes, "skipped": skipped}
+        footer = json.dumps(content).encode()
         self._write(footer + _TRAILER.pack(len(footer), _crc32(footer), MAGIC))
 
 
@@ -94,6 +95,7 @@ class CacheReader:
             raise DataError("the cache is damaged")
         content = json.loads(footer)
         self._data, self.schema, self.notes = data, Schema(content["schema"]), content["notes"]
+        self.skipped = content.get("skipped")  # 0.1.0 did not note them.
         segments = np.array(content["segments"], np.int64).reshape(-1, 3 + len(self.schema))
         self._firsts, self._bounds, self._checksums = offsets_of(segments[:, 0]), [0, *segments[:, 1]], segments[:, 2]
         self._tables = dict(zip(self.schema, segments[:, 3:].T, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -32,11 +33,12 @@ DEMUXERS = {
 
 def decode_frames(content: bytes, container: str) -> Iterator[tuple[Array, int]]:
     """Each frame's `float32[samples, channels]`, with its rate."""
-    try:
+    av: Any = None
+    with contextlib.suppress(ModuleNotFoundError):
         av = require("av", "av")
-    except ModuleNotFoundError:
+    if av is None:  # A bad record, not a fault of the machine: the file may only be damaged.
         fact = f"soundfile cannot read all of this {container} file, and PyAV (the extra av) is not installed"
-        raise DataError(fact, remedy=how_to_add("av")) from None
+        raise DataError(fact, remedy=how_to_add("av"))
     try:
         no_other_files = {"protocol_whitelist": "none"}
         with av.open(

@@ -19,7 +19,8 @@ PACKED_ENDINGS = ("gz", "zz", "zlib", "bz2", "xz", "zst", "zip")
 _HEAD = 4096
 _BY_CONTENT: dict[Kind, bytes] = {
     "parquet": rb"PAR1",
-    "audio": rb"(RIFF|RIFX|RF64)....WAVE|fLaC|OggS|ID3[\x02-\x04]|NIST_1A|FORM....AIF|caff|\.snd|riff\x2e\x91",
+    "audio": rb"(RIFF|RIFX|RF64)....WAVE|fLaC|OggS|ID3[\x02-\x04]|NIST_1A|FORM....AIF|caff|\.snd|riff\x2e\x91"
+    rb"|....ftypM4[AB] |#!AMR|wvpk",
     "images": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|P[1-6]\s+[\d#]",
     "arrays": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}\.npy",
     "frames": rb"\x80[\x02-\x05].{0,12}pandas|ccopy_?reg\n|cpandas|ARROW1|FEA1",
@@ -27,7 +28,7 @@ _BY_CONTENT: dict[Kind, bytes] = {
 _BY_NAME: dict[Kind, str] = {
     "tfrecord": r"tfrec(ords?)?(-\d+-of-\d+)?",
     "parquet": "parquet",
-    "audio": "wav|flac|ogg|opus|mp3|aiff?|sph",
+    "audio": "wav|flac|ogg|opus|mp3|aiff?|sph|m4[ab]|aac|webm|mka|oga|wma|amr|ac3|wv",
     "images": "jpe?g|png|webp|bmp|gif|tiff?",
     "arrays": "np[yz]",
     "frames": "pkl|pickle|feather",

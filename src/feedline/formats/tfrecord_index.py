@@ -35,7 +35,7 @@ def record_bounds(
     """
     name = hashlib.sha256(os.fsencode(file.path if file.remote else os.path.realpath(file.path))).hexdigest()[:32]
     path = os.path.join(cache_folder(), "index", name)
-    bounds = _load(path, file)
+    bounds = _load(path, file) if file.has_version else None
     if bounds is None:
         bounds = _scan(file, damage, advance)
         with contextlib.suppress(OSError):  # Without a cache, the only loss is time.

@@ -72,6 +72,9 @@ class Batching:
                     f"Padding {rule.name!r} adds {name!r}, but that column exists. Leave it out with select."
                 )
 
+    def with_size(self, size: int) -> Batching:
+        return replace(self, size=size, label=self.label.replace(str(self.size), str(size), 1))
+
     @property
     def schema(self) -> Schema:
         rows = self.size if self.drop_last else None

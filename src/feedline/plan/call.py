@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from feedline.core.errors import PlanError, brief
 from feedline.core.locks import Turns
+from feedline.core.rounding import RoundingWatch
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.steps.base import Kernel, Step
 from feedline.storage.store import Store
@@ -26,6 +27,7 @@ class Call:
         target: The column for its one result; None if it returns a dict.
         outputs: What it writes.
         declared: Those outputs whose types were stated rather than inferred.
+        watches: For those of the others that are floats.
         stream: Tells apart the seeded steps of a plan.
         turn: Limits the threads in the function, across all iterators.
         on_batches: Whether its rows are batches.
@@ -42,6 +44,7 @@ class Call:
     target: str | None = None
     outputs: Schema = field(default_factory=Schema)
     declared: frozenset[str] = frozenset()
+    watches: Mapping[str, RoundingWatch] = field(default_factory=dict, compare=False)
     seed: int | None = None
     stream: int = 0
     batched: bool = False

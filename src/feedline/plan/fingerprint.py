@@ -28,6 +28,7 @@ _CLASS_NOISE = {
     "__static_attributes__",
 }
 _CLASS_NOISE |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__slotnames__", "__orig_bases__"}
+_MOST_CODE_BYTES = 4 << 20  # Of one file. Compiled libraries run to gigabytes.
 
 
 class Unhashable(Exception):
@@ -44,9 +45,25 @@ def fingerprint(value: Any, *, lenient: bool) -> str:
     return hasher.digest.hexdigest()[:32]
 
 
+def reachable(value: Any, kinds: tuple[type, ...]) -> list[Any]:
+    """The objects of these kinds among all that its fingerprint would cover."""
+    found = []
+
+    class Finder(_Hasher):
+        def add(self, value: Any) -> None:
+            if isinstance(value, kinds):
+                found.append(value)
+            elif not isinstance(value, np.ndarray | bytes | bytearray | str | int | float):
+                super().add(value)
+
+    with contextlib.suppress(RecursionError):
+        Finder(lenient=True).add(value)
+    return found
+
+
 @functools.cache
 def _is_library(module_name: str | None) -> bool:
-    """An installed package is known by its version. Anything else is the user's, and may be edited at any time."""
+    """An installed package is known by its version and files. Anything else is the user's, and may be edited."""
     top = (module_name or "__main__").partition(".")[0]
     if top == "feedline" or top in sys.stdlib_module_names:
         return top != "__main__"
@@ -193,7 +210,7 @@ def _content(cell: Any) -> Any:
 
 
 def _imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:
-    """The user's modules that it imports when it runs. They are imported now, if it has not run yet."""
+    """The modules, other than Python's own, that it imports when it runs. They are imported now."""
     package, codes = function.__globals__.get("__package__"), [function.__code__]
     for code in codes:
         codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
@@ -202,15 +219,30 @@ def _imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:
             if step.opname == "IMPORT_NAME":
                 with contextlib.suppress(ImportError, ValueError):
                     name = importlib.util.resolve_name("." * level.argval + step.argval, package)
-                    found = importlib.util.find_spec(top := name.partition(".")[0])
-                    if found and not _is_library(top) and not _is_installed(found.origin):
+                    if name.partition(".")[0] not in (*sys.stdlib_module_names, "feedline"):
                         __import__(name, fromlist=members.argval)
                         yield sys.modules[name]
 
 
-def _versioned(module_name: str, name: str) -> tuple[str, str, str]:
-    package = sys.modules.get(module_name.partition(".")[0])
-    return module_name, name, str(getattr(package, "__version__", ""))
+def _versioned(module_name: str, name: str) -> tuple[str, ...]:
+    top = module_name.partition(".")[0]
+    version = str(getattr(sys.modules.get(top), "__version__", ""))
+    is_ours_or_pythons = top == "feedline" or top in sys.stdlib_module_names or not _is_library(module_name)
+    return module_name, name, version, *(() if is_ours_or_pythons else [_code_digest(module_name, bool(version))])
+
+
+@functools.cache
+def _code_digest(module_name: str, has_version: bool) -> str:
+    """Of a package without a version, all the code. Otherwise just this module's: a checkout's version seldom moves."""
+    files = [pathlib.Path(sys.modules[module_name].__file__ or "")]
+    if not has_version:
+        folders = map(pathlib.Path, getattr(sys.modules[module_name.partition(".")[0]], "__path__", ()))
+        files += sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".so"))
+    digest = hashlib.sha256()
+    for path in files:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            digest.update(b"%d %b" % (path.stat().st_size, file.read(_MOST_CODE_BYTES)))
+    return digest.hexdigest()
 
 
 def _class_parts(kind: type) -> Iterator[Any]:

@@ -77,10 +77,28 @@ class Cached(Read):
 
 @dataclass(frozen=True, eq=False)
 class _Writing(Node):
-    """Writes the results of a call into columns."""
+    """Writes the results of a call into columns.
+
+    Attributes:
+        keeps_numbering: Whether a column that it replaces still numbers its classes as before. It runs the call.
+    """
 
     child: Node
     call: Call
+    keeps_numbering: Callable[[str], bool] = lambda _: False
+
+    @cached_property
+    def classes(self) -> Classes:
+        known, target = dict(self.child.classes), self.call.target or ""
+        if isinstance(self.call.function, Lookup):
+            return known | {target: tuple(self.call.function.classes)}
+        if isinstance(self.call.function, OneHot) and self.call.inputs[0] in known:
+            return known | {target: known[self.call.inputs[0]]}
+        return {
+            name: labels
+            for name, labels in known.items()
+            if name not in self.call.outputs or self.keeps_numbering(name)
+        }
 
     @property
     def is_seeded_step(self) -> bool:
@@ -100,16 +118,6 @@ class Map(_Writing):
     @property
     def label(self) -> str:
         return self.call.label("map")
-
-    @cached_property
-    def classes(self) -> Classes:
-        if isinstance(self.call.function, Lookup):
-            return {**self.child.classes, self.call.target or "": tuple(self.call.function.classes)}
-        source = self.call.inputs[0] if isinstance(self.call.function, OneHot) else ""
-        return {
-            **self.child.classes,
-            **({self.call.target or "": self.child.classes[source]} if source in self.child.classes else {}),
-        }
 
     def is_needed(self, wanted: Set[str]) -> bool:
         return not wanted.isdisjoint(self.call.outputs)

@@ -12,7 +12,8 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType, Schema
 from feedline.plan.base import VALID, Node
-from feedline.plan.nodes import Filter, Slice
+from feedline.plan.nodes import Cached, Filter, Slice
+from feedline.plan.ranks import Place, joined_place, launched_place
 from feedline.plan.skipping import SkipErrors
 from feedline.plan.walks import rewritten, straight_from_batch
 
@@ -22,13 +23,18 @@ _MOST_FILTERED, _MOST_SKIPPED = 100_000, 1000
 
 @dataclass(frozen=True, eq=False)
 class Shard(Node):
-    """Every `world`th row, from `start + rank` on. `start` counts the rows that another world has already had."""
+    """Every `world`th row, from `start + rank` on. `start` counts the rows that another world has already had.
+
+    Attributes:
+        is_automatic: Whether the rank and the world came from the launcher.
+    """
 
     child: Node
     rank: int
     world: int
     pads: bool
     start: int = 0
+    is_automatic: bool = False
 
     def __post_init__(self) -> None:
         if self.child.sharded:
@@ -66,6 +72,35 @@ class Shard(Node):
         """This rank's row in each round, and whether it is real. Past `size`, the round's first row fills up."""
         is_real = firsts + self.rank < size
         return np.where(is_real, firsts + self.rank, firsts), is_real
+
+
+def world_of(node: Node) -> int:
+    """How many ranks share the plan."""
+    return max((below.world for below in node.chain(through_caches=True) if isinstance(below, Shard)), default=1)
+
+
+def misplaced(node: Node) -> Place | None:
+    """This process's rank and world, if `shard()` was called before those were known, and took others."""
+    for below in node.chain(through_caches=True):
+        if isinstance(below, Shard) and below.is_automatic:
+            place = joined_place() or (launched_place() if below.world == 1 else None)
+            if place not in (None, (below.rank, below.world)):
+                return place
+    return None
+
+
+def on_rank(node: Node, rank: int, world: int) -> Node:
+    """The same plan as another rank has it. A shard that was told to be the only one stays so."""
+
+    def change(below: Node) -> Node:
+        if isinstance(below, Cached) and below.sharded:
+            raise PlanError(
+                f"This cache holds one rank's shard, but rank {rank} of {world} is needed. Cache before shard."
+            )
+        is_moved = isinstance(below, Shard) and (below.is_automatic or below.world > 1)
+        return replace(below, rank=rank, world=world, is_automatic=False) if is_moved else below  # type: ignore[type-var]
+
+    return rewritten(node, change)
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,10 +79,6 @@ class Source(ABC):
         """The same records, but damage does not hide those behind it, and `scan` gives a hole for each bad one."""
         return self
 
-    def watched(self) -> dict[str, list[int]]:
-        """The files whose change makes a cache of it stale, with the size and time at which it read them."""
-        return {file.path: [file.size, file.modified_ns] for file in self.files}
-
     def refresh(self) -> None:  # noqa: B027 (Most sources have nothing to do.)
         """Called as each pass starts, on the consumer's thread, where Ctrl-C reaches long work."""
 

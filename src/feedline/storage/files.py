@@ -18,9 +18,10 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.errors import DataError, PlanError, RowError, brief
 from feedline.core.limits import RECORD_BYTES
+from feedline.core.system_faults import SYSTEM_ERRNOS
 from feedline.storage.remote import RemoteFile, RemoteObject, copy_folder, current_version, read_whole
 from feedline.storage.s3_repeats import read_by_repeating
-from feedline.storage.store import Missing, concurrently, current_store, is_uri
+from feedline.storage.store import NO_VERSION, Missing, concurrently, current_store, is_uri
 
 PathLike = str | os.PathLike[str]
 
@@ -95,6 +96,11 @@ class File:
     def stamp(self) -> tuple[int, int, int]:
         return self.size, self.modified_ns, self.inode
 
+    @property
+    def has_version(self) -> bool:
+        """If not, its stamp does not show that it was replaced, so nothing may be kept on the strength of that."""
+        return not self.remote or self.remote.version != NO_VERSION
+
     def open(self) -> BinaryIO:
         if self.remote:
             return cast(BinaryIO, RemoteFile(self.remote))
@@ -147,7 +153,9 @@ def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
             raise RECORD_BYTES.passed(f"{name} has")._in_row(row)
         if fault == errno.ENOENT and as_spelt_on_disk(name) != name:
             return read_split_files(Strings.of(list(map(as_spelt_on_disk, paths.rows())), True), header)
-        raise RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
+        error = RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))
+        error.skippable = fault not in SYSTEM_ERRNOS
+        raise error
     return Strings(*headers[:3]), Strings(data, starts, ends)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from feedline.core.errors import DataError, PlanError
 from feedline.core.limits import RECORD_BYTES
 from feedline.storage.atomic import write_file
-from feedline.storage.store import Missing, Store, concurrently, is_uri
+from feedline.storage.store import NO_VERSION, Missing, Store, concurrently, is_uri
 
 Span = tuple[int, int]
 
@@ -47,7 +47,7 @@ class RemoteObject:
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         folder = copy_folder()
-        return self._fetch(spans) if folder is None else self._from_copy(spans, folder)
+        return self._fetch(spans) if folder is None or self.version == NO_VERSION else self._from_copy(spans, folder)
 
     def _fetch(self, spans: Sequence[Span]) -> list[bytes]:
         """The version is checked afterwards, so all the bytes were of this one."""
@@ -119,7 +119,8 @@ def read_whole(uri: str, store: Store) -> bytes:
         size, version = _stamps.get((uri, store.key)) or store.stamp(uri)
         RECORD_BYTES.check(size, "it has")
         content = RemoteObject(uri, size, version, store).read([(0, size)])[0]
-        _stamps[uri, store.key] = size, version
+        if version != NO_VERSION:
+            _stamps[uri, store.key] = size, version
         return content
     try:
         data = store.ask(uri, lambda system, path: system.cat_file(path, start=0, end=RECORD_BYTES.value + 1))

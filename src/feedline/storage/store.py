@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 
 URI = r"[a-z][a-z0-9+.-]+://"
 CONNECTIONS = Limit("FEEDLINE_CONNECTIONS", 64, "requests")
+NO_VERSION = 0
 RETRY_SECONDS = (0.1, 0.3, 1, 3, 10)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _ONE_CONNECTION = ("ftp", "sftp", "ssh")  # Threads cannot share it.
@@ -137,12 +138,12 @@ class Store:
             return None
 
     def stamp(self, uri: str) -> tuple[int, int]:
-        """An object's size, and a number that changes when it does."""
+        """An object's size, and a number that changes when it does; NO_VERSION if the store gives none."""
         info = self.ask(uri, lambda system, path: system.invalidate_cache(path) or system.info(path))
         if info["type"] == "directory" or info.get("size") is None:
             raise DataError("expected a file of known size, found a folder or a stream", place=uri)
         version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-        return info["size"], int(hashlib.sha256(version.encode()).hexdigest()[:15], 16)
+        return info["size"], int(hashlib.sha256(version.encode()).hexdigest()[:15], 16) if version else NO_VERSION
 
 
 def _without_dots(uri: str) -> str:

@@ -15,13 +15,17 @@ import numpy as np
 import tensorflow as tf
 
 from feedline.bridges.selection import Selection
+from feedline.bridges.tensorflow.distribution import KERAS, steps_for_a_batch, with_shard_policy
 from feedline.bridges.tensorflow.graph import as_written
 from feedline.bridges.tensorflow.packing import Packing
+from feedline.core.callers import callers, is_called_from
 from feedline.core.columns import empty
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, printable
+from feedline.core.errors import DataError, printable, warn
 from feedline.engine import indexed
 from feedline.engine.iterator import Pass, Passes
+from feedline.plan.ranks import tf_config_place
+from feedline.plan.sharding import world_of
 from feedline.plan.walks import straight_from_batch
 
 
@@ -30,7 +34,7 @@ def feed(passes: Passes, selection: Selection, sparse: set[str], next_pass: Call
     packing = Packing(selection.schema_in(node), set(straight_from_batch(node)), sparse)
 
     def start() -> Array:
-        return _registry.open(passes.open(next_pass()), packing)
+        return _registry.open(passes.open(passes.position(next_pass())), packing)
 
     def fetch(token: Any) -> tuple[Any, ...]:
         count, *arrays = tf.numpy_function(_registry.next_group, [token[0]], packing.tf_dtypes, name="feedline")
@@ -43,21 +47,49 @@ def feed(passes: Passes, selection: Selection, sparse: set[str], next_pass: Call
 
     groups = tf.data.Dataset.from_tensors(0).flat_map(as_written(one_pass))
     elements = groups.flat_map(as_written(lambda *group: packing.unpack(group, selection.arrange)))
-    # Under tf.distribute, each worker must otherwise run the whole pipeline and keep its share.
-    options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policies.OFF if node.sharded else policies.DATA
-    return _with_length(elements.with_options(options), passes)
+    elements = _with_length(with_shard_policy(elements, node), passes)
+    elements.stats = passes.stats
+    return elements
 
 
 def _with_length(elements: Any, passes: Passes) -> Any:
     """Keras miscounts epochs when it does not know the length."""
-    if (length := passes.length(1)) is None:
-        return elements
-    stated = tf.data.INFINITE_CARDINALITY if length == indexed.ENDLESS else length
-    if passes.length(0) == length:
-        return elements.apply(tf.data.experimental.assert_cardinality(stated))
-    elements.cardinality = lambda: tf.constant(stated, tf.int64)  # A resumed first pass would fail the assertion.
+    length = passes.length(1)
+    is_finite = length not in (None, indexed.ENDLESS)
+    stated: Any = (
+        length if is_finite else tf.data.UNKNOWN_CARDINALITY if length is None else tf.data.INFINITE_CARDINALITY
+    )
+    # A dataset made from this one keeps an asserted length, also where a strategy makes more steps of it.
+    is_cut_up = is_finite and world_of(passes.node) > 1 and (tf_config_place() or (0, 1))[1] > 1
+    if length is not None and passes.length(0) == length and not is_cut_up:
+        elements = elements.apply(tf.data.experimental.assert_cardinality(stated))
+
+    start = _StartOfFit(passes)
+
+    def cardinality() -> Any:
+        start.check()
+        return tf.constant(stated * (steps_for_a_batch(passes.node) if is_finite else 1), tf.int64)
+
+    elements.cardinality = cardinality
     return elements
+
+
+class _StartOfFit:
+    """Keras asks for the length as `fit` begins, and again after any look at a batch to build the model."""
+
+    def __init__(self, passes: Passes) -> None:
+        self._passes, self._was_untouched = passes, False
+
+    def check(self) -> None:
+        fit = next((frame for frame in callers(*KERAS) if frame.f_code.co_name == "fit"), None)
+        if fit is None or is_called_from(*KERAS, function="evaluate"):
+            return
+        passes, epoch = self._passes, fit.f_locals.get("initial_epoch")
+        was_untouched, self._was_untouched = self._was_untouched, passes.latest is None
+        if passes.latest is None and epoch and not passes.is_resumed and passes.node.varies_by_epoch:
+            warn(f"fit starts at epoch {epoch}, but this dataset at epoch 0. Pass to_tf(..., epoch={epoch}).")
+        if passes.latest and was_untouched and passes.first.step and "epoch" not in fit.f_locals:
+            warn("Keras looked at a batch first, which used up the rest of the resumed epoch. Use to_keras instead.")
 
 
 class _Feed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -183,7 +184,9 @@ def _add_files(result: Survey, most: int) -> None:
     result.columns |= {name: ColumnSummary(kind) for name, kind in new.items()}
     # Shuffled, so that the few that are drawn are not all of the first class.
     sample = Dataset(Part(result.opened.records._node, "sample", np.random.default_rng(0).permutation(rows)))
-    result.decoded = _add_records(result, sample.select(*new), list(new))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Audio\(\) leaves each file")  # The Python that is printed names a rate.
+        result.decoded = _add_records(result, sample.select(*new), list(new))
     for column, step in before.decoders():
         if isinstance(step, Audio):
             _add_rates(result, sample, column)

@@ -1,0 +1,1 @@
+"""The bridge to PyTorch, and what its trainers need."""

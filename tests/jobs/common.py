@@ -1,0 +1,31 @@
+"""What the training jobs share. Each runs on two ranks, and leaves what each rank saw in `seen-<rank>.json`."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import feedline as fl
+
+
+def drawn(count):
+    """Each record has its number, and a number that tells the epochs apart."""
+    data = fl.from_arrays({"n": np.arange(count)}).shuffle(0)
+    return data.map(lambda n, rng: int(rng.integers(10**6)), "n", into="draw", seed=0)
+
+
+def outcome(run):
+    """What a wiring gives, what it was told, and why it was refused."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = {"seen": run()}
+        except fl.PlanError as error:
+            result = {"refused": str(error)}
+    return result | {"told": sorted({str(each.message) for each in caught if each.category is fl.FeedlineWarning})}
+
+
+def report(rank, wirings):
+    found = {name: outcome(run) for name, run in wirings.items()}
+    Path(f"seen-{rank}.json").write_text(json.dumps(found))
