@@ -253,7 +253,8 @@ class Parser {
     return &slot;
   }
 
-  // A list of Examples has the same tags, one level deeper. There a whole entry passes for a key without a value.
+  // A list of Examples has the same tags, one level deeper. There a whole entry passes for a key without a
+  // value.
   static void refuse_nested_example(Wire entry) {
     bool has_value = false;
     each(entry, kSecond, [&](Wire) { has_value = true; });

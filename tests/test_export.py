@@ -11,6 +11,8 @@ from test_graph_steps import Clip, wav
 
 import feedline as fl
 
+pytestmark = pytest.mark.framework
+
 
 @pytest.fixture(scope="module")
 def exported(tf, tmp_path_factory):

@@ -24,7 +24,11 @@ import feedline as fl
         (lambda data: fl.from_arrays(([1], [2])), "Name them"),
         (lambda data: data.cache(""), r"use cache\(\)"),
         (lambda data: fl.from_csv("*.csv"), "concat"),
-        (lambda data: fl.export(len, data, "served", "n", {"n": "n"}), "folder before the dataset"),
+        pytest.param(
+            lambda data: fl.export(len, data, "served", "n", {"n": "n"}),
+            "folder before the dataset",
+            marks=pytest.mark.framework,
+        ),
     ],
 )
 def test_a_habit_gets_its_remedy(attempt, remedy):

@@ -16,6 +16,8 @@ from serving_helpers import MEL, audio_dataset, audio_model, clip, serving
 
 import feedline as fl
 
+pytestmark = pytest.mark.framework
+
 
 @pytest.fixture(scope="module")
 def served(tf, tmp_path_factory):
