@@ -3,8 +3,10 @@
 import errno
 import importlib
 import os
+import queue
 import random
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -129,6 +131,47 @@ def test_a_bad_record_is_still_skipped_while_the_caller_handles_a_fault():
         assert column(data.options(workers=0)) == [[0, 1]]
 
 
+def test_a_bad_record_is_still_skipped_after_an_import_that_was_handled():
+    def parse(n):
+        try:
+            import absent_parser  # noqa: F401
+        except ImportError:
+            return 1 // int(n)
+
+    assert column(numbers(2).map(parse, "n").skip_errors(report=id)) == [1]
+
+
+def test_a_step_with_one_worker_may_wait_for_another_datasets(monkeypatch):
+    monkeypatch.setattr("feedline.core.locks.STUCK_SECONDS", 0.1)
+    results, inner = queue.Queue(), numbers(1).map(abs, "n", workers=1)
+
+    def wait(n):
+        threading.Thread(target=lambda: results.put(column(inner))).start()
+        return results.get(timeout=60)
+
+    with pytest.warns(fl.FeedlineWarning, match="the two now run at once"):
+        assert column(numbers(1).map(wait, "n", workers=1, schema="int64[1]")) == [[0]]
+
+
+def test_looking_at_the_classes_uses_up_no_record():
+    once = iter([{"label": "a"}, {"label": "b"}])
+    data = fl.from_generator(lambda: (record for record in once), "label: text").map(fl.Lookup(["a", "b"]), "label")
+    data = data.map(np.int32, "label", schema="int32")
+    assert (data.classes, column(data, "label")) == (["a", "b"], [0, 1])
+
+
+def test_hashing_a_function_imports_no_library():
+    done = run_python("""
+        import sys, feedline as fl
+        def step(n):
+            if n < 0:
+                import scipy
+            return n
+        print(len(fl.from_arrays({"n": [1]}).map(step, "n").cache("cache")), "scipy" in sys.modules)
+    """)
+    assert done.stdout == "1 False\n"
+
+
 def test_a_fatal_error_in_a_worker_process_is_raised():
     def read(n):
         return len(fl.from_tfrecord("absent")) if n == 1 else n
@@ -240,6 +283,8 @@ def labelled():
     "change",
     [
         lambda data: data.map(np.int32, "label"),
+        lambda data: data.map(lambda n: n * 0.9 + 0.05, "label"),
+        lambda data: data.map(lambda n, rng: n if rng.random() < 0.8 else rng.integers(3), "label", seed=5),
         lambda data: data.map(lambda n: np.eye(3)[n] * 0.9 + 0.1 / 3, "label"),
         lambda data: data.map(fl.OneHot(3), "label").map(lambda v: v * 0.7 + 0.1, "label"),
         lambda data: data.map(lambda record: record | {"x": 0}),
@@ -257,6 +302,7 @@ def test_classes_stay_with_their_numbers(change):
     [
         lambda data: data.map(lambda n: 2 - n, "label"),
         lambda data: data.map(lambda n: [0, 2, 1][n], "label"),
+        lambda data: data.map(lambda n, x: n + 3 * (x == 3), "label", "x"),
         lambda data: data.map(lambda n: np.minimum(n, 1), "label", batched=True),
         lambda data: data.map(lambda record: {"label": record["label"] + 1}),
         lambda data: data.map(lambda x: x, "x", into="label"),

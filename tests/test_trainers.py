@@ -84,6 +84,8 @@ def test_accelerate_and_the_hugging_face_trainer_on_two_ranks():
     check(found, ["Trainer, shard, resumed at an end"], epochs=(1, 2))
     told = {"loop": "each of the 2 ranks gets every record", "Trainer, shard, odd": "drops '_valid'"}
     check(found, told=told | dict.fromkeys(["prepare, odd", "prepare, odd batches"], "1 repeated record"))
+    check(found, told={"evaluation, loader": "pass the dataset itself"})
+    assert found["evaluation"] == {"seen": [sorted([[n, 0] for n in range(11)] * 2)], "told": []}  # Each rank has all.
     refused = {"prepare, another world": "a shard of 4", "prepare, stateful": "another place"}
     refused |= dict.fromkeys(["sampler, shard", "prepare, by index, shard"], "Pass dataset.to_torch()")
     check(found, refused=refused | {"prepare, state": "reads ahead"})
@@ -214,13 +216,20 @@ def test_lightning_resumes_after_a_stop_a_limit_or_a_validation(torch, wiring):
 
 
 def test_a_loader_that_lightning_makes_anew_each_epoch(torch):
+    from lightning.pytorch.callbacks import ModelCheckpoint
     from lightning_job import Model, trainer
 
     wirings = lightning_wirings(torch)
     for name in LIGHTNING_WIRINGS:
         (model := Model()).train_dataloader = lambda name=name: wirings[name]()
-        trainer(reload_dataloaders_every_n_epochs=1).fit(model)
+        saving = ModelCheckpoint(name, "{step}", save_top_k=-1, every_n_train_steps=2)
+        trainer(reload_dataloaders_every_n_epochs=1, callbacks=[saving]).fit(model)
         assert batches_of(model) == all_batches(), name
+        for step in (2, 4):
+            model.epochs.clear()
+            resumed = trainer(reload_dataloaders_every_n_epochs=1, enable_checkpointing=False)
+            resumed.fit(model, ckpt_path=f"{name}/step={step}.ckpt")
+            assert batches_of(model) == all_batches()[step:], (name, step)
 
 
 def test_the_trainer_cannot_resume_a_stream_in_a_later_epoch(torch):

@@ -91,6 +91,14 @@ def resumed_trainer(data, folder, checkpoint, **options):
     return train(loader, folder, checkpoint, **options)
 
 
+def evaluate(dataset):
+    arguments = transformers.TrainingArguments(
+        "g", use_cpu=True, ddp_backend="gloo", per_device_eval_batch_size=2, label_names=["n"], **one_by_one
+    )
+    (model := Model()).epochs.append([])
+    return transformers.Trainer(model, arguments).predict(dataset).label_ids.tolist()
+
+
 whole, own, odd = drawn(16), drawn(16).shard(), drawn(17).shard()
 stream = whole.filter(lambda draw: draw >= 0, "draw")
 one_by_one = {"accelerator_config": {"dispatch_batches": False}}
@@ -125,6 +133,8 @@ report(
         "Trainer, workers": lambda: train(
             whole.to_torch(), "a", dataloader_num_workers=2, per_device_train_batch_size=3
         ),
+        "evaluation": lambda: [[[[n, 0] for n in evaluate(drawn(11))]]],
+        "evaluation, loader": lambda: evaluate(drawn(11).to_torch()) and [],
         "Trainer, resumed": lambda: resumed_trainer(whole, "b", 7),
         "Trainer, shard, resumed": lambda: resumed_trainer(own, "c", 7),
         "Trainer, shard, resumed at an end": lambda: resumed_trainer(own, "d", 4),

@@ -92,12 +92,14 @@ def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingP
         return list(classes)
     if classes not in (True, False, None):
         raise PlanError(f"classes is True, or a list of the classes' names, not {brief(classes)}.")
+    if not classes:
+        return None
     features = {*plan.origins, *(name for call in plan.calls for name in call.outputs)}
     known = {name: labels for name, labels in dataset._node.classes.items() if name not in features}
     choices = {known["label"]} if "label" in known else set(known.values())
-    if classes and len(choices) != 1:
+    if len(choices) != 1:
         raise PlanError("classes=True needs one label with classes, from from_folders or Lookup. Or pass their list.")
-    return list(choices.pop()) if classes else None
+    return list(choices.pop())
 
 
 def _version_folder(path: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+
 from feedline.bridges.selection import Selection
 from feedline.core.callers import is_called_from
 from feedline.core.errors import PlanError, warn
@@ -14,6 +16,7 @@ ADD_SHARD = (
     "Add shard() after shuffle and before batch. "
     "If each rank is meant to get all of this dataset, say so with shard(0, 1, remainder='drop')."
 )
+_told: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 def warn_if_every_rank_gets_all(node: Node, world: int | None = None) -> None:
@@ -50,7 +53,9 @@ def check_use_by_index(node: Node) -> None:
         return
     if world_of(node) > 1 and is_called_from("torch.utils.data.distributed", "accelerate.data_loader"):
         raise PlanError("The sampler would divide this rank's shard among the ranks again. Pass dataset.to_torch().")
-    if cause := node.varies_by_epoch:
+    is_evaluated = any(is_called_from("transformers.trainer", function=name) for name in ("evaluate", "predict"))
+    if (cause := node.varies_by_epoch) and not is_evaluated and node not in _told:
+        _told.add(node)
         warn(
             f"A DataLoader reads this dataset by position, which is always epoch 0, so {cause.label} gives the same "
             "in each epoch. Pass dataset.to_torch() in its place."

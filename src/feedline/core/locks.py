@@ -8,6 +8,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from feedline.core.errors import warn
+
+STUCK_SECONDS = 10
+
 
 class Turns:
     """Lets `count` threads in at a time. A copy starts free."""
@@ -29,18 +33,35 @@ class Turns:
 class Exclusive(Turns):
     """Lets one thread in, and none into any other Exclusive meanwhile: steps often share what is not thread-safe."""
 
+    _is_apart = False
+    _entries = 0  # Into any of them.
+
     def __enter__(self) -> None:
         super().__enter__()
         try:
-            _shared.acquire()
+            self._enter_shared()
         except BaseException:
             super().__exit__()
             raise
-        _held.depth += 1
+
+    def _enter_shared(self) -> None:
+        """A step that never lets go may be waiting for this one's results, through a queue, say."""
+        while not self._is_apart:
+            entries = Exclusive._entries
+            if _shared.acquire(timeout=STUCK_SECONDS):
+                Exclusive._entries, _held.depth = Exclusive._entries + 1, _held.depth + 1
+                return
+            if entries == Exclusive._entries:
+                self._is_apart = True
+                warn(
+                    f"A step with workers=1 has kept another waiting for {STUCK_SECONDS} seconds, so the two now run "
+                    "at once. If they share what is not thread-safe, give each its own."
+                )
 
     def __exit__(self, *_: object) -> None:
-        _held.depth -= 1
-        _shared.release()
+        if not self._is_apart:
+            _held.depth -= 1
+            _shared.release()
         super().__exit__()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,22 +8,31 @@ import sys
 
 _NAMES = "EIO ENOMEM ENOSPC EDQUOT EMFILE ENFILE EAGAIN EBUSY EINTR ESTALE ENODEV ENXIO ENOBUFS ETIMEDOUT ENOTCONN"
 _NETWORK = "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH ECONNABORTED ECONNRESET ECONNREFUSED"
+_BUSY = (429, 502, 503, 504)  # Of HTTP.
 SYSTEM_ERRNOS = frozenset(getattr(errno, name) for name in f"{_NAMES} {_NETWORK}".split())
 
 
 def is_system_fault(error: BaseException | None) -> bool:
-    """Libraries wrap what they catch, so its causes count too."""
+    """Libraries wrap what they catch, so its stated causes count too. What was merely being handled does not."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, MemoryError | ConnectionError | TimeoutError | ImportError):
             return True
         if isinstance(error, OSError) and error.errno in SYSTEM_ERRNOS:
             return True
-        if re.search("OutOfMemory|ResourceExhausted", type(error).__name__):  # Of PyTorch and TensorFlow.
+        if re.search(
+            "OutOfMemory|ResourceExhausted|can't allocate memory", type(error).__name__ + _runtime_text(error)
+        ):
+            return True  # As PyTorch and TensorFlow say it.
+        if (getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", 0)) in _BUSY:
             return True
         seen.add(id(error))
-        error = error.__cause__ or error.__context__
+        error = error.__cause__
     return False
+
+
+def _runtime_text(error: BaseException) -> str:
+    return str(error) if type(error) is RuntimeError else ""
 
 
 def is_handling_system_fault() -> bool:

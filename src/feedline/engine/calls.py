@@ -234,6 +234,10 @@ def user_fault(call: Call, row: int, error: Exception, together: int = 1) -> Row
             row, f"{call.name}{among} raised {type(error).__name__}: {error}".removesuffix(": "), field=field
         )
     fault.__cause__, fault.skippable = error, fault.skippable and not is_system_fault(error)
+    if call.tolerant and is_system_fault(error):
+        fault.remedy = (
+            "skip_errors does not skip a fault of the machine. If the record is to blame, raise another error."
+        )
     return fault
 
 

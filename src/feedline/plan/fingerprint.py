@@ -8,6 +8,7 @@ import dis
 import functools
 import hashlib
 import importlib.util
+import itertools
 import pathlib
 import sys
 import types
@@ -28,7 +29,8 @@ _CLASS_NOISE = {
     "__static_attributes__",
 }
 _CLASS_NOISE |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__slotnames__", "__orig_bases__"}
-_MOST_CODE_BYTES = 4 << 20  # Of one file. Compiled libraries run to gigabytes.
+_MOST_CODE_FILES, _MOST_CODE_BYTES = 500, 1 << 20  # Of a package, and of one file. Libraries run to gigabytes.
+_MOST_VISITED = 5000
 
 
 class Unhashable(Exception):
@@ -46,14 +48,17 @@ def fingerprint(value: Any, *, lenient: bool) -> str:
 
 
 def reachable(value: Any, kinds: tuple[type, ...]) -> list[Any]:
-    """The objects of these kinds among all that its fingerprint would cover."""
-    found = []
+    """The objects of these kinds among what its fingerprint would cover, but for large collections, which are data."""
+    found, visits = [], itertools.count()
 
     class Finder(_Hasher):
         def add(self, value: Any) -> None:
+            is_data = isinstance(value, np.ndarray | bytes | bytearray | str | int | float) or (
+                isinstance(value, dict | list | tuple | set | frozenset) and len(value) > _MOST_VISITED // 10
+            )
             if isinstance(value, kinds):
                 found.append(value)
-            elif not isinstance(value, np.ndarray | bytes | bytearray | str | int | float):
+            elif not is_data and not isinstance(value, _Installed) and next(visits) < _MOST_VISITED:
                 super().add(value)
 
     with contextlib.suppress(RecursionError):
@@ -209,8 +214,8 @@ def _content(cell: Any) -> Any:
         return None
 
 
-def _imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:
-    """The modules, other than Python's own, that it imports when it runs. They are imported now."""
+def _imported_by(function: types.FunctionType) -> Iterator[Any]:
+    """The packages that it imports when it runs, and the user's modules, which are imported now."""
     package, codes = function.__globals__.get("__package__"), [function.__code__]
     for code in codes:
         codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
@@ -219,27 +224,40 @@ def _imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:
             if step.opname == "IMPORT_NAME":
                 with contextlib.suppress(ImportError, ValueError):
                     name = importlib.util.resolve_name("." * level.argval + step.argval, package)
-                    if name.partition(".")[0] not in (*sys.stdlib_module_names, "feedline"):
+                    found = importlib.util.find_spec(top := name.partition(".")[0])
+                    if found and _is_installed(found.origin) and top != "feedline":
+                        yield _Installed((found.origin or "", *(found.submodule_search_locations or ())))
+                    elif found and not _is_library(top):
                         __import__(name, fromlist=members.argval)
                         yield sys.modules[name]
 
 
-def _versioned(module_name: str, name: str) -> tuple[str, ...]:
+def _versioned(module_name: str, name: str) -> tuple[Any, ...]:
     top = module_name.partition(".")[0]
     version = str(getattr(sys.modules.get(top), "__version__", ""))
-    is_ours_or_pythons = top == "feedline" or top in sys.stdlib_module_names or not _is_library(module_name)
-    return module_name, name, version, *(() if is_ours_or_pythons else [_code_digest(module_name, bool(version))])
+    if top == "feedline" or top in sys.stdlib_module_names or not _is_library(module_name):
+        return module_name, name, version
+    # With a version, just this module's code counts too: that of a checkout seldom moves.
+    folders = () if version else getattr(sys.modules[top], "__path__", ())
+    return module_name, name, version, _Installed((sys.modules[module_name].__file__ or "", *folders))
+
+
+class _Installed:
+    """Stands for the code in these files and folders, wherever they lie. It is read only if it is hashed."""
+
+    def __init__(self, paths: tuple[str, ...]) -> None:
+        self._paths = paths
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (_code_digest(self._paths),)
 
 
 @functools.cache
-def _code_digest(module_name: str, has_version: bool) -> str:
-    """Of a package without a version, all the code. Otherwise just this module's: a checkout's version seldom moves."""
-    files = [pathlib.Path(sys.modules[module_name].__file__ or "")]
-    if not has_version:
-        folders = map(pathlib.Path, getattr(sys.modules[module_name.partition(".")[0]], "__path__", ()))
-        files += sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".so"))
+def _code_digest(paths: tuple[str, ...]) -> str:
+    inside = (each for path in paths for each in pathlib.Path(path).rglob("*") if each.suffix in (".py", ".so"))
+    nearest = sorted(inside, key=lambda each: (len(each.parts), each))[:_MOST_CODE_FILES]
     digest = hashlib.sha256()
-    for path in files:
+    for path in (*map(pathlib.Path, paths), *nearest):
         with contextlib.suppress(OSError), path.open("rb") as file:
             digest.update(b"%d %b" % (path.stat().st_size, file.read(_MOST_CODE_BYTES)))
     return digest.hexdigest()

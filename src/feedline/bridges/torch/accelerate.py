@@ -88,19 +88,19 @@ class Prepared:
         self._warn_of_repeats(node)
 
     def _warn_of_repeats(self, node: Node) -> None:
-        """In evaluation, `gather_for_metrics` takes them out again."""
+        """In evaluation, `gather_for_metrics` takes them out again, if they were dispatched."""
         rows = indexed.foreseen_length(node) if self.batch_size else _records_in(node)
-        if rows is None or is_called_from("transformers.trainer", function="evaluation_loop"):
+        is_evaluating = is_called_from("transformers.trainer", function="evaluation_loop")
+        if rows is None or (is_evaluating and self.is_dispatched):
             return
         rows *= self.ranks_to_read(node)
         if repeats := -rows % self.multiple:
             remedy = (
                 "shard(remainder='drop')" if self.is_dispatched else f"take({rows - rows % self.multiple}) and no shard"
             )
-            warn(
-                f"Accelerate fills up the last step of each epoch with {plural(repeats, 'repeated record')}. "
-                f"To leave the last few out instead, use {remedy}, after shuffle."
-            )
+            remedy = f"To leave the last few out instead, use {remedy}, after shuffle."
+            remedy = "To evaluate each once, pass the dataset itself, without to_torch." if is_evaluating else remedy
+            warn(f"Accelerate fills up the last step of each epoch with {plural(repeats, 'repeated record')}. {remedy}")
 
     def check_resumed_within(self, rows: Iterator[Any]) -> Iterator[Any]:
         """The Trainer cannot count the epochs of a stream, so it looks for any step in the first."""

@@ -74,10 +74,12 @@ class Progress:
         batches = saved.get("epoch_loop.batch_progress") or loop.epoch_loop.batch_progress.state_dict()
         done, is_resuming = batches["current"]["processed"], bool(saved) or loop.is_resuming
         is_over = not is_resuming or batches["is_last_batch"] or (isinstance(limit, int) and done >= limit)
-        started = epochs["current"]["started"]
-        was_validating = started > epochs["current"]["processed"] and batches["current"]["completed"] == done
-        drops_first_pass = is_over and was_validating if is_resuming else started > 0
-        return cls(started, 0 if is_over else done * batch_size, batch_size, drops_first_pass)
+        started, ended = epochs["current"]["started"], epochs["current"]["processed"]
+        was_in_a_batch = batches["current"]["completed"] < done
+        drops_first_pass = is_over and started > ended and not was_in_a_batch if is_resuming else ended > 0
+        # After a checkpoint from an epoch's last batch, Lightning fails to count the next epoch as started.
+        begun = max(started, ended + (is_resuming and was_in_a_batch and not loop.restarted_mid_epoch))
+        return cls(begun, 0 if is_over else done * batch_size, batch_size, drops_first_pass)
 
     def position(self, node: Node) -> Position:
         return first_position(node, self.epochs - bool(self.rows), self.rows, None)
