@@ -164,6 +164,12 @@ def test_small_changes_single_features_and_text():
     assert not told(words.map(lambda x, rng: " ".join(rng.permutation(x.split())[1:]), "x", seed=0))
 
 
+def test_ranges_that_read_alike_come_with_their_means():
+    images = fl.from_arrays({"x": np.tile(np.float32([0, 0.25, 0, 1, 0]), (8, 1))})
+    (message,) = told(images.map(lambda x, rng: 1 - rng.permutation(x), "x", seed=0))
+    assert "from 0 to 1 with a mean of 0.75" in message and "from 0 to 1 with a mean of 0.25" in message
+
+
 def test_a_seeded_step_is_judged_wherever_it_stands():
     images = fl.from_arrays({"x": pixels(), "label": np.arange(8)})
     scaled = images.map(flip_and_scale, "x", seed=0)

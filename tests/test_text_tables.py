@@ -64,6 +64,10 @@ def test_the_header_of_a_series():
         "Region,2019\nNorth,5\nSouth,6\n",
         "label,1,2\ncat,5,7\ndog,6,8\n",
         "0,1,2\n5,6,7\n8,9,4\n",
+        "species,400.5,410.2,431.7\ncat,0.5,0.25,0.1\ndog,0.1,0.2,0.3\n",
+        "gene,0.5,1.0,2.0\nabc,5.1,7.2,3.3\ndef,3.2,9.1,1.1\n",
+        "0,1\n5,15\n25,35\n",
+        *(pd.Series(labels).to_csv(index=False) for labels in ([1, 7], [-0.5, 0.25], ["cat", "dog"])),
         "source,target\nsource,sink\nspring,sea\n",
     ],
 )
@@ -77,6 +81,7 @@ def test_a_first_record_that_may_be_a_header_warns(content):
     [
         "Good morning.\tGuten Morgen.\nThank you.\tDanke.\nSee you.\tBis bald.\n",
         "Hello\tHallo\nHow are you?\tWie geht es?\nI am well.\tEs geht mir gut.\n",
+        "hello\tbonjour\nGood night\tBonne nuit\nThanks\tMerci\n",
         "cat,Katze\ndog,Hund\nbird,Vogel\n",
         "a fine film|good\nnot for me|bad\nso it goes|dull\n",
         "cat\ndog\nbird\n",
@@ -94,6 +99,35 @@ def test_an_odd_cell_in_the_first_record_warns(cell):
     told("may have no header", table, f"{cell},1200\n2.5,35\n0.5,18\n")
 
 
+def test_a_short_pair_above_many_sentences_warns():
+    told("header=False", table, "Hi\tSalut\n" + "".join(f"I see {c}.\tJe vois {c}.\n" for c in "abcdefghij"))
+
+
+def test_names_that_end_in_a_number_stay_one_column():
+    text = "product name\niPhone 12\nPixel 7\nGalaxy 21\n"
+    assert column(told("delimiter=' '", table, text, header=True), "product name") == text.splitlines()[1:]
+    assert column(table(text, delimiter=" "), "name") == [12, 7, 21]
+
+
+def test_a_title_that_may_name_the_only_column_warns():
+    text = "text\na;b\nc;d\ne;f\n"
+    told("delimiter=','", table, text)
+    assert column(table(text, delimiter=","), "text") == ["a;b", "c;d", "e;f"]
+    assert column(table(text, skip_lines=1), "a") == ["c", "e"]
+
+
+def test_an_empty_row_is_a_record_if_every_column_has_a_default():
+    text, schema = "a,b\n1,1\n,\n\n3,2\n", "a: int64 = 0; b: int64 = -1"
+    assert values(table(text + ",\n", schema=schema)) == [[1, 1], [0, -1], [3, 2]]
+    assert values(table(text, schema="a: int64 = 0")) == [[1, 1], [3, 2]]
+    assert "row 3 (line 6)" in str(until_error(table(text + "x,4\n", schema=schema))[1])
+
+
+def test_json_strings_with_letters():
+    assert column(objects('{"model": "7B"}\n{"model": "13B"}\n'), "model") == ["7B", "13B"]
+    told("convert it with map", objects, '{"mass": "7 kg"}\n{"mass": "13 kg"}\n')
+
+
 def test_padded_titles():
     assert rows(table("Report,\n,\ntext,label\nsun,good\n")) == [{"text": "sun", "label": "good"}]
     assert len(told("skip_lines=1", table, "Report,,\n,,\n1,2,3\n4,5,6\n")) == 2
@@ -108,6 +142,13 @@ def test_names_above_a_header_of_other_names():
     "content",
     [
         "english\tgerman\nGood morning.\tGuten Morgen.\n",
+        "english,french\nhello there,bonjour\nthanks,merci\n",
+        "#,name\n1,a\n2,b\n",
+        "model,n\n7B,1\n13B,2\n70B,4\n",
+        "id,rating\n1,good\n2,bad\n3,good\n4,average\n",
+        "0\n1\n2\n3\n",
+        "0,1\n1,0\n2,0\n",
+        "0\n1\n0\n1\n",
         "Question,Answer\nWhy?,Because.\n",
         "name,city\nAl,Paris\n",
         "Wetter,Tag\nsun,2024-01-15\n",

@@ -1,6 +1,7 @@
 """A clip is all of its file, or an error."""
 
 import io
+import itertools
 import pickle
 import struct
 import sys
@@ -137,6 +138,45 @@ def test_joined_files_must_be_alike_and_whole(format):
     for content in [first + half, *([] if format == "WAV" else [half + first])]:
         with pytest.raises(fl.DataError):
             fl.Audio()(content)
+
+
+MIXED = [pair for pair in itertools.permutations(["OGG", "MP3", "FLAC", "AIFF", "WAV"], 2) if pair != ("WAV", "OGG")]
+
+
+@pytest.mark.parametrize("formats", MIXED, ids="+".join)
+def test_joined_files_of_different_formats_are_told(formats):
+    content = b"".join(encoded(TONE, 16_000, format) for format in formats)
+    if formats[0] == "WAV":
+        told = pytest.warns(fl.FeedlineWarning, match="goes on after the samples")
+    else:
+        told = pytest.raises(fl.DataError, match=f"{' and '.join(formats)}, are joined")
+    with told:
+        fl.Audio()(content)
+
+
+def test_a_flac_may_keep_the_header_of_its_wav():
+    flac, block = encoded(TONE, 16_000, "FLAC"), b"riff" + encoded(TONE)[:12]
+    np.testing.assert_array_equal(fl.Audio()(flac[:42] + b"\2\0\0\x10" + block + flac[42:]), fl.Audio()(flac))
+
+
+@pytest.mark.parametrize("zeros", [4, 10])
+def test_zeros_between_the_frames_of_an_mp3_lose_nothing(zeros):
+    mp3 = by_ffmpeg(TONE, "mp3", "libmp3lame", write_xing="0", id3v2_version="0")
+    np.testing.assert_allclose(fl.Audio()(mp3 + bytes(zeros) + mp3)[:30_000], fl.Audio()(mp3)[:30_000], atol=1e-4)
+    assert len(fl.Audio()(mp3 + bytes(zeros) + mp3)) == 2 * len(fl.Audio()(mp3))
+
+
+def test_w64_from_a_pipe_gives_its_samples():
+    samples = np.round(noise(9001) * 32768) / 32768
+    np.testing.assert_array_equal(fl.Audio()(by_ffmpeg(samples, "w64", "pcm_s16le", piped=True)), samples)
+
+
+def test_a_flac_whose_frames_were_copied_out_names_its_header():
+    flac = by_ffmpeg(TONE, "flac", "flac")
+    with av.open(io.BytesIO(flac)) as file:
+        frames = list(map(bytes, file.demux()))
+    with pytest.raises(fl.DataError, match="-c copy, its header states the length of the whole"):
+        fl.Audio()(flac[: flac.index(frames[0])] + b"".join(frames[3:9]))
 
 
 def test_a_wav_that_goes_on_past_its_header_warns():

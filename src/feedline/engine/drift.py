@@ -60,6 +60,15 @@ def span(samples: Sequence[Sample]) -> str:
     return f"values from {moments[:, 0].min():.6g} to {moments[:, 1].max():.6g}"
 
 
+def _contrast(trained: Sequence[Sample], served: Sequence[Sample]) -> tuple[str, str]:
+    """With the means too where the ranges are nearly the same, as after 1 - x."""
+    moments = [np.array([sample.moments for sample in side]) for side in (trained, served)]
+    ours, theirs = (np.array([side[:, 0].min(), side[:, 1].max()]) for side in moments)
+    are_close = np.abs(ours - theirs).max() <= 0.05 * np.ptp(ours)
+    saw, gets = (f" with a mean of {side[:, 2].mean():.6g}" if are_close else "" for side in moments)
+    return span(trained) + saw, span(served) + gets
+
+
 def drift(draws: Sequence[Draw]) -> tuple[str, str] | None:
     """What training saw and what is served, in words, if the first is no mere variation of the second."""
     draws = [draw for draw in draws if draw.served.values.size and draw.trained.values.size]
@@ -68,7 +77,7 @@ def drift(draws: Sequence[Draw]) -> tuple[str, str] | None:
     if draws[0].served.is_text:
         return _unseen_characters(draws)
     if _is_changed_alike(draws) or is_rescaled(draws):
-        return span([draw.trained for draw in draws]), span([draw.served for draw in draws])
+        return _contrast([draw.trained for draw in draws], [draw.served for draw in draws])
     return _rescaled_feature(draws)
 
 
@@ -190,5 +199,6 @@ def _rescaled_feature(draws: Sequence[Draw]) -> tuple[str, str] | None:
         ours, theirs = served[..., feature], trained[..., feature]
         # Noise that is light for the row may be heavy for this feature, so more spread does not count.
         if np.mean(ours == theirs) < 0.5 and _is_off(list(zip(ours, theirs, strict=True)), np.inf):
-            return f"{span([Sample.of(theirs)])} at index {feature} of the last axis", span([Sample.of(ours)])
+            saw, gets = _contrast([Sample.of(theirs)], [Sample.of(ours)])
+            return f"{saw} at index {feature} of the last axis", gets
     return None

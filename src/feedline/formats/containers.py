@@ -38,6 +38,19 @@ _STARTS = {
         "MP3": rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff]",
     }.items()
 }
+# What shows that a file of another format follows. A FLAC may keep the header of its original, after "riff" or "aiff".
+_FOLLOWERS = {
+    name: re.compile(pattern, re.DOTALL)
+    for name, pattern in {
+        "WAV": rb"RIFF(?<!riffRIFF)....WAVE",
+        "AIFF": rb"FORM(?<!aiffFORM)....AIF[FC]",
+        "FLAC": _SIGNATURES["FLAC"],
+        "OGG": rb"OggS\0\x02\0{8}",
+        "MP4": rb"ftyp(?<=\0\0\0.ftyp)",
+        "MP3": rb"\0{8}(?:Xing|Info)\0\0\0",
+    }.items()
+}
+_W64_DATA = b"data\xf3\xac\xd3\x11"
 _ID3 = re.compile(rb"ID3[\x02-\x04].(.)([\0-\x7f]{4})", re.DOTALL)
 _ZEROS = re.compile(rb"\0*")
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
@@ -45,7 +58,10 @@ _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 
 
 def damaged(container: str, sign: str = "") -> DataError:
-    return DataError(f"the {container} file is cut short or damaged{sign and f' ({sign})'}", remedy=CUT_SHORT)
+    remedy = CUT_SHORT
+    if container == "FLAC":
+        remedy += " If it was cut with ffmpeg -c copy, its header states the length of the whole: leave out -c copy."
+    return DataError(f"the {container} file is cut short or damaged{sign and f' ({sign})'}", remedy=remedy)
 
 
 def past_id3(content: bytes, at: int = 0) -> int:
@@ -62,6 +78,20 @@ def container_of(content: bytes) -> str | None:
     return next((name for name, start in _STARTS.items() if start.match(content, at)), None)
 
 
+def refuse_other_formats(rest: bytes, container: str) -> None:
+    """`rest` is what the decoder of `container` may pass over."""
+    # Each of those headers has a run of zeros, which compressed sound seldom has. That spares most of the search.
+    start, end = past_id3(rest), rest.rfind(b"\0\0\0") + 32
+    found = (name for name, sign in _FOLLOWERS.items() if name != container and sign.search(rest, start, end))
+    if other := next(found, None):
+        raise _mixed(container, other)
+
+
+def _mixed(container: str, other: str) -> DataError:
+    fact = f"files of different formats, {container} and {other}, are joined end to end"
+    return DataError(fact, remedy="Keep them apart, or convert them to one format first.")
+
+
 def files_in(content: bytes, container: str | None) -> list[bytes]:
     """Nearly always one. Raises DataError if the framing shows that something is missing."""
     starts: list[int] = []
@@ -72,10 +102,23 @@ def files_in(content: bytes, container: str | None) -> list[bytes]:
     elif container in _SIGNATURES:
         starts = [found.start() for found in _STARTS[container].finditer(content, past_id3(content))]
     files = [content[start:end] for start, end in itertools.pairwise([0, *starts[1:], len(content)])]
+    if container == "W64":
+        return list(map(_with_w64_sizes, files))
+    if container in ("FLAC", "AIFF"):
+        for file in files:
+            refuse_other_formats(file if container == "FLAC" else file[int.from_bytes(file[4:8], "big") :], container)
     is_whole = {"CAF": _caf_is_whole, "WebM": _webm_is_whole}.get(container or "")
     if container and is_whole and not all(map(is_whole, files)):
         raise damaged(container)
     return files
+
+
+def _with_w64_sizes(content: bytes) -> bytes:
+    """On a pipe, FFmpeg states the greatest sizes there are, and libsndfile cannot seek that far."""
+    if content[16:24] != b"\xff" * 8 or (at := content.find(_W64_DATA)) < 0:
+        return content
+    whole, data = (size.to_bytes(8, "little") for size in (len(content), len(content) - at))
+    return b"".join([content[:16], whole, content[24 : at + 16], data, content[at + 24 :]])
 
 
 def _ogg_starts(content: bytes) -> list[int]:
@@ -94,7 +137,12 @@ def _ogg_starts(content: bytes) -> list[int]:
             raise damaged("OGG")
         at, ended, expected[stream] = at + len(page), bool(page[5] & 4), number + 1
         if ended:  # A tag may come before the next file.
-            at = max(at, content.find(b"OggS\0", at))
+            following = content.find(b"OggS\0", at)
+            between = content[at : following if following >= 0 else None]
+            if (other := container_of(between)) not in (None, "OGG"):
+                raise _mixed("OGG", str(other))
+            refuse_other_formats(between, "OGG")
+            at = max(at, following)
     if not (starts and ended) or content[at : at + 4] == b"OggS":
         raise damaged("OGG")
     return starts

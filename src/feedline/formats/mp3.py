@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from feedline.core.errors import warn
-from feedline.formats.containers import damaged, past_id3
+from feedline.formats.containers import damaged, past_id3, refuse_other_formats
 
 # In units of 8 kbit/s, by whether it is MPEG-1, and by layer.
 _BIT_RATES = {
@@ -64,6 +64,7 @@ def streams_in(content: bytes) -> list[Stream]:
             last.end = at
         _add_frames(last, content)
         at = _next_frame(content, last.end)
+        refuse_other_formats(content[last.end : at], "MP3")
     if any(stream.frames < stream.stated - 1 for stream in streams):  # Some writers count the tag's own frame.
         raise damaged("MP3")
     if streams and not streams[-1].stated and _is_unfinished(content[streams[-1].end :]):
@@ -78,7 +79,8 @@ def _is_unfinished(rest: bytes) -> bool:
 def _has_ended(stream: Stream, following: _Header, between: bytes) -> bool:
     if following.sound != stream.sound or 0 < stream.stated == stream.frames or _FILE_TAGS.search(between):
         return True
-    if not stream.stated:  # Nothing else would show what was lost here.
+    is_padding = len(between) <= _MOST_PADDING and not any(between)
+    if not stream.stated and not is_padding:  # Nothing else would show what was lost here.
         raise damaged("MP3")
     return False
 

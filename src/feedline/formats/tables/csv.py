@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,10 +39,16 @@ def read_table(name: str, text: str, options: CsvOptions, report: Report | None 
     settled = settle_quotes(dialect, normal, is_stated=bool(options.quotes))
     if settled.quotes != dialect.quotes:  # Then the spaces around them are text too.
         normal = blanked(settled.normalized(text), bad_lines)
+    settled = replace(settled, keeps_empty=_has_all_defaults(settled, options))
     cells = _cells(normal, settled, options)
     for doubt in dialect.doubts:
         options.tell(doubt)
     return Table(cells, settled, bad_lines)
+
+
+def _has_all_defaults(dialect: Dialect, options: CsvOptions) -> bool:
+    columns = len(options.names or list(filter(None, bare(dialect.header or ())))) or dialect.width
+    return dialect.width > 1 and sum(kind.default is not None for kind in options.schema.values()) >= columns
 
 
 def without_footer(text: str, lines: int | None) -> str:
@@ -66,6 +73,8 @@ def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
                 "If a spreadsheet left them there, delete them, or pass missing='drop'."
             )
         return columns
+    if dialect.keeps_empty:  # But not those at the end, which spreadsheets leave.
+        return [column[:end] for column in columns]
     if dialect.width == 1:  # Here a pair of quotes is how programs write a missing value.
         empty = np.asarray(pc.utf8_is_space(columns[0]))
     if options.empty_rows is None and empty[:end].any():

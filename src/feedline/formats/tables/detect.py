@@ -10,7 +10,7 @@ from dataclasses import replace
 from feedline.core.errors import DataError, brief
 from feedline.formats.tables import spaces
 from feedline.formats.tables.dialect import BadQuotes, Dialect, Row
-from feedline.formats.tables.header import MOST_TITLE_ROWS, Verdict, count_titles, judge
+from feedline.formats.tables.header import MOST_TITLE_ROWS, Verdict, count_titles, judge, may_name_one_column
 from feedline.formats.tables.options import CsvOptions
 
 _DELIMITERS = "\t|;,"  # On a tie the earlier wins, because it is less likely to be part of a value.
@@ -112,11 +112,22 @@ def _find_table(dialect: Dialect, rows: list[Row], options: CsvOptions) -> Diale
         if header is None
         else Verdict(header)
     )
+    if top == 1 and options.delimiter is None and may_name_one_column(rows[0], rows[1], rows[2:]):
+        dialect = _doubting(dialect, _title_doubt(rows[0], dialect))
     if not verdict.is_sure:
         dialect = _doubting(dialect, _header_doubt(rows[top], verdict.is_header))
     if not verdict.is_header:
         return replace(dialect, skip=rows[0].line - 1, width=len(rows[0].cells))
     return replace(dialect, skip=rows[top].last_line, width=len(rows[top].cells), header=tuple(rows[top].cells))
+
+
+def _title_doubt(row: Row, dialect: Dialect) -> str:
+    other = "\t" if dialect.delimiter == "," else ","
+    return (
+        f"may have just one column: line {row.line}, {brief(row.cells[0])}, is taken for a title, and the rest is "
+        f"split at {dialect.shown_delimiter}. Pass delimiter={other!r} if that line names the only column, or "
+        f"skip_lines={row.last_line} if it is a title."
+    )
 
 
 def _header_doubt(row: Row, is_header: bool) -> str:

@@ -48,7 +48,7 @@ class Dialect:
     """`skip` counts the lines before the first row of data, and `width` the cells in a row.
 
     `gap` is the pattern of the spaces between cells, which `normalized` turns into the delimiter.
-    `doubts` are warnings about what had to be guessed.
+    `doubts` are warnings about what had to be guessed. With `keeps_empty`, a line of nothing but delimiters is a row.
     """
 
     name: str
@@ -59,6 +59,7 @@ class Dialect:
     header: tuple[str, ...] | None = None
     gap: str | None = None
     doubts: tuple[str, ...] = ()
+    keeps_empty: bool = False
 
     @property
     def shown_delimiter(self) -> str:
@@ -82,7 +83,8 @@ class Dialect:
         reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.skip + 1
         try:
             for cells in reader:
-                if "".join(cells).strip() or cells == [""]:  # That is a line with two quotes.
+                is_kept = self.keeps_empty and len(cells) == self.width
+                if is_kept or "".join(cells).strip() or cells == [""]:  # That is a line with two quotes.
                     yield Row(line, self.skip + reader.line_num, cells)
                 line = self.skip + reader.line_num + 1
         except csv.Error as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -20,6 +21,10 @@ _LIKELY_WORDS = (
     "translation|caption|title|description|comment|review|note|content|question|answer|prompt|response|summary|"
     "context|premise|hypothesis|sentiment|speaker|author|user|gender|age|language|lang|country|city|split|group|"
     "date|time|timestamp|year|start|end|duration|value|score|count|number|price|sample|feature|col|column"
+)
+_LANGUAGES = (
+    "english|french|german|spanish|italian|portuguese|dutch|polish|russian|turkish|arabic|hindi|chinese|japanese|korean"
+    "|en|fr|de|es|pt|ru|zh|ja"
 )
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _FILE_NAME = re.compile(r".*[^\s.]\.([A-Za-z][A-Za-z0-9]{1,7})")
@@ -58,6 +63,12 @@ def count_titles(rows: list[Row]) -> int:
     return top if narrow or is_named or _standing_out(rows[top], rows[top + 1 :]) else 0
 
 
+def may_name_one_column(title: Row, top: Row, below: list[Row]) -> bool:
+    """Whether the title could be the header of a single column, whose values all hold the delimiter."""
+    is_name = len(title.cells) == 1 and (are_names(title.cells) or re.fullmatch("[a-z_]+", title.cells[0]))
+    return bool(is_name) and title.last_line + 1 == top.line and not _standing_out(top, below)
+
+
 def judge(top: Row, below: list[Row], known: Collection[str] = (), *, numbered: bool = False) -> Verdict:
     """`known` are names that the caller expects. With `numbered`, 0,1,2 is a header above whole numbers too."""
     columns = [column for column in _columns(top, below) if column.top]
@@ -87,7 +98,27 @@ def _judge_numbered(top: Row, columns: list[_Column], numbered: bool) -> Verdict
     is_header = (numbered and width == len(top.cells)) or (width > 1 and not (are_whole and top.cells[0].strip()))
     counts_on = (are_whole and first[:1] == [str(width)]) or (width <= 2 and (first[:1] == ["1"] or "0" in first))
     may_be_data = bool(top.cells[0].strip()) and (counts_on or (width == 1 and are_whole))
-    return Verdict(is_header, not may_be_data if is_header else may_be_data or top.filled < 3)
+    if is_header:
+        return Verdict(True, not may_be_data)
+    return Verdict(False, (may_be_data or top.filled < 3) and (_counts_up(first) or not any(map(_is_outside, columns))))
+
+
+def _counts_up(values: list[str]) -> bool:
+    """Whether they go on from 0 in even steps, as ids and times do."""
+    numbers = _numbers(values)
+    is_even = all(math.isclose(number, numbers[0] * place) for place, number in enumerate(numbers, 1))
+    return bool(numbers) and is_even and (len(numbers) > 1 or numbers[0] <= 3)
+
+
+def _is_outside(column: _Column) -> bool:
+    """Whether the whole number on top is beyond the range of the values, or the only whole number."""
+    numbers = _numbers(column.values)
+    has_whole = any(fits(value, WHOLE) for value in column.values)
+    return bool(column.values) and not (has_whole and min(numbers) <= int(column.top) <= max(numbers))
+
+
+def _numbers(cells: Iterable[str]) -> list[float]:
+    return [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell)]
 
 
 def _may_be_title(top: Row, below: list[Row]) -> bool:
@@ -100,15 +131,14 @@ def _may_be_title(top: Row, below: list[Row]) -> bool:
 
 def _is_plainly_header(columns: list[_Column], standing_out: list[str]) -> bool:
     cells = [cell for cell, _ in columns]
-    names = [cell for cell in standing_out if re.search(r"[^\W\d]", cell) and not _may_be_a_slip(cell)]
+    names = [cell for cell in standing_out if re.search(r"[^\W\d]|^#$", cell) and not _may_be_a_slip(cell)]
     if are_names(cells) or len(names) > 1 or any(map(_is_likely_name, names)):
         return True
     if any(_is_like(cell, values) for cell, values in columns if len(cell) <= 64):
         return bool(names) and _has_scale(columns)
-    if names:
+    if names or (len(cells) > 1 and all(fits(cell, _LANGUAGES) for cell in cells)):
         return True
-    are_lower = all(cell.islower() and " " not in cell for cell in cells)
-    return all(map(_SHORT_NAME.fullmatch, cells)) and any(_is_unlike(*column, are_lower) for column in columns)
+    return all(map(_SHORT_NAME.fullmatch, cells)) and any(_is_unlike(*column, cells) for column in columns)
 
 
 def _may_be_a_slip(cell: str) -> bool:
@@ -134,12 +164,16 @@ def are_names(cells: Iterable[str]) -> bool:
 
 
 def _is_likely_name(cell: str) -> bool:
-    return fits(cell, rf"[a-z]|([a-z]+[_.-])*({_LIKELY_WORDS})s?(_?\d|_[a-z]+)?|[a-z]+ ?(id|name|label|path)")
+    return fits(cell, rf"[a-z#]|([a-z]+[_.-])*({_LIKELY_WORDS})s?(_?\d|_[a-z]+)?|[a-z]+ ?(id|name|label|path)")
 
 
-def _is_unlike(cell: str, values: list[str], are_lower: bool) -> bool:
-    """Whether all the values share something that the cell lacks. `are_lower` says that the row is like identifiers."""
-    habits = [r"\d", "/", f"(?i)^({TRUTH})$", *["^[^a-z]"] * are_lower, *[" "] * (len(values) >= 8)]
+def _is_unlike(cell: str, values: list[str], row: list[str]) -> bool:
+    """Whether all the values share something that the cell lacks."""
+    habits = [r"\d", "/", f"(?i)^({TRUTH})$"]
+    # Capitals and spaces alone prove nothing: a list of sentences often begins with a short one.
+    if any(len(name) > 1 and _is_likely_name(name) for name in row):
+        are_lower = all(name.islower() and " " not in name for name in row)
+        habits += ["^[^a-z]"] * are_lower + [" "] * (len(values) >= 8)
     shared = (habit for habit in habits if values and all(re.search(habit, value) for value in values))
     is_snake_case = bool(values) and "_" in cell and not any("_" in value for value in values)
     return is_snake_case or _is_no_category(cell, values) or any(not re.search(habit, cell) for habit in shared)
@@ -154,7 +188,7 @@ def _is_no_category(cell: str, values: list[str]) -> bool:
 def _has_scale(columns: list[_Column]) -> bool:
     """Whether the numbers in the row are like years or wavelengths: in order, and unlike those below them."""
     scale = [column for column in columns if _NUMBER.fullmatch(column.top)]
-    numbers = [float(cell.replace(",", ".")) for cell, _ in scale]
+    numbers = _numbers(cell for cell, _ in scale)
     steps = [second - first for first, second in itertools.pairwise(numbers)]
     tops, below = [cell for cell, _ in scale], [value for _, values in scale for value in values]
     if not below or not (all(step > 0 for step in steps) or all(step < 0 for step in steps)):
@@ -164,7 +198,14 @@ def _has_scale(columns: list[_Column]) -> bool:
         return not all(fits(value, _YEAR) for value in below) if steps else is_apart
     if all(fits(cell, WHOLE) for cell in tops) and not any(fits(value, WHOLE) for value in below):
         return bool(steps) or is_apart
-    return is_apart and len(steps) > 1 and max(steps) - min(steps) < abs(steps[0]) / 10
+    return len(steps) > 1 and (is_apart or _is_only_round_row(scale))
+
+
+def _is_only_round_row(scale: list[_Column]) -> bool:
+    """Like doses of 0.5, 1.0 and 2.0 above measurements, which are neither round nor in order."""
+    rows = [_numbers(cells) for cells in zip(*([cell, *values] for cell, values in scale), strict=False)]
+    are_round, are_rising = [all(n % 0.25 == 0 for n in row) for row in rows], [row == sorted(row) for row in rows]
+    return len(rows) > 2 and all(marks[0] and not any(marks[1:]) for marks in (are_round, are_rising))
 
 
 def _magnitude(number: str) -> int:

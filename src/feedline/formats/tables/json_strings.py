@@ -42,10 +42,10 @@ def strings_doubt(name: str, values: list[Any], kind: ColumnType) -> str | None:
     numbers = list(filter(spelling.is_like_a_number, sample))
     dtype = "int64" if all(fits(cell, spelling.WHOLE) for cell in numbers) else "float64"
     as_declared, as_text = declaring(name, dtype, kind.shape), declaring(name, "text", kind.shape)
-    return (
-        f"the values look like numbers, but are strings like {brief(numbers[0])}, so the column is text. To read "
-        f"numbers, declare {as_declared}; to keep the text, {as_text}."
-    )
+    remedy = f"To read numbers, declare {as_declared}; to keep the text, {as_text}."
+    if any(isinstance(as_numbers(cell), str) for cell in numbers):
+        remedy = f"Save plain numbers, or declare {as_text} and convert it with map."
+    return f"the values look like numbers, but are strings like {brief(numbers[0])}, so the column is text. {remedy}"
 
 
 def _strings(values: list[Any]) -> Iterator[str]:

@@ -76,8 +76,7 @@ def is_table(head: str, gap: str, names: int) -> bool:
     has_files = (width == 2 or bool(numbers)) and all(fits(row[0], r".+\.[a-z][a-z\d]{1,4}") for row in below)
     has_quotes = any(fits(cell, '".*[ ,].*"') for row in rows for cell in row)
     has_fractions = 2 * len(numbers) > width and any(fits(below[0][i], r".*\d\.\d.*") for i in numbers)
-    has_header = (len(below) > 2 or width - len(numbers) < 3) and any(not _is_number(rows[0][i]) for i in numbers)
-    return len(numbers) == width or has_files or has_fractions or has_header or (has_quotes and bool(numbers))
+    return len(numbers) == width or has_files or has_fractions or (has_quotes and bool(numbers))
 
 
 def _is_aligned(lines: list[str], gap: str) -> bool:

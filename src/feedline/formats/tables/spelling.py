@@ -23,7 +23,7 @@ _GAP = "[ \xa0\u2009\u202f'\u2019]"
 _DIGITS = rf"(\d{{1,3}}(({_GAP}|[.,])\d{{3}}|,\d\d(?=,))+|\d+)([.,\uff0e]\d*)?|[.,]\d+"
 _SIGN = f"[-+{_MINUS}]?"
 _CURRENCY = "[a-z]{0,2}[$¢£¥€₹₩₽]|usd|eur|gbp|chf"
-_UNIT = f"{_CURRENCY}|[%‰℃]|°[cf]?|[kcmµ]?[gmlsvw]|[kmg]?(hz|b)|sec|min|h|db|lbs?|px"
+_UNIT = f"{_CURRENCY}|[%‰℃]|°[cf]?|[kcmµ]?[gmlsvw]|[kmg]?hz|[kmg]b|sec|min|h|db|lbs?|px"
 _LIKE_A_NUMBER = re.compile(
     rf"[(<>~']?{_SIGN}(({_CURRENCY})\s?{_SIGN})?({_DIGITS})([ed]{_SIGN}\d+)?(\s?({_UNIT}))?[-)]?"
     r"|[+-]?\d+[.,]\d+\s[^\W\d]\S{0,7}|[+-]?inf(inity)?|#(div/0!|value!|ref!|num!|name\?|null!|##+)",

@@ -15,9 +15,8 @@ from feedline.formats.tables.options import CsvOptions
 from feedline.formats.tables.spelling import fits, is_like_a_number
 from feedline.formats.tables.table import TableColumn
 
-_LABEL = (
-    r"((grand |sub)?totals?|sum|average|mean|overall|summe|gesamt|totale?|totaal|[иИ]того|合计|合計|总计|합계)( ?:)?"
-)
+_LABEL = r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|[иИ]того|合计|合計|总计|합계)( ?:)?"
+_LEADING_LABEL = r"(average|mean|overall)( ?:)?"  # After another cell, these are more likely a rating or a method.
 
 
 def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn], options: CsvOptions) -> None:
@@ -25,7 +24,7 @@ def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn],
     if options.skip_footer is not None or len(first.raw) < 2:
         return
     last = [column.trimmed[-1].as_py() for column in cells.values()]
-    has_label = any(_is_label(cell, column) for cell, column in zip(last, cells.values(), strict=True))
+    has_label = any(_is_label(last[i], column, not any(last[:i])) for i, column in enumerate(cells.values()))
     numbers = [
         as_dense(column.values).array
         for cell, column in zip(last, columns.values(), strict=True)
@@ -39,11 +38,12 @@ def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn],
         )
 
 
-def _is_label(cell: str, column: Cells) -> bool:
+def _is_label(cell: str, column: Cells, is_leading: bool) -> bool:
     """A class may be called "average" too, but then it comes more than once."""
     import pyarrow.compute as pc
 
-    return fits(cell, _LABEL) and pc.index(column.trimmed, cell).as_py() == len(column.trimmed) - 1
+    is_worded = fits(cell, _LABEL) or (is_leading and fits(cell, _LEADING_LABEL))
+    return is_worded and pc.index(column.trimmed, cell).as_py() == len(column.trimmed) - 1
 
 
 def _adds_up(values: Array) -> bool:
