@@ -103,6 +103,7 @@ class HeaderReader {
   // A recorder that stops before its last update of the header leaves samples there.
   bool is_surplus(size_t at) const {
     if (size_ - at < kLeastSurplus) return false;
+    if (is(data_ + at, "OggS")) return true;  // Its first page would pass for a chunk.
     for (size_t start : {at, at + 1})
       for (const char* tag : {"ID3", "TAG", "APE"})
         if (is_chunk(start) || !std::memcmp(data_ + start, tag, 3)) return false;

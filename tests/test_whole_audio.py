@@ -140,7 +140,7 @@ def test_joined_files_must_be_alike_and_whole(format):
             fl.Audio()(content)
 
 
-MIXED = [pair for pair in itertools.permutations(["OGG", "MP3", "FLAC", "AIFF", "WAV"], 2) if pair != ("WAV", "OGG")]
+MIXED = list(itertools.permutations(["OGG", "MP3", "FLAC", "AIFF", "WAV"], 2))
 
 
 @pytest.mark.parametrize("formats", MIXED, ids="+".join)
