@@ -42,6 +42,7 @@ async def answer(method, path, headers, body):
         counts.clear()
         return 200, {}, report
     counts["requests"] += 1
+    counts["from " + (headers.get("authorization", "").partition("Credential=")[2].partition("/")[0] or "nobody")] += 1
     await asyncio.sleep(SETTINGS["delay"])
     if happens("busy"):
         return 503, {}, b"<Error><Code>SlowDown</Code></Error>"

@@ -17,7 +17,7 @@ from helpers import column, numbers, rows, until_error, wait_until
 
 import feedline as fl
 from benchmarks.object_store import running_bucket
-from feedline.storage import ranges, remote, s3_repeats, store
+from feedline.storage import ranges, remote, small_objects, store
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_repeated_requests_leave_all_but_sound_answers_to_s3fs(bucket):
     uris = [f"s3://bucket/odd/{key}" for key in [*keys, "empty", "absent", "../odd/1"]]
 
     def read():
-        return s3_repeats.read_by_repeating(uris, store.Store(bucket.options))
+        return small_objects.read_small_objects(uris, store.Store(bucket.options))
 
     assert read() == [*map(str.encode, keys), None, None, None]
     for fault in ("busy", "cut", "short", "flip"):

@@ -20,7 +20,7 @@ from feedline.core.errors import DataError, PlanError, RowError, brief
 from feedline.core.limits import RECORD_BYTES
 from feedline.core.system_faults import SYSTEM_ERRNOS
 from feedline.storage.remote import RemoteFile, RemoteObject, copy_folder, current_version, read_whole
-from feedline.storage.s3_repeats import read_by_repeating
+from feedline.storage.small_objects import read_small_objects
 from feedline.storage.store import NO_VERSION, Missing, concurrently, current_store, is_uri
 
 PathLike = str | os.PathLike[str]
@@ -182,7 +182,7 @@ def _read_remote(names: list[str]) -> Strings:
             fault.skippable = error._skippable
             raise fault from error.__cause__
 
-    contents = [None] * len(names) if copy_folder() else read_by_repeating(names, current_store())
+    contents = [None] * len(names) if copy_folder() else read_small_objects(names, current_store())
     left = [row for row, content in enumerate(contents) if content is None]
     others = dict(zip(left, concurrently(read, left), strict=True))
     return Strings.of([others.get(row, content) for row, content in enumerate(contents)])
