@@ -2,7 +2,9 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*)
 CLANG ?= clang++
-NATIVE_TESTS := $(patsubst %,tests/test_%.py,audio batch decoders example fuzz_targets layout requests tfrecord_writing)
+# The commit that `make bench` runs beside the working tree.
+RELEASE ?= 560380f
+NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example fuzz_targets layout requests tfrecord_writing))
 MAKEFLAGS += --jobs=2
 # Modules are compiled when first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
@@ -34,7 +36,7 @@ test-frameworks: .venv-test/installed
 
 test-estimator: .venv-estimator/installed
 	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
-	then .venv-estimator/bin/pytest tests/test_estimator.py; \
+	then .venv-estimator/bin/pytest tests/exporting/test_estimator.py; \
 	else echo "The Estimator test cannot run: TensorFlow 2.15 needs Python 3.11 or older."; test -z "$$CI"; fi
 
 lint: .venv-check/installed
@@ -69,8 +71,8 @@ format: .venv-check/installed
 	.venv-check/bin/ruff format .
 	.venv-check/bin/clang-format -i $(filter native/%,$(SOURCES)) fuzz/native/*
 
-bench: .venv-bench/installed .venv-tfx/installed
-	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python $(ARGS)
+bench: .venv-bench/installed .venv-tfx/installed .venv-release/$(RELEASE)
+	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python --release-python .venv-release/bin/python $(ARGS)
 
 load: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.load
@@ -92,6 +94,12 @@ AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras
 # These two peers exist for Linux only, so the benchmark goes on without them. DALI runs on the CPU without the
 # CUDA packages that it asks for, and tfx-bsl needs a TensorFlow of its own.
 AFTER_bench = -$(UV) pip install --quiet --python .venv-bench --no-deps nvidia-dali-cuda120 nvtx makefun astunparse gast
+
+.venv-release/$(RELEASE): | $(UV)
+	$(PYTHON) -m venv --clear --without-pip .venv-release
+	mkdir .venv-release/source && git archive $(RELEASE) | tar -x -C .venv-release/source
+	$(UV) pip install --quiet --python .venv-release .venv-release/source --group bench
+	touch $@
 
 .venv-tfx/installed: | $(UV)
 	$(PYTHON) -m venv --without-pip .venv-tfx

@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks import data
 from benchmarks.worker import CONTESTANTS
 
+RELEASE = "released "
 # Times the fastest peer.
 TARGETS = {"records_fixed": 10, "records_ragged": 5, "records_wide": 5, "records_gzip": 3, "audio": 3}
 TARGETS |= {"flow_small": 5, "flow_large": 1.5, "frames": 0.95, "request": 4, "trivial_step": 10, "slow_step": 1.7}
@@ -27,8 +28,8 @@ TARGETS |= {
 
 
 class Worker:
-    def __init__(self, python, folder, workload, name, stack):
-        self.name, self.log = name, stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+    def __init__(self, python, folder, workload, name, stack, prefix=""):
+        self.name, self.log = prefix + name, stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         command = [python, "-m", "benchmarks.worker", folder, workload, name]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.log}
         self.process = stack.enter_context(
@@ -62,16 +63,18 @@ def check_values(workers):
 def race(workload, options):
     """Each contestant's rates. They take turns, so that a slow minute on the machine hits all alike."""
     with contextlib.ExitStack() as stack:
-        workers = []
+        workers, folder = [], options.data / workload
         for name in CONTESTANTS[workload]:
             if options.only and not any(word in name for word in options.only):
                 continue
             python = options.tfx_python if name == "tfx-bsl" else sys.executable
-            worker = Worker(python, options.data / workload, workload, name, stack)
+            worker = Worker(python, folder, workload, name, stack)
             if "missing" in worker.greeting:
                 print(f"  {name} is left out: {worker.greeting['missing']} is not installed")
             else:
                 workers.append(worker)
+                if options.release_python and name.startswith("feedline"):
+                    workers.append(Worker(options.release_python, folder, workload, name, stack, RELEASE))
         check_values(workers)
         rounds = [[worker.measure() for worker in workers] for _ in range(options.rounds)]
         return dict(zip((worker.name for worker in workers), zip(*rounds, strict=True), strict=True))
@@ -87,7 +90,7 @@ def report(workload, rates):
             best = max(others, key=medians.get)
             print(f"  => {ours} is {medians[ours] / medians[best]:.2f}x {best} (target {target}x)")
 
-    peers = [name for name in medians if not name.startswith(("feedline", "floor"))]
+    peers = [name for name in medians if not name.startswith(("feedline", "floor", RELEASE))]
     ratio("feedline", peers, TARGETS[workload])
     ratio("feedline, from its cache", peers, 50)
     ratio(
@@ -100,6 +103,12 @@ def report(workload, rates):
     )
     ratio("feedline, shuffled", ["feedline"], 0.6)
     ratio("feedline", ["feedline, one worker"], 1.7)
+    for name in medians:
+        ratio(name, [RELEASE + name], 1)
+
+
+def without_release(rates):
+    return {name: each for name, each in rates.items() if not name.startswith(RELEASE)}
 
 
 def main():
@@ -112,6 +121,9 @@ def main():
     parser.add_argument("--save", type=Path, help="a JSON file for the rates, from which benchmarks.chart draws")
     parser.add_argument("--only", action="append", help="only contestants with this in their name")
     parser.add_argument("--tfx-python", type=lambda path: Path(path).absolute(), default=sys.executable)
+    parser.add_argument(
+        "--release-python", type=lambda path: Path(path).absolute(), help="one with an earlier feedline, to run beside"
+    )
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(TARGETS):
         parser.error(f"unknown workloads: {', '.join(unknown)}")
@@ -122,7 +134,7 @@ def main():
         rates[workload] = race(workload, options)
         report(workload, rates[workload])
     if options.save:
-        options.save.write_text(json.dumps(rates))
+        options.save.write_text(json.dumps({key: without_release(own) for key, own in rates.items()}))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import feedline as fl
 from feedline.core.columns import Strings
 from feedline.core.errors import RowError
 from feedline.formats import tensor_proto
-from feedline.formats.example.infer import infer_schema
+from feedline.formats.example.features import infer_schema
 
 
 def _file(data):

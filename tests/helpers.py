@@ -11,6 +11,7 @@ import pytest
 import feedline as fl
 
 ROOT = Path(__file__).parent.parent
+JOBS = ROOT / "tests/jobs"
 CORPUS = Path(os.environ["FEEDLINE_CORPUS"]).resolve() if os.environ.get("FEEDLINE_CORPUS") else None
 needs_corpus = pytest.mark.skipif(CORPUS is None, reason="FEEDLINE_CORPUS is not set")
 

@@ -13,10 +13,10 @@ import pytest
 import typer.main
 
 import feedline as fl
-from feedline.bridges.loader import Loader
 from feedline.cli import make_app
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.stats import StageStats, Stats
+from feedline.frameworks.loader import Loader
 
 SNAPSHOT = Path(__file__).parent / "data/public.txt"
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
@@ -38,7 +38,7 @@ def members(kind):
 
 
 def python_lines():
-    from feedline.bridges.torch.loader import TorchLoader
+    from feedline.frameworks.torch.loader import TorchLoader
 
     for name in dir(fl):
         value = getattr(fl, name)
@@ -74,7 +74,7 @@ def test_nothing_public_changes_unnoticed():
 
 
 def test_type_checkers_see_the_same_names_and_classes_go_by_them():
-    assert sorted(re.findall(r"(?m)^    from feedline\S+ import (\w+) as", Path(fl.__file__).read_text())) == dir(fl)
+    assert sorted(re.findall(r"(?m)^from \S+ import (\w+) as", Path(fl.__file__ + "i").read_text())) == dir(fl)
     assert {getattr(fl, name).__module__ for name in fl.__all__ if name[0].isupper()} == {"feedline"}
     assert {*fl.__all__, "zip"} == set(dir(fl)) and not hasattr(fl, "from_nowhere")
 

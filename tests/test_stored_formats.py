@@ -18,7 +18,7 @@ import pytest
 from helpers import plain, rows
 
 import feedline as fl
-from feedline.formats import tfrecord_index
+from feedline.formats import tfrecord as tfrecord_index
 from feedline.storage.files import File
 from feedline.storage.remote import RemoteObject
 from feedline.storage.store import Store

@@ -1,26 +1,28 @@
 """feedline convert"""
 
+from __future__ import annotations
+
 import functools
 import operator
 import re
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import typer
 
-from feedline.api.dataset import Dataset
-from feedline.api.sources import from_tfrecord
-from feedline.api.writing import write_and_count, write_on_ray
 from feedline.cli.data import options
-from feedline.cli.data.checking import with_checked_files
-from feedline.cli.data.opening import Opened, open_data
+from feedline.cli.data.finding import kind_by_name
+from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files
 from feedline.cli.data.printing import say, say_error, say_json
-from feedline.cli.data.widening import widened
+from feedline.core.columns import Column, Strings
 from feedline.core.errors import DataError, PlanError, Report, plural, warn
-from feedline.formats.kinds import kind_by_name
-from feedline.formats.tables.parquet_writer import write_parquet
-from feedline.sources.tfrecord import TFRecordSource
-from feedline.steps.audio import Audio
-from feedline.steps.content import Content
+from feedline.core.schema import ColumnType
+from feedline.dataset import Dataset
+from feedline.engine.step import Decoder
+from feedline.formats.tables.arrow import write_parquet
+from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
+from feedline.sources.tfrecord.writing import write_and_count, write_on_ray
+from feedline.steps.audio.decode import Audio
 from feedline.storage.files import absolute, describe_files, path_text
 from feedline.storage.listing import exists, is_folder
 from feedline.storage.shards import other_shards, shard_paths
@@ -67,7 +69,7 @@ def convert(
             _check_something_is_left(dataset, skipped, report)
             dataset = dataset.skip_errors(report=report)
         if is_parquet:
-            with dataset._pass(dataset.schema).shown("Writing") as chunks:
+            with dataset._chunks(dataset.schema).shown("Writing") as chunks:
                 written, count = [output], write_parquet(output, chunks, dataset.schema)
         else:
             write = write_on_ray if ray else write_and_count
@@ -142,3 +144,12 @@ def _unused(name: str, dataset: Dataset) -> str:
     if name in dataset.schema:
         raise PlanError(f"convert adds the column {name!r}, but the data has one. Leave it out with --select.")
     return name
+
+
+@dataclass(frozen=True)
+class Content(Decoder):
+    def _decoded_type(self) -> ColumnType:
+        return ColumnType("bytes")
+
+    def _decode(self, contents: Strings) -> Column:
+        return contents

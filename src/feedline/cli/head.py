@@ -1,5 +1,7 @@
 """feedline head"""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -9,8 +11,8 @@ import typer
 from feedline.cli.data import options
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_json, say_table
-from feedline.core.preview import preview
-from feedline.sources.base import Source
+from feedline.core.display import preview
+from feedline.engine.source import ColumnSource
 
 _MOST_SIDE_BY_SIDE = 6
 _WRONG = object()
@@ -49,12 +51,12 @@ def _first_rows(opened: Opened, count: int) -> Iterator[dict[str, Any]]:
             if count == 0:
                 return
             for name in (name for name, cell in zip(names, cells, strict=True) if cell is _WRONG):
-                source.read(np.array([row]), np.zeros(1, np.uint64), {name}).or_raise()
+                source.take(np.array([row]), np.zeros(1, np.uint64), {name}).or_raise()
             count -= 1
             yield dict(zip(names, cells, strict=True))
 
 
-def _cells(source: Source, name: str) -> Iterator[Any]:
+def _cells(source: ColumnSource, name: str) -> Iterator[Any]:
     """None for one that is missing."""
     for part in source.cells(name) or ():
         for row in range(len(part.values)):

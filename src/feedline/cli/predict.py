@@ -8,7 +8,7 @@ import typer
 
 from feedline.cli.data import options
 from feedline.core.errors import DataError, PlanError
-from feedline.formats.requests.body import parse_json
+from feedline.formats.requests import parse_json
 from feedline.formats.text import decode_text
 from feedline.serving.predictor import Predictor
 from feedline.storage.files import File

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from feedline.cli.data.options import StorageOptions, storage
-from feedline.core.optional import require
-from feedline.formats.model_folder import is_saved_model, is_version, local_copy, newest
+from feedline.core.errors import require
+from feedline.formats.saved_model import is_saved_model, is_version, local_copy, newest
 from feedline.storage.store import is_uri
 
 
@@ -31,15 +31,16 @@ def serve(
         copy = local_copy(*version) if is_uri(dir) else None
     for module, extra in (("starlette", "serve"), ("uvicorn", "serve"), ("tensorflow", "tensorflow")):
         require(module, extra)
-    from feedline.serving import app, server, versions
+    from feedline.serving import server
+    from feedline.serving.server import Settings, log
 
-    versions.log.addHandler(logging.StreamHandler())
-    versions.log.setLevel(logging.INFO)
-    versions.log.propagate = False
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
     routes = os.environ.get("AIP_HEALTH_ROUTE"), os.environ.get("AIP_PREDICT_ROUTE")
     host = host or ("0.0.0.0" if os.environ.get("AIP_HTTP_PORT") else "127.0.0.1")
     server.serve(
-        copy.name if copy else dir, host, port, max_batch, app.Settings(name, max_body, max_queue, timeout, *routes)
+        copy.name if copy else dir, host, port, max_batch, Settings(name, max_body, max_queue, timeout, *routes)
     )
 
 

@@ -3,17 +3,15 @@
 import numpy as np
 import typer
 
-from feedline.api.dataset import Dataset
 from feedline.cli.data import options
-from feedline.cli.data.checking import with_checked_files
-from feedline.cli.data.opening import Opened, open_data
+from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files
 from feedline.cli.data.printing import say, say_json
-from feedline.cli.data.widening import widened
+from feedline.core.chunk import holes_in
 from feedline.core.errors import DataError, Report, plural
-from feedline.core.holes import holes_in
-from feedline.engine.iterator import Pass
-from feedline.plan.skipping import tolerant
-from feedline.steps.npy import Npy
+from feedline.dataset import Dataset
+from feedline.engine.iterator import ChunkIterator
+from feedline.engine.op import tolerant
+from feedline.steps.binary.npy import Npy
 from feedline.storage.shards import gaps_in_sets
 
 
@@ -73,7 +71,7 @@ def _check(opened: Opened, report: Report) -> int:
 
 def _run(dataset: Dataset, report: Report) -> int:
     count = 0
-    with Pass(tolerant(dataset._node), dataset.schema, 0, None).shown("Verifying") as chunks:
+    with ChunkIterator(tolerant(dataset._node), dataset.schema, 0, None).shown("Verifying") as chunks:
         for chunk in chunks:
             count += len(chunk)
             for row in np.flatnonzero(holes_in(chunk)):

@@ -1,35 +1,74 @@
-"""The errors, and the wording that they share."""
+"""The errors, the wording that they share, and how to tell a fault of the machine from one of the data."""
 
 from __future__ import annotations
 
 import difflib
+import errno
 import functools
+import importlib
 import operator
 import re
 import sys
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, SupportsInt, TypeVar
 
-from feedline.core.public import public
-from feedline.core.system_faults import is_handling_system_fault
+# Tells a fault of the machine from one of the data. The first may pass, so no record is to blame for it.
+
+_NAMES = "EIO ENOMEM ENOSPC EDQUOT EMFILE ENFILE EAGAIN EBUSY EINTR ESTALE ENODEV ENXIO ENOBUFS ETIMEDOUT ENOTCONN"
+_NETWORK = "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH ECONNABORTED ECONNRESET ECONNREFUSED"
+_BUSY = (429, 502, 503, 504)  # Of HTTP.
+SYSTEM_ERRNOS = frozenset(getattr(errno, name) for name in f"{_NAMES} {_NETWORK}".split())
+
+
+def is_system_fault(error: BaseException | None) -> bool:
+    """Libraries wrap what they catch, so its stated causes count too. What was merely being handled does not."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, MemoryError | ConnectionError | TimeoutError | ImportError):
+            return True
+        if isinstance(error, OSError) and error.errno in SYSTEM_ERRNOS:
+            return True
+        if re.search(
+            "OutOfMemory|ResourceExhausted|can't allocate memory", type(error).__name__ + _runtime_text(error)
+        ):
+            return True  # As PyTorch and TensorFlow say it.
+        if (getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", 0)) in _BUSY:
+            return True
+        seen.add(id(error))
+        error = error.__cause__
+    return False
+
+
+def _runtime_text(error: BaseException) -> str:
+    return str(error) if type(error) is RuntimeError else ""
+
+
+def is_handling_system_fault() -> bool:
+    """Whether feedline's own code caught one, and is now wording it as an error of ours."""
+    _, error, trace = sys.exc_info()
+    catcher = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
+    return catcher.startswith("feedline.") and is_system_fault(error)
+
 
 _T = TypeVar("_T")
 
 
-@public
 class PlanError(ValueError):
     """A pipeline that cannot work, whatever the data."""
 
+    __module__ = "feedline"
 
-@public
+
 class DataError(ValueError):
     """Bad data. The message gives the place, the field, the fact and the remedy, as far as each is known.
 
     They are also its attributes `place`, `field`, `fact` and `remedy`.
     """
+
+    __module__ = "feedline"
 
     _skippable = True  # False if it is no fault of one record.
     _records = 1  # How many it costs, as far as can be told.
@@ -66,9 +105,10 @@ def check_report(report: Report | None) -> None:
         raise PlanError(f"report must be a function that takes a DataError, not {brief(report)}.")
 
 
-@public
 class FeedlineWarning(UserWarning):
     """Something that is allowed, but seldom meant."""
+
+    __module__ = "feedline"
 
 
 class NoLengthError(PlanError, TypeError):
@@ -168,3 +208,23 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("feedline."):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), FeedlineWarning, stacklevel=level)
+
+
+def one_of(value: Any, name: str, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise PlanError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def how_to_add(extra: str) -> str:
+    return f"In feedline's folder, run: pip install '.[{extra}]'"
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise ModuleNotFoundError(
+            f"This needs {error.name}, which is not installed. {how_to_add(extra)}", name=error.name
+        ) from None

@@ -1,20 +1,102 @@
-"""The type of a column, and of a record."""
+"""The type of a column and of a record, and their notation, which is parsed and never evaluated."""
 
 from __future__ import annotations
 
+import ast
 import functools
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from feedline.core import notation
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, object_array
 from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
 from feedline.core.public import public
+
+QUOTED = r'"(?:[^"\\\n]|\\.)*"' + r"|'(?:[^'\\\n]|\\.)*'"
+_NAME = re.compile(rf"""\s*({QUOTED}|[^:;\n\r"'][^:;\n\r]*)\s*:""")
+_BODY = re.compile(rf"(?:{QUOTED}|[^;\n\r])*")
+_GAP = re.compile(r"[\s;\ufeff]*")
+_BARE_NAME = re.compile(r"""[^\s:;"'][^:;]*(?<!\s)""")
+_TYPE = re.compile(
+    r"(?:(?P<ragged>ragged)\s+)?(?P<dtype>[\w.]+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?"
+    r"(?:@\s*(?P<rate>\?|[0-9][0-9_]{0,12})\s*(?:Hz\s*)?)?(?:=\s*(?P<default>.+))?",
+    re.IGNORECASE,
+)
+_WORDS = {"nan": float("nan"), "inf": float("inf"), "true": True, "false": False}
+_LONGEST_LITERAL = 100_000
+
+
+class TypeParts(NamedTuple):
+    ragged: str | None
+    dtype: str
+    dims: str | None
+    rate: str | None
+    default: str | None
+
+
+def entries(text: str) -> Iterator[tuple[str, str]]:
+    """Each name, with the text after its colon."""
+    at = _end(_GAP, text, 0)
+    while at < len(text):
+        head = _NAME.match(text, at)
+        end = _end(_BODY, text, head.end() if head else at)
+        if head is None:
+            raise PlanError(f"Cannot read {brief(text[at:end])}: write it as 'name: dtype[dims]', like 'x: int64[?]'.")
+        name = head[1].strip()
+        yield (literal(name) if name[0] in "\"'" else name), text[head.end() : end].strip()
+        at = _end(_GAP, text, end)
+
+
+def _end(pattern: re.Pattern[str], text: str, at: int) -> int:
+    found = pattern.match(text, at)
+    return found.end() if found else at
+
+
+def type_parts(text: str) -> TypeParts:
+    found = _TYPE.fullmatch(text.strip())
+    if found is None:
+        hint = " Separate columns with ';', not ','." if re.search(r",[^\]]*:", text) else ""
+        raise PlanError(f"Cannot read the type {brief(text)}: write it like 'int64' or 'float32[?, 64]'.{hint}")
+    return TypeParts(**found.groupdict())
+
+
+def literal(text: str) -> Any:
+    """A number, string, truth value or list of them."""
+    try:
+        if len(text) <= _LONGEST_LITERAL:
+            return _value(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise PlanError(f"Cannot read the value {brief(text)}: write a number, a quoted string or a list of them.")
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_value(item) for item in node.elts]
+    if isinstance(node, ast.Name) and node.id.lower() in _WORDS:
+        return _WORDS[node.id.lower()]
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return -_value(node.operand)
+    value = ast.literal_eval(node)
+    if not isinstance(value, int | float | complex | str | bytes):
+        raise ValueError(value)
+    return value
+
+
+def write_name(name: str) -> str:
+    if name.isprintable():
+        return name if _BARE_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)
+    return repr(name)
+
+
+def write_literal(value: Any) -> str:
+    return f"[{', '.join(map(write_literal, value))}]" if isinstance(value, list | tuple) else repr(value)
+
 
 Shape = tuple[int | None, ...]
 
@@ -68,7 +150,7 @@ class ColumnType:
     @functools.lru_cache(maxsize=256)
     def parse(cls, text: str) -> ColumnType:
         """Reads a type without a name: `ColumnType.parse("int64[?]")`."""
-        parts = notation.type_parts(text)
+        parts = type_parts(text)
         dtype = parts.dtype.lower()
         dims = parts.dims.split(",") if parts.dims and parts.dims.strip() else []
         return cls(
@@ -86,7 +168,7 @@ class ColumnType:
     def __str__(self) -> str:
         text = ("ragged " if self.ragged else "") + self.dtype + write_shape(self.shape)
         text += "" if self.sample_rate is None else f" @ {self.sample_rate}"
-        return text if self.default is None else f"{text} = {notation.write_literal(self.default)}"
+        return text if self.default is None else f"{text} = {write_literal(self.default)}"
 
     def __repr__(self) -> str:
         return f"ColumnType.parse({str(self)!r})"
@@ -109,7 +191,7 @@ def _dimension(text: str) -> int | None:
 
 def _default(text: str, dtype: str) -> Any:
     is_bare_word = dtype in STRINGS and not re.match(r"""b?["']|\[""", text)
-    return text.strip() if is_bare_word else notation.literal(text)
+    return text.strip() if is_bare_word else literal(text)
 
 
 def write_shape(shape: Iterable[int | None]) -> str:
@@ -172,7 +254,7 @@ class Schema(Mapping[str, ColumnType]):
         if not isinstance(columns, str | Mapping):
             raise PlanError(f"A schema is text like 'label: int64; x: float32[?]', not {brief(columns)}.")
         self._types: dict[str, ColumnType] = {}
-        for name, kind in notation.entries(columns) if isinstance(columns, str) else columns.items():
+        for name, kind in entries(columns) if isinstance(columns, str) else columns.items():
             if not isinstance(name, str) or not isinstance(kind, str | ColumnType):
                 hint = _FOR_FEATURES if type(kind).__name__.endswith("Feature") else ""
                 found = f"{brief(name)}: {brief(kind)}"
@@ -212,4 +294,4 @@ SchemaLike = str | Mapping[str, str | ColumnType]
 
 
 def declaration(name: str, kind: ColumnType) -> str:
-    return f"{notation.write_name(name)}: {kind}"
+    return f"{write_name(name)}: {kind}"

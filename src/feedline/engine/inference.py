@@ -1,40 +1,39 @@
-"""Finds what a Python function returns, by calling it on the first record."""
+"""Learns about a Python function by trying it: what it returns, and whether it renumbers a label's classes."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, empty_chunk
+from feedline.core.chunk import Chunk, empty_chunk, hole, holes_in
+from feedline.core.columns import Listed
 from feedline.core.dtypes import describe
-from feedline.core.errors import DataError, PlanError, RowError
-from feedline.core.holes import holes_in
+from feedline.core.errors import DataError, PlanError, RowError, warn
 from feedline.core.rounding import watches_for
 from feedline.core.schema import ColumnType, Schema
-from feedline.core.values import infer_type
-from feedline.engine import indexed
-from feedline.engine.calls import arguments, call_whole, each_result, user_fault
-from feedline.engine.pool import Scope
-from feedline.engine.schedule import is_better_scanned, run_epoch
-from feedline.plan.base import Node
-from feedline.plan.call import Call
-from feedline.plan.nodes import Slice
-from feedline.plan.skipping import tolerant
-from feedline.steps.sampled import Sampled
+from feedline.core.values import collect, infer_type
+from feedline.engine.apply import applied, arguments, call_whole, each_result, entered, user_fault
+from feedline.engine.call import Call
+from feedline.engine.op import Op, Stride, tolerant
+from feedline.engine.optimize import first_chunks, read_at
+from feedline.engine.run import Chunks, Run
 
 # The first records may be bad, or give an empty list, which has no dtype.
 _MOST_TRIES = 32
+_DRAWS = 15
+_MOST_CLASSES_TRIED = 1000  # Where the step takes other columns too, and so may be slow.
 _NOTHING = object()
 
 
-def infer_outputs(child: Node, call: Call, declared: Schema) -> Call:
+def infer_outputs(child: Op, call: Call, declared: Schema) -> Call:
     """Completes the call with its outputs: those declared, and whatever else it returns."""
     first_error: DataError | None = None
-    with contextlib.closing(_first_rows(child, call)) as rows:
+    with contextlib.closing(first_rows(child, call.inputs)) as rows:
         for row in rows:
             try:
                 if not len(row) and row.error:
@@ -50,41 +49,22 @@ def infer_outputs(child: Node, call: Call, declared: Schema) -> Call:
     )
 
 
-def settle(child: Node, call: Call, step: Sampled) -> Sampled:
-    """The step, told by the first readable file what the others must be like."""
-    first_error: BaseException | None = None
-    with contextlib.closing(_first_rows(child, call)) as rows:
-        for row in rows:
-            try:
-                if len(row):
-                    return step._like_first(row.columns[call.inputs[0]], call.input_types[0])
-            except RowError as error:
-                row = row.until(error.moved(field=call.inputs[0]))
-            first_error = first_error or row.error
-    raise first_error or PlanError(
-        f"There is no file from which to infer what {call.name} gives. Declare it with schema=."
-    )
-
-
-def _first_rows(node: Node, call: Call) -> Generator[Chunk, None, None]:
+def first_rows(plan: Op, wanted: Sequence[str]) -> Chunks:
     """One at a time, or the failure in its place. A later skip_errors may be meant for the very first."""
-    with Scope(0) as scope:
-        try:
-            for row in _rows(node, set(call.inputs), scope):
-                yield row.or_raise()
-        except DataError as error:
-            yield empty_chunk(error)
-            for row in () if node.batched else _rows(tolerant(node), set(call.inputs), scope):
-                yield empty_chunk(row.origins.all_faults()[0]) if holes_in(row).any() else row
+    try:
+        for row in _rows(plan, wanted):
+            yield row.or_raise().only(set(wanted))
+    except DataError as error:
+        yield empty_chunk(error)
+        for row in () if plan.batched else _rows(tolerant(plan), wanted):
+            yield empty_chunk(row.origins.all_faults()[0]) if holes_in(row).any() else row.only(set(wanted))
 
 
-def _rows(node: Node, wanted: set[str], scope: Scope) -> Generator[Chunk, None, None]:
-    if node.indexed and not is_better_scanned(node):
-        read = indexed.reader(node, wanted, scope)
-        for position in range(min(indexed.length(node), _MOST_TRIES)):
-            yield read(np.array([position]), np.zeros(1, np.uint64))
+def _rows(plan: Op, wanted: Sequence[str]) -> Chunks:
+    if plan.indexed and not plan.prefers_scan:
+        yield from read_at(plan, wanted, np.arange(min(plan.length(), _MOST_TRIES)), at_once=1)
         return
-    with contextlib.closing(run_epoch(Slice(node, 0, _MOST_TRIES), wanted, 0, scope)) as chunks:
+    with contextlib.closing(first_chunks(plan, wanted, _MOST_TRIES)) as chunks:
         for chunk in chunks:
             yield from (chunk.slice(row, row + 1) for row in range(len(chunk)))
             if chunk.error:
@@ -93,8 +73,8 @@ def _rows(node: Node, wanted: set[str], scope: Scope) -> Generator[Chunk, None, 
 
 def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
     try:
-        with call.turn or contextlib.nullcontext():  # Another dataset may be running.
-            results, unchanged = _results(call, row)
+        with Run() as run:
+            results, unchanged = _results(call, row, run)
         if results is _NOTHING:
             return None
         _check_not_a_pair(call, results)
@@ -121,18 +101,19 @@ def _check_not_a_pair(call: Call, results: Any) -> None:
         )
 
 
-def _results(call: Call, row: Chunk) -> tuple[Any, dict[str, ColumnType]]:
+def _results(call: Call, row: Chunk, run: Run) -> tuple[Any, dict[str, ColumnType]]:
     """What it returns for one record, and the types of the columns that it merely hands back."""
     if call.batched:
-        columns = call_whole(replace(call, target=None), row)
+        columns = call_whole(replace(call, target=None), row, run)
         return columns[""][0] if "" in columns else {name: column[0] for name, column in columns.items()}, {}
     values = next(arguments(call, row))
     given = dict(values[0]) if call.takes_record else {}
-    try:
-        result = call.function(*values)
-        result = next(iter(each_result(result)), _NOTHING) if call.flat else result
-    except Exception as error:
-        raise user_fault(call, 0, error) from error
+    with entered(call, run) as function:
+        try:
+            result = function(*values)
+            result = next(iter(each_result(result)), _NOTHING) if call.flat else result
+        except Exception as error:
+            raise user_fault(call.name, 0, error, call) from error
     types = dict(zip(call.inputs, call.input_types, strict=True))
     same = [name for name in given if isinstance(result, Mapping) and result.get(name) is given[name]]
     return result, {name: replace(types[name], default=None) for name in same}
@@ -166,3 +147,63 @@ def _type_of(call: Call, name: str, value: Any) -> ColumnType | None:
     return (
         replace(kind, dtype="path") if kind and kind.dtype == "text" and replaced and replaced.dtype == "path" else kind
     )
+
+
+def keeps_numbering(child: Op, call: Call, name: str) -> bool:
+    """Another dtype, a one-hot vector or smoothing changes nothing."""
+    try:
+        is_kept = name in call.inputs and _gives_each_number_back(child, call, name)
+    except DataError:
+        is_kept = False
+    if not is_kept:
+        warn(
+            f"{call.name} changes the numbers in {name!r}, so their classes are no longer known. "
+            "To renumber labels and keep their names, use Lookup; to keep the old ones, write the result with into=."
+        )
+    return is_kept
+
+
+def _gives_each_number_back(child: Op, call: Call, name: str) -> bool:
+    count, rows = len(child.classes[name]), _rows_to_try(child, call, name)
+    draws, tried = (
+        1 if call.seed is None else _DRAWS,
+        count if len(call.inputs) == 1 else min(count, _MOST_CLASSES_TRIED),
+    )
+    numbers = np.linspace(0, count - 1, tried).round().astype(int).tolist()
+    with Run() as run:
+        for row, number in [*itertools.product(rows[:1], numbers), *zip(rows[1:], itertools.cycle(numbers))]:
+            probe = _labelled(row, child, name, number).take(np.zeros(draws, np.int64))
+            probe = replace(probe, origins=replace(probe.origins, epochs=np.arange(draws, dtype=np.uint64)))
+            results = done.columns[name].rows() if len(done := applied(call, probe, run)) else []
+            if 2 * sum(_stands_for(np.asarray(result), number, count) for result in results) < len(results):
+                return False  # Noise in some draws changes no meaning.
+    return True
+
+
+def _rows_to_try(child: Op, call: Call, name: str) -> list[Chunk]:
+    """Records from all over. A generator is not asked for one, since that might use it up."""
+    if call.inputs == (name,) and not child.batched and None not in child.schema[name].shape:
+        blank = hole(DataError(""), {name: child.schema[name]}, child.place)
+        return [replace(blank, origins=blank.origins.sound())]
+    if any(op.source.one_thread for op in child.walk() if op.source):
+        return []
+    spread = Stride(child, 0, (child.known_length() or 0) // _MOST_TRIES + 1)
+    return [row for row in first_rows(spread, call.inputs) if len(row)]
+
+
+def _labelled(row: Chunk, node: Op, name: str, number: int) -> Chunk:
+    old = np.asarray(row.columns[name].rows()[0])
+    is_one_hot = old.dtype.kind == "f" and old.ndim > node.batched and old.shape[-1] > number
+    new = np.zeros_like(old) + (np.arange(old.shape[-1]) == number) if is_one_hot else np.full_like(old, number)
+    column = Listed([new]) if node.batched else collect([new], node.schema[name], True)
+    return row.with_columns(row.columns | {name: column})
+
+
+def _stands_for(value: Any, number: int, count: int) -> bool:
+    if not value.size:
+        return True
+    if value.dtype.kind not in "biuf":
+        return False
+    first = value.reshape(-1, value.shape[-1] if value.ndim else 1)[0]
+    is_vector = len(first) >= count > 1 and first.min() >= 0 and np.isclose(first.sum(), 1) and np.ptp(first) > 0
+    return bool(first.argmax() == number if is_vector else abs(first[0] - number) < 0.5)

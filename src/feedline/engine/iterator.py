@@ -10,53 +10,62 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from feedline.core.chunk import Chunk
+from feedline.core.display import progress
 from feedline.core.errors import PlanError
-from feedline.core.locks import letting_others_in
-from feedline.core.progress import progress
-from feedline.engine import indexed
-from feedline.engine.pool import Cancelled, Scope, Watch, usable_cores
-from feedline.engine.schedule import is_better_scanned, run_epoch
+from feedline.core.threads import Cancelled, letting_others_in
+from feedline.engine.op import Op, on_rank, warn_if_all_are_dropped
+from feedline.engine.optimize import run_epoch
+from feedline.engine.run import Chunks, Run, Watch, usable_cores
 from feedline.engine.state import Position, epoch_start, in_world, rest_of, state_of
 from feedline.engine.stats import Recorder, Stats
-from feedline.engine.streams import Chunks
-from feedline.plan.base import Node
-from feedline.plan.nodes import Read
-from feedline.plan.sharding import misplaced, on_rank
 
 
-def _refreshed_epoch(node: Node, wanted: set[str], epoch: int, scope: Scope) -> Chunks:
-    for below in node.chain():
-        if isinstance(below, Read):
-            below.source.refresh()
+def _refreshed_epoch(plan: Op, wanted: Iterable[str], epoch: int, run: Run, is_whole: bool) -> Chunks:
+    for op in plan.walk():
+        if op.source:
+            op.source.refresh()
     rows = 0
-    with contextlib.closing(run_epoch(node, wanted, epoch, scope)) as chunks:
+    with contextlib.closing(run_epoch(plan, wanted, epoch, run)) as chunks:
         for chunk in chunks:
             rows += len(chunk)
             yield chunk
-    if not rows:
-        indexed.warn_if_all_are_dropped(node)
+    if is_whole and not rows:
+        warn_if_all_are_dropped(plan)
 
 
-class Pass:
+def _stop(run: Run, chunks: Chunks) -> None:
+    """Also at exit, while all that the generators need in order to end is still there."""
+    run.close()
+    if not chunks.gi_running and not run.forked:  # type: ignore[attr-defined]
+        chunks.close()
+
+
+class ChunkIterator:
     """The chunks of one epoch, each with just the wanted columns. After a failure it raises again, and never ends.
 
     No worker refers to it, so dropping it stops them, as does the interpreter's exit.
     """
 
     def __init__(
-        self, node: Node, wanted: Iterable[str], epoch: int, workers: int | None, watch: Watch | None = None
+        self,
+        plan: Op,
+        wanted: Iterable[str],
+        epoch: int,
+        workers: int | None,
+        watch: Watch | None = None,
+        is_whole: bool = False,
     ) -> None:
-        self._node, self._wanted, self.stats = node, list(wanted), Recorder()
-        self._scope = Scope(usable_cores() if workers is None else workers, watch=watch, stats=self.stats)
-        self._chunks = _refreshed_epoch(node, set(self._wanted), epoch, self._scope)
+        self._plan, self._wanted, self.stats = plan, list(wanted), Recorder()
+        self._run = Run(usable_cores() if workers is None else workers, watch, self.stats)
+        self._chunks = _refreshed_epoch(plan, self._wanted, epoch, self._run, is_whole)
         self._error: BaseException | None = None
-        self._stop = weakref.finalize(self, self._scope.close)
+        self._stop = weakref.finalize(self, _stop, self._run, self._chunks)
 
-    def __iter__(self) -> Pass:
+    def __iter__(self) -> ChunkIterator:
         return self
 
     def __next__(self) -> Chunk:
-        if self._scope.forked:
+        if self._run.forked:
             raise PlanError("This iterator belongs to the process that made it. Make a new one after forking.")
         stats, asked = self.stats, time.perf_counter()
         stats.first_request = stats.first_request or asked
@@ -88,7 +97,7 @@ class Pass:
     @contextlib.contextmanager
     def shown(self, label: str) -> Iterator[Iterator[Chunk]]:
         """The chunks, with a progress bar. It does not index a file just to know the total."""
-        total = indexed.length(self._node) if self._node.indexed and not is_better_scanned(self._node) else None
+        total = self._plan.length() if self._plan.indexed and not self._plan.prefers_scan else None
         with self, progress(label, total) as advance:
 
             def counted(chunk: Chunk) -> Chunk:
@@ -101,10 +110,8 @@ class Pass:
         stopped = "This iterator was stopped before its end. Make a new one, which can go on from its state()."
         self._error = self._error or reason or PlanError(stopped)
         self._stop()
-        if not self._chunks.gi_running:  # type: ignore[attr-defined]
-            self._chunks.close()
 
-    def __enter__(self) -> Pass:
+    def __enter__(self) -> ChunkIterator:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -112,7 +119,7 @@ class Pass:
 
 
 @dataclass
-class Passes:
+class Epochs:
     """One after another: the rest of an epoch, and then whole ones.
 
     Attributes:
@@ -120,15 +127,15 @@ class Passes:
         latest: The figures of the last pass that was opened.
     """
 
-    node: Node
+    node: Op
     columns: tuple[str, ...]
     workers: int | None
     first: Position
-    built: Node | None = None
+    built: Op | None = None
     latest: Recorder | None = field(default=None, init=False)
 
     @property
-    def plan(self) -> Node:
+    def plan(self) -> Op:
         return self.built or self.node
 
     @property
@@ -136,7 +143,7 @@ class Passes:
         """Whether the user said where to start."""
         return self.first != epoch_start(self.node, 0)
 
-    def on_rank(self, rank: int, world: int) -> Passes:
+    def on_rank(self, rank: int, world: int) -> Epochs:
         node, built = on_rank(self.node, rank, world), self.built and on_rank(self.built, rank, world)
         return replace(self, node=node, built=built, first=in_world(node, self.first))
 
@@ -148,15 +155,18 @@ class Passes:
 
     def length(self, number: int) -> int | None:
         """None if it cannot be known."""
-        return indexed.length(rest_of(self.node, self.position(number))) if self.node.indexed else None
+        return rest_of(self.node, self.position(number)).length() if self.node.indexed else None
 
-    def open(self, position: Position, share: tuple[int, int] = (0, 1)) -> Pass:
-        if place := misplaced(self.node):
+    def open(self, position: Position, share: tuple[int, int] = (0, 1)) -> ChunkIterator:
+        if place := self.node.misplaced():
             raise PlanError(
                 f"shard() was called before this process became rank {place[0]} of {place[1]}, so it has another. "
                 "Call it after the process group is made, or pass rank and world."
             )
-        chunks = Pass(rest_of(self.node, position, *share), self.columns, position.epoch, self.workers)
+        if reason := self.node.unmet:
+            raise PlanError(reason)
+        rest = rest_of(self.node, position, *share)
+        chunks = ChunkIterator(rest, self.columns, position.epoch, self.workers, is_whole=rest is self.node)
         self.latest = chunks.stats
         return chunks
 
@@ -182,13 +192,13 @@ class DatasetIterator:
 
     def __init__(
         self,
-        passes: Passes,
+        passes: Epochs,
         start: Position,
         on_end: Callable[[], None] | None = None,
         share: tuple[int, int] = (0, 1),
         convert: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
-        self._passes, self._on_end, self._convert = passes, on_end, convert
+        self._epochs, self._on_end, self._convert = passes, on_end, convert
         self._chunks = passes.open(start, share)
         self._records: Iterator[Any] = iter(())
         self._progress = Progress(start)
@@ -222,7 +232,7 @@ class DatasetIterator:
 
     def state(self) -> dict[str, Any]:
         """Plain JSON data from which `iterate(state=)` goes on, right after the last row that this one gave."""
-        return self._passes.state(self._progress.position)
+        return self._epochs.state(self._progress.position)
 
     def stats(self) -> Stats:
         """The time, waits and rate of each stage so far, and the bottleneck. Print it."""

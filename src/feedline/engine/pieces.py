@@ -4,54 +4,45 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any
 
 from feedline.core.errors import PlanError
-from feedline.engine import indexed
-from feedline.plan.base import Node
-from feedline.plan.nodes import Filter, FlatMap, Map, Read, Select, Slice, Stride
-from feedline.plan.skipping import SkipErrors
-from feedline.sources.tfrecord import TFRecordSource
+from feedline.engine.op import Op, RowWise, Stride
 
-_ROW_BY_ROW = (Map, Select, Filter, FlatMap, SkipErrors)
-_ENOUGH_FILES = 8
+_ENOUGH_PARTS = 8
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A range of the positions, or of the files, of the node that lies `depth` below the top."""
+    """A range of the positions, or of the parts, of the operation that lies `depth` below the top."""
 
     depth: int
     span: range
-    by_files: bool
+    by_parts: bool
 
-    def of(self, node: Any) -> Node:
+    def of(self, op: Op) -> Op:
         if self.depth:
-            return replace(node, child=replace(self, depth=self.depth - 1).of(node.child))  # type: ignore[no-any-return]
-        if self.by_files:
-            return replace(node, source=node.source.of_files(self.span))  # type: ignore[no-any-return]
-        return Slice(Stride(node, self.span.start, 1), 0, len(self.span))
+            return op.with_inputs(replace(self, depth=self.depth - 1).of(op.child))
+        return op.with_parts(parts=self.span) if self.by_parts else Stride(op, self.span.start, 1, len(self.span))
 
 
-def cut(node: Node, count: int, *, exactly: bool) -> list[Piece]:
-    """Many TFRecord files in order are cut between files, which spares the caller from reading them for an index."""
-    if node.batched or node.endless or node.sharded:
+def cut(plan: Op, count: int, *, exactly: bool) -> list[Piece]:
+    """Many files in order are cut between files, which spares the caller from reading them for an index."""
+    if plan.batched or plan.endless or plan.sharded:
         raise PlanError("Ray shares out the records itself, so leave out batch, shard, and a repeat without end.")
-    line = [node]
-    while isinstance(line[-1], _ROW_BY_ROW):
+    line = [plan]
+    while isinstance(line[-1], RowWise):
         line.append(line[-1].child)
-    source = line[-1].source if isinstance(line[-1], Read) else None
-    if isinstance(source, TFRecordSource):
-        files = len(source.files)
-        if source.streamed_by or files >= (count if exactly else min(count, _ENOUGH_FILES)):
-            return _ranges(len(line) - 1, files, count if exactly else min(count, files), True)
+    parts = line[-1].source.part_count if line[-1].source else 0
+    are_enough = line[-1].prefers_scan and parts >= (count if exactly else min(count, _ENOUGH_PARTS))
+    if parts and (line[-1].streamed_by or are_enough):
+        return _ranges(len(line) - 1, parts, count if exactly else min(count, parts), True)
     if line[-1].streamed_by:
         raise PlanError(f"Only a dataset with positions or files can be cut up, but {line[-1].streamed_by}")
-    depth = next(depth for depth, below in enumerate(line) if below.indexed)
-    size = indexed.length(line[depth])
+    depth = next(depth for depth, op in enumerate(line) if op.indexed)
+    size = line[depth].length()
     return _ranges(depth, size, count if exactly else max(min(count, size), 1), False)
 
 
-def _ranges(depth: int, size: int, count: int, by_files: bool) -> list[Piece]:
+def _ranges(depth: int, size: int, count: int, by_parts: bool) -> list[Piece]:
     bounds = (-(-number * size // count) for number in range(count + 1))
-    return [Piece(depth, range(*pair), by_files) for pair in itertools.pairwise(bounds)]
+    return [Piece(depth, range(*pair), by_parts) for pair in itertools.pairwise(bounds)]

@@ -1,37 +1,116 @@
-"""Chooses how many rows go into a chunk. It affects speed and memory, never results."""
+"""Cuts an epoch into tasks, and chooses their size. That affects speed and memory, never results."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import math
 import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from feedline.core.chunk import Chunk
-from feedline.core.waits import this_thread
-from feedline.sources.base import Task
+from feedline.core.chunk import Chunk, join_chunks
+from feedline.core.threads import this_thread
+from feedline.engine.run import Chunks, Jobs
 
 CHUNK_BYTES = 16 << 20  # Large enough that the Python around the kernels costs little.
 WORST_CHUNK_BYTES = 32 << 20  # Should every record be as large as the largest.
 CHUNK_SECONDS = 0.02  # Keeps slow steps spread over the workers, and quick to stop.
+FIXED_SHARE = 0.1  # The most of a chunk's time that may go to what does not grow with its rows.
 MOST_RECORDS = 1 << 15
 # For steps whose results have any size: a run of small files says little about the next.
 MOST_OPEN_ENDED_RECORDS = 512
+
+Stage = Callable[[Chunk], Chunk]
+
+
+class Task(NamedTuple):
+    """Work on about `rows` rows that any thread may do, in any order."""
+
+    rows: int
+    run: Callable[[], Chunk]
+
+
+Tasks = Generator[Task | None, None, None]  # None says that there is no task just yet.
 
 
 class Sizer:
     """Starts small, so that the first batch comes soon, and follows what recent chunks cost."""
 
     def __init__(self, multiple: int, most: int) -> None:
-        self._multiple, self._most = multiple, most
-        self._rows = multiple
+        self._multiple, self._most, self._rows = multiple, most, multiple
+        self._smallest = self._largest = (0, 0.0)  # Rows, and the least seconds that so many took.
 
     def next_size(self) -> int:
         return self._rows
 
-    def run(self, task: Task) -> Chunk:
+    def run(self, rows: int, work: Callable[[], Chunk]) -> Chunk:
         start = time.perf_counter() - this_thread.seconds  # Waiting for a network is no reason to ask it for less.
-        chunk = task.run()
-        cost = max(chunk.peak / CHUNK_BYTES, (time.perf_counter() - this_thread.seconds - start) / CHUNK_SECONDS, 1 / 8)
-        rows = min(int(task.rows / cost), self._most)
+        chunk = work()
+        seconds = time.perf_counter() - this_thread.seconds - start
+        cost = max(chunk.peak / CHUNK_BYTES, seconds / self._seconds_to_aim_for(rows, seconds), 1 / 8)
+        rows = min(int(rows / cost), self._most)
         if cost < 1:  # A short chunk at the end of a file is no reason to shrink.
             rows = max(rows, self._rows)
         self._rows = max(rows // self._multiple, 1) * self._multiple
         return chunk
+
+    def _seconds_to_aim_for(self, rows: int, seconds: float) -> float:
+        """The line through the smallest and the largest chunk gives the cost of one without rows."""
+        if rows:
+            self._smallest = min(self._smallest, (rows, seconds)) if self._smallest[0] else (rows, seconds)
+            self._largest = max(self._largest, (rows, seconds), key=lambda seen: (seen[0], -seen[1]))
+        (few, short), (many, long) = self._smallest, self._largest
+        if many <= few:
+            return max(CHUNK_SECONDS, 2.001 * seconds)  # It takes a second size to tell.
+        fixed = min((short * many - long * few) / (many - few), short, long, seconds if rows else math.inf)
+        # If most of a small chunk's time is its rows', what looks fixed is only noise.
+        return max(CHUNK_SECONDS, fixed / FIXED_SHARE if fixed > short / 2 else 0)
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Tasks, and the stages that each one's chunk goes through on the same thread."""
+
+    tasks: Tasks
+    sizer: Sizer
+    stages: tuple[Stage, ...] = ()
+
+    def then(self, stage: Stage) -> Flow:
+        return replace(self, stages=(*self.stages, stage))
+
+    def jobs(self) -> Jobs:
+        with contextlib.closing(self.tasks):
+            for task in self.tasks:
+                yield task and functools.partial(self.sizer.run, task.rows, functools.partial(self._run, task))
+
+    def _run(self, task: Task) -> Chunk:
+        chunk = task.run()
+        for stage in self.stages:
+            chunk = stage(chunk)
+        return chunk
+
+
+def regrouped(chunks: Chunks, next_size: Callable[[], int], multiple: int) -> Tasks:
+    """Cuts a stream into tasks again, each a multiple of `multiple` rows but the last."""
+    held: list[Chunk] = []
+    count = 0
+    with contextlib.closing(chunks):
+        for chunk in chunks:
+            start = 0
+            while size := min(next_size(), (count + len(chunk) - start) // multiple * multiple):
+                stop = start + size - count
+                yield Task(size, functools.partial(join_chunks, [*held, chunk.slice(start, stop)]))
+                held, count, start = [], 0, stop
+            if start < len(chunk) or chunk.error:
+                held.append(chunk.slice(start, len(chunk)).with_error(chunk.error))
+                count += len(chunk) - start
+            if not start:
+                yield None
+    if held:
+        yield Task(count, functools.partial(join_chunks, held))
+
+
+def evenly_cut(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
+    return (task.run() for task in regrouped((chunk for chunk in chunks), lambda: rows, rows) if task)

@@ -1,97 +1,62 @@
-"""Operations that must see chunks one after another. A chunk with a failure is the last of its stream."""
+"""Helps operations that join the chunks of several plans, or that permute."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.chunk import Chunk, empty_chunk, join_chunks
-from feedline.core.errors import PlanError
-from feedline.sources.base import Task, Tasks
-
-Chunks = Generator[Chunk, None, None]
-
-
-def sliced(chunks: Chunks, skip: int, take: int | None) -> Chunks:
-    with contextlib.closing(chunks):
-        for chunk in chunks if take != 0 else ():
-            part = chunk.slice(skip, len(chunk) if take is None else skip + take)
-            skip = max(skip - len(chunk), 0)
-            take = None if take is None else take - len(part)
-            if take == 0:  # A failure beyond the last row taken does not count.
-                yield part
-                return
-            yield part.with_error(chunk.error)
+from feedline.core.columns import offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import whole_number
+from feedline.engine.run import Chunks
 
 
-def strided(chunks: Chunks, start: int, every: int) -> Chunks:
-    with contextlib.closing(chunks):
-        for chunk in chunks:
-            rows = np.arange(start, len(chunk), every)
-            start = (rows[-1] + every if len(rows) else start) - len(chunk)
-            yield chunk if len(rows) == len(chunk) else chunk.take(rows)
-            if chunk.error:
-                return
-    if start >= every:
-        remedy = "A stream cannot count on into later epochs, so pass epoch=, and the step within it."
-        yield empty_chunk(PlanError(f"The epoch ends before the step at which to resume. {remedy}"))
+class Tap:
+    """Gives a stream's rows in any amounts."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks, self._left, self.close = chunks, empty_chunk(), chunks.close
+
+    def take(self, count: int) -> Generator[Chunk, None, Chunk]:
+        """For `yield from`, which passes the empty chunks on. It returns fewer only at the end, or with a failure."""
+        parts = [empty_chunk()]
+        while count:
+            if not len(self._left):
+                following = None if self._left.error else next(self._chunks, None)
+                if following is None:
+                    return join_chunks(parts).with_error(self._left.error)
+                if not len(following):
+                    yield empty_chunk()
+                self._left = following
+                continue
+            parts.append(self._left.slice(0, count))
+            self._left = self._left.slice(count, len(self._left)).with_error(self._left.error)
+            count -= len(parts[-1])
+        return join_chunks(parts)
 
 
-def repeated(epoch_of: Callable[[int], Chunks], count: int | None) -> Chunks:
-    repetition = 0
-    while repetition != count:
-        rows = 0
-        with contextlib.closing(epoch_of(repetition)) as chunks:
-            for chunk in chunks:
-                rows += len(chunk)
-                yield chunk
-                if chunk.error:
-                    return
-        if count is None and not rows:  # It would spin forever.
-            return
-        repetition += 1
+def interleave(parts: Sequence[tuple[Array, Chunk]]) -> Chunk:
+    """Puts each chunk's rows at the positions beside it, as far as the first that failed."""
+    failures = {int(where[len(chunk)]): chunk.error for where, chunk in parts if len(chunk) < len(where)}
+    stop = min(failures, default=sum(len(where) for where, _ in parts))
+    joined = join_chunks([chunk.with_error(None) for _, chunk in parts])
+    order = np.argsort(np.concatenate([where[: len(chunk)] for where, chunk in parts]))[:stop]
+    is_in_order = len(order) == len(joined) and (order[1:] > order[:-1]).all()
+    return (joined if is_in_order else joined.take(order)).with_error(failures.get(stop))
 
 
-def window_shuffled(chunks: Chunks, window: int, seed: int, epoch: int) -> Chunks:
-    """Whenever `window` records are held, a random half of them goes out."""
-    generator = np.random.Generator(np.random.Philox(key=seed << 64 | epoch))
-    held, count = [empty_chunk()], 0
-    with contextlib.closing(chunks):
-        for chunk in chunks:
-            start = 0
-            while count + len(chunk) - start >= window:
-                stop = start + window - count
-                pool, order = join_chunks([*held, chunk.slice(start, stop)]), generator.permutation(window)
-                held, count, start = [pool.take(order[: window // 2])], window // 2, stop
-                yield pool.take(order[window // 2 :])
-            if chunk.error:
-                yield empty_chunk(chunk.error)
-                return
-            held.append(chunk.slice(start, len(chunk)))
-            count += len(chunk) - start
-    yield join_chunks(held).take(generator.permutation(count))
+def runs(starts: Array, sizes: Array) -> Array:
+    """The numbers from each start on, one run after another."""
+    bounds = offsets_of(sizes)
+    return np.asarray(np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1]))
 
 
-def regrouped(chunks: Chunks, next_size: Callable[[], int], multiple: int) -> Tasks:
-    """Cuts a stream into tasks again, each a multiple of `multiple` rows but the last."""
-    held: list[Chunk] = []
-    count = 0
-    with contextlib.closing(chunks):
-        for chunk in chunks:
-            start = 0
-            while size := min(next_size(), (count + len(chunk) - start) // multiple * multiple):
-                stop = start + size - count
-                yield Task(size, functools.partial(join_chunks, [*held, chunk.slice(start, stop)]))
-                held, count, start = [], 0, stop
-            if start < len(chunk) or chunk.error:
-                held.append(chunk.slice(start, len(chunk)).with_error(chunk.error))
-                count += len(chunk) - start
-    if held:
-        yield Task(count, functools.partial(join_chunks, held))
+def permutation(size: int, seed: int, epoch: int) -> Array:
+    return _native.permute(np.arange(size), np.full(size, epoch, np.uint64), size, seed)
 
 
-def evenly_cut(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
-    return (task.run() for task in regrouped((chunk for chunk in chunks), lambda: rows, rows))
+def seed_of(seed: int) -> int:
+    return whole_number(seed, "seed", 0, 2**64 - 1)

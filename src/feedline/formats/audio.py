@@ -1,7 +1,8 @@
-"""Audio files to float32 samples: PCM and float WAV natively, the rest through soundfile or else PyAV."""
+"""Audio files to float32 samples: PCM and float WAV natively, the rest through libsndfile, or else through PyAV."""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import re
 from collections.abc import Iterator
@@ -12,10 +13,86 @@ import numpy as np
 from feedline.core import _native
 from feedline.core.columns import Jagged, Strings
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, brief, warn
+from feedline.core.errors import DataError, brief, how_to_add, require, warn
 from feedline.core.limits import DECODED_VALUES
-from feedline.formats import ffmpeg, mp3
-from feedline.formats.containers import CUT_SHORT, container_of, damaged, files_in
+from feedline.formats.containers import CUT_SHORT, Stream, container_of, damaged, files_in, mp3_streams
+
+# FFmpeg is told which to use. Left to choose, it would also take playlists and scripts, and open what they name.
+DEMUXERS = {
+    "AAC": "aac",
+    "AC-3": "ac3",
+    "AMR": "amr",
+    "CAF": "caf",
+    "FLAC": "flac",
+    "MP3": "mp3",
+    "MP4": "mov",
+    "NIST": "nistsphere",
+    "OGG": "ogg",
+    "WavPack": "wv",
+    "WebM": "matroska",
+    "WMA": "asf",
+}
+
+
+def decode_frames(content: bytes, container: str) -> Iterator[tuple[Array, int]]:
+    """Each frame's `float32[samples, channels]`, with its rate."""
+    av: Any = None
+    with contextlib.suppress(ModuleNotFoundError):
+        av = require("av", "av")
+    if av is None:  # A bad record, not a fault of the machine: the file may only be damaged.
+        fact = f"soundfile cannot read all of this {container} file, and PyAV (the extra av) is not installed"
+        raise DataError(fact, remedy=how_to_add("av"))
+    try:
+        no_other_files = {"protocol_whitelist": "none"}
+        with av.open(
+            io.BytesIO(content), "r", DEMUXERS[container], container_options=no_other_files, metadata_errors="replace"
+        ) as file:
+            yield from _frames(file, container)
+    except (av.FFmpegError, OverflowError, ValueError) as error:  # The last two are from a seek to nowhere.
+        reason = getattr(error, "strerror", None) or error
+        raise damaged(container, str(reason)) from None
+
+
+def _frames(file: Any, container: str) -> Iterator[tuple[Array, int]]:
+    if not file.streams.audio:
+        raise DataError(f"the {container} file has no audio track")
+    if len(file.streams.audio) > 1:
+        warn("A file has several audio tracks, and only the first is read. Save any other as a file of its own.")
+    track, total = file.streams.audio[0], 0
+    if track.codec_context is None:
+        raise DataError(f"PyAV has no decoder for the audio in this {container} file")
+    if container != "MP3":  # Its encoders often get the checksum wrong, and a stream may begin with any frame.
+        track.codec_context.options = {"err_detect": "crccheck+explode"}
+    for packet in file.demux(track):
+        if packet.is_corrupt and container != "CAF":  # Without a length, its last packet is always short.
+            raise damaged(container)
+        for frame in packet.decode():
+            if container == "FLAC" and frame.pts != total:  # Its frames are numbered, and a bad one is passed over.
+                raise damaged(container)
+            total += frame.samples
+            yield _samples(frame), frame.sample_rate
+    if not total or total < _least_samples(track, container):
+        raise damaged(container)
+
+
+def _least_samples(track: Any, container: str) -> float:
+    """The other containers state a guess, or their framing has been checked."""
+    stated = float((track.duration or 0) * track.time_base * track.rate)
+    if container == "WMA":  # Its length is rough.
+        return 0.9 * stated - float(track.rate)
+    return stated if container in ("FLAC", "NIST", "WavPack") else 0
+
+
+def _samples(frame: Any) -> Array:
+    """Scaled as libsndfile does."""
+    values = frame.to_ndarray()
+    values = values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
+    samples: Array = values.astype(np.float32, order="C")
+    if values.dtype.kind != "f":
+        samples -= 128 * (values.dtype.kind == "u")
+        samples /= 2 ** (8 * values.itemsize - 1)
+    return samples
+
 
 # As in native/wav.h.
 _DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHED, _JOINED, _SURPLUS = range(8)
@@ -85,7 +162,7 @@ def _joined(pieces: Iterator[_Piece], mono: bool) -> _Piece:
 
 def _pieces(content: bytes, is_joined_wav: bool) -> Iterator[_Piece]:
     container = container_of(content)
-    if container == "MP3" and (streams := mp3.streams_in(content)):
+    if container == "MP3" and (streams := mp3_streams(content)):
         yield from _mp3_pieces(content, streams)
         return
     for file in [content] if container == "WAV" and not is_joined_wav else files_in(content, container):
@@ -96,7 +173,7 @@ def _pieces(content: bytes, is_joined_wav: bool) -> Iterator[_Piece]:
             yield from _file_pieces(file, container)
 
 
-def _mp3_pieces(content: bytes, streams: list[mp3.Stream]) -> Iterator[_Piece]:
+def _mp3_pieces(content: bytes, streams: list[Stream]) -> Iterator[_Piece]:
     """libsndfile's values are kept wherever it gets to the end. PyAV's differ in their last bits."""
     import soundfile
 
@@ -111,7 +188,7 @@ def _mp3_pieces(content: bytes, streams: list[mp3.Stream]) -> Iterator[_Piece]:
                     raise damaged("MP3")
         except soundfile.LibsndfileError:
             pass
-        yield from ffmpeg.decode_frames(content[stream.first_frame : stream.end], "MP3")
+        yield from decode_frames(content[stream.first_frame : stream.end], "MP3")
 
 
 def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
@@ -120,7 +197,7 @@ def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
     file = None
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
-            if file.format == "WAV" and file.subtype == "MPEG_LAYER_III" and (streams := mp3.streams_in(content)):
+            if file.format == "WAV" and file.subtype == "MPEG_LAYER_III" and (streams := mp3_streams(content)):
                 yield from _mp3_pieces(content, streams)
                 return
             if file.format != "FLAC" or file.frames < _UNKNOWN_LENGTH:
@@ -130,10 +207,10 @@ def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
                 yield samples, file.samplerate
                 return
     except soundfile.LibsndfileError as error:
-        if file is not None or container not in ffmpeg.DEMUXERS:
+        if file is not None or container not in DEMUXERS:
             found = f"it starts with {brief(content[:12])}" if content else "it is empty"
             raise DataError(f"cannot decode it as audio ({error.error_string.rstrip('.')}); {found}") from None
-    yield from ffmpeg.decode_frames(content, container or "FLAC")
+    yield from decode_frames(content, container or "FLAC")
 
 
 def _read_all(file: Any) -> Array:

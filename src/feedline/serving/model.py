@@ -14,12 +14,12 @@ import tensorflow as tf
 from google.protobuf import json_format
 from tensorflow.core.protobuf import saved_model_pb2
 
-from feedline.bridges.tensorflow.graph import nodes_of
-from feedline.bridges.tensorflow.ops.checks import graph_message
 from feedline.core.dtypes import NUMBERS, Array, object_array
 from feedline.core.errors import DataError, brief, suggestion
-from feedline.formats.model_folder import DEFAULT_SIGNATURE, read_note
-from feedline.formats.requests.body import parse_json
+from feedline.formats.requests import parse_json
+from feedline.formats.saved_model import DEFAULT_SIGNATURE, read_note
+from feedline.frameworks.tensorflow.graph import nodes_of
+from feedline.steps.graph import graph_message
 
 Arrays = dict[str, Array]
 

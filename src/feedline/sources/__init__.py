@@ -1,1 +1,1 @@
-"""Where records come from: one file a source."""
+"""One file or folder a source, with its `from_*` function. A path may be a URI, which fsspec opens."""

@@ -1,4 +1,4 @@
-"""Arrays, lists, DataFrames and Arrow tables that are already in memory."""
+"""from_arrays: arrays, lists, DataFrames and Arrow tables that are already in memory."""
 
 from __future__ import annotations
 
@@ -9,19 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Dense, Jagged, concatenate
+from feedline.core.columns import Column, Dense, Jagged, Ragged, concatenate
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, describe
 from feedline.core.errors import DataError, PlanError, RowError
-from feedline.core.ragged import Ragged
+from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
 from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits, with_default
 from feedline.core.values import collect, infer_from_all
+from feedline.dataset import Dataset, dataset_of
 from feedline.formats.example.decode import check_storable
-from feedline.formats.tables.arrow import arrow_column, arrow_type, plain_arrow, untyped_rank
-from feedline.formats.tables.table import TableColumn, as_missing
-from feedline.sources.paths import PathColumns, mark_paths
-from feedline.sources.table import TableSource
+from feedline.formats.tables.arrow import TableColumn, arrow_column, arrow_type, as_missing, plain_arrow, untyped_rank
+from feedline.sources.table import PathColumns, TableSource, mark_paths
 from feedline.storage.files import PathLike, path_text
+from feedline.storage.store import StorageOptions, Store
+
+
+@with_remedies
+def from_arrays(
+    data: Any,
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The rows of a dict of arrays or lists, a DataFrame or an Arrow table. Arrays are not copied.
+
+    `schema`, `paths` and `root` are as in `from_csv`; without `root`, paths are left as they are.
+    """
+    with Store.of(storage_options).in_use():
+        return dataset_of(arrays_source(data, schema, paths, root))
 
 
 def arrays_source(data: Any, schema: SchemaLike | None, paths: PathColumns, root: PathLike | None) -> TableSource:

@@ -1,26 +1,69 @@
-"""A manifest of delimited text."""
+"""from_csv: a manifest of delimited text."""
 
 from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, PlanError, Report
-from feedline.core.schema import ColumnType
-from feedline.formats.tables.csv import read_table, without_footer
-from feedline.formats.tables.dialect import Dialect
-from feedline.formats.tables.options import CsvOptions
-from feedline.formats.tables.quoting import blanked
-from feedline.formats.tables.totals import check_totals
+from feedline.core.errors import DataError, PlanError, Report, check_report
+from feedline.core.public import detected_as, with_remedies
+from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.dataset import Dataset, dataset_of
+from feedline.formats.tables.csv import check_totals, read_table, without_footer
+from feedline.formats.tables.detect import blanked
+from feedline.formats.tables.dialect import CsvOptions, Dialect
 from feedline.formats.text import read_text
-from feedline.sources.paths import PathColumns, as_paths, is_named_like_a_path, stated_paths
-from feedline.sources.table import TableSource
+from feedline.sources.table import PathColumns, TableSource, as_paths, is_named_like_a_path, stated_paths
 from feedline.storage.files import File, PathLike, absolute, path_text
 from feedline.storage.listing import exists
+from feedline.storage.store import StorageOptions, Store
+
+
+@detected_as("csv", None, "[ct]sv", is_table=True)
+@with_remedies
+def from_csv(
+    path: PathLike,
+    names: Sequence[str] | None = None,
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    quotes: bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_lines: int = 0,
+    skip_footer: int | None = None,
+    report: Report | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The rows of a delimited text file. Whatever is left at None is found from the file.
+
+    Args:
+        names: The columns' names. The first row is then data, unless `header` is True.
+        schema: Types and defaults for some or all columns; the others are inferred.
+        paths: The columns that name files. By default, those named like path, file or filename.
+        root: Where relative paths start. By default, the manifest's folder.
+        header: Whether the first row names the columns.
+        delimiter: One character. A space also stands for runs of spaces.
+        quotes: Whether double quotes enclose cells, or are ordinary text.
+        decimal: The decimal mark, "." or ",".
+        skip_lines: Lines to pass over at the top.
+        skip_footer: Lines to pass over at the end, such as totals.
+        report: Gets the error of each line that is no row, which is then left out. By default, it is raised.
+    """
+    check_report(report)
+    with Store.of(storage_options).in_use():
+        options = CsvOptions(
+            names, Schema(schema or ""), header, delimiter, quotes, decimal, encoding, skip_lines, skip_footer
+        )
+        return dataset_of(csv_source(path, options, paths, root, report))
 
 
 def csv_source(

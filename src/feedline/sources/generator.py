@@ -1,4 +1,4 @@
-"""Records that a Python function yields."""
+"""from_generator: records that a Python function yields."""
 
 from __future__ import annotations
 
@@ -7,28 +7,47 @@ import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Generator, Iterable, Set
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Origins, attempt
+from feedline.core.chunk import Chunk, Origins, attempt, leaving_holes
 from feedline.core.columns import Column, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
-from feedline.core.holes import leaving_holes
-from feedline.core.records import collect_records, infer_records
+from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
 from feedline.core.schema import Schema, SchemaLike
-from feedline.core.values import keep
+from feedline.core.values import collect_records, infer_records, keep
+from feedline.dataset import Dataset, dataset_of
+from feedline.engine.identity import Unknowable
+from feedline.engine.sizing import Task, Tasks
+from feedline.engine.source import ColumnSource
 from feedline.formats.example.decode import check_storable
-from feedline.sources.base import Source, Task, Tasks, Unknowable
+from feedline.storage.store import StorageOptions, Store
+
+
+@with_remedies
+def from_generator(
+    function: Callable[..., Iterable[Mapping[str, Any]]],
+    schema: SchemaLike | None = None,
+    *,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The dicts that `function()` yields, as a stream. It is called for each epoch, with `epoch=` if it takes that.
+
+    Without a schema it is also called now, for the dtypes and ranks of its first record.
+    """
+    with Store.of(storage_options).in_use():
+        return dataset_of(GeneratorSource(function, schema))
+
 
 _MOST_TRIES = 32
 _TASK_BYTES = 4 << 20
 
 
-class GeneratorSource(Source):
+class GeneratorSource(ColumnSource):
     streamed_by = "a generator can only be read from its start. cache() makes it indexed."
     scannable = True
     _leaves_holes = False
@@ -38,7 +57,7 @@ class GeneratorSource(Source):
         if not callable(function):
             remedy = "Pass the function itself, without calling it, so that each epoch can start anew."
             raise PlanError(f"from_generator takes a function, not {describe(function)}. {remedy}")
-        self.function, self._declared = function, schema is not None
+        self.function, self.functions, self._declared = function, [function], schema is not None
         self._name = getattr(function, "__name__", type(function).__name__)
         self.label = f"from_generator({self._name})"
         self._last: object = None
@@ -49,7 +68,7 @@ class GeneratorSource(Source):
         self._watches = {} if self._declared else watches_for(self.schema)
 
     def identity(self) -> object:
-        return self.function, Unknowable(f"what {self._name} reads")
+        return Unknowable(f"what {self._name} reads")
 
     def contents(self) -> Any:
         return self._name
@@ -101,7 +120,9 @@ class GeneratorSource(Source):
             raise fault.at(self.place(fault.row, 0))
         raise PlanError(f"{self._name} yields nothing from which to infer a schema. Declare it with schema=.")
 
-    def scan(self, epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int) -> Tasks:
+    def scan(
+        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
+    ) -> Tasks:
         group, first, size, failure = list[Any](), 0, 0, None
         try:
             with contextlib.closing(self._records(epoch)) as records:

@@ -1,8 +1,9 @@
-"""A manifest with one JSON object on each line, or one array of them."""
+"""from_jsonl: a manifest with one JSON object on each line, or one array of them."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -12,17 +13,41 @@ from typing import Any
 import numpy as np
 
 from feedline.core.dtypes import STRINGS
-from feedline.core.errors import DataError, PlanError, Report, RowError, brief, warn
+from feedline.core.errors import DataError, PlanError, Report, RowError, brief, check_report, warn
+from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
-from feedline.formats.json_array import array_items, is_array
-from feedline.formats.json_nesting import check_nesting
-from feedline.formats.tables.json_strings import as_numbers, strings_doubt
-from feedline.formats.tables.table import TableColumn, unreadable_column
+from feedline.dataset import Dataset, dataset_of
+from feedline.formats.json import array_items, check_nesting, is_array
+from feedline.formats.tables import spelling
+from feedline.formats.tables.arrow import TableColumn, unreadable_column
+from feedline.formats.tables.cells import declaring
+from feedline.formats.tables.spelling import fits
 from feedline.formats.text import read_text
 from feedline.sources.arrays import infer_column, lenient_column, table_column
-from feedline.sources.paths import PathColumns, is_named_like_a_path, mark_paths
-from feedline.sources.table import TableSource
+from feedline.sources.table import PathColumns, TableSource, is_named_like_a_path, mark_paths
 from feedline.storage.files import File, PathLike, path_text
+from feedline.storage.store import StorageOptions, Store
+
+
+@detected_as("jsonl", None, "jsonl|ndjson", is_table=True)
+@with_remedies
+def from_jsonl(
+    path: PathLike,
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    encoding: str | None = None,
+    report: Report | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The objects of a JSON Lines file, or of one JSON array. Nested keys become columns like `speaker.age`.
+
+    The arguments are as in `from_csv`.
+    """
+    check_report(report)
+    with Store.of(storage_options).in_use():
+        return dataset_of(jsonl_source(path, schema, paths, root, encoding, report))
 
 
 def jsonl_source(
@@ -144,3 +169,43 @@ def _column(name: str, values: list[Any], declared: ColumnType | None, place: _P
     if kind.dtype == "text" and not is_named_like_a_path(name) and (doubt := strings_doubt(name, values, kind)):
         warn(f"{place.name}, {name!r}: {doubt}")
     return table_column(name, values, kind)
+
+
+_SAMPLE = 200
+# Digits under such a name are quoted on purpose.
+_NAME_OF_A_CODE = re.compile(r"(?i:(^|[^a-z])(u?u?ids?|idx|key|code|zip|phone|version)(_str)?)$|[a-z](Id|ID)$")
+
+
+def as_numbers(value: Any) -> Any:
+    """For a column that is declared to hold them. What is no number stays as it is."""
+    if isinstance(value, list):
+        return list(map(as_numbers, value))
+    if not isinstance(value, str):
+        return value
+    cell = spelling.respelled(value.strip(), None)
+    if fits(cell, r"[+-]?\d{1,40}(\.0*)?"):
+        return int(cell.partition(".")[0])
+    return float(cell) if fits(cell, spelling.REAL) else None if fits(cell, spelling.NO_NUMBER) else value
+
+
+def strings_doubt(name: str, values: list[Any], kind: ColumnType) -> str | None:
+    present = [value for value in values if value is not None]
+    sample = list(itertools.islice(_strings(present[:: len(present) // _SAMPLE + 1]), 10 * _SAMPLE))
+    if (
+        _NAME_OF_A_CODE.search(name)
+        or not spelling.are_meant_as_numbers(sample)
+        or any(fits(s, spelling.IDENTIFIER) for s in sample)
+    ):
+        return None
+    numbers = list(filter(spelling.is_like_a_number, sample))
+    dtype = "int64" if all(fits(cell, spelling.WHOLE) for cell in numbers) else "float64"
+    as_declared, as_text = declaring(name, dtype, kind.shape), declaring(name, "text", kind.shape)
+    remedy = f"To read numbers, declare {as_declared}; to keep the text, {as_text}."
+    if any(isinstance(as_numbers(cell), str) for cell in numbers):
+        remedy = f"Save plain numbers, or declare {as_text} and convert it with map."
+    return f"the values look like numbers, but are strings like {brief(numbers[0])}, so the column is text. {remedy}"
+
+
+def _strings(values: list[Any]) -> Iterator[str]:
+    for value in values:
+        yield from _strings(value) if isinstance(value, list) else [value.strip()]

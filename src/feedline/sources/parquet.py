@@ -1,11 +1,11 @@
-"""Parquet files, decoded one row group and column at a time."""
+"""from_parquet: Parquet files, decoded one row group and column at a time. The row groups are its parts."""
 
 from __future__ import annotations
 
 import functools
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,21 +16,42 @@ from feedline.core.columns import Column, concatenate, offsets_of
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import DataError, RowError, warn
 from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
-from feedline.core.locks import Turns
-from feedline.core.schema import Schema, SchemaLike, with_default
-from feedline.formats.tables.arrow import arrow_type
-from feedline.formats.tables.table import Explanation, TableColumn, as_missing, unreadable_column
+from feedline.core.public import detected_as, with_remedies
+from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration, widest, with_default
+from feedline.core.threads import Lock, this_thread
+from feedline.dataset import Dataset, dataset_of
+from feedline.engine.source import RECORD_BITS, ColumnSource
+from feedline.formats.tables.arrow import (
+    Explanation,
+    TableColumn,
+    arrow_type,
+    as_missing,
+    unreadable_column,
+    untyped_rank,
+)
 from feedline.sources.arrays import lenient_column
-from feedline.sources.base import RECORD_BITS, Source
-from feedline.sources.parquet_schema import find_columns, partner, stored_parts
-from feedline.sources.paths import PathColumns, as_paths, path_columns
-from feedline.storage.delta import warn_of_old_versions
+from feedline.sources.table import PathColumns, as_paths, path_columns
 from feedline.storage.files import File, PathLike, absolute, describe_files, path_text
 from feedline.storage.listing import each_path
-from feedline.storage.shards import find_shards, warn_of_partitions
-from feedline.storage.store import for_each_path
+from feedline.storage.shards import find_shards, warn_of_old_versions, warn_of_partitions
+from feedline.storage.store import StorageOptions, Store, for_each_path
 
 DECODED_BYTES = 512 << 20  # Of row groups kept for the next read.
+
+
+@detected_as("parquet", rb"PAR1", "parquet", is_table=True)
+@with_remedies
+def from_parquet(
+    path: PathLike | Iterable[PathLike],
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The rows of a Parquet file, a folder, a glob, or a list of those. The options are as in `from_csv`."""
+    with Store.of(storage_options).in_use():
+        return dataset_of(ParquetSource(path, schema, paths, root))
 
 
 class _RowGroup(NamedTuple):
@@ -39,8 +60,8 @@ class _RowGroup(NamedTuple):
     first_row: int
 
 
-class ParquetSource(Source):
-    in_memory = True  # One column is cheap to read by itself.
+class ParquetSource(ColumnSource):
+    in_memory, graph_form = True, "table"  # One column is cheap to read by itself.
 
     def __init__(
         self, paths: PathLike | Iterable[PathLike], schema: SchemaLike | None, named: PathColumns, root: PathLike | None
@@ -69,7 +90,8 @@ class ParquetSource(Source):
             counts += own
         self._firsts = offsets_of(np.array(counts, np.int64))
         self._decoded: OrderedDict[tuple[int, str], tuple[TableColumn, int]] = OrderedDict()
-        self._lock, self._has_warned = Turns(), False
+        self._lock, self._has_warned, self.part_count = Lock(), False, len(self._groups)
+        self._decoding = [Lock() for _ in range(64)]  # So that each is decoded once, and different ones at once.
 
     def identity(self) -> object:
         return self._root
@@ -92,7 +114,7 @@ class ParquetSource(Source):
     def _first_ids(self) -> Array:
         return np.array([(group.file << RECORD_BITS) + group.first_row for group in self._groups], np.int64)
 
-    def read(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+    def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         groups = np.searchsorted(self._firsts, rows, "right") - 1
         within = rows - self._firsts[groups]
 
@@ -120,13 +142,17 @@ class ParquetSource(Source):
         return parts[0] if len(parts) == 1 else concatenate(parts).take(np.argsort(order))
 
     def _column(self, group: int, name: str, is_scattered: bool) -> TableColumn:
-        with self._lock:
-            if (group, name) not in self._decoded:
+        this_thread.check()
+        with self._decoding[hash((group, name)) % len(self._decoding)]:
+            if (kept := self._decoded.get((group, name))) is None:
                 column = self._decode(self._groups[group], name)
-                self._decoded[group, name] = column, column.stored.nbytes
-                self._evict(is_scattered)
-            self._decoded.move_to_end((group, name))
-            return self._decoded[group, name][0]
+                kept = column, column.stored.nbytes
+            with self._lock:
+                is_new = self._decoded.pop((group, name), None) is None
+                self._decoded[group, name] = kept
+                if is_new:
+                    self._evict(is_scattered)
+        return kept[0]
 
     def _evict(self, is_scattered: bool) -> None:
         excess = sum(size for _, size in self._decoded.values()) - DECODED_BYTES
@@ -167,7 +193,7 @@ class ParquetSource(Source):
             top, *inner = leaf.route
             _check_size(footer.row_group(group.number), top)
             with file.reading() as opened:
-                reader = pq.ParquetFile(opened, metadata=footer, page_checksum_verification=True)
+                reader = pq.ParquetFile(opened, metadata=footer, page_checksum_verification=True, pre_buffer=False)
                 array = reader.read_row_group(group.number, [name if inner else top], use_threads=False)[top]
             array = pc.struct_field(array, inner) if inner else array
         except DataError as error:
@@ -181,6 +207,9 @@ class ParquetSource(Source):
                 0, f"found {array.type}, which is not a supported dtype", remedy="Leave the column out with select."
             )
         return array
+
+    def part_lengths(self) -> list[int]:
+        return list(np.diff(self._firsts).tolist())
 
 
 def _check_size(group: Any, name: str) -> None:
@@ -198,3 +227,104 @@ def _metadata(file: File) -> Any:
             return pq.read_metadata(opened)
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read it as Parquet ({error})", place=file.name) from None
+
+
+class Leaf(NamedTuple):
+    """A column of one file.
+
+    Attributes:
+        route: Its names from the top of the file down through structs.
+        is_blank: Whether it holds just nulls or empty lists, under a type that need not be the column's.
+    """
+
+    route: tuple[str, ...]
+    kind: ColumnType
+    is_blank: bool
+
+
+Leaves = dict[str, Leaf]
+
+
+def find_columns(
+    files: Sequence[File], footers: Sequence[Any], declared: Schema
+) -> tuple[list[Leaves], dict[str, ColumnType]]:
+    """Those of each file, and their types in all files."""
+    leaves = [{".".join(leaf.route): leaf for leaf in _leaves(each.schema.to_arrow_schema(), ())} for each in footers]
+    everywhere = {name: leaf for own in leaves for name, leaf in own.items()}
+    structs = {leaf.route[:depth] for leaf in everywhere.values() for depth in range(1, len(leaf.route))}
+    types = {}
+    for name, leaf in everywhere.items():
+        having = [number for number, own in enumerate(leaves) if name in own]
+        if leaf.route in structs or len({leaves[number][name].kind for number in having}) > 1:
+            # A writer that sees no value guesses the type: pandas takes float64.
+            for number in (number for number in having if _has_no_values(footers[number], name)):
+                leaves[number][name] = leaves[number][name]._replace(is_blank=True)
+        typed = [number for number in having if not leaves[number][name].is_blank]
+        if typed:
+            types[name] = _common_type(name, [(files[n], leaves[n][name].kind) for n in typed], name in declared)
+        elif leaf.route not in structs:
+            is_path = name.endswith(".path") and partner(name) in everywhere
+            types[name] = ColumnType("text") if is_path else leaves[having[0]][name].kind
+    _check_related(files, leaves, {name: kind for name, kind in types.items() if name not in declared})
+    return leaves, types
+
+
+def partner(name: str) -> str | None:
+    """Hugging Face stores a file as a struct of `bytes` and `path`, and needs only one of them."""
+    struct, _, field = name.rpartition(".")
+    return {"bytes": f"{struct}.path", "path": f"{struct}.bytes"}.get(field) if struct else None
+
+
+def _common_type(name: str, found: list[tuple[File, ColumnType]], is_declared: bool) -> ColumnType:
+    first, known = found[0]
+    for file, kind in found[1:]:
+        if not (wider := widest(known, kind)) and not is_declared:
+            fact = f"expected {known}, as in {first.name}, found {kind}"
+            remedy = "Declare one type with schema=, or read the files apart."
+            raise DataError(fact, place=file.name, field=name, remedy=remedy)
+        known = wider or known
+    return known
+
+
+def _check_related(files: Sequence[File], leaves: list[Leaves], types: dict[str, ColumnType]) -> None:
+    """If no file has all the columns, no row can be read: they are other tables, or a column was renamed."""
+    fullest = max(range(len(files)), key=lambda number: len(types.keys() & leaves[number].keys()))
+    for name in (name for name in types if name not in leaves[fullest]):
+        other = next(file for file, own in zip(files, leaves, strict=True) if name in own)
+        example = declaration(name, with_default(types[name]))
+        raise DataError(
+            f"expected {types[name]}, as in {other.name}, found no such column, and no file has all the columns",
+            place=files[fullest].name,
+            field=name,
+            remedy=f"Read the files apart, or declare a default for what some of them lack: schema={example!r}.",
+        )
+
+
+def stored_parts(group: Any, name: str) -> Iterator[Any]:
+    """What a row group's footer says of a column, or of all the columns in a struct."""
+    parts = map(group.column, range(group.num_columns))
+    return (part for part in parts if f"{part.path_in_schema}.".startswith(f"{name}."))
+
+
+def _has_no_values(footer: Any, name: str) -> bool:
+    """Parquet counts an empty list among the nulls."""
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    parts = (part for group in groups for part in stored_parts(group, name) if part.num_values)
+    return all(part.statistics is not None and part.statistics.null_count == part.num_values for part in parts)
+
+
+def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[Leaf]:
+    import pyarrow as pa
+
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _leaves(field.type, (*above, field.name))
+        elif not field.name.startswith("__index_level_"):  # pandas's unnamed index.
+            yield Leaf((*above, field.name), *_listed_as(field.type))
+
+
+@functools.lru_cache(maxsize=256)
+def _listed_as(stored: Any) -> tuple[ColumnType, bool]:
+    """A column of an unsupported type is listed as bytes, and fails if it is read."""
+    rank = untyped_rank(stored)
+    return arrow_type(stored) or ColumnType("bytes", (None,) * (rank or 0)), rank is not None

@@ -1,1 +1,1 @@
-"""The built-in steps, and the base class for users' own."""
+"""The built-in steps. Each has a file, with its one implementation over whole columns, and its graph form."""

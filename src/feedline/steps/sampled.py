@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import copy
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
+from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Listed, Strings, as_strings
 from feedline.core.errors import DataError, PlanError, RowError, map_rows
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
-from feedline.steps.base import Decoder, Output, naming_files
+from feedline.engine.step import Decoder, Output, naming_files
 from feedline.storage.compression import decompressed
 from feedline.storage.files import read_files
 
@@ -20,11 +22,26 @@ class Sampled(Decoder):
     """`map` has it look at the first file, and uses the copy that `_like` returns, which holds the others to that."""
 
     _expected: ColumnType | Schema | None = None
-    _is_declared = False
+    _is_declared, _learns_its_type = False, True
 
     @abstractmethod
     def _load(self, content: bytes) -> Any:
         """From inflated content to an array, or a dict of them. Raises DataError."""
+
+    def _settled(self, first_rows: Iterator[Chunk], given: ColumnType, declared: ColumnType | Schema | None) -> Sampled:
+        if declared is not None:
+            return self._with(_expected=declared, _is_declared=True)
+        first_error: BaseException | None = None
+        for row in first_rows:
+            try:
+                for column in row.columns.values() if len(row) else ():
+                    return self._like_first(column, given)
+            except RowError as error:
+                row = row.until(error.moved(field=next(iter(row.columns))))
+            first_error = first_error or row.error
+        raise first_error or PlanError(
+            f"There is no file from which to infer what {self._label()} gives. Declare it with schema=."
+        )
 
     def _like_first(self, column: Column, given: ColumnType) -> Sampled:
         strings = as_strings(column, given.dtype == "path")
@@ -40,9 +57,6 @@ class Sampled(Decoder):
         if isinstance(value, dict):
             return self._with(_expected=Schema({name: _type_of(item) for name, item in value.items()}))
         return self._with(_expected=_type_of(value))
-
-    def _as_declared(self, stated: ColumnType | Schema) -> Sampled:
-        return self._with(_expected=stated, _is_declared=True)
 
     def _with(self, **attributes: Any) -> Sampled:
         step = copy.copy(self)

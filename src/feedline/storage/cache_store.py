@@ -15,6 +15,12 @@ import numpy as np
 from feedline.core.dtypes import Array
 
 
+def cache_folder() -> str:
+    import platformdirs
+
+    return os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_dir("feedline")
+
+
 def mapped(file: BinaryIO) -> Array:
     """Entries are only ever replaced whole, never changed, so a mapping stays valid."""
     file.flush()

@@ -15,12 +15,19 @@ from typing import BinaryIO, cast
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import Strings
-from feedline.core.errors import DataError, PlanError, RowError, brief
+from feedline.core.columns import Strings, concatenate, offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import SYSTEM_ERRNOS, DataError, PlanError, RowError, brief, warn
 from feedline.core.limits import RECORD_BYTES
-from feedline.core.system_faults import SYSTEM_ERRNOS
-from feedline.storage.remote import RemoteFile, RemoteObject, copy_folder, current_version, read_whole
-from feedline.storage.small_objects import read_small_objects
+from feedline.core.threads import Lock
+from feedline.storage.remote import (
+    RemoteFile,
+    RemoteObject,
+    copy_folder,
+    current_version,
+    read_small_objects,
+    read_whole,
+)
 from feedline.storage.store import NO_VERSION, Missing, concurrently, current_store, is_uri
 
 PathLike = str | os.PathLike[str]
@@ -196,3 +203,81 @@ def as_spelt_on_disk(path: str) -> str:
     above = as_spelt_on_disk(above) if above != path else above
     names = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
     return next(filter(os.path.lexists, (os.path.join(above, each) for each in names)), path)
+
+
+HELD_BYTES = 256 << 20  # Remote files that are together no larger are fetched once, whole.
+_WORTH_A_REQUEST = 256 << 10
+
+
+def range_reader(files: Sequence[File]) -> LocalRanges | RemoteRanges:
+    return RemoteRanges(files) if any(file.remote for file in files) else LocalRanges(files)
+
+
+class LocalRanges:
+    """It holds no descriptors, so any number of shards will do. Shuffled small records keep their files mapped."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        paths, self._files = Strings.of([os.fsencode(file.path) for file in files]), files
+        self._reader = _native.RangeReader(*paths.spans, np.array([file.stamp for file in files], np.int64))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LocalRanges, (self._files,)
+
+    def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
+        data, starts, ends, fault, row = self._reader.read(files, offsets, sizes)
+        if fault:
+            raise read_fault(fault)._in_row(row)
+        return Strings(data, starts, ends)
+
+
+class RemoteRanges:
+    """Ranges that lie near each other share a request."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._files, self._locks = files, [Lock() for _ in files]
+        self._are_held = sum(file.size for file in files) <= HELD_BYTES
+        self._held: dict[int, bytes] = {}
+        self._has_warned = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RemoteRanges, (self._files,)
+
+    def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
+        order = np.lexsort((offsets, files))
+        groups = np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else []
+
+        def read_group(rows: Array) -> tuple[Strings, int]:
+            try:
+                return self._read_file(int(files[rows[0]]), offsets[rows], offsets[rows] + sizes[rows])
+            except DataError as error:
+                raise DataError(error.fact, remedy=error.remedy)._for_all()._in_row(rows.min()) from error.__cause__
+
+        parts = concurrently(read_group, groups)
+        self._warn_if_scattered(sum(requests for _, requests in parts), sizes)
+        joined = concatenate([part for part, _ in parts] or [Strings.of([])]).take(np.argsort(order))
+        assert isinstance(joined, Strings)
+        return joined
+
+    def _read_file(self, number: int, starts: Array, ends: Array) -> tuple[Strings, int]:
+        """And how many requests that took. The ranges are in order."""
+        file = self._files[number]
+        if file.remote is None:
+            return LocalRanges([file]).read(np.zeros_like(starts), starts, ends - starts), 0
+        if self._are_held and not copy_folder():
+            with self._locks[number]:
+                self._held[number] = self._held.get(number) or file.read()
+            return Strings(np.frombuffer(self._held[number], np.uint8), starts, ends), 0
+        gaps = starts[1:] - np.maximum.accumulate(ends)[:-1]
+        opens = np.append(True, gaps > (4096 if copy_folder() else _WORTH_A_REQUEST))
+        firsts, lasts = starts[opens], np.maximum.reduceat(ends, np.flatnonzero(opens))
+        data = b"".join(file.remote.read(list(zip(firsts.tolist(), lasts.tolist(), strict=True))))
+        shifts = (offsets_of(lasts - firsts)[:-1] - firsts)[np.cumsum(opens) - 1]
+        return Strings(np.frombuffer(data, np.uint8), starts + shifts, ends + shifts), len(firsts) * (not copy_folder())
+
+    def _warn_if_scattered(self, requests: int, sizes: Array) -> None:
+        if requests > max(len(sizes) / 2, 16) and sizes.mean() < _WORTH_A_REQUEST and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"A global shuffle of {self._files[0].name} takes about a request for each record. "
+                "Set FEEDLINE_LOCAL_COPY to a folder, or shuffle with window=."
+            )

@@ -4,16 +4,71 @@ from __future__ import annotations
 
 import fnmatch
 import glob
+import keyword
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from feedline.core.errors import DataError, brief, warn, whole_number
-from feedline.storage.files import PathLike
-from feedline.storage.jobs import bookkeeping, is_part, is_success_mark
-from feedline.storage.listing import each_path, exists, find_files, is_folder, matches, walk, without_bookkeeping
-from feedline.storage.splits import globs_for, splits_in
+from feedline.storage.files import File, PathLike
+from feedline.storage.listing import (
+    bookkeeping,
+    each_path,
+    entries,
+    exists,
+    find_files,
+    is_folder,
+    is_part,
+    is_success_mark,
+    matches,
+    walk,
+    without_bookkeeping,
+)
 from feedline.storage.store import for_each_path
+
+_SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval)(?![a-z])")
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
+
+
+def splits_in(folder: str, names: list[str]) -> dict[str, list[str]]:
+    """The globs for each, by a name that Python takes for a variable. Empty if the files are one set."""
+    sets: dict[tuple[str, str], list[str]] = {}
+    for name in names:
+        sets.setdefault(_set_of(name[len(folder) :]), []).append(name)
+    if len(sets) < 2:
+        return {}
+    uses, splits = Counter(word for word, _ in sets), dict[str, list[str]]()
+    for word, stem in sorted(sets, key=lambda key: (not key[0].startswith("train"), key)):
+        title = word if word and uses[word] == 1 else stem if word in stem.lower() else f"{word}_{stem}"
+        title = re.sub(r"\W+", "_", title, flags=re.ASCII).strip("_") or "other"
+        title = title if title.isidentifier() and not keyword.iskeyword(title) and title != "fl" else f"data_{title}"
+        while title in splits:
+            title += "_"
+        splits[title] = globs_for(sets[word, stem])
+    return splits
+
+
+def _set_of(route: str) -> tuple[str, str]:
+    """The split that it names, and for a shard what comes before its number."""
+    word, (stem, *rest) = _SPLIT.search(route.lower()), _SHARD_NUMBER.split(os.path.basename(route))
+    return word[0] if word else "", stem if rest else ""
+
+
+def globs_for(names: list[str]) -> list[str]:
+    """One that matches just these files, or else their names."""
+    if len(names) == 1 and not _SHARD_NUMBER.search(names[0]):
+        return names
+    folder, start = os.path.split(os.path.commonprefix(names))  # noqa: RUF071 (Part of a name is wanted.)
+    start = re.sub(r"\d+(-of-.*)?$", "", start, count=1)
+    ending = re.search(r"(\.[A-Za-z][A-Za-z0-9]*){0,2}$", os.path.basename(names[0]))
+    star = "*" + (ending[0] if ending else "")
+    for rest in (star, os.path.join("**", star) if not start else os.path.join("*", "**", star)):
+        pattern = glob.escape(os.path.join(folder, start)) + rest
+        if without_bookkeeping(matches(pattern), pattern) == sorted(names):
+            return [pattern]
+    return names
+
 
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,6})(.*)")
 
@@ -104,3 +159,32 @@ def gaps_in_sets(pattern: str, names: list[str]) -> Iterator[str]:
             expected = {f"{stem}-{number:0{digits}}-of-{total}{ending}" for number in range(int(total))}
             if absent := fnmatch.filter(sorted(expected.difference(names)), pattern.replace("**/", "*")):
                 yield (f"Only {len(shards)} of {int(total)} shards exist; {absent[0]} is missing.")
+
+
+# A Delta table keeps the files of its older versions, and only its log says which are current.
+
+_MOST_COMMITS = 200
+
+
+def warn_of_old_versions(pattern: str) -> None:
+    """For a folder or a glob. Whoever names the files has chosen them."""
+    start = re.split(r"[*?\[]|(?<=/)\w+=", pattern)[0]
+    table = pattern if start == pattern else os.path.dirname(start)
+    try:
+        if not is_folder(log := os.path.join(table, "_delta_log")) or _only_adds(log):
+            return
+    except DataError:  # A server may refuse to list, and then the files were not found by listing either.
+        return
+    warn(
+        f"{table or '.'} is a Delta table whose folder may hold rows that were deleted or replaced, and those are "
+        f"read too. Pass the list of its current files, such as deltalake.DeltaTable({table or '.'!r}).file_uris()."
+    )
+
+
+def _only_adds(log: str) -> bool:
+    names = [name for name, _ in entries(log)]
+    commits = [os.path.join(log, name) for name in names if re.fullmatch(r"\d+\.json", name)]
+    is_cut = any("checkpoint" in name for name in names) and not any(re.fullmatch(r"0+\.json", name) for name in names)
+    if is_cut or len(commits) > _MOST_COMMITS:
+        return False
+    return not any(for_each_path(lambda path: re.search(rb'"remove"\s*:\s*\{', File.at(path).read()), commits))

@@ -17,10 +17,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from feedline.core.errors import DataError, PlanError, brief
+from feedline.core.errors import DataError, PlanError, brief, how_to_add
 from feedline.core.limits import Limit
-from feedline.core.optional import how_to_add
-from feedline.core.waits import result_of, this_thread, waiting
+from feedline.core.threads import on_io_pool, waiting
 
 StorageOptions = Mapping[str, Any] | None
 _T = TypeVar("_T")
@@ -38,10 +37,6 @@ _systems: dict[tuple[int, str, str], tuple[Any, threading.Semaphore]] = {}
 
 def is_uri(path: str) -> bool:
     return re.match(URI, path) is not None
-
-
-class _Abandoned(BaseException):
-    """Ends a request whose result nobody will take."""
 
 
 class Missing(DataError):
@@ -181,32 +176,8 @@ def current_store() -> Store:
 
 
 def concurrently(work: Callable[[Any], _T], items: Sequence[Any], most: int | None = None) -> list[_T]:
-    """For work that waits on a network. It has threads of its own, which end with it. The first failure is raised."""
-    if len(items) < 2:
-        return list(map(work, items))
-    from concurrent.futures import ThreadPoolExecutor, wait
-
-    is_over = threading.Event()
-
-    def give_up_if_over() -> None:
-        if is_over.is_set():
-            raise _Abandoned
-
-    def start() -> None:
-        this_thread.on_wait = give_up_if_over
-
-    with waiting() as check:
-        pool = ThreadPoolExecutor(most or CONNECTIONS.value, "feedline-network", start)
-        try:
-            futures = [pool.submit(contextvars.copy_context().run, work, item) for item in items]
-            done: Any = ()
-            while len(done) < len(futures) and not any(future.exception() for future in done):
-                check()
-                done = wait(futures, 0.1, "FIRST_EXCEPTION").done
-            return list(map(result_of, futures))  # Those before a failure may hold an earlier one.
-        finally:
-            is_over.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+    """For work that waits on a network. The first failure is raised."""
+    return list(map(work, items)) if len(items) < 2 else on_io_pool(work, items, most or CONNECTIONS.value)
 
 
 def for_each_path(work: Callable[[Any], _T], paths: Sequence[Any], most: int | None = None) -> list[_T]:

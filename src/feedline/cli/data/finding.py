@@ -1,19 +1,84 @@
-"""From the paths on a command line to files of one kind."""
+"""From the paths on a command line to files of one kind, told by their first bytes or else by their name."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import glob
 import os
+import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+import feedline
+from feedline.core import _native
 from feedline.core.errors import DataError, PlanError, plural, warn
-from feedline.formats.kinds import PACKED_ENDINGS, Kind, kind_by_name, kind_of
+from feedline.core.public import FileKind
+from feedline.storage.compression import compression_of, deflate_wrapper_of, inflate
 from feedline.storage.files import File, path_text
-from feedline.storage.jobs import bookkeeping
-from feedline.storage.listing import data_files, find_files, is_folder
-from feedline.storage.splits import splits_in
+from feedline.storage.listing import bookkeeping, data_files, find_files, is_folder
+from feedline.storage.shards import splits_in
 from feedline.storage.store import is_uri
+
+Kind = str  # The name of a FileKind, or "binary".
+
+PACKED_ENDINGS = ("gz", "zz", "zlib", "bz2", "xz", "zst", "zip")
+_HEAD = 4096
+
+
+@functools.cache
+def readers() -> dict[Kind, tuple[FileKind, Callable[..., Any]]]:
+    """The public sources and decoders that are `detected_as` a kind of file."""
+    public = (getattr(feedline, name) for name in feedline.__all__)  # type: ignore[attr-defined]
+    return {each._file_kind.name: (each._file_kind, each) for each in public if hasattr(each, "_file_kind")}
+
+
+def kind_of(file: File) -> Kind:
+    head = head_of(file)
+    if len(_native.find_headers(np.frombuffer(head[:12], np.uint8))):
+        return "tfrecord"
+    is_table = _is_text(head) and kind_by_name(file.name) == "csv"  # Its header may begin with "caffeine".
+    if not is_table and (kind := kind_by_content(head)):
+        return kind
+    if re.match(rb'\s*(\[\s*)?\{\s*["}]', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
+        return "jsonl"
+    if named := kind_by_name(file.name):
+        return named
+    if len(_native.find_headers(np.frombuffer(head, np.uint8))):  # Its first length is damaged.
+        return "tfrecord"
+    return "csv" if _is_text(head) else "binary"
+
+
+def kind_by_content(head: bytes) -> Kind | None:
+    found = (name for name, (kind, _) in readers().items() if kind.content and re.match(kind.content, head, re.DOTALL))
+    return next(found, None)
+
+
+def kind_by_name(name: str) -> Kind | None:
+    packed = "|".join(PACKED_ENDINGS)
+    endings = {own: kind.endings for own, (kind, _) in readers().items()}
+    return next((own for own in endings if re.search(rf"(?i)\.({endings[own]})(\.({packed}))?$", name)), None)
+
+
+def head_of(file: File) -> bytes:
+    """After inflating, if that works."""
+    with file.open() as opened:
+        head = opened.read(_HEAD)
+        if compression := compression_of(head) or deflate_wrapper_of(head):
+            opened.seek(0)
+            with contextlib.suppress(DataError):
+                return next(inflate(opened, compression), b"")[:_HEAD]
+    return head
+
+
+def _is_text(head: bytes) -> bool:
+    is_wide = head[:2] in (b"\xff\xfe", b"\xfe\xff") or re.fullmatch(rb"\0?([\t-~]\0){8,}.?", head[:64], re.DOTALL)
+    return bool(head) and bool(is_wide or not re.search(rb"[\0-\x06]", head))
+
 
 _MOST_SNIFFED = 64
 _IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")

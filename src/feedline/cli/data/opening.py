@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,38 +14,33 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.api import sources
-from feedline.api.combining import concat
-from feedline.api.dataset import Dataset
-from feedline.cli.data.finding import Found, find
+from feedline.cli.data.finding import Found, Kind, find, head_of, kind_by_name, kind_of, readers
 from feedline.cli.data.options import Request
-from feedline.core.errors import DataError, PlanError, Report, brief, suggestion, warn
-from feedline.formats.example.features import NOT_EXAMPLES
-from feedline.formats.kinds import Kind, head_of, kind_by_name, kind_of
+from feedline.core.columns import Strings, as_strings
+from feedline.core.errors import DataError, PlanError, Report, RowError, brief, suggestion, warn
+from feedline.core.schema import Schema, with_default
+from feedline.dataset import Dataset, concat
+from feedline.engine.source import ColumnSource
+from feedline.engine.step import Decoder
+from feedline.formats.example.features import NOT_EXAMPLES, infer_schema
 from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
-from feedline.plan.nodes import Read
-from feedline.sources.base import Source
-from feedline.sources.parquet_schema import partner
-from feedline.steps.audio import Audio
-from feedline.steps.base import Decoder
-from feedline.steps.frame import Frame
-from feedline.steps.image import Image
-from feedline.steps.layout import Layout
-from feedline.steps.npy import Npy
+from feedline.formats.tfrecord import RECORD
+from feedline.sources.files import from_files, from_folders
+from feedline.sources.parquet import partner
+from feedline.sources.records import from_records
+from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
+from feedline.sources.tfrecord.schema import covering
+from feedline.steps.binary.layout import Layout
+from feedline.steps.table.frame import Frame
 from feedline.storage.compression import decompressed
-from feedline.storage.files import File
+from feedline.storage.files import File, as_spelt_on_disk, read_files
 
 _T = TypeVar("_T")
 
 # For each kind of file that is one record: its decoder, and a name for the result.
-DECODERS: dict[Kind, tuple[Callable[..., Decoder], str]] = {
-    "audio": (Audio, "wave"),
-    "images": (Image, "image"),
-    "arrays": (Npy, "array"),
-    "frames": (Frame, "frame"),
-}
-_TABLES: dict[Kind, Callable[..., Dataset]] = {"csv": sources.from_csv, "jsonl": sources.from_jsonl}
+DECODERS = {name: (make, kind.column) for name, (kind, make) in readers().items() if kind.column}
+_MANIFESTS = ("csv", "jsonl")
 _LAYOUT_OPTIONS = list(inspect.signature(Layout).parameters)[1:]
 _DECODER_OPTIONS = [name for make, _ in DECODERS.values() for name in inspect.signature(make).parameters]
 
@@ -69,12 +66,12 @@ class Opened:
         return "class folders" if self.found.class_root else names.get(self.found.kind, self.found.kind)
 
     @property
-    def sources(self) -> list[Source]:
-        return [node.source for node in self.records._node.chain() if isinstance(node, Read)]
+    def sources(self) -> list[ColumnSource]:
+        return [op.source for op in self.records._node.walk() if op.source]
 
     @property
     def is_table(self) -> bool:
-        return self.found.kind in (*_TABLES, "parquet")
+        return self.found.kind in readers() and readers()[self.found.kind][0].is_table
 
     @property
     def path_columns(self) -> list[str]:
@@ -143,7 +140,7 @@ class Opened:
 
 def _with_fields(dataset: Dataset, step: Decoder, column: str) -> Dataset:
     decoded = dataset.map(step, column)
-    if clash := next((name for name in decoded._node.call.outputs if name in dataset.schema), None):  # type: ignore[attr-defined]
+    if clash := next((name for name in decoded._node.writes if name in dataset.schema), None):
         raise PlanError(
             f"The files have a field {clash!r}, but so do the records. Rename it, or pass --select {column}."
         )
@@ -152,7 +149,7 @@ def _with_fields(dataset: Dataset, step: Decoder, column: str) -> Dataset:
 
 def find_data(request: Request) -> Found:
     paths = request.paths
-    return find(paths, is_binary=request.layout is not None and not all(kind_by_name(p) in _TABLES for p in paths))
+    return find(paths, is_binary=request.layout is not None and not all(kind_by_name(p) in _MANIFESTS for p in paths))
 
 
 def open_data(request: Request, found: Found | None = None) -> Opened:
@@ -172,10 +169,10 @@ def open_data(request: Request, found: Found | None = None) -> Opened:
     return replace(opened, records=records.select(*request.select), lines=[line, selected])
 
 
-def _hint_at_paths(table: Source) -> None:
+def _hint_at_paths(table: ColumnSource) -> None:
     for name, kind in table.schema.items():
         if kind.dtype == "text" and not kind.shape and table.length():
-            first = table.read(np.zeros(1, np.int64), np.zeros(1, np.uint64), {name})
+            first = table.take(np.zeros(1, np.int64), np.zeros(1, np.uint64), {name})
             if len(first) and kind_by_name(first.columns[name].rows()[0]) in DECODERS:
                 warn(f"{name!r} is read as text. If it names files, pass --option paths={name}.")
 
@@ -192,17 +189,17 @@ def _source(found: Found, step: Layout | None, given: dict[str, Any], report: Re
             f"cannot tell what it holds; {_opening_of(found.names[0])}", place=found.names[0], remedy=remedy
         )
     reporting = {} if report is None else {"report": report}
-    if found.kind in _TABLES:
+    if found.kind in _MANIFESTS:
         return _manifests(found, given | reporting)
-    if found.kind == "parquet":
-        return called(sources.from_parquet, where, **given)
     if found.kind == "tfrecord":
         return _tfrecords(where, given)
+    if found.kind in readers() and found.kind not in DECODERS:
+        return called(readers()[found.kind][1], where, **given)
     if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
-        return called(sources.from_records, where, step, **given | reporting)
+        return called(from_records, where, step, **given | reporting)
     if found.class_root:
-        return called(sources.from_folders, found.class_root, where, **given)
-    return called(sources.from_files, where, **given)
+        return called(from_folders, found.class_root, where, **given)
+    return called(from_files, where, **given)
 
 
 def _opening_of(name: str) -> str:
@@ -228,7 +225,7 @@ def called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tup
 def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     for name in found.names if found.kind == "jsonl" else ():
         _refuse_documents(name, given.get("encoding"))
-    datasets, lines = zip(*(called(_TABLES[found.kind], name, **given) for name in found.names), strict=True)
+    datasets, lines = zip(*(called(readers()[found.kind][1], name, **given) for name in found.names), strict=True)
     for name, dataset in zip(found.names, datasets, strict=True):
         if dataset.schema != datasets[0].schema:
             columns = f"{found.names[0]} has {datasets[0].schema}, but {name} has {dataset.schema}"
@@ -253,10 +250,73 @@ def _refuse_documents(name: str, encoding: str | None) -> None:
 
 def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, str]:
     try:
-        return called(sources.from_tfrecord, where, **given)
+        return called(from_tfrecord, where, **given)
     except DataError as error:
         if given or error.field or not error._skippable:  # Otherwise they are no Examples, or none is sound.
             raise
         if error.remedy == NOT_EXAMPLES:
             warn(f"{error.place}: {error.fact}. So the records are read as bytes, with raw=True.")
-        return called(sources.from_tfrecord, where, raw=True)
+        return called(from_tfrecord, where, raw=True)
+
+
+def _check_alike(names: list[str]) -> None:
+    features = dict[str, set[str]]()
+    for name in names[:: len(names) // 32 + 1]:
+        with contextlib.suppress(DataError):
+            features[name] = set(from_tfrecord(name).schema)
+    for (name, own), (other, theirs) in itertools.combinations(features.items(), 2):
+        if own and theirs and not own & theirs:
+            raise PlanError(f"{name} and {other} have no feature in common. Give them apart.")
+
+
+def widened(opened: Opened) -> Opened:
+    """For TFRecords whose schema comes from a sample: with one that covers all the records, if any does."""
+    source = opened.sources[0]
+    if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared or opened.lines[1:]:
+        return opened
+    _check_alike(opened.found.names)
+    schema = source.schema
+    raw = from_tfrecord(opened.found.names, raw=True).skip_errors(report=id)
+    with raw._chunks([RECORD]).shown("Reading") as chunks:
+        for chunk in chunks:
+            schema = _covering_all(schema, as_strings(chunk.columns[RECORD], False))
+    if schema == source.schema:
+        return opened
+    wider = Schema({name: kind if name in source.schema else with_default(kind) for name, kind in schema.items()})
+    patterns = opened.found.patterns
+    records, line = called(from_tfrecord, patterns[0] if len(patterns) == 1 else patterns, schema=str(wider))
+    return replace(opened, records=records, lines=[line])
+
+
+def _covering_all(schema: Schema, records: Strings, halvings: int = 15) -> Schema:
+    """But for the bad ones among them. Reading those will say what is wrong."""
+    try:
+        return covering(schema, infer_schema(records))
+    except RowError:
+        halves = (0, len(records) // 2), (len(records) // 2, len(records))
+    for half in halves if len(records) > 1 and halvings else ():
+        schema = _covering_all(schema, records.slice(*half), halvings - 1)
+    return schema
+
+
+def with_checked_files(dataset: Dataset, opened: Opened, column: str) -> Dataset:
+    """A record fails if the file in that column is not sound."""
+    check = functools.partial(_checked_path, dict(opened.decoders()).get(column), opened.layout is not None)
+    return dataset.map(check, column, schema="path")
+
+
+def _checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:
+    """A file of another kind than its neighbours may be sound too. One of no known kind need only be readable."""
+    try:
+        kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))
+    except DataError:
+        kind = "binary"
+    make = DECODERS[kind][0] if kind in DECODERS and not is_stated else None
+    if step := (make() if make and make is not type(usual) else usual):
+        step._check_file(path)
+        return path
+    try:
+        read_files(Strings.of([path], True))
+    except RowError as error:
+        raise error.at(None) from None
+    return path

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from feedline.core import notation
 from feedline.core.errors import PlanError, Report, brief
+from feedline.core.schema import literal
 from feedline.storage.store import Store
 
 Paths = Annotated[list[str], typer.Argument(help="Files, folders or globs, all of one kind.", show_default=False)]
@@ -42,7 +42,7 @@ class Request:
             if not sign or not name.isidentifier():
                 raise PlanError(f"--option takes NAME=VALUE, like delimiter=';', not {brief(option)}.")
             try:
-                found[name] = notation.literal(text)
+                found[name] = literal(text)
             except PlanError:
                 found[name] = "\t" if text == r"\t" else text
         return found

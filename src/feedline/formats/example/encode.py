@@ -1,7 +1,11 @@
-"""Typed columns to framed Examples."""
+"""Writes typed columns as framed Examples, to files that appear together and carry their schema in the first record."""
 
 from __future__ import annotations
 
+import functools
+import os
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +13,39 @@ import numpy as np
 from feedline.core import _native
 from feedline.core.columns import Column, Strings, as_jagged, as_strings, encode_texts
 from feedline.core.dtypes import STRINGS, object_array
-from feedline.core.errors import RowError
+from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats import tensor_proto
 from feedline.formats.example.decode import list_kind
 from feedline.formats.example.features import BYTES, DTYPE_OF_KIND
-from feedline.formats.tfrecord import LARGEST_RECORD
+from feedline.formats.tfrecord import LARGEST_RECORD, RECORD, frame
+from feedline.storage.atomic import PendingFile, publish_all
+from feedline.storage.compression import Compression, compressor
+from feedline.storage.shards import shard_paths
+
+# The schema that rides in the first record of each file that feedline writes. It is field 1000 of the Example, which
+# other readers skip, and holds `fl/<format version> <schema>`.
+
+VERSION = 1
+
+
+def write_note(schema: Schema) -> str:
+    return f"fl/{VERSION} {schema}"
+
+
+@functools.lru_cache(maxsize=64)
+def read_note(note: bytes) -> Schema | None:
+    """None if the field belongs to someone else."""
+    found = re.match(rb"fl/([0-9]{1,9}) ", note)
+    if found is None:
+        return None
+    if int(found[1]) > VERSION:
+        fact = f"the file has format version {int(found[1])}, and this feedline reads up to {VERSION}"
+        raise RowError(0, fact, remedy="Upgrade feedline.")
+    try:
+        return Schema(note[found.end() :].decode())
+    except (PlanError, UnicodeDecodeError) as error:
+        raise RowError(0, f"the schema in the file cannot be read ({error})", remedy="Give one with schema=.") from None
 
 
 def needs_tensor(kind: ColumnType) -> bool:
@@ -51,3 +82,54 @@ def _tensors(column: Column, kind: ColumnType) -> list[bytes]:
     if kind.dtype in ("text", "path"):
         arrays = [object_array(encode_texts(array.ravel().tolist())).reshape(array.shape) for array in arrays]
     return [tensor_proto.serialize(array, "bytes" if kind.dtype in STRINGS else kind.dtype) for array in arrays]
+
+
+_BY_ENDING: dict[str, Compression] = {".gz": "gzip", ".zz": "zlib", ".zlib": "zlib"}
+
+
+def choose_compression(path: str, given: str | None) -> Compression | None:
+    if given is None:
+        return _BY_ENDING.get(os.path.splitext(path)[1].lower())
+    choices: dict[str, Compression | None] = {"gzip": "gzip", "zlib": "zlib", "none": None, "": None}
+    if str(given).lower() not in choices:
+        raise PlanError(f"compression must be 'gzip', 'zlib' or 'none', not {given!r}.")
+    return choices[given.lower()]
+
+
+class ShardWriter:
+    def __init__(self, path: str, shards: int, compression: str | None, raw: bool) -> None:
+        if path.endswith(os.sep):
+            raise PlanError(f"Cannot write {path!r}: give the name of a file, not of a folder.")
+        self.paths = shard_paths(path, shards)
+        kind = choose_compression(path, compression)
+        self._files = [PendingFile(name) for name in self.paths]
+        self._compressors = [compressor(kind) if kind else None for _ in self.paths]
+        self._raw = raw
+        self._started: set[int] = set()
+
+    def write(self, shard: int, columns: dict[str, Column], schema: Schema, count: int) -> None:
+        # Every record is written whole, so defaults would only mislead a reader.
+        stored = Schema({name: replace(kind, default=None) for name, kind in schema.items()})
+        try:
+            if self._raw:
+                data = frame(as_strings(columns[RECORD], False))
+            else:
+                data = encode_examples(columns, schema, count, "" if shard in self._started else write_note(stored))
+        except ValueError:
+            raise RowError(
+                0, "this record or one of the next is larger than 2 GiB, which is protobuf's limit"
+            ) from None
+        packer = self._compressors[shard]
+        self._files[shard].write(packer.compress(data) if packer else data)
+        self._started.add(shard)
+
+    def publish(self) -> None:
+        for file, packer in zip(self._files, self._compressors, strict=True):
+            if packer:
+                file.write(packer.flush())
+        publish_all(self._files)
+        self.discard()
+
+    def discard(self) -> None:
+        for file in self._files:
+            file.discard()

@@ -1,4 +1,4 @@
-"""What Examples hold, before a schema says what it means."""
+"""What Examples hold, and the schema that follows from it for those that came without one."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
+from feedline.core.schema import ColumnType, Schema
 
 # As in native/example.h.
 MISSING, BYTES, FLOAT, INT, MIXED = range(5)
@@ -87,3 +88,56 @@ def _the_one_in_use(name: str, first: Feature, second: Feature, count: int) -> F
         fact = "found both a feature and a feature list of this name"
         raise BothForms(np.concatenate(starts).max(), fact, field=name, remedy="Read the records with raw=True.")
     return first if len(starts[0]) else second
+
+
+def infer_schema(records: Strings) -> Schema:
+    """The narrowest types that cover all the records, sorted by name because writers shuffle their keys."""
+    features = parse_features(records, [], Others.COLLECT).features
+    _check_examples(records, features)
+    types: dict[str, ColumnType] = {}
+    for name in sorted(features):
+        types |= _types_of(name, features[name], len(records))
+    return Schema(types)
+
+
+def check_examples(records: Strings) -> None:
+    """Raises if all of them are other messages. The first usually settles it."""
+    try:
+        _check_examples(first := records.slice(0, 1), parse_features(first, [], Others.COLLECT).features)
+    except RowError:
+        infer_schema(records)
+
+
+def _check_examples(records: Strings, features: dict[str, Feature]) -> None:
+    """Protobuf skips the fields that it does not know, so many other messages parse, but give no list of values."""
+    if any(np.any(feature.kinds != MISSING) for feature in features.values()):
+        return
+    for row, payload in enumerate(records.rows()):
+        if payload[-2:] not in (b"", b"\x0a\0", b"\x12\0"):  # An Example without lists ends in an empty part.
+            raise RowError(row, "expected an Example, found another message, without features", remedy=NOT_EXAMPLES)
+
+
+def _types_of(name: str, feature: Feature, count: int) -> dict[str, ColumnType]:
+    kinds, counts = np.broadcast_to(feature.kinds, count), np.broadcast_to(feature.counts, count)
+    dtype = _dtype(name, kinds, counts)
+    if feature.steps is None:
+        return {name: ColumnType(dtype, _shape(counts) if counts.min() == counts.max() > 0 else (None,))}
+    sizes = feature.step_counts
+    if sizes is None or sizes.min() == sizes.max():
+        return {name: ColumnType(dtype, (None, *(() if sizes is None else _shape(sizes))))}
+    return {name: ColumnType(dtype, (None,)), name + STEP_LENGTHS: ColumnType("int64", (None,))}
+
+
+def _shape(equal_counts: Array) -> tuple[int, ...]:
+    return () if equal_counts[0] == 1 else (int(equal_counts[0]),)
+
+
+def _dtype(name: str, kinds: Array, counts: Array) -> str:
+    # An empty list fits any dtype, so it has a say only where nothing else does.
+    rows = np.flatnonzero(counts) if counts.any() else np.flatnonzero(kinds != MISSING)[:1]
+    first = int(kinds[rows[0]]) if len(rows) else BYTES
+    if len(odd := rows[(kinds[rows] != first) | (kinds[rows] == MIXED)]):
+        expected, found = (DTYPE_OF_KIND.get(int(kind), "mixed kinds") for kind in (first, kinds[odd[0]]))
+        remedy = "Name the other features with schema=, or read the records with raw=True."
+        raise RowError(odd[0], f"expected {expected}, as before, found {found}", field=name, remedy=remedy)
+    return DTYPE_OF_KIND[first]

@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 
 from feedline.core.errors import DataError
-from feedline.formats.frames import numpy_parts
-from feedline.formats.frames.inert_pickle import TRUST, Noted, name_of, read_inert
+from feedline.formats.frames.inert_pickle import BUILDERS, TRUST, Builders, Noted, name_of, read_inert
 
 _Arguments = tuple[Any, ...]
 
@@ -245,8 +244,8 @@ def _masked(name: str) -> Any:
     return lambda _, state: getattr(pd.arrays, name)(state["_data"], state["_mask"])
 
 
-_BUILDERS: numpy_parts.Builders = {
-    **numpy_parts.BUILDERS,
+_BUILDERS: Builders = {
+    **BUILDERS,
     "()": _indirect,
     "DataFrame": _frame,
     "Series": _series,

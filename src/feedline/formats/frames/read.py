@@ -1,18 +1,70 @@
-"""A file's inflated bytes to a DataFrame or Series. The format is found by content."""
+"""A file's inflated bytes to a DataFrame or Series, and that to one array. The format is found by content."""
 
 from __future__ import annotations
 
 import io
+import numbers
 import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from feedline.core.errors import DataError, FeedlineWarning
-from feedline.formats.frames.from_csv import read_csv
+from feedline.core.dtypes import NUMBERS, Array, cast, describe, inexact, object_array
+from feedline.core.errors import DataError, FeedlineWarning, PlanError, RowError, brief, suggestion, warn
+from feedline.core.schema import Schema
 from feedline.formats.frames.pandas_parts import read_pickle
-from feedline.formats.tables.options import CsvOptions
+from feedline.formats.tables.csv import check_totals, read_table
+from feedline.formats.tables.dialect import CsvOptions
+from feedline.formats.text import decode_text
 from feedline.storage.compression import zip_members
+
+# Delimited text to a DataFrame. It is read as a manifest is, so that a header and stray quotes are treated alike.
+
+_ARGUMENTS = ("names", "schema", "header", "delimiter", "quotes", "decimal", "encoding", "skip_lines", "skip_footer")
+
+
+def csv_options(given: Mapping[str, Any], missing: str | float, wanted: Collection[Any]) -> CsvOptions:
+    """From the arguments of a Frame. `wanted` are the columns that it names, if any."""
+    if not isinstance(given, Mapping):
+        raise PlanError(f"csv must be a dict of from_csv's arguments, like {{'header': False}}, not {brief(given)}.")
+    for name in given:
+        if name not in _ARGUMENTS:
+            raise PlanError(f"csv has no option {name!r}.{suggestion(name, _ARGUMENTS)} It has {list(_ARGUMENTS)}.")
+    arguments: dict[str, Any] = {**given, "schema": Schema(given.get("schema") or "")}
+    empty_rows = None if missing == "error" else missing != "drop"
+    return CsvOptions(**arguments, known=wanted, numbered=True, empty_rows=empty_rows, tell=_tell)
+
+
+def _for_frames(remedy: str) -> str:
+    name = next((name for name in _ARGUMENTS if f"{name}=" in remedy), None)
+    return remedy + (f" Frame takes such arguments in a dict: csv={{{name!r}: ...}}." if name else "")
+
+
+def _tell(message: str) -> None:
+    warn(_for_frames(message))
+
+
+def read_csv(content: bytes, options: CsvOptions) -> Any:
+    import pandas as pd
+
+    try:
+        cells, dialect, _ = read_table("the table", decode_text("the table", content, options.encoding), options)
+    except DataError as error:
+        raise DataError(error.fact, place=error.place, remedy=error.remedy and _for_frames(error.remedy)) from None
+    for name in options.schema.keys() - cells.keys():
+        raise DataError(f"the table has no column {name!r}", remedy=f"Its columns are {brief(list(cells), 200)}.")
+    has_index = dialect.header is not None and not dialect.header[0].strip() and not options.names  # As to_csv writes.
+    columns = {}
+    for number, (name, column) in enumerate(cells.items()):
+        is_used = name in options.known if options.known else number or not has_index
+        columns[name] = (column if is_used else replace(column, tell=lambda _: None)).typed(options.schema.get(name))
+    check_totals(cells, columns, options)
+    frame = pd.DataFrame({name: cells[name].with_gaps(column) for name, column in columns.items()})
+    return frame.set_index(frame.columns[0]).rename_axis(None) if has_index else frame
+
 
 # Protocol 2 and later state their number. The two before it begin by naming a class.
 _PICKLE_STARTS = (b"\x80", b"ccopy_reg\n", b"ccopyreg\n", b"cpandas")
@@ -69,3 +121,101 @@ def _from_arrow(table: Any) -> Any:
             if rounded.dtype.kind == "f" and whole.dtype.kind in "iu" and rounded.abs().max() >= 2**53:
                 frame.isetitem(number, whole.array)
     return frame
+
+
+_MISSING = "Mend it, or pass missing='keep', missing='drop' or a number to fill in."
+
+
+def to_array(data: Any, dtype: str | None, missing: str | float) -> Array:
+    """`missing` is "error", "keep", "drop" or a number."""
+    frame = data.to_frame() if isinstance(data, pd.Series) else data
+    array = _alike_and_whole(frame, dtype)
+    if array is None:
+        frame = frame.dropna() if missing == "drop" else frame
+        columns = [_column(series, missing) for _, series in frame.items()]
+        array = _stacked(frame, columns, dtype)
+    return array[:, 0] if isinstance(data, pd.Series) else array
+
+
+def _alike_and_whole(frame: Any, dtype: str | None) -> Array | None:
+    """The usual frame needs no look at each column. Anything else, and every error, is left to the other path."""
+    kinds = set(frame.dtypes)
+    if len(kinds) != 1 or not isinstance(kind := kinds.pop(), np.dtype) or kind.name not in NUMBERS:
+        return None
+    return if_whole(frame.to_numpy(), dtype)
+
+
+def if_whole(array: Array, dtype: str | None) -> Array | None:
+    """A copy in that dtype, unless a value is missing or does not fit."""
+    try:
+        return (
+            None
+            if np.isnan(array).any()
+            else np.array(cast(array, dtype or array.dtype.name, rounding=True), order="C")
+        )
+    except RowError:
+        return None
+
+
+def _fault(series: Any, row: int, fact: str, remedy: str | None) -> DataError:
+    label = series.index[row]
+    place = f"row {row}" + ("" if isinstance(label, numbers.Integral) and label == row else f" (index {label})")
+    return DataError(f"column {series.name!r}, {place}: {fact}", remedy=remedy)
+
+
+def _column(series: Any, missing: str | float) -> Array:
+    absent = series.isna().to_numpy()
+    values = _present_values(series, absent)
+    if not absent.any():
+        return values
+    if missing == "error" or values.dtype.hasobject:
+        remedy = _MISSING if not values.dtype.hasobject else "Fill it in with a function, or pass missing='drop'."
+        raise _fault(series, int(absent.argmax()), "the value is missing", remedy)
+    fill = np.nan if missing == "keep" else missing
+    with np.errstate(all="ignore"):
+        fits = not inexact(np.array(fill), np.array(fill).astype(values.dtype), rounding=True)
+    filled = np.full(len(series), fill, values.dtype if fits else np.float64)
+    filled[~absent] = _converted(series[~absent], values, filled.dtype.name, rounding=False)
+    return filled
+
+
+def _present_values(series: Any, absent: Array) -> Array:
+    """Numbers, or an object array of strings."""
+    values: Array = np.asarray(series[~absent] if absent.any() else series)
+    if values.dtype.name in NUMBERS:
+        return values
+    items = values.tolist() if values.dtype.hasobject else list(series[~absent])
+    if items and all(isinstance(item, str) for item in items):
+        return object_array(items)
+    for row, item in zip(np.flatnonzero(~absent).tolist(), items, strict=True):
+        if not isinstance(item, numbers.Complex | np.bool_) or np.asarray(item).dtype.name not in NUMBERS:
+            remedy = "Leave the column out, or convert it with a function."
+            raise _fault(series, row, f"expected a number, found {describe(item)}", remedy)
+    values = np.array(items)
+    for row, item, value in zip(np.flatnonzero(~absent).tolist(), items, values.tolist(), strict=True):
+        if value != item:
+            raise _fault(series, row, f"expected {values.dtype}, found {item}, which it cannot hold", None)
+    return values
+
+
+def _converted(series: Any, values: Array, dtype: str, *, rounding: bool) -> Array:
+    try:
+        return cast(values, dtype, rounding=rounding)
+    except RowError as error:
+        raise _fault(series, error.row, error.fact, "Choose another dtype=, or leave the column out.") from None
+
+
+def _stacked(frame: Any, columns: list[Array], dtype: str | None) -> Array:
+    if not columns:
+        raise DataError("the frame has no columns")
+    texts = [number for number, values in enumerate(columns) if values.dtype.hasobject]
+    if texts and (dtype or len(texts) < len(columns)):
+        fact = f"expected a number, found {describe(columns[texts[0]][0])}"
+        raise _fault(frame.iloc[:, texts[0]], 0, fact, "Name the numeric columns, or convert this one with a function.")
+    if not texts:
+        dtype = dtype or np.result_type(*(values.dtype for values in columns)).name
+        columns = [
+            _converted(series, values, dtype, rounding=True)
+            for (_, series), values in zip(frame.items(), columns, strict=True)
+        ]
+    return np.column_stack(columns)

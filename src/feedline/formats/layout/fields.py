@@ -1,20 +1,131 @@
-"""The fields of a layout, and their notation."""
+"""The fields of a layout, their sizes, and their notation."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import notation
 from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import PlanError, RowError, brief, suggestion
-from feedline.core.schema import ColumnType, Schema, Shape, default_of
-from feedline.formats.layout.arithmetic import Size, evaluate, names_in, parse_size
+from feedline.core.schema import QUOTED, ColumnType, Schema, Shape, default_of, literal
+
+# The sizes in a layout: whole numbers and earlier fields, joined by + - * / // % and brackets.
+
+# Sizes are computed in float64, which is exact below this and cannot wrap around above it.
+EXACT = 2**53
+_MOST_TOKENS = 100
+
+
+class Operation(NamedTuple):
+    sign: str
+    left: Size
+    right: Size
+
+
+Size = int | str | Operation
+
+
+def parse_size(text: str) -> Size:
+    tokens = re.findall(r"\w+|//|\S", text)[::-1]
+    try:
+        if len(tokens) <= _MOST_TOKENS:
+            size = _sum(tokens)
+            if not tokens:
+                return size
+    except (IndexError, ValueError):
+        pass
+    hint = " Write * for a size that takes the rest." if "?" in text else ""
+    raise PlanError(
+        f"Cannot read the size {brief(text.strip())}: use whole numbers, earlier fields and + - * / // %.{hint}"
+    )
+
+
+def _sum(tokens: list[str]) -> Size:
+    size = _product(tokens)
+    while tokens and tokens[-1] in ("+", "-"):
+        size = Operation(tokens.pop(), size, _product(tokens))
+    return size
+
+
+def _product(tokens: list[str]) -> Size:
+    size = _atom(tokens)
+    while tokens and tokens[-1] in ("*", "/", "//", "%"):
+        size = Operation(tokens.pop(), size, _atom(tokens))
+    return size
+
+
+def _atom(tokens: list[str]) -> Size:
+    token = tokens.pop()
+    if token == "(":
+        size = _sum(tokens)
+        if tokens.pop() != ")":
+            raise ValueError
+        return size
+    if token == "-":
+        return Operation("-", 0, _atom(tokens))
+    if token.isidentifier():
+        return token
+    if (number := int(token, 16 if token.lower().startswith("0x") else 10)) >= EXACT:
+        raise ValueError
+    return number
+
+
+def names_in(size: Size) -> Iterator[str]:
+    if isinstance(size, Operation):
+        yield from (*names_in(size.left), *names_in(size.right))
+    elif isinstance(size, str):
+        yield size
+
+
+def write_size(size: Size, nested: bool = False) -> str:
+    if not isinstance(size, Operation):
+        return str(size)
+    text = f"{write_size(size.left, True)} {size.sign} {write_size(size.right, True)}"
+    return f"({text})" if nested else text
+
+
+def evaluate(size: Size, known: Mapping[str, Array], count: int) -> Array:
+    """For `count` records at once, as float64."""
+    if isinstance(size, int):
+        return np.full(count, float(size))
+    with np.errstate(all="ignore"):
+        values = _evaluate(size, known, count)
+    _refuse(values < 0, size, known, "is negative")
+    return values
+
+
+def _evaluate(size: Size, known: Mapping[str, Array], count: int) -> Array:
+    if isinstance(size, int):
+        return np.full(count, float(size))
+    if isinstance(size, str):
+        values = known[size].astype(np.float64)
+        if known[size].itemsize < 8:
+            return values
+    else:
+        left, right = _evaluate(size.left, known, count), _evaluate(size.right, known, count)
+        if size.sign in ("/", "//", "%"):
+            _refuse(right == 0, size, known, "divides by zero")
+        if size.sign == "/":
+            _refuse(left % right != 0, size, known, "is not a whole number")
+        values = {"+": np.add, "-": np.subtract, "*": np.multiply, "%": np.mod}.get(size.sign, np.floor_divide)(
+            left, right
+        )
+    _refuse(np.abs(values) >= EXACT, size, known, "is too large")
+    return values
+
+
+def _refuse(wrong: Array, size: Size, known: Mapping[str, Array], problem: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        given = ", ".join(f"{name} = {known[name][row]}" for name in dict.fromkeys(names_in(size)))
+        fact = f"the size {write_size(size)} {problem}" + (f" ({given})" if given else "")
+        raise RowError(row, fact, remedy="Check the layout and its byte order.")
+
 
 REST = "*"
 SKIP = "_"
@@ -23,7 +134,7 @@ _DEEPEST_GROUP = 8
 _WHOLE_NUMBERS = [name for name in NUMPY_DTYPES if "int" in name]
 _OPENING = re.compile(r"(\w+)\s*:\s*(\{)?")
 _GAP = re.compile(r"[\s;\ufeff]*")
-_REST_OF_FIELD = re.compile(rf"(?:{notation.QUOTED}|[^;\n\r{{}}])*")
+_REST_OF_FIELD = re.compile(rf"(?:{QUOTED}|[^;\n\r{{}}])*")
 _VALUE = re.compile(
     r"(?P<order>[<>])?\s*(?P<dtype>\w+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?(?:@\s*(?P<rate>\d{1,9})\s*(?:Hz\s*)?)?"
     r"(?:==(?P<constant>.+))?"
@@ -182,7 +293,7 @@ class _Parser:
         dtype = ColumnType(parts["dtype"].lower()).dtype
         big_endian = parts["order"] == ">" if parts["order"] else self.big_endian
         prefixes, dims = ([], ()) if parts["dims"] is None else self.dims(name, parts["dims"], sizes, depth, big_endian)
-        constant = None if parts["constant"] is None else notation.literal(parts["constant"])
+        constant = None if parts["constant"] is None else literal(parts["constant"])
         if dtype == "path":
             raise PlanError("A layout has no paths. Read it as text.")
         if dtype in ("bytes", "text") and len(dims) != 1:

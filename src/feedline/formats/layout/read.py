@@ -10,8 +10,7 @@ from feedline.core.columns import Column, Dense, Jagged, Strings, as_dense, as_j
 from feedline.core.dtypes import NUMPY_DTYPES, Array, decode_texts
 from feedline.core.errors import RowError, brief, plural
 from feedline.core.schema import write_shape
-from feedline.formats.layout.arithmetic import evaluate
-from feedline.formats.layout.fields import REST, Fields, Group, Value, fixed_size, schema_of
+from feedline.formats.layout.fields import REST, Fields, Group, Value, evaluate, fixed_size, schema_of
 
 FOR_EXTRA_BYTES = "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True."
 _MOST_ELEMENTS = 2**48  # Counting a size of zero as one; NumPy cannot shape even an empty array beyond some limit.

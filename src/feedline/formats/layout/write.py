@@ -11,8 +11,7 @@ from feedline.core.dtypes import Array, as_string
 from feedline.core.errors import RowError, brief, suggestion
 from feedline.core.schema import ColumnType, write_shape
 from feedline.core.values import conform
-from feedline.formats.layout.arithmetic import evaluate
-from feedline.formats.layout.fields import REST, Fields, Group, Value, schema_of
+from feedline.formats.layout.fields import REST, Fields, Group, Value, evaluate, schema_of
 
 
 def write_layout(fields: Fields, values: Mapping[str, Any]) -> bytes:

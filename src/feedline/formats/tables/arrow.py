@@ -1,14 +1,81 @@
-"""Arrow arrays to columns, without a Python object for each value."""
+"""A table's columns, with their bad cells, to and from Arrow. No value becomes a Python object."""
 
 from __future__ import annotations
 
+import functools
+import io
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Dense, Jagged, Strings, offsets_of
-from feedline.core.dtypes import NUMBERS
-from feedline.core.schema import ColumnType
+from feedline.core.chunk import Chunk, blanks, join_chunks
+from feedline.core.columns import Column, Dense, Jagged, Strings, as_jagged, offsets_of
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
+from feedline.core.errors import PlanError, RowError
+from feedline.core.schema import ColumnType, Schema, declaration, with_default
+from feedline.core.values import check_encodable
+from feedline.storage.atomic import PendingFile
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A bad cell holds a placeholder and fails only when it is read, so columns that nobody uses may have gaps.
+
+    Attributes:
+        wrong: Marks those of the bad cells that are not merely missing.
+        finish: Turns stored values into real ones, for work that can wait until a row is read.
+    """
+
+    kind: ColumnType
+    stored: Column
+    bad: Array | None = None
+    explain: Callable[[int], RowError] | None = None
+    wrong: Array | None = None
+    finish: Callable[[Column], Column] | None = None
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    @functools.cached_property
+    def values(self) -> Column:
+        return self.finish(self.stored) if self.finish else self.stored
+
+    def take(self, rows: Array) -> Column:
+        if self.bad is not None and self.explain and (bad := self.bad[rows]).any():
+            raise self.explain(int(rows[bad.argmax()])).moved(bad.argmax())
+        return self.finish(self.stored.take(rows)) if self.finish else self.stored.take(rows)
+
+
+def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
+    example = declaration(name, with_default(kind))
+    return RowError(
+        0, f"expected {kind}, found {found}", remedy=f"Fill it in, or declare a default: schema={example!r}."
+    )
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a cell is bad: as `own` says for its row, or else as `usual` does. Unlike a closure, it can be pickled."""
+
+    usual: Callable[[], RowError]
+    own: Mapping[int, str] = field(default_factory=dict)
+
+    def __call__(self, row: int) -> RowError:
+        return RowError(0, self.own[row]) if row in self.own else self.usual()
+
+
+def as_missing(name: str, kind: ColumnType, found: str) -> Explanation:
+    return Explanation(functools.partial(missing_value, name, kind, found))
+
+
+def unreadable_column(rows: int, fact: str) -> TableColumn:
+    remedy = "Give all its values one type, declare one with schema=, or leave the column out with select."
+    nothing = Dense(np.full(rows, b"", object))
+    everyone = np.ones(rows, bool)
+    explain = Explanation(functools.partial(RowError, 0, fact, remedy=remedy))
+    return TableColumn(ColumnType("bytes"), nothing, everyone, explain, everyone)
 
 
 def arrow_strings(array: Any, is_text: bool) -> Strings:
@@ -91,3 +158,84 @@ def arrow_column(array: Any, kind: ColumnType) -> Column | None:
     if kind.shape[0] is not None:
         return Dense(values.reshape(len(array), *kind.shape))
     return Jagged.of_lengths(values, array.value_lengths().to_numpy(), [size or 0 for size in kind.shape[1:]])
+
+
+def arrow_schema(schema: Schema) -> Any:
+    import pyarrow as pa
+
+    if not schema:
+        raise PlanError("The records have no columns, so Arrow and Parquet would not count them.")
+    if odd := [name for name, kind in schema.items() if kind.dtype.startswith("complex")]:
+        raise PlanError(f"Arrow and Parquet have no type for {odd[0]!r}, which is complex. Split it into two columns.")
+    return pa.schema({name: _array(column, schema[name]).type for name, column in blanks(schema).items()})
+
+
+def arrow_table(chunk: Chunk, schema: Schema) -> Any:
+    import pyarrow as pa
+
+    for name, kind in schema.items():
+        try:
+            check_encodable(chunk.columns[name], ColumnType("text" if kind.dtype == "path" else kind.dtype))
+        except RowError as error:
+            raise error.moved(field=name).at(chunk.origins.describe(error.row)) from None
+    return pa.table({name: _array(chunk.columns[name], kind) for name, kind in schema.items()})
+
+
+def _array(column: Column, kind: ColumnType) -> Any:
+    """A list for each axis, from the innermost out."""
+    import pyarrow as pa
+
+    rows, strings = (
+        as_jagged(column),
+        {"bytes": pa.large_binary(), "text": pa.large_string(), "path": pa.large_string()},
+    )
+    array = pa.array(rows.values, strings.get(kind.dtype) or pa.from_numpy_dtype(NUMPY_DTYPES[kind.dtype]))
+    for axis, size in reversed(list(enumerate(kind.shape))):
+        lengths: Array = np.repeat(rows.shapes[:, axis], rows.shapes[:, :axis].prod(axis=1))
+        array = (
+            pa.FixedSizeListArray.from_arrays(array, size)
+            if size
+            else pa.LargeListArray.from_arrays(offsets_of(lengths), array)
+        )
+    return array
+
+
+_GROUP_BYTES = 64 << 20
+
+
+class _Sink(io.RawIOBase):
+    def __init__(self, file: PendingFile) -> None:
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._file.write(data)
+        return len(data)
+
+
+def write_parquet(path: str, chunks: Iterable[Chunk], schema: Schema) -> int:
+    """Returns the number of rows."""
+    import pyarrow.parquet as pq
+
+    types = arrow_schema(schema)
+    file, held, count = PendingFile(path), list[Chunk](), 0
+    try:
+        with (
+            io.BufferedWriter(_Sink(file), 1 << 20) as sink,
+            pq.ParquetWriter(sink, types, write_page_checksum=True) as out,
+        ):
+            for chunk in chunks:
+                count += len(chunk)
+                held.append(chunk.with_columns({name: chunk.columns[name].copy() for name in schema}))
+                if sum(each.peak for each in held) >= _GROUP_BYTES:
+                    out.write_table(arrow_table(join_chunks(held), schema))
+                    held.clear()
+            if held:
+                out.write_table(arrow_table(join_chunks(held), schema))
+        file.sync()
+        file.publish()
+    finally:
+        file.discard()
+    return count

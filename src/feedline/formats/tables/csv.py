@@ -1,22 +1,93 @@
-"""Reads delimited text into named columns of cells."""
+"""Reads delimited text into named columns of cells, and notices a last row that sums up the others."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.core.columns import as_dense
+from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report, brief, plural
+from feedline.formats.tables.arrow import TableColumn, arrow_strings
 from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points, may_group_by_points
-from feedline.formats.tables.delimited import empty_rows, split_cells
-from feedline.formats.tables.detect import find_dialect
-from feedline.formats.tables.dialect import Dialect, bare
+from feedline.formats.tables.detect import blanked, find_bad_rows, find_dialect, second_header, settle_quotes
+from feedline.formats.tables.dialect import CsvOptions, Dialect, bare
 from feedline.formats.tables.header import are_names
-from feedline.formats.tables.options import CsvOptions
-from feedline.formats.tables.quoting import blanked, find_bad_rows, second_header, settle_quotes
+from feedline.formats.tables.spelling import fits, is_like_a_number
+
+_BLOCK = 32 << 20  # A row must fit in one.
+
+
+def split_cells(text: str, dialect: Dialect, *, blank_lines: bool = False) -> list[Any]:
+    """An Arrow string array for each column. With `blank_lines`, those amid a single column are empty cells."""
+    import pyarrow as pa
+
+    body = text[dialect.start(text) :]
+    if not dialect.width or body.isspace() or not body:
+        return [pa.array([], pa.large_string())] * dialect.width
+    # A blank after every line comes from converting line ends twice.
+    blank_lines = blank_lines and dialect.width == 1 and re.search(r"[^\n]\n[^\n]", text) is not None
+    try:
+        table = _read(body.rstrip() + "\n" if blank_lines else body, dialect, blank_lines)
+    except pa.ArrowInvalid as error:
+        for _ in dialect.data_rows(text):  # Raises, with the line.
+            pass
+        raise DataError(f"cannot read the table ({error})", place=dialect.name) from None
+    return [column.combine_chunks() for column in table.columns]
+
+
+def empty_rows(columns: list[Any]) -> Array | None:
+    """Marks the rows without a value, unless there is plainly none."""
+    import pyarrow.compute as pc
+
+    if not columns or _all_begin_with_a_sign(columns[0]):
+        return None
+    empty = np.asarray(functools.reduce(pc.and_, map(_is_blank, columns)))
+    return empty if empty.any() else None
+
+
+def _all_begin_with_a_sign(cells: Any) -> bool:
+    """A quick proof that none is blank."""
+    data, starts, ends = arrow_strings(cells, False).spans
+    return bool((ends > starts).all() and (data[starts] - np.uint8(33) < 94).all())
+
+
+def _is_blank(cells: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.or_(pc.utf8_is_space(cells), pc.equal(cells, ""))
+
+
+def _read(body: str, dialect: Dialect, blank_lines: bool) -> Any:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    def skip_blanks_and_comments(row: Any) -> str:
+        parsed = next(Dialect(dialect.name, dialect.delimiter, False).rows(row.text.replace('"', "")), None)
+        return "skip" if parsed is None or parsed.is_remark else "error"
+
+    names = [str(number) for number in range(dialect.width)]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(body.encode()),
+        pyarrow.csv.ReadOptions(
+            column_names=names, use_threads=len(body) > _BLOCK, block_size=min(len(body) * 4 + 64, _BLOCK)
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char='"' if dialect.quotes else False,
+            newlines_in_values=dialect.quotes and '"' in body,
+            ignore_empty_lines=not blank_lines,
+            invalid_row_handler=skip_blanks_and_comments,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
+
 
 _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
 
@@ -182,3 +253,48 @@ def _check_names(dialect: Dialect, columns: list[Any], names: Sequence[str], opt
             f"The first row of {dialect.name} looks like a header, but with names= it is data. "
             "Pass header=True to leave it out."
         )
+
+
+_LABEL = r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|[иИ]того|合计|合計|总计|합계)( ?:)?"
+_LEADING_LABEL = r"(average|mean|overall)( ?:)?"  # After another cell, these are more likely a rating or a method.
+
+
+def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn], options: CsvOptions) -> None:
+    first = next(iter(cells.values()))
+    if options.skip_footer is not None or len(first.raw) < 2:
+        return
+    last = [column.trimmed[-1].as_py() for column in cells.values()]
+    has_label = any(_is_label(last[i], column, not any(last[:i])) for i, column in enumerate(cells.values()))
+    numbers = [
+        as_dense(column.values).array
+        for cell, column in zip(last, columns.values(), strict=True)
+        if cell and column.kind.dtype.startswith(("int", "uint", "float"))
+    ]
+    is_sum = bool(numbers) and all(map(_adds_up, numbers))
+    if (has_label and any(map(is_like_a_number, last))) or (is_sum and ("" in last or _are_telling(numbers))):
+        options.tell(
+            f"{first.file}: the last row, {brief(last, 80)}, looks like totals, but is read as a record. "
+            "Pass skip_footer=1 to leave it out, or skip_footer=0 to confirm that it is one."
+        )
+
+
+def _is_label(cell: str, column: Cells, is_leading: bool) -> bool:
+    """A class may be called "average" too, but then it comes more than once."""
+    import pyarrow.compute as pc
+
+    is_worded = fits(cell, _LABEL) or (is_leading and fits(cell, _LEADING_LABEL))
+    return is_worded and pc.index(column.trimmed, cell).as_py() == len(column.trimmed) - 1
+
+
+def _adds_up(values: Array) -> bool:
+    with np.errstate(all="ignore"):
+        total = values[:-1].sum(dtype=float)
+    is_close = math.isfinite(total) and math.isclose(total, values[-1], rel_tol=1e-6)
+    return is_close and int(np.count_nonzero(values[:-1])) > 1
+
+
+def _are_telling(columns: list[Array]) -> bool:
+    """A few small numbers often add up by chance."""
+    return all(np.count_nonzero(values[:-1]) > 2 for values in columns) and (
+        len(columns) > 1 or abs(columns[0][-1]) > 100
+    )

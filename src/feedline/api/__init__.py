@@ -1,1 +1,0 @@
-"""The fluent front, which builds a plan and hands it on."""

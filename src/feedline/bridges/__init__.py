@@ -1,1 +1,0 @@
-"""Hands batches to frameworks. Each bridge imports its framework only when called."""

@@ -1,1 +1,0 @@
-"""Each step as stock TensorFlow ops, for one record."""

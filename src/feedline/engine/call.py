@@ -1,0 +1,197 @@
+"""A step or function, bound to its columns and types."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+
+from feedline.core.chunk import Origins, mix_keys
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, brief
+from feedline.core.rounding import RoundingWatch
+from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.core.threads import Lock
+from feedline.engine.step import Kernel, Step, fields_of, label_of, settings_of
+from feedline.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Call:
+    """
+    Attributes:
+        name, settings: The function's label and its fields, as they were when it was bound.
+        inputs: The columns that it reads.
+        input_types: Their types, in the same order.
+        takes_record: Whether it gets them as one dict.
+        target: The column for its one result; None if it returns a dict, or a tuple that replaces its inputs.
+        outputs: What it writes.
+        replaced: The types that those columns had before, if they existed.
+        declared: Those outputs whose types were stated rather than inferred.
+        watches: For those of the others that are floats.
+        stream: Tells apart the seeded steps of a plan.
+        batched: Whether the function gets whole columns.
+        lock: Limits the threads in the function, across all iterators.
+        on_batches: Whether its rows are batches.
+        flat: Whether it returns any number of results for each record.
+        serve: What the user said stands in for the function.
+        tolerant: Whether a record that fails becomes a hole.
+        store: For the URIs among its paths.
+    """
+
+    function: Callable[..., Any]
+    name: str
+    settings: Any
+    inputs: tuple[str, ...]
+    input_types: tuple[ColumnType, ...]
+    takes_record: bool = False
+    target: str | None = None
+    outputs: Schema = field(default_factory=Schema)
+    replaced: Schema = field(default_factory=Schema)
+    declared: frozenset[str] = frozenset()
+    returns_tuple: bool = False
+    watches: Mapping[str, RoundingWatch] = field(default_factory=dict, compare=False)
+    seed: int | None = None
+    stream: int = 0
+    batched: bool = False
+    lock: Lock | None = None
+    on_batches: bool = False
+    flat: bool = False
+    serve: Any = None
+    processes: bool = False
+    tolerant: bool = False
+    store: Store = field(default_factory=Store)
+
+    @classmethod
+    def of(cls, function: Any, types: Mapping[str, ColumnType], columns: Sequence[str], **options: Any) -> Call:
+        """With no columns, it takes the whole record."""
+        inputs, settings = tuple(columns or types), settings_of(function) if isinstance(function, Step) else None
+        return cls(
+            function,
+            label_of(function),
+            settings,
+            inputs,
+            tuple(types[name] for name in inputs),
+            not columns,
+            **options,
+        )
+
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.function, Kernel)
+
+    @property
+    def stand_in(self) -> Any:
+        """What `serve=` says, or else a seeded Step itself. None if neither does."""
+        has_own = self.serve is None and self.seed is not None and isinstance(self.function, Step)
+        return getattr(self.function, "stand_in", lambda: None)() if has_own else self.serve
+
+    @property
+    def functions(self) -> list[Any]:
+        """All of the user's code in it, such as the function that a Frame was given."""
+        own = fields_of(self.function).values() if isinstance(self.function, Step) else ()
+        return [self.function, *filter(callable, [getattr(self.function, "apply_column", None), *own])]
+
+    def label(self, method: str) -> str:
+        parts = [self.name, *(() if self.takes_record else map(repr, self.inputs))]
+        if method != "filter" and self.target is not None and (self.takes_record or self.target != self.inputs[0]):
+            parts.append(f"into={self.target!r}")
+        if self.seed is not None:
+            parts.append(f"seed={self.seed}")
+        return f"{method}({', '.join(parts)})"
+
+    def check_signature(self) -> None:
+        if isinstance(self.function, type) and issubclass(self.function, Step):
+            raise PlanError(f"{self.name} is a class. Make the step first, as in {self.name}(...).")
+        if not callable(self.function):
+            raise PlanError(f"Expected a step or a function, found {brief(self.function)}. Columns come after it.")
+        arguments = ["the record"] if self.takes_record else list(map(repr, self.inputs))
+        arguments += [] if self.seed is None else ["a random generator"]
+        if not self.is_built_in and (error := misfit_of(self.function, arguments)):
+            hint = " Pass seed= to give it a random generator." if "'rng'" in error else ""
+            hint = hint or " Name the columns that it takes, as in map(function, 'a', 'b')." * self.takes_record
+            raise PlanError(f"{self.name} cannot be called with {' and '.join(arguments)}: {error}.{hint}")
+
+    def with_steps_type(self) -> Call:
+        """With the outputs that its Step states."""
+        step = cast(Step, self.function)
+        given = (
+            [Schema(dict(zip(self.inputs, self.input_types, strict=True)))] if self.takes_record else self.input_types
+        )
+        try:
+            stated = step.output_type(*given) if callable(step.output_type) else step.output_type
+            if not isinstance(stated, tuple):
+                return self.with_stated(stated_type(stated))
+        except PlanError as error:
+            raise PlanError(f"Cannot map {', '.join(map(repr, self.inputs))}: {error}") from None
+        if self.takes_record or not len(stated) == len(self.inputs) == len(set(self.inputs)):
+            raise PlanError(f"{self.name} gives {len(stated)} results to replace its inputs, so name as many columns.")
+        if len(stated) == 1:
+            return replace(self.with_stated(stated_type(stated[0])), returns_tuple=True)
+        return replace(self.with_stated(Schema(dict(zip(self.inputs, stated, strict=True)))), returns_tuple=True)
+
+    def with_stated(self, stated: ColumnType | Schema) -> Call:
+        """With the outputs that a Step or `schema=` states."""
+        if isinstance(stated, Schema):
+            return replace(self, target=None, outputs=stated, declared=frozenset(stated))
+        if self.target is None:
+            raise PlanError(f"{self.name} has one result and no column to replace. Name one with into=.")
+        return replace(self, outputs=Schema({self.target: stated}), declared=frozenset([self.target]))
+
+    def with_rates(self) -> Call:
+        """Python code is taken to keep the sample rate of the audio that it is given."""
+        return replace(self, outputs=Schema({name: self._rated(name, kind) for name, kind in self.outputs.items()}))
+
+    def _rated(self, name: str, kind: ColumnType) -> ColumnType:
+        given = dict(zip(self.inputs, self.input_types, strict=True))
+        sources = [given[name]] if name in given else given.values()
+        mono_rank = 2 if self.on_batches else 1
+        rates = {s.sample_rate for s in sources if s.sample_rate and kind.rank in (mono_rank, s.rank)}
+        if kind.sample_rate or not rates or not kind.dtype.startswith("float"):
+            return kind
+        return replace(kind, sample_rate=rates.pop() if len(rates) == 1 else "?")
+
+
+def misfit_of(function: Any, arguments: Sequence[Any]) -> str | None:
+    """Why it cannot be called with so many arguments."""
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # Many functions written in C have none.
+        return None
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def stated_type(stated: ColumnType | SchemaLike) -> ColumnType | Schema:
+    """Reads either a bare type, like 'float32[3]', or a schema."""
+    if isinstance(stated, ColumnType):
+        return stated
+    if isinstance(stated, str) and not re.match(r"[^=]*:", stated):
+        return ColumnType.parse(stated)
+    return Schema(stated)
+
+
+def generators(call: Call, origins: Origins) -> Iterator[np.random.Generator]:
+    """One for each record. It is the same object, moved on: making a new one would cost 40 µs."""
+    bits = np.random.Philox(key=(call.seed or 0) << 64 | call.stream)
+    generator, state = np.random.Generator(bits), bits.state
+    counter = state["state"]["counter"]
+    for record, epoch in zip(origins.keys.astype(np.uint64).tolist(), origins.epochs.tolist(), strict=True):
+        counter[2], counter[3] = record, epoch  # Drawing counts up in the lower words.
+        bits.state = state
+        yield generator
+
+
+def random_keys(call: Call, origins: Origins) -> Array:
+    """A `uint64` for each record, for steps that draw a column at a time. It never depends on the worker."""
+    keys = np.full(len(origins.keys), call.seed or 0, np.uint64)
+    for numbers in (np.full(1, call.stream), origins.epochs, origins.keys, np.zeros(1)):
+        keys = mix_keys(keys, numbers)
+    return keys.view(np.uint64)

@@ -1,0 +1,43 @@
+"""How a plan shows itself, as text and in a notebook."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable
+from typing import Any
+
+from feedline.core.display import preview
+from feedline.core.errors import DataError, printable
+from feedline.core.schema import declaration
+from feedline.engine.op import Op
+
+
+def as_text(node: Op) -> str:
+    plan = [f"  {line}" for line in _plan_lines(node)]
+    columns = [f"  {declaration(name, kind)}" for name, kind in node.schema.items()]
+    title = f"Dataset ({'indexed' if node.indexed else 'streamed'})"
+    return "\n".join(printable(line) for line in [title, *plan, "Schema", *columns])
+
+
+def _plan_lines(node: Op) -> list[str]:
+    if not (node.source or hasattr(node, "child")):
+        parts = [[*lines[:-1], lines[-1] + ","] for lines in map(_plan_lines, node.inputs)]
+        return [f"{node.label}(", *(f"  {line}" for lines in parts for line in lines), ")"]
+    return [*_plan_lines(node.upstream[0]), f".{node.label}"] if node.upstream else [node.label]
+
+
+def as_html(node: Op, first_rows: Iterable[dict[str, Any]]) -> str:
+    rows, note = [_row("th", node.schema)], ""
+    try:
+        if not all(op.source.is_filled for op in node.walk() if op.source):
+            note, first_rows = "No rows are shown until the cache is filled. head() fills it.", ()
+        rows.extend(_row("td", map(preview, row.values())) for row in first_rows)
+    except DataError as error:
+        note = str(error)
+    return f"<pre>{html.escape(as_text(node))}</pre><table>{''.join(rows)}</table><pre>{html.escape(note)}</pre>"
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    # The class keeps Jupyter from reading dollar signs as mathematics.
+    inner = "".join(f'<{tag} style="text-align: left">{html.escape(printable(cell))}</{tag}>' for cell in cells)
+    return f'<tr class="tex2jax_ignore mathjax_ignore">{inner}</tr>'

@@ -1,0 +1,595 @@
+"""What an operation is. A plan is a tree of them, with sources for leaves.
+
+An operation states its traits, and runs in two ways. If it is indexed, its `reader` is a function from positions to a
+chunk, so a shuffle written after the steps costs nothing. Otherwise it is a `flow` of tasks, or a serial `stream`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, empty_chunk
+from feedline.core.columns import offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import NoLengthError, PlanError, unknown_column, warn
+from feedline.core.schema import Schema
+from feedline.engine import sizing
+from feedline.engine.call import Call
+from feedline.engine.ranks import Place
+from feedline.engine.run import Chunks, Run
+from feedline.engine.sizing import Flow, Sizer, Stage, Task, Tasks, regrouped
+from feedline.engine.source import ColumnSource
+from feedline.storage.store import Store
+
+Classes = Mapping[str, tuple[Any, ...]]
+Reader = Callable[[Array, Array], Chunk]  # From positions and their epochs.
+Rewrite = Callable[[Array, Array], tuple[Array, Array]]
+
+Alignment = Literal["keeps", "reorders", "filters", "breaks"]
+
+VALID = "_valid"
+ENDLESS = 2**62  # The length of a plan that repeats for ever.
+
+
+class Description(NamedTuple):
+    """What tells an operation from others, for saved states and for caches.
+
+    Attributes:
+        settings: Plain values that are the same on every rank and machine, and in later releases.
+        functions: The user's code. A state hashes just that, and a cache also all that it names.
+        data: Gives what tells a source's records from others, wherever they lie. Only a state asks.
+        local: Gives the rest, such as folders, times and the rank. Only a cache asks.
+    """
+
+    settings: Any
+    functions: Sequence[Any] = ()
+    data: Callable[[], Any] | None = None
+    local: Callable[[], Any] = tuple
+
+
+class Op(ABC):
+    """A frozen dataclass with `eq=False`, which refuses in `__post_init__` what it cannot do.
+
+    Unless it says otherwise, it has the traits of its child.
+
+    Attributes:
+        wanted: The columns that it must give. `optimize` sets this, on the copy that runs.
+        source: If it reads one.
+        cached: The plan whose records its source holds, if that is a cache.
+        call: If it applies a step or function.
+        batching: If it makes batches.
+        error_policy: If it skips bad records.
+        keeps_values: Whether each of its rows is an input's row, unchanged. Export passes over those.
+        resamples: Whether it by itself puts other records at its positions in each epoch.
+        repeats: Whether it runs through its child's epochs.
+        joins_columns: Whether its inputs give different columns of the same rows.
+        alignment: How it bears on a zip of two plans: their rows still match if both did the same, unless it "breaks".
+    """
+
+    child: Op
+    wanted: Set[str]
+    source: ColumnSource | None = None
+    cached: Op | None = None
+    call: Call | None = None
+    batching: Any = None
+    error_policy: Any = None
+    keeps_values = False
+    repeats = joins_columns = False
+    alignment: Alignment = "breaks"
+
+    @property
+    @abstractmethod
+    def label(self) -> str:
+        """How a plan shows it."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    # The tree.
+
+    @property
+    def inputs(self) -> tuple[Op, ...]:
+        return (self.child,)
+
+    def _input_fields(self, inputs: Sequence[Op]) -> dict[str, Any]:
+        return {"child": inputs[0]} if inputs else {}
+
+    @property
+    def upstream(self) -> tuple[Op, ...]:
+        """Its inputs, or what lies behind a cache."""
+        return (self.cached,) if self.cached else self.inputs
+
+    def walk(self, through_caches: bool = False) -> Iterator[Op]:
+        """This operation and all that come before it."""
+        pending: list[Op] = [self]
+        while pending:
+            yield (op := pending.pop())
+            pending += reversed(op.upstream if through_caches else op.inputs)
+
+    def with_inputs(self, *inputs: Op) -> Op:
+        is_same = all(new is old for new, old in zip(inputs, self.inputs, strict=True))
+        return self if is_same else replace(self, **self._input_fields(inputs))  # type: ignore[type-var]
+
+    def rewritten(self, change: Callable[[Op], Op]) -> Op:
+        """A copy of the plan, with `change` applied to each operation from the sources up."""
+        return change(self.with_inputs(*(each.rewritten(change) for each in self.inputs)))
+
+    # Traits.
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.child.schema
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        """Why positions cannot be known, or None if they can."""
+        return next(filter(None, (each.streamed_by for each in self.inputs)), None)
+
+    @property
+    def indexed(self) -> bool:
+        return self.streamed_by is None
+
+    @cached_property
+    def endless(self) -> bool:
+        return any(each.endless for each in self.inputs)
+
+    @abstractmethod
+    def length(self) -> int:
+        """If it `is_counted`. ENDLESS for a plan that repeats for ever, unless there is nothing to repeat."""
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether its length is known without running it, as it may be even for a stream."""
+        return self.indexed
+
+    @property
+    def keeps_count(self) -> bool:
+        """Whether it gives one row for each that it gets."""
+        return False
+
+    def known_length(self) -> int | None:
+        return self.length() if self.is_counted and not self.endless else None
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        """The inputs' columns that it takes to give the wanted ones."""
+        return wanted
+
+    @property
+    def writes(self) -> Set[str]:
+        """The columns that its call makes."""
+        return frozenset()
+
+    def call_for(self, wanted: Set[str]) -> Call:
+        """Its call, if possible for just these of the columns that it writes."""
+        return cast(Call, self.call)
+
+    @cached_property
+    def place(self) -> Callable[[int, int], str]:
+        """Words the origin of one of its rows."""
+        return self.inputs[0].place
+
+    @cached_property
+    def classes(self) -> Classes:
+        """What the numbers in some columns stand for."""
+        return {name: labels for each in self.upstream for name, labels in each.classes.items()}
+
+    @cached_property
+    def batched(self) -> bool:
+        return self.batching is not None or any(each.batched for each in self.upstream)
+
+    @property
+    def batch_columns(self) -> list[str]:
+        """Those that batching made and no function replaced. Their first axis is known to be the batch's."""
+        if self.batching or len(self.upstream) != 1:
+            return list(self.schema) if self.batching else []
+        return [name for name in self.schema if name in self.upstream[0].batch_columns and name not in self.writes]
+
+    @property
+    def resamples(self) -> bool:
+        return False
+
+    @property
+    def shuffled(self) -> bool:
+        return any(op.resamples for op in self.walk())
+
+    @property
+    def seeded_steps(self) -> list[Op]:
+        return [op for op in self.walk() if op.call and op.call.seed is not None]
+
+    @property
+    def varies(self) -> bool:
+        """Whether it by itself gives something else in each epoch."""
+        return self.resamples or bool(self.call and self.call.seed is not None)
+
+    @property
+    def varies_by_epoch(self) -> Op | None:
+        """An operation that makes it so."""
+        return next((op for op in self.walk() if op.varies), None)
+
+    def order(self) -> Any:
+        """Equal for two operations only if they rearrange their inputs' positions alike. None if it does not."""
+        return self.describe().settings
+
+    def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
+        """Why these columns cannot be read once and cheaply for all records, as `user` needs to stay indexed."""
+        if self.endless or self.resamples or not self.keeps_values:
+            return f"{user} comes after {self.label}. It stays indexed if it comes before."
+        return self._inputs_why_not_precomputed(columns, user)
+
+    def _inputs_why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
+        reasons = (each.why_not_precomputed(self.needs(columns) & each.schema.keys(), user) for each in self.inputs)
+        return next(filter(None, reasons), None)
+
+    def precomputing(self, columns: Set[str]) -> Op:
+        """The same plan, in which the steps that make these columns run only once."""
+        return self.with_inputs(*(each.precomputing(self.needs(columns) & each.schema.keys()) for each in self.inputs))
+
+    def why_empty(self) -> str | None:
+        """For a plan without rows: a warning, if this operation is what dropped them all."""
+        return None
+
+    @property
+    def unmet(self) -> str | None:
+        """Why the plan cannot run unless another operation follows."""
+        return next(filter(None, (each.unmet for each in self.inputs)), None)
+
+    # Ranks.
+
+    @cached_property
+    def shard(self) -> Op | None:
+        """The operation that deals the plan out to ranks."""
+        return next(filter(None, (each.shard for each in self.upstream)), None)
+
+    @property
+    def sharded(self) -> bool:
+        return self.shard is not None
+
+    @cached_property
+    def world(self) -> int:
+        return max((each.world for each in self.upstream), default=1)
+
+    @cached_property
+    def in_step(self) -> bool:
+        """Whether it is sharded, and all ranks must go on getting equally many rows."""
+        return any(each.in_step for each in self.upstream)
+
+    @property
+    def adds_fillers(self) -> bool:
+        """Whether some of its rows may be false in VALID by its own doing."""
+        return False
+
+    def misplaced(self) -> Place | None:
+        """This process's rank and world, if the plan took others from the launcher before these were known."""
+        return next(filter(None, (each.misplaced() for each in self.upstream)), None) if self.sharded else None
+
+    @property
+    def can_change_world(self) -> bool:
+        """Whether `dealt_before` and `resumed` are right for it, so that a state can move to other ranks."""
+        return False
+
+    def dealt_before(self, step: int) -> tuple[int, int]:
+        """How many rows went through the shard, on all ranks, before this step; and in which repetition."""
+        return self.child.dealt_before(step)
+
+    def resumed(self, start: int, repetition: int) -> Op:
+        """The plan without what `dealt_before` says has been had."""
+        return self.with_inputs(self.child.resumed(start, repetition))
+
+    # Each of these is given to `rewritten`, and changes just this operation.
+
+    def for_eval(self) -> Op:
+        if self.varies:
+            raise PlanError(f"{self.label} differs from epoch to epoch, and has no form for eval(). Put it after that.")
+        return self
+
+    def tolerating(self) -> Op:
+        """A bad record becomes a hole, rather than the end."""
+        return self
+
+    def on_rank(self, rank: int, world: int) -> Op:
+        return self
+
+    def unsharded(self) -> Op:
+        """It gives the real records of all ranks."""
+        return self
+
+    def with_batch_scaled(self, times: int, over: int) -> Op:
+        return self
+
+    # Parts.
+
+    @property
+    def parted_source(self) -> ColumnSource | None:
+        """The source, if it has parts and nothing up to here depends on which are read, or in what order."""
+        return None
+
+    def with_parts(self, **choice: Any) -> Op:
+        """The plan with other `parts` or another `part_seed` for its `parted_source`."""
+        return self.with_inputs(self.child.with_parts(**choice))
+
+    # Running. All of these but the first two are called on the copies that `optimize` makes.
+
+    @property
+    def inputs_to_run(self) -> tuple[Op, ...]:
+        return self.inputs
+
+    def is_idle(self, wanted: Set[str]) -> bool:
+        """Whether its child gives the wanted columns just as well."""
+        return False
+
+    def improved(self) -> Op:
+        """It may fuse with its child, or trade places."""
+        return self
+
+    def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
+        """Its inputs may lack columns, so it keeps the traits that it has now, and checks nothing."""
+        traits = {name: getattr(self, name) for name in ("schema", "streamed_by", "endless", "place")}
+        other = copy.copy(self)
+        vars(other).update(traits | self._input_fields(inputs) | changes, wanted=wanted, _original=self.original)
+        return other
+
+    @property
+    def original(self) -> Any:
+        """The operation as it was built."""
+        return vars(self).get("_original", self)
+
+    @property
+    def prefers_scan(self) -> bool:
+        """Whether it is better run as a stream, though indexed: without an index, the first batch comes at once."""
+        return False
+
+    @property
+    def has_rows_of_any_size(self) -> bool:
+        return False
+
+    def reader(self, run: Run) -> Reader:
+        raise NotImplementedError
+
+    def flow(self, scheduler: Scheduler, multiple: int) -> Flow:
+        """Each task but the last gives a multiple of `multiple` rows."""
+        sizer = scheduler.sizer(self, multiple)
+        return Flow(regrouped(self.stream(scheduler), sizer.next_size, multiple), sizer)
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        """For work that must see rows in order. A chunk with a failure is the last, and empty ones are passed on."""
+        raise NotImplementedError
+
+    def in_graph(self, graph: Any) -> None:
+        """Tells the builder of `to_tf(graph=True)` what it does."""
+        raise PlanError(
+            f"{self.label} needs Python while it runs, so it cannot be part of a graph. Leave out graph=True."
+        )
+
+    # Checks for operations to use.
+
+    def check_columns(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not isinstance(name, str) or name not in self.schema:
+                raise unknown_column(name, self.schema)
+
+    def why_no_positions(self, purpose: str) -> str | None:
+        if self.streamed_by:
+            return f"{purpose} needs an indexed dataset, but this one is streamed: {self.streamed_by}"
+        remedy = "Do it before repeat, or give that a count."
+        return f"{purpose} needs an end, but repeat() has none. {remedy}" if self.endless else None
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """Turns one epoch of an optimized plan into tasks. A task takes its rows through as many operations as it can."""
+
+    run: Run
+    epoch: int
+    most_records: int = 0
+
+    def chunks(self, op: Op, epoch: int | None = None) -> Chunks:
+        """Computed in parallel, and delivered in order. Nothing starts until the first is asked for."""
+        is_open_ended = any(each.has_rows_of_any_size for each in op.walk())
+        most = sizing.MOST_OPEN_ENDED_RECORDS if is_open_ended else sizing.MOST_RECORDS
+        own = Scheduler(self.run, (self.epoch if epoch is None else epoch) % 2**64, most)
+        yield from self.run.in_order(own.flow(op, 1).jobs())
+
+    def flow(self, op: Op, multiple: int) -> Flow:
+        if not op.indexed or op.prefers_scan:
+            return op.flow(self, multiple)
+        sizer = self.sizer(op, multiple, max(each.source.largest_record() for each in op.walk() if each.source))
+        return Flow(self.by_position(op.reader(self.run), range(op.length()), sizer), sizer)
+
+    def by_position(self, read: Reader, positions: range, sizer: Sizer) -> Tasks:
+        def run(part: range) -> Chunk:
+            return read(np.arange(part.start, part.stop), np.full(len(part), self.epoch, np.uint64))
+
+        while positions:
+            size = sizer.next_size()
+            yield Task(len(positions[:size]), functools.partial(run, positions[:size]))
+            positions = positions[size:]
+
+    def sizer(self, op: Op, multiple: int, largest_record: int = 1) -> Sizer:
+        records_a_row = next((each.batching.size for each in op.walk(through_caches=True) if each.batching), 1)
+        return Sizer(multiple, min(self.most_records, sizing.WORST_CHUNK_BYTES // largest_record) // records_a_row)
+
+
+class RowWise(Op):
+    """Works on each row by itself, so it defines just `stage`, for both ways of running."""
+
+    alignment: Alignment = "keeps"
+
+    @abstractmethod
+    def stage(self, run: Run) -> Stage:
+        """From its child's rows to its own, with at least the wanted columns. Any thread may call the result."""
+
+    @property
+    def keeps_count(self) -> bool:
+        """If not, it must make the plan a stream, or bring a `reader` and a `length` of its own."""
+        return True
+
+    def order(self) -> Any:
+        return None if self.keeps_count else self  # Two functions are alike only if they are one.
+
+    def length(self) -> int:
+        return self.child.length()
+
+    @property
+    def is_counted(self) -> bool:
+        return self.indexed or (self.keeps_count and self.child.is_counted)
+
+    @property
+    def can_change_world(self) -> bool:
+        return self.keeps_count
+
+    @property
+    def parted_source(self) -> ColumnSource | None:
+        return self.child.parted_source
+
+    @property
+    def prefers_scan(self) -> bool:
+        return self.keeps_count and self.child.prefers_scan
+
+    def reader(self, run: Run) -> Reader:
+        below, stage = self.child.reader(run), self.stage(run)
+        return lambda positions, epochs: stage(below(positions, epochs))
+
+    def flow(self, scheduler: Scheduler, multiple: int) -> Flow:
+        if self.keeps_count or multiple == 1:
+            return scheduler.flow(self.child, multiple).then(self.stage(scheduler.run))
+        return super().flow(scheduler, multiple)
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        return scheduler.chunks(self)
+
+
+class Reindex(Op):
+    """Gives its child's rows at other positions. It defines `length` and `rewrite`; to take streams, also `stream`."""
+
+    keeps_values = True
+    alignment: Alignment = "reorders"
+
+    def __post_init__(self) -> None:
+        if type(self).stream is Op.stream and (reason := self.child.why_no_positions(self.label)):
+            raise PlanError(reason)
+
+    @abstractmethod
+    def rewrite(self) -> Rewrite:
+        """From its own positions and their epochs to its child's."""
+
+    @property
+    def is_counted(self) -> bool:
+        return self.child.is_counted
+
+    def reader(self, run: Run) -> Reader:
+        below, rewrite = self.child.reader(run), self.rewrite()
+        return lambda positions, epochs: below(*rewrite(positions, epochs))
+
+
+class Regroup(Op):
+    """Makes each row of several of its child's. It defines `length`, `groups`, `combine`, and `flow` or `stream`."""
+
+    @abstractmethod
+    def groups(self, positions: Array, epochs: Array) -> tuple[Array, Array]:
+        """The child's positions for these rows, one row after another, and how many each row has."""
+
+    @abstractmethod
+    def combine(self, run: Run) -> Callable[[Chunk, list[int]], Chunk]:
+        """The result makes row `i` of the chunk's rows from `bounds[i]` to `bounds[i + 1]`."""
+
+    def reader(self, run: Run) -> Reader:
+        below, combine = self.child.reader(run), self.combine(run)
+
+        def read(positions: Array, epochs: Array) -> Chunk:
+            rows, sizes = self.groups(positions, epochs)
+            return combine(below(rows, np.repeat(epochs, sizes)), offsets_of(sizes).tolist())
+
+        return read
+
+
+@dataclass(frozen=True, eq=False)
+class Stride(Reindex):
+    """Every `every`th row from `start` on, and at most `count`. With it the engine resumes, shares out and looks."""
+
+    child: Op
+    start: int
+    every: int = 1
+    count: int | None = None
+    alignment = "keeps"
+
+    @property
+    def label(self) -> str:
+        return f"[{self.start}::{self.every}]"
+
+    def describe(self) -> Description:
+        return Description((self.start, self.every, self.count))
+
+    @cached_property
+    def endless(self) -> bool:
+        return self.child.endless and self.count is None
+
+    def length(self) -> int:
+        below = self.child.length()
+        left = ENDLESS if below == ENDLESS else len(range(self.start, below, self.every))
+        return left if self.count is None else min(left, self.count)
+
+    @property
+    def prefers_scan(self) -> bool:
+        return self.start == 0 and self.every == 1 and self.child.prefers_scan
+
+    def rewrite(self) -> Rewrite:
+        return lambda positions, epochs: (self.start + positions * self.every, epochs)
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        start, left = self.start, ENDLESS if self.count is None else self.count
+        with contextlib.closing(scheduler.chunks(self.child)) as chunks:
+            for chunk in chunks if left else ():
+                rows = range(start, len(chunk), self.every)[:left]
+                part = (
+                    chunk.slice(start, start + len(rows)) if self.every == 1 else chunk.take(np.array(rows, np.int64))
+                )
+                start, left = start + len(rows) * self.every - len(chunk), left - len(rows)
+                yield part.with_error(chunk.error if left else None)  # A failure beyond the last row does not count.
+                if chunk.error or not left:
+                    return
+        if start >= self.every and left:
+            yield empty_chunk(self._too_short())
+
+    def _too_short(self) -> PlanError | None:
+        remedy = "A stream cannot count on into later epochs, so pass epoch=, and the step within it."
+        return PlanError(f"The epoch ends before the step at which to resume. {remedy}")
+
+
+def tolerant(plan: Op) -> Op:
+    """The same plan, in which a bad record becomes a hole rather than the end."""
+    return plan.rewritten(lambda op: op.tolerating())
+
+
+def on_rank(plan: Op, rank: int, world: int) -> Op:
+    return plan.rewritten(lambda op: op.on_rank(rank, world))
+
+
+def store_of(plan: Op, user: str) -> Store:
+    """With which to open the paths in its columns. `user` says, for a message, what opens them."""
+    stores = [op.source.store for op in plan.walk(through_caches=True) if op.source and op.source.store.options]
+    if any(store != stores[0] for store in stores):
+        raise PlanError(f"The datasets have different storage_options. Put {user} before joining them.")
+    return stores[0] if stores else Store()
+
+
+def warn_if_all_are_dropped(plan: Op) -> None:
+    """For a plan that gives no rows."""
+    if reason := next(filter(None, (op.why_empty() for op in reversed(list(plan.walk(through_caches=True))))), None):
+        warn(f"This dataset is empty: {reason}.")
+
+
+def length_for_len(plan: Op) -> int:
+    if reason := plan.why_no_positions("len()"):
+        raise NoLengthError(reason)
+    if not (length := plan.length()):
+        warn_if_all_are_dropped(plan)
+    return length

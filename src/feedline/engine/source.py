@@ -1,0 +1,132 @@
+"""What a source is: records by position, in parts that are read from their start, or both."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, Literal
+
+from feedline.core.chunk import Chunk
+from feedline.core.dtypes import Array
+from feedline.core.public import public
+from feedline.core.schema import Schema, SchemaLike
+from feedline.engine.run import Run
+from feedline.engine.sizing import Tasks
+from feedline.formats.tables.arrow import TableColumn
+from feedline.storage.files import File
+from feedline.storage.store import Store
+
+# A record's id is its part's number and its own, so that it is the same with and without an index.
+RECORD_BITS = 40
+
+
+@public
+class Source:
+    """Records of your own, for `from_source`. They get shuffle, split, shard, resuming, cache and Ray from that.
+
+    >>> class Squares(Source):
+    ...     schema = "n: int64; square: int64"
+    ...
+    ...     def __len__(self):
+    ...         return 10
+    ...
+    ...     def take(self, positions, columns):
+    ...         return {"n": positions, "square": positions**2}
+    >>> int(from_source(Squares())[3]["square"])
+    9
+
+    A subclass has a `schema`, and defines one or both of these pairs:
+
+    - `__len__(self)` and `take(self, positions, columns)`, which make it indexed. `take` gets an array of positions in
+      any order, and the names that are wanted. It returns a dict with an array or a list for each of those, and is
+      called from several threads at once.
+    - `parts(self)` and `scan(self, part, columns)`, which make it a stream. `parts` lists anything, such as files, and
+      `scan` yields such dicts for one of them, on one thread.
+
+    It may also define `part_length(self, part)`; `fingerprint(self)`, plain data that changes when the records do, for
+    states and for `cache(dir)`; and `for_thread(self)`, a context manager that gives the copy which one thread uses.
+    """
+
+    schema: SchemaLike
+
+
+class ColumnSource(ABC):
+    """The same contract as the engine uses it, with chunks in place of dicts. The built-in sources extend this.
+
+    Attributes:
+        label: How the plan shows it.
+        streamed_by: Why `length` and `take` do not work; None if they do.
+        part_count: How many parts it has, or 0 if it cannot be divided.
+        scannable: Whether `scan` works. It is preferred when records are wanted in order.
+        in_memory: Whether reading all of a column is cheap.
+        one_thread: Whether a scan must stay on one thread, and may block it.
+        takes_epoch: Whether it may give other records in each epoch.
+        is_filled: False while reading one record would take the work for all.
+        files: Those that it goes on reading after it is made.
+        functions: The user's code that it runs.
+        classes: What the numbers in some columns stand for.
+        store: For the URIs among its paths.
+        graph_form: How `to_tf(graph=True)` reads it, if it can.
+        version: Goes up if `refresh` changed the records.
+    """
+
+    label: str
+    schema: Schema
+    streamed_by: str | None = None
+    part_count = 0
+    scannable = in_memory = one_thread = takes_epoch = False
+    is_filled = True
+    files: Sequence[File] = ()
+    functions: Sequence[Any] = ()
+    classes: Mapping[str, tuple[Any, ...]] = {}
+    store = Store()
+    graph_form: Literal["table", "fixed", "tfrecord"] | None = None
+    version = 0
+
+    @abstractmethod
+    def place(self, record_id: int, offset: int) -> str:
+        """Says where a record is, for a message."""
+
+    @abstractmethod
+    def identity(self) -> object:
+        """Whatever decides its records besides its schema and its files, for a cache's key."""
+
+    def contents(self) -> Any:
+        """Arrays and plain values that tell its records from others, where its files do not; for a saved state."""
+        return None
+
+    def cells(self, name: str) -> Iterator[TableColumn] | None:
+        """Of a table: a whole column, in parts, with its bad cells marked rather than raised."""
+        return None
+
+    def salvaging(self) -> ColumnSource:
+        """The same records, but damage does not hide those behind it, and `scan` gives a hole for each bad one."""
+        return self
+
+    def refresh(self) -> None:  # noqa: B027 (Most sources have nothing to do.)
+        """Called as each pass starts, on the consumer's thread, where Ctrl-C reaches long work."""
+
+    def for_run(self, run: Run) -> ColumnSource:
+        """The source whose `take` this run calls."""
+        return self
+
+    def length(self) -> int:
+        raise NotImplementedError
+
+    def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        """At least the wanted columns. Bad data ends the chunk early, and is not raised."""
+        raise NotImplementedError
+
+    def largest_record(self) -> int:
+        """In bytes, if `take` can meet records far larger than those before them."""
+        return 1
+
+    def part_lengths(self) -> Sequence[int] | None:
+        """None if only reading them would tell. An indexed source with parts knows, and then needs no `scan`."""
+        return None
+
+    def scan(
+        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
+    ) -> Tasks:
+        """Each task has about `next_size()` records, and all but the last a multiple of `multiple`."""
+        raise NotImplementedError

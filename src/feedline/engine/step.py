@@ -1,0 +1,260 @@
+"""What a step is: its contract, and the bases of the built-in ones."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import MISSING, fields, is_dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from feedline.core.chunk import Chunk
+from feedline.core.columns import Column, Strings, as_strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, RowError, brief, unknown_column
+from feedline.core.public import public
+from feedline.core.schema import ColumnType, Schema
+from feedline.core.values import collect, infer_type
+from feedline.storage.files import read_files
+
+Output = Column | dict[str, Column] | tuple[Column, ...]
+OutputType = ColumnType | Schema | tuple[ColumnType, ...]
+
+ANY_FILE_NAME = r"[^\x00-\x1f]+\.[a-zA-Z]\w{1,5}"  # For a format none of whose files is all printable.
+
+
+@public
+class Step(ABC):
+    """A step that knows its output type. Subclass it with `output_type` and `__call__`.
+
+    Its public attributes are its settings: they show in the plan, and a saved state knows it by them. It may also have:
+
+    - `random = True`, so that it needs `seed=`, and `__call__` gets a NumPy generator after the values.
+    - `stand_in(self)`: the step, or list of steps, that takes a random one's place in `eval()` and `export`.
+    - `apply_column(self, *columns)`, which pipelines then call in place of `__call__`. It gets and returns whole
+      columns, like a function under `map(..., batched=True)`. If the step is random, it also gets a `uint64` key for
+      each row, from which that row's draws must follow.
+    - `graph(self, *tensors)`, which does for one record in TensorFlow ops what `__call__` does, so it can be exported.
+    - `for_thread(self)`, a context manager that gives the copy which one thread uses.
+    """
+
+    @abstractmethod
+    def output_type(self, *inputs: Any, **_: Any) -> OutputType | str:
+        """The type of the result, given each input's `ColumnType`.
+
+        A schema, if the result is a dict. A tuple of types, if it is a tuple whose items replace the inputs.
+        Raise PlanError for inputs that the step cannot take.
+        """
+
+    @abstractmethod
+    def __call__(self, *values: Any, **_: Any) -> Any:
+        """The result for one record."""
+
+
+class Rows(NamedTuple):
+    """What a built-in step is applied to.
+
+    Attributes:
+        keys: Gives a random `uint64` for each row, which follows from the seed, the step, the epoch and the record.
+        shared: For what the steps that write one column must agree on, during a run.
+    """
+
+    columns: Sequence[Column]
+    types: Sequence[ColumnType]
+    keys: Callable[[], Array]
+    shared: dict[str, Any]
+
+
+class Kernel(Step):
+    """A built-in step: a frozen dataclass, whose one implementation works on whole columns.
+
+    It defines `output_type`, and `_run` if it takes one column and is not random, or else `_apply`. With `_graph`,
+    which gets a `Context` and a tensor for each input, it can be exported.
+
+    Attributes:
+        _takes: What its rows may be. With "both", it treats a batch like a record with one more axis.
+        _rounds: Whether its graph form may differ from it in the last digits.
+        _takes_sound: Whether a request's input must be audio of at least one frame.
+        _learns_its_type: Whether that is in the files, or in `schema=`, rather than in the step.
+        _rescales: Whether its results may pass for its inputs, so that a request might skip it unnoticed.
+    """
+
+    _takes: ClassVar[Literal["records", "batches", "both"]] = "records"
+    _rounds = _takes_sound = _rescales = _learns_its_type = False
+
+    @abstractmethod
+    def output_type(self, *inputs: Any, **_: Any) -> OutputType: ...
+
+    def _run(self, column: Column, given: ColumnType) -> Output:
+        raise NotImplementedError
+
+    def _apply(self, rows: Rows) -> Output:
+        """Must not change the columns. Raises RowError for the first bad row."""
+        return self._run(rows.columns[0], rows.types[0])
+
+    def _only(self, wanted: Set[str]) -> Kernel:
+        """A step with several outputs may spare itself those that nobody wants."""
+        return self
+
+    def _fused(self, own: Any, later: Any) -> Kernel | None:
+        """Given its own `Call` and the next, a step for the inputs of the first that gives the results of the second.
+
+        It must give the same values and the same errors.
+        """
+        return None
+
+    def _settled(self, first_rows: Iterator[Chunk], given: ColumnType, declared: ColumnType | Schema | None) -> Kernel:
+        """The step to use, if its type must be learnt from `schema=` or from the data."""
+        if declared is not None:
+            raise PlanError(f"{self._label()} states its own output type, so schema= does not apply.")
+        return self
+
+    def _classes(self, given: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        """What the numbers in its result stand for, if it knows."""
+        return None
+
+    def _type_of(self, value: Any) -> ColumnType:
+        """What to take a value for when the step is called alone."""
+        return infer_type(value) or ColumnType("float32", (None,))
+
+    def __call__(self, value: Any, /) -> Any:
+        return self._alone([value], None)
+
+    def _alone(self, values: Sequence[Any], generator: np.random.Generator | None) -> Any:
+        """One record is a column of one."""
+        if any(type(value).__module__.startswith("tensorflow") and not hasattr(value, "numpy") for value in values):
+            raise PlanError(f"In a TensorFlow graph, use to_graph({type(self).__name__}(...)) in place of the step.")
+        try:
+            self.output_type(*(types := list(map(self._type_of, values))))
+            columns = [collect([value], given, True) for value, given in zip(values, types, strict=True)]
+            result = self._apply(
+                Rows(columns, types, lambda: np.random.default_rng(generator).bit_generator.random_raw(1), {})
+            )
+        except RowError as error:
+            raise error.at(None) from error.__cause__
+        if isinstance(result, dict):
+            return {name: column.rows()[0] for name, column in result.items()}
+        return result.rows()[0] if isinstance(result, Column) else tuple(column.rows()[0] for column in result)
+
+    def _refuse(self, given: ColumnType, wanted: str, remedy: str = "") -> PlanError:
+        return PlanError(f"{type(self).__name__} takes {wanted}, not {replace(given, default=None)}. {remedy}".strip())
+
+    def _label(self) -> str:
+        """The call that makes this step, without the arguments left at their defaults."""
+        return (
+            f"{type(self).__name__}({', '.join(f'{name}={_shown(value)}' for name, value in fields_of(self).items())})"
+        )
+
+
+def _shown(value: Any) -> str:
+    return str(getattr(value, "__name__", None) or repr(value))
+
+
+def fields_of(step: Step) -> dict[str, Any]:
+    """Its settings. Those at their defaults are left out, so that a step can gain one and still know its states."""
+    if is_dataclass(step):
+        own = [
+            (each.name, getattr(step, each.name), each.default)
+            for each in fields(step)
+            if each.init or not each.name.startswith("_")
+        ]
+        return {name: value for name, value, default in own if default is MISSING or repr(value) != repr(default)}
+    parameters = getattr(getattr(type(step).__init__, "__code__", None), "co_varnames", ())
+    own_names = [name for name in getattr(step, "__dict__", ()) if name[0] != "_" or name.lstrip("_") in parameters]
+    return {name.lstrip("_"): getattr(step, name) for name in own_names}
+
+
+def label_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if isinstance(function, Kernel):
+        return function._label()
+    name = str(getattr(function, "__name__", type(function).__name__))
+    own = settings_of(function)[1] if isinstance(function, Step) else ()
+    return f"{name}({', '.join(f'{key}={brief(value, 30)}' for key, value in own)})" if own else name
+
+
+def settings_of(value: Any, depth: int = 8) -> Any:
+    """As plain data that is the same on every machine: a function by its name, a path without its folder."""
+    if isinstance(value, str | os.PathLike):
+        return os.path.basename(value) if os.path.isabs(value) else os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, int | float | complex | bytes | range | np.ndarray):
+        return value
+    if isinstance(value, Schema | ColumnType | np.dtype | enum.Enum):
+        return str(value)
+    if isinstance(value, Step) and depth:
+        return type(value).__name__, settings_of(fields_of(value), depth - 1)
+    if isinstance(value, Mapping | list | tuple | Set) and depth:
+        items = [settings_of(item, depth - 1) for item in (value.items() if isinstance(value, Mapping) else value)]
+        return sorted(items, key=ascii) if isinstance(value, Set) else items
+    return getattr(value, "__name__", type(value).__name__)
+
+
+class Decoder(Kernel):
+    """A step that takes a file's path or its bytes. To read only some of each file, it overrides `_from_files`.
+
+    Attributes:
+        _name_pattern: Matches what must be a file's name, and cannot be content that it decodes.
+    """
+
+    _name_pattern: str | None = None
+
+    @abstractmethod
+    def _decoded_type(self) -> ColumnType | Schema: ...
+
+    @abstractmethod
+    def _decode(self, contents: Strings) -> Output: ...
+
+    def output_type(self, given: ColumnType, /) -> ColumnType | Schema:
+        if given.shape or given.dtype not in ("path", "bytes"):
+            remedy = "If it names files, give it the type path, with paths= at the source or schema= in map."
+            raise self._refuse(given, "one path or one bytes value", remedy if given.dtype == "text" else "")
+        return self._decoded_type()
+
+    def _check_file(self, path: str) -> None:
+        """Raises DataError if the file is not sound."""
+        self(path)
+
+    def _type_of(self, value: Any) -> ColumnType:
+        return ColumnType("path") if isinstance(value, str) else super()._type_of(value)
+
+    def _apply(self, rows: Rows) -> Output:
+        strings = as_strings(rows.columns[0], rows.types[0].dtype != "bytes")
+        return self._from_files(strings, rows) if rows.types[0].dtype == "path" else self._decode(strings)
+
+    def _from_files(self, paths: Strings, rows: Rows) -> Output:
+        """`read_spans` reads a range of bytes from each, locally or from a store."""
+        contents = read_files(paths)
+        with naming_files(paths):
+            return self._decode(contents)
+
+
+@contextlib.contextmanager
+def naming_files(paths: Strings) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise error.moved(within=paths.rows()[error.row]) from error.__cause__
+
+
+class Fittable(Protocol):
+    @property
+    def schema(self) -> Schema: ...
+
+    def _blocks(self, column: str, rows: int) -> Iterator[Chunk]:
+        """Epoch 0, cut after every `rows` records, so that sums do not depend on the size of chunks."""
+
+
+def type_to_fit(dataset: Fittable, column: str) -> ColumnType:
+    if not hasattr(dataset, "_blocks"):
+        raise PlanError("fit takes a dataset and the name of a column.")
+    if not isinstance(column, str) or column not in dataset.schema:
+        raise unknown_column(column, dataset.schema)
+    return dataset.schema[column]

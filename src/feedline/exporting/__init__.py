@@ -1,0 +1,1 @@
+"""From a training plan to what is served, and the checks that the two agree."""

@@ -1,0 +1,363 @@
+"""The graph between a request's inputs and a model, and the checks that it gives what the engine does."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedline.core.columns import Ragged
+from feedline.core.errors import PlanError, unknown_column, warn
+from feedline.core.schema import ColumnType, Schema, default_of
+from feedline.engine.step import Decoder
+from feedline.exporting.plan import Input, ServingPlan
+from feedline.exporting.samples import Rehearsal
+from feedline.frameworks.tensorflow.graph import (
+    apply_call,
+    apply_steps,
+    check_steps,
+    checked_dtype,
+    finish_batch,
+    graph_calls,
+)
+from feedline.steps.binary.layout import Raw
+from feedline.steps.graph import Context, Tensor, graph_message, padded_to, piece, shape_of, tf_dtype
+
+Columns = dict[str, Tensor]
+
+
+class ServingGraph:
+    def __init__(self, plan: ServingPlan) -> None:
+        self.plan, self._calls = plan, graph_calls(plan.calls)
+        for given in plan.inputs:
+            check_steps(given.decoders)
+        self._input_of = {column: given.name for given in plan.inputs for column in given.columns}
+        for call in self._calls:
+            self._input_of = dict.fromkeys(call.outputs, self._input_of[call.inputs[0]]) | self._input_of
+        self._input_of |= {given.name: given.name for given in plan.inputs}
+
+    @property
+    def may_be_uneven(self) -> bool:
+        """Whether the instances of one call may differ in shape at the model. A tensor of numbers has just one."""
+        return any(None in rule.kind.shape for rule in self.plan.rules) and (
+            any(spec.dtype == tf.string for spec in self.specs.values())
+            or not all(call.is_built_in for call in self._calls)
+        )
+
+    @property
+    def specs(self) -> dict[str, Any]:
+        return {
+            given.name: tf.TensorSpec([None, *given.wire.shape], tf_dtype(given.wire.dtype), given.name)
+            for given in self.plan.inputs
+        }
+
+    def run(self, inputs: Columns, model: Callable[[Columns], Columns]) -> tuple[Columns, Columns]:
+        """Padding changes what most models predict, so only instances of equal shapes go in together.
+
+        Gives the outputs; and for those that may have been padded afterwards, each instance's own shape.
+        """
+        count, features, shapes = self._features(inputs)
+        labels = tf.strings.reduce_join(tf.strings.as_string(shapes), axis=1, separator=",")
+        distinct, groups = tf.unique(labels)
+
+        def predict(group: Tensor) -> tuple[Tensor, Columns, Columns]:
+            members = tf.cast(tf.where(groups == group)[:, 0], tf.int32)
+            outputs = model(self._batch(features, members))
+            sizes = {
+                name: tf.tile(shape_of(value)[None, 1:], [tf.size(members), 1])
+                for name, value in outputs.items()
+                if self.may_be_uneven and isinstance(value, tf.Tensor) and not value.shape[1:].is_fully_defined()
+            }
+            return members, outputs, sizes
+
+        def next_group(group: Tensor, results: Any) -> Any:
+            return group + 1, tf.nest.map_structure(_joined, results, predict(group))
+
+        first = predict(tf.constant(0))
+        grown = tf.nest.map_structure(lambda value: tf.TensorShape([None]).concatenate(value.shape[1:]), first)
+        _, (order, outputs, sizes) = tf.while_loop(
+            lambda group, _: group < tf.size(distinct),
+            next_group,
+            (tf.constant(1), first),
+            (tf.TensorShape([]), grown),
+        )
+        places = tf.math.invert_permutation(order)
+
+        def in_order(name: str, value: Tensor) -> Tensor:
+            has_all = tf.shape(value)[0] == count
+            return tf.gather(Context(field=name).checked(value, has_all, "expected one row for each instance"), places)
+
+        return (
+            {name: in_order(name, value) for name, value in outputs.items()},
+            {name: in_order(name, value) for name, value in sizes.items()},
+        )
+
+    def one_batch(self, inputs: Columns) -> Columns:
+        """For a model that is called once for each request."""
+        count, features, shapes = self._features(inputs)
+        count = Context().checked(
+            count, shapes == shapes[0], "the instances differ in shape. Send them apart, or add FixLength"
+        )
+        return self._batch(features, tf.range(count))
+
+    def _features(self, inputs: Columns) -> tuple[Tensor, dict[str, Any], Tensor]:
+        """The number of instances, a TensorArray for each column that the model needs, and all their shapes."""
+        counts = tf.stack([tf.shape(value)[0] for value in inputs.values()])
+        count = Context().checked(
+            counts[0], (counts == counts[0]) & (counts > 0), "expected one or more instances, as many in each input"
+        )
+
+        def instance(number: Tensor, features: dict[str, Any], shapes: Any) -> Any:
+            columns = self._record(
+                Context(("instance", number), is_served=True, input_of=self._input_of),
+                {name: value[number] for name, value in inputs.items()},
+            )
+            sizes = tf.concat([tf.zeros([1], tf.int64), *(shape_of(columns[name]) for name in features)], 0)
+            return (
+                number + 1,
+                {name: array.write(number, columns[name]) for name, array in features.items()},
+                shapes.write(number, sizes),
+            )
+
+        features = {
+            rule.name: tf.TensorArray(
+                tf_dtype(rule.kind.dtype),
+                count,
+                infer_shape=False,
+                element_shape=rule.kind.shape,
+                clear_after_read=False,
+            )
+            for rule in self.plan.rules
+        }
+        _, features, shapes = tf.while_loop(
+            lambda number, *_: number < count, instance, (0, features, tf.TensorArray(tf.int64, count))
+        )
+        return count, features, shapes.stack()
+
+    def _batch(self, features: dict[str, Any], members: Tensor) -> Columns:
+        columns: Columns = {}
+        for rule in self.plan.rules:
+            batch = features[rule.name].gather(members)
+            batch.set_shape([None, *rule.kind.shape])
+            columns |= finish_batch(rule, Context(), batch, tf.tile(shape_of(batch)[None, 1:], [tf.size(members), 1]))
+        return columns
+
+    def _record(self, context: Context, values: Columns) -> Columns:
+        columns: Columns = {}
+        for given in self.plan.inputs:
+            columns |= _decoded(given, context.at(given.name), values[given.name])
+        for call in self._calls:
+            is_spectral = getattr(call.function, "_takes_sound", False)
+            if is_spectral and call.input_types[0].sample_rate is None:
+                columns[call.inputs[0]] = _sound(context.at(call.inputs[0]), columns[call.inputs[0]])
+            for name, value in apply_call(call, context, columns, opens_paths=False).items():
+                if is_spectral:
+                    value = context.at(call.inputs[0]).checked(
+                        value, tf.size(value) > 0, "the audio is shorter than one window"
+                    )
+                is_new_audio = isinstance(call.function, Decoder) and call.outputs[name].sample_rate
+                columns[name] = _sound(context.at(name), value) if is_new_audio else value
+        return columns
+
+
+def _joined(first: Tensor, second: Tensor) -> Tensor:
+    """The rows of both, padded with zeros to the larger."""
+    if not isinstance(first, tf.Tensor) or first.shape[1:].is_fully_defined():
+        return tf.concat([first, second], 0)
+    row, fill = tf.maximum(tf.shape(first), tf.shape(second))[1:], "" if first.dtype == tf.string else 0
+    fill = False if first.dtype == tf.bool else fill
+    both = [padded_to(part, tf.concat([tf.shape(part)[:1], row], 0), fill) for part in (first, second)]
+    return tf.ensure_shape(tf.concat(both, 0), tf.TensorShape([None]).concatenate(first.shape[1:]))
+
+
+def _or_default(value: Tensor, kind: ColumnType) -> Tensor:
+    is_blank = tf.strings.strip(value) == "" if value.dtype == tf.string else tf.math.is_nan(value)
+    return tf.where(is_blank, tf.constant(default_of(kind).item(), value.dtype), value)
+
+
+def _sound(context: Context, wave: Tensor) -> Tensor:
+    wave = context.checked(wave, tf.size(wave) > 0, "the audio is empty")
+    fact = f"the audio is not finite. If it was sent as raw values, check that they are {wave.dtype.name}"
+    return context.checked(wave, tf.math.is_finite(wave), fact) if wave.dtype.is_floating else wave
+
+
+def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
+    first_raw = next((i for i, step in enumerate(given.decoders) if isinstance(step, Raw)), len(given.decoders))
+    result, found = apply_steps(given.decoders[:first_raw], context, value, given.wire)
+    if first_raw < len(given.decoders):
+        if not isinstance(found, ColumnType):
+            raise PlanError(f"Raw would get several columns, {list(found)}. Put the name of one before it.")
+        value = result
+        is_wav = (piece(value, 0, 4) == "RIFF") & (piece(value, 8, 4) == "WAVE")
+        value = context.checked(
+            value,
+            ~is_wav,
+            "expected raw values, found a WAV file. Send its samples, or export an input for the path column",
+        )
+        result, found = apply_steps(given.decoders[first_raw:], context, value, found)
+    columns = {}
+    for name, kind in given.columns.items():
+        if isinstance(found, Schema) and name not in found:
+            raise unknown_column(name, found)
+        tensor, own = (result[name], found[name]) if isinstance(found, Schema) else (result, found)
+        _check_fits(given, name, own, kind)
+        tensor = checked_dtype(context, tf.ensure_shape(tensor, kind.shape), kind, given.mistypings)
+        tensor = _or_default(tensor, kind) if name in given.blanks else tensor
+        columns[name] = _sound(context, tensor) if kind.sample_rate else tensor
+    return columns
+
+
+def _check_fits(given: Input, name: str, found: ColumnType, kind: ColumnType) -> None:
+    rates_agree = None in (found.sample_rate, kind.sample_rate) or found.sample_rate == kind.sample_rate
+    if (
+        tf_dtype(found.dtype) != tf_dtype(kind.dtype)
+        or not tf.TensorShape(found.shape).is_compatible_with(kind.shape)
+        or not rates_agree
+    ):
+        raise PlanError(
+            f"The input {given.name!r} gives {replace(found, default=None)}, "
+            f"but in training {name!r} is {replace(kind, default=None)}."
+        )
+    if None not in (found.default, kind.default) and repr(default_of(found)) != repr(default_of(kind)):
+        warn(f"The input {given.name!r} gives {found}, but in training {name!r} is {kind}. Declare the same default.")
+
+
+Function = Callable[[Columns], Columns]
+
+FAILURES = (ValueError, tf.errors.OpError)  # Of a graph or a model that gets what it cannot take.
+
+# Spectral steps differ in their last digits, which a logarithm magnifies where there is almost no sound.
+_TOLERANCE = 1e-2  # Of the largest value.
+
+_MOST_VARIED_ALONE = 8
+
+
+def without_named_decoders(plan: ServingPlan) -> ServingPlan:
+    """A record cannot be encoded for any decoder at all, so the check starts behind those that were named."""
+    return replace(plan, inputs=tuple(part for given in plan.inputs for part in given.without_named_decoders()))
+
+
+def verify_inputs(plan: ServingPlan, rehearsals: Sequence[Rehearsal], subject: str) -> None:
+    """The model's inputs show a wrong step even to an untrained model."""
+    graph = ServingGraph(without_named_decoders(plan))
+    features = tf.function(graph.one_batch, autograph=False).get_concrete_function(graph.specs)
+    share = _TOLERANCE if any(getattr(call.function, "_rounds", False) for call in plan.calls) else 0
+    _verify(graph.plan, rehearsals, features, dict, share, subject)
+
+
+def verify_outputs(
+    plan: ServingPlan, rehearsals: Sequence[Rehearsal], signature: Function, model: Function, subject: str
+) -> None:
+    _verify(plan, rehearsals, signature, model, _TOLERANCE, subject)
+
+
+def _verify(
+    plan: ServingPlan, rehearsals: Sequence[Rehearsal], served: Function, trained: Function, share: float, subject: str
+) -> None:
+    for rehearsal in rehearsals:
+        request = {given.name: _wire_value(given, rehearsal) for given in plan.inputs}
+        try:
+            _compare(served(request), trained(_tensors(rehearsal.batch)), share, rehearsal.place)
+        except tf.errors.OpError as error:
+            fact = graph_message(error)
+            raise PlanError(f"{subject} refuses {rehearsal.place}, which training accepts: {fact}") from None
+
+
+def is_independent(model: Function, rehearsals: Sequence[Rehearsal]) -> bool:
+    """Whether a record gets the same answer among others as alone. Either neighbour may be the one that counts."""
+    for number, rehearsal in enumerate(rehearsals[:2]):
+        own = _tensors(rehearsal.batch)
+
+        def between(other: dict[str, Any], own: Columns = own) -> Columns:
+            others = own | _tensors(other)
+            outputs = model({name: tf.concat([others[name], value, others[name]], 0) for name, value in own.items()})
+            return {name: value[1:2] for name, value in outputs.items()}
+
+        # Another size of batch may round differently, but other neighbours may not.
+        among_copies = between({})
+        if _differ(among_copies, model(own), _TOLERANCE):
+            return False
+        for other in _neighbours(rehearsal.batch, [each.batch for each in rehearsals[number + 1 :]]):
+            with contextlib.suppress(*FAILURES):  # A made-up id may be one that the model does not have.
+                if _differ(between(other), among_copies, 0):
+                    return False
+    return True
+
+
+def _differ(found: Columns, expected: Columns, share: float) -> bool:
+    return any(_difference(found[name], expected[name], share) for name in expected)
+
+
+def _neighbours(own: dict[str, Any], records: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Other values for some of the columns: a model may mix only those instances that agree in the rest."""
+    floats = tuple(name for name, value in own.items() if _flat(value).dtype.kind in "fc")
+    for names in dict.fromkeys([tuple(own), floats, *((name,) for name in list(own)[:_MOST_VARIED_ALONE])]):
+        for step in (1, -1) if names else ():
+            yield {name: _like(own[name], _changed(_flat(own[name]), step)) for name in names}
+    for record in records:
+        yield {name: _like(value, _flat(record[name])) for name, value in own.items()}
+
+
+def _flat(value: Any) -> Any:
+    return value.values if isinstance(value, Ragged) else value
+
+
+def _like(value: Any, values: Any) -> Any:
+    """The values, cut or repeated to the same shape."""
+    values = np.resize(values, _flat(value).shape) if values.size else _flat(value)
+    return Ragged(values, value.offsets) if isinstance(value, Ragged) else values
+
+
+def _changed(values: Any, step: int) -> Any:
+    if values.dtype.hasobject:
+        return values * (step + 1) if all(values.flat) else np.full_like(values, "1")
+    if values.dtype.kind == "b":
+        return ~values
+    if values.dtype.kind in "fc":
+        return (values * 2 + 1) * step
+    return values + 1 if step > 0 else values // 2
+
+
+def _tensors(batch: dict[str, Any]) -> Columns:
+    return {name: _tensor(value) for name, value in batch.items()}
+
+
+def _wire_value(given: Input, rehearsal: Rehearsal) -> Tensor:
+    ((column, kind),) = given.columns.items()
+    value = rehearsal.values[column]
+    if kind.dtype == "path":
+        return tf.io.read_file(value)[None]
+    return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(kind.dtype))[None]
+
+
+def _tensor(value: Any) -> Tensor:
+    if isinstance(value, Ragged):
+        return tf.RaggedTensor.from_row_splits(_tensor(value.values), value.offsets)
+    return tf.constant(value, tf.string if value.dtype.hasobject else None)
+
+
+def _compare(found: Columns, expected: Columns, share: float, place: str) -> None:
+    for name in expected:
+        if difference := _difference(found[name], expected[name], share):
+            raise PlanError(
+                f"Serving and training disagree on {name!r} for {place}: {difference}. Nothing was exported."
+            )
+
+
+def _difference(found: Tensor, expected: Tensor, share: float) -> str:
+    """Each value may be off in its last digits, and by this share of the largest."""
+    ours, theirs = (np.asarray(getattr(side, "flat_values", side)) for side in (found, expected))
+    if ours.shape != theirs.shape:
+        return f"the shapes are {list(ours.shape)} and {list(theirs.shape)}"
+    if ours.dtype.kind not in "fc" and ours.dtype.name != "uint8":
+        return "" if np.array_equal(ours, theirs) else "the values differ"
+    with np.errstate(invalid="ignore"):
+        gap, scale = np.abs(ours.astype(complex) - theirs), np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    rounding = 2e-3 * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)) + 1e-4 * min(scale, 1) + 1e-7
+    allowed = bool(share) if ours.dtype.name == "uint8" else share * scale + rounding  # Resizing may be a level off.
+    is_same = (gap <= allowed) | (ours == theirs) | ((ours != ours) & (theirs != theirs))
+    return "" if is_same.all() else f"the values differ by up to {np.nanmax(gap):.3g}"

@@ -1,0 +1,179 @@
+"""Writes a SavedModel, or an Estimator's serving input, that takes requests and is held to the training path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.trackable.resource import ResourceTracker, resource_tracker_scope
+
+from feedline.core.errors import PlanError, warn
+from feedline.exporting.graph import (
+    FAILURES,
+    Columns,
+    ServingGraph,
+    is_independent,
+    verify_inputs,
+    verify_outputs,
+    without_named_decoders,
+)
+from feedline.exporting.plan import ServingPlan
+from feedline.exporting.samples import Rehearsal, fitted_to_training, rehearse
+from feedline.exporting.skew import find_skew
+from feedline.formats.requests import b64, to_json
+from feedline.formats.saved_model import write_note
+from feedline.frameworks.selection import Selection
+from feedline.frameworks.tensorflow.graph import check_stock, in_any_graph
+from feedline.steps.graph import Tensor
+
+KEY, LABEL, SOLE_OUTPUT = "key", "label", "scores"
+
+
+class Traced(NamedTuple):
+    """`padded` leads from each output that may be padded to the one that has its sizes."""
+
+    function: Any
+    padded: dict[str, str]
+
+
+class Served:
+    """A model, and how its results are named."""
+
+    def __init__(self, model: Any, selection: Selection, key: bool, classes: Sequence[Any] | None) -> None:
+        self.model, self._selection, self._key, self._classes = model, selection, key, classes
+
+    def __call__(self, columns: Columns) -> Columns:
+        x = self._selection.arrange(columns)
+        result = self.model(x, training=False) if hasattr(self.model, "layers") else self.model(x)
+        result = tf.nest.map_structure(_widened, result)
+        if isinstance(result, Mapping):
+            return dict(result)
+        return (
+            {f"output_{i}": item for i, item in enumerate(result)}
+            if isinstance(result, list | tuple)
+            else {SOLE_OUTPUT: result}
+        )
+
+    def signature(self, graph: ServingGraph) -> Traced:
+        if self._key and KEY in graph.specs:
+            raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
+
+        padded: dict[str, str] = {}
+
+        def labelled(columns: Columns) -> Columns:
+            outputs = self(columns)
+            return _with(outputs, LABEL, self._labels(outputs)) if self._classes else outputs
+
+        def serve(**inputs: Tensor) -> Columns:
+            outputs, shapes = graph.run(inputs, labelled)
+            for name, shape in shapes.items():
+                is_length = outputs[name].shape[2:].is_fully_defined()
+                padded[name] = _unlike(outputs, f"{name}_length" if is_length else f"{name}_shape")
+                outputs[padded[name]] = shape[:, 0] if is_length else shape
+            return _with(outputs, KEY, inputs[KEY]) if self._key else outputs
+
+        specs = graph.specs | ({KEY: tf.TensorSpec([None], tf.string, KEY)} if self._key else {})
+        function = tf.function(serve, autograph=False).get_concrete_function(**specs)
+        check_stock(function)
+        return Traced(function, padded)
+
+    def _labels(self, outputs: Columns) -> Tensor:
+        classes, scores = list(self._classes or ()), next(iter(outputs.values()))
+        if len(outputs) > 1 or scores.shape.rank < 2 or scores.shape[-1] != len(classes):
+            raise PlanError(
+                f"classes=True needs a model with one output, which has a score for each of the {len(classes)} classes."
+            )
+        return tf.gather(classes, tf.argmax(scores, axis=-1))
+
+
+def _with(outputs: Columns, name: str, value: Tensor) -> Columns:
+    if name in outputs:
+        raise PlanError(f"The model already has an output named {name!r}.")
+    return outputs | {name: value}
+
+
+def _unlike(taken: Collection[str], name: str) -> str:
+    return _unlike(taken, name + "_") if name in taken else name
+
+
+def _widened(output: Any) -> Any:
+    """TF Serving's JSON has no half precision."""
+    return tf.cast(output, tf.float32) if getattr(output, "dtype", None) in (tf.float16, tf.bfloat16) else output
+
+
+def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: str) -> None:
+    graphs = {name: ServingGraph(fitted_to_training(plan)) for name, plan in plans.items()}
+    skew = find_skew(plans.values())
+    # The tracker keeps alive the tables that a model makes while it is traced.
+    with skew.explaining(*FAILURES), resource_tracker_scope(ResourceTracker()):
+        rehearsals = {name: rehearse(plan) for name, plan in plans.items()}  # First, so that Audio knows its rate.
+        signatures = {name: served.signature(graph) for name, graph in graphs.items()}
+        _save(served.model, {name: each.function for name, each in signatures.items()}, folder)
+        loaded = tf.saved_model.load(folder)
+        for name, graph in graphs.items():
+            _verify(served, graph.plan, rehearsals[name], loaded.signatures[name], f"The signature {name!r}")
+    skew.tell()
+    independent = is_independent(served, next(iter(rehearsals.values())))
+    if not independent:
+        warn("The model's answer for an instance depends on the others in its request, so requests will not be joined.")
+    write_note(
+        folder,
+        independent,
+        inputs={name: {given.name: str(given.wire) for given in plan.inputs} for name, plan in plans.items()},
+        defaults={name: _defaults(plan) for name, plan in plans.items()},
+        padded={name: each.padded for name, each in signatures.items()},
+    )
+
+
+def _defaults(plan: ServingPlan) -> dict[str, Any]:
+    return {
+        given.name: b64(default.tobytes()) if given.is_raw else to_json(default, binary=True)
+        for given in plan.inputs
+        if (default := given.default) is not None and (given.is_raw or default.dtype.kind != "c")
+    }
+
+
+def _verify(served: Served, plan: ServingPlan, rehearsals: list[Rehearsal], function: Any, subject: str) -> None:
+    verify_inputs(plan, rehearsals, subject)
+    plain = without_named_decoders(plan)
+    function = function if plain == plan else served.signature(ServingGraph(plain)).function
+    key = {KEY: tf.constant([""])} if KEY in function.structured_input_signature[1] else {}
+    verify_outputs(plain, rehearsals, lambda request: function(**key | request), served, subject)
+
+
+def _save(model: Any, functions: Mapping[str, Any], folder: str) -> None:
+    """Saving a Keras model itself would trace its training functions too, so only what the graphs use is tracked."""
+    root = tf.Module()
+    variables = [variable for function in functions.values() for variable in function.variables]
+    handles = [each for function in functions.values() for each in function.captured_inputs]
+    # TensorFlow notes on a handle whose it is, to name the owner when it refuses one that is not tracked.
+    owners = [each._parent_trackable() for each in handles if hasattr(each, "_parent_trackable")]
+    root.state = list({id(each): each for each in (*variables, *owners) if each is not None}.values())
+    if hasattr(model, "layers"):  # Only the model in a TFSMLayer knows its asset files.
+        root.loaded = [layer._reloaded_obj for layer in model._flatten_layers() if hasattr(layer, "_reloaded_obj")]
+    elif isinstance(model, tf.Module):
+        root.model = model
+    tf.saved_model.save(root, folder, dict(functions))
+
+
+def serving_input_fn(plan: ServingPlan, selection: Selection) -> Callable[[], Any]:
+    if not hasattr(tf, "estimator"):
+        raise PlanError(
+            f"TensorFlow {tf.__version__} has no tf.estimator; 2.15 is the last that does. For Keras, use export."
+        )
+    plan, skew = fitted_to_training(plan), find_skew([plan])
+    graph = ServingGraph(plan)
+    with skew.explaining(*FAILURES):
+        if tf.executing_eagerly():
+            verify_inputs(plan, rehearse(plan), "The serving_input_fn")
+    skew.tell()
+
+    def receiver() -> Any:
+        inputs = {name: tf.compat.v1.placeholder(spec.dtype, spec.shape, name) for name, spec in graph.specs.items()}
+        features, export = selection.arrange(in_any_graph(graph.one_batch, inputs)), tf.estimator.export
+        return (export.ServingInputReceiver if isinstance(features, dict) else export.TensorServingInputReceiver)(
+            features, inputs
+        )
+
+    return receiver

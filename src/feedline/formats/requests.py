@@ -1,0 +1,320 @@
+"""The JSON of prediction requests and responses, to and from arrays. Its base64 is never copied or scanned twice."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import math
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.columns import Column, Jagged, Strings, as_dense, offsets_of
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, decode_texts, object_array
+from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, suggestion
+from feedline.core.schema import ColumnType, Schema, default_of
+from feedline.core.values import collect, conform, infer_from_all, infer_type, whole
+from feedline.formats.base64 import decode_base64
+from feedline.formats.json import check_nesting
+from feedline.formats.mistyped import complaint, look_like
+
+Body = bytes | bytearray | str | Mapping[str, Any]
+
+
+class Encoded(NamedTuple):
+    """A b64 object: one of those that were decoded with the body; or its text, if that is not plain base64."""
+
+    decoded: Strings | None
+    number: int
+    text: str = ""
+
+    def __repr__(self) -> str:
+        return "a b64 object"
+
+
+def decode_all(items: Sequence[Encoded]) -> Strings:
+    """The results lie back to back, from the start of their data."""
+    source = items[0].decoded if items else None
+    if source is not None and [item[:2] for item in items] == [(source, n) for n in range(len(source))]:
+        return source
+
+    def decoded(item: Encoded) -> memoryview:
+        return (
+            decode_base64(Strings.of([item.text.encode()])).view(0)
+            if item.decoded is None
+            else item.decoded.view(item.number)
+        )
+
+    return Strings.of(map_rows(decoded, items)).take(np.arange(len(items)))
+
+
+@dataclass(frozen=True)
+class Request:
+    """`content` is the list of instances, or for a columnar request the value of `inputs`."""
+
+    content: Any
+    is_columnar: bool
+    signature_name: str | None
+
+
+def parse_request(body: Body) -> Request:
+    message = parse_json(body)
+    if not isinstance(message, dict) or ("instances" in message) == ("inputs" in message):
+        raise DataError("expected a JSON object with either 'instances' or 'inputs'")
+    if "instances" in message and not (isinstance(message["instances"], list) and message["instances"]):
+        raise DataError(f"expected 'instances' to be a list of one or more, found {brief(message['instances'])}")
+    return Request(message.get("instances", message.get("inputs")), "inputs" in message, signature_name(message))
+
+
+def signature_name(message: dict[str, Any]) -> str | None:
+    name = message.get("signature_name")
+    if name is not None and not isinstance(name, str):
+        raise DataError(f"expected 'signature_name' to be a string, found {brief(name)}")
+    return name or None
+
+
+def parse_json(body: Body) -> Any:
+    """Each b64 object becomes an `Encoded`. NaN and Infinity are read, as TF Serving reads them."""
+    try:
+        # The parser would crawl through the base64, so each object first gives way to one with an unguessable key.
+        skeleton, data, sizes = _native.extract_base64(_utf8(body), key := os.urandom(8).hex())
+        check_nesting(skeleton, "the request", flat_objects=len(sizes))
+        bounds = offsets_of(sizes)
+        decoded = Strings(data, bounds[:-1], bounds[1:])
+
+        def make(pairs: list[tuple[str, Any]]) -> Any:
+            if len(made := dict(pairs)) < len(pairs):
+                raise ValueError("a key appears twice")
+            if key in made:
+                return Encoded(decoded, made[key])
+            is_text = len(made) == 1 and isinstance(made.get("b64"), str)
+            return Encoded(None, 0, made["b64"].encode().decode()) if is_text else made
+
+        try:
+            return json.loads(skeleton.decode(), object_pairs_hook=make)
+        except json.JSONDecodeError:
+            json.loads(_utf8(body))  # It fails too, and says where in the real text.
+            raise
+    except DataError:
+        raise
+    except json.JSONDecodeError as error:
+        where = f"{error.msg}, in line {error.lineno} before {brief(error.doc[error.pos :], 20)}"
+        raise DataError(f"cannot read the request as JSON ({where})") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise DataError(f"cannot read the request as JSON ({error})") from None
+
+
+def _utf8(body: Body) -> bytes:
+    if isinstance(body, Mapping):
+        return json.dumps(body, default=_plain).encode()
+    if not isinstance(body, str | bytes | bytearray | memoryview):
+        raise DataError(
+            f"expected a body, as a dict or as JSON text, found {type(body).__name__}",
+            remedy="Instances go in one, like {'instances': [...]}.",
+        )
+    data = body.encode() if isinstance(body, str) else body if isinstance(body, bytes) else bytes(memoryview(body))
+    encoding = json.detect_encoding(data[:4])
+    return data if encoding == "utf-8" else data.decode(encoding).encode()
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"found {type(value).__name__}; encode_request makes a body from such values")
+    return value.tolist()
+
+
+SOLE_INPUT = "input"  # The name of a bare input, where no schema gives one.
+
+
+@contextlib.contextmanager
+def by_instance(name: str, first: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise error.moved(field=name).at(f"instance {first + error.row}") from None
+
+
+def by_name(request: Request, names: Collection[str] | None, optional: Collection[str] = ()) -> dict[str, Any]:
+    """Each input's values: a list with one for each instance, or whatever a columnar request has. None if absent."""
+    rows = [request.content] if request.is_columnar else request.content
+    if names is None:
+        names = list(rows[0]) if isinstance(rows[0], dict) else [SOLE_INPUT]
+    if len(names) == 1 and not isinstance(rows[0], dict):
+        return {next(iter(names)): request.content}
+    expected = set(names)
+    for number, row in enumerate(rows):
+        if type(row) is dict and row.keys() == expected:
+            continue
+        place = "inputs" if request.is_columnar else f"instance {number}"
+        if not isinstance(row, dict):
+            raise DataError(f"expected an object with the inputs {list(names)}, found {brief(row)}", place=place)
+        # TF Serving ignores other columns. But where one is left to its default, another may be its misspelling.
+        is_strict = not request.is_columnar or any(name not in row for name in optional)
+        if is_strict and (other := next((key for key in row if key not in names), None)) is not None:
+            raise DataError(
+                f"there is no input {brief(other)}",
+                place=place,
+                remedy=f"The inputs are {list(names)}.{suggestion(other[:99], names)}",
+            )
+        if absent := [name for name in names if name not in row and name not in optional]:
+            raise DataError("the input is missing", place=place, field=absent[0])
+    return {name: rows[0].get(name) if request.is_columnar else [row.get(name) for row in rows] for name in names}
+
+
+def decode_columns(request: Request, schema: Schema | None) -> dict[str, Any]:
+    if schema is not None and any(kind.dtype == "path" or kind.ragged for kind in schema.values()):
+        raise PlanError("Declare the type of one instance, and no path: nothing in a request is opened as a file.")
+    values = by_name(request, schema, [name for name, kind in (schema or {}).items() if kind.default is not None])
+    sizes = {name: len(each) if isinstance(each, list) else 1 for name, each in values.items() if each is not None}
+    if len(counts := set(sizes.values())) > 1:
+        raise DataError(f"the inputs have different numbers of instances, {brief(sizes, 200)}")
+    columns = {}
+    for name, each in values.items():
+        each = each if isinstance(each, list) else [each] * (max(counts, default=1) if each is None else 1)
+        with by_instance(name):
+            columns[name] = _inferred(each) if schema is None else whole(_column(each, schema[name]), schema[name])
+    return columns
+
+
+def _inferred(values: list[Any]) -> Any:
+    """Instances of unlike types make an object array, in which each has its own."""
+    try:
+        kind = _infer(values)
+    except RowError:
+        return object_array(map_rows(lambda value: _column([value], _infer([value])).rows()[0], values))
+    return whole(_column(values, kind), kind)
+
+
+def _infer(values: list[Any]) -> ColumnType:
+    plain = map_rows(lambda value: _with_bytes(value, False), values)
+    kind = infer_from_all(plain) or ColumnType("float32", (None,))
+    shapes = {array.shape for array in map_rows(lambda value: conform(value, kind, False), plain)}
+    return replace(kind, shape=shapes.pop()) if len(shapes) == 1 else kind
+
+
+def _column(values: list[Any], kind: ColumnType) -> Column:
+    if values and kind.dtype not in STRINGS and all(type(value) is Encoded for value in values):
+        return _raw_values(decode_all(values), kind)
+
+    def convert(value: Any) -> Any:
+        if kind.default is not None and is_missing(value, kind.dtype):
+            return np.array(default_of(kind))
+        is_raw = type(value) is Encoded and kind.dtype not in STRINGS
+        return _raw_values(decode_all([value]), kind).rows()[0] if is_raw else to_array(value, kind.dtype, kind.shape)
+
+    return collect(map_rows(convert, values), kind, True)
+
+
+def is_missing(value: Any, dtype: str) -> bool:
+    """Null; and in place of a number, what tables have there for none."""
+    is_blank = not value.strip() if isinstance(value, str) else isinstance(value, float) and math.isnan(value)
+    return value is None or (is_blank and dtype not in STRINGS)
+
+
+def _raw_values(contents: Strings, kind: ColumnType) -> Column:
+    """Little-endian values, viewed where base64 decoding put them."""
+    dtype, sizes = NUMPY_DTYPES[kind.dtype], contents.ends - contents.starts
+    each = math.prod(size for size in kind.shape if size is not None) * dtype.itemsize
+    if kind.shape.count(None) > 1:
+        raise RowError(0, f"raw values cannot fill {kind}, in which several sizes vary", remedy="Send nested lists.")
+    counts = sizes // max(each, 1) if None in kind.shape else np.ones_like(sizes)
+    if (wrong := counts * each != sizes).any():
+        expected = f"a multiple of {each:,}" if None in kind.shape else f"{each:,}"
+        raise RowError(
+            wrong.argmax(),
+            f"expected {expected} bytes for {replace(kind, default=None)}, found {sizes[wrong.argmax()]:,}",
+        )
+    rows = np.flatnonzero(sizes >= 12)
+    for row in rows[contents.data[contents.starts[rows]] == ord("R")].tolist() if kind.dtype != "uint8" else ():
+        if (head := bytes(contents.view(row)[:12]))[:4] == b"RIFF" and head[8:] == b"WAVE":
+            raise RowError(
+                row, "expected raw values, found a WAV file", remedy="Declare it as bytes, and decode that with Audio."
+            )
+    if kind.dtype == "bool" and (contents.data > 1).any():
+        raise RowError(
+            np.searchsorted(contents.ends, (contents.data > 1).argmax(), "right"), "expected bytes that are 0 or 1"
+        )
+    if (wide := look_like("float64", kind, contents.data.view(dtype), offsets_of(sizes // dtype.itemsize))).any():
+        fact, remedy = complaint(kind, "float64")
+        raise RowError(wide.argmax(), fact, remedy=f"{remedy}, or declare float64.")
+    shapes = np.empty((len(sizes), kind.rank), np.int64)
+    for axis, size in enumerate(kind.shape):
+        shapes[:, axis] = counts if size is None else size
+    column = Jagged(contents.data.view(dtype), shapes)
+    return column if None in kind.shape else as_dense(column)
+
+
+def _with_bytes(value: Any, text_too: bool) -> Any:
+    if type(value) is Encoded:
+        return decode_all([value]).rows()[0]
+    if isinstance(value, str):
+        try:
+            return value.encode() if text_too else value.encode().decode()
+        except UnicodeEncodeError:
+            raise RowError(0, "expected text, found half of a surrogate pair") from None
+    is_nested = isinstance(value, list) and not {int, float}.issuperset(map(type, value))
+    return [_with_bytes(item, text_too) for item in value] if is_nested else value
+
+
+def _has_truth_value(value: Any) -> bool:
+    if not isinstance(value, list):
+        return isinstance(value, bool)
+    kinds = set(map(type, value))
+    return bool in kinds or (list in kinds and any(map(_has_truth_value, value)))
+
+
+def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:
+    """One JSON value. A shape of None allows any."""
+    if value is None:
+        raise RowError(0, f"expected {'a string' if dtype in STRINGS else dtype}, found null")
+    is_long_text = isinstance(value, str) and len(value) > 30
+    value = _with_bytes(value, dtype in STRINGS)
+    found = infer_type(value)
+    if (
+        found
+        and dtype not in STRINGS
+        and (found.dtype in STRINGS or (found.dtype != "bool" if dtype == "bool" else _has_truth_value(value)))
+    ):
+        remedy = 'Base64 goes in an object: {"b64": "..."}.' if is_long_text else None
+        raise RowError(
+            0, f"expected {dtype}, found {'a string' if found.dtype in STRINGS else brief(value)}", remedy=remedy
+        )
+    if found and dtype in STRINGS and found.dtype not in STRINGS:
+        raise RowError(0, f"expected a string or a b64 object, found {brief(value)}")
+    shape = (found.shape if found else (None,)) if shape is None else shape
+    array: Array = conform(value, ColumnType("bytes" if dtype in STRINGS else dtype, shape), True)
+    return decode_texts(array.ravel().tolist()).reshape(array.shape) if dtype == "text" else array
+
+
+def b64(data: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def to_json(array: Array, *, binary: bool) -> Any:
+    """As lists and plain values. Bytes become b64 objects if `binary` is set or they are not UTF-8."""
+    if array.dtype.hasobject:
+        items = np.empty(array.size, object)
+        items[:] = [_string(item, binary) for item in array.flat]
+        return items.reshape(array.shape).tolist()
+    if array.dtype.kind == "c":
+        raise RowError(0, "JSON has no complex numbers", remedy="Send them as raw values, in an input named *_bytes.")
+    # The shortest digits that give a float32 back, rather than the 17 of its float64.
+    return (array.astype(str).astype(np.float64) if array.dtype.name in ("float16", "float32") else array).tolist()
+
+
+def _string(item: str | bytes, binary: bool) -> Any:
+    try:
+        return item if isinstance(item, str) else b64(item) if binary else item.decode()
+    except UnicodeDecodeError:
+        return b64(item if isinstance(item, bytes) else b"")
+
+
+def input_to_json(name: str, array: Array, dtype: str) -> Any:
+    if dtype == "path":
+        raise RowError(0, "a request cannot name files", remedy="Send the file's bytes.")
+    return b64(array.tobytes()) if name.endswith("_bytes") and dtype not in STRINGS else to_json(array, binary=True)

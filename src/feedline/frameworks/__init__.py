@@ -1,0 +1,1 @@
+"""Hands batches to frameworks. Each is imported only when it is asked for."""

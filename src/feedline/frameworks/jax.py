@@ -1,0 +1,65 @@
+"""The bridge to JAX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from feedline.core.columns import Ragged, trusted_ragged
+from feedline.core.dtypes import STRINGS, cast
+from feedline.core.errors import PlanError, RowError, brief
+from feedline.engine.iterator import Epochs
+from feedline.frameworks.loader import Loader
+from feedline.frameworks.selection import Selection
+
+_X64 = "Or turn on 64 bits, with jax.config.update('jax_enable_x64', True)."
+
+jax.tree_util.register_pytree_node(
+    Ragged, lambda each: ((each.values, each.offsets), None), lambda _, parts: trusted_ragged(*parts)
+)
+
+
+class JaxLoader(Loader):
+    """Strings stay in NumPy's object arrays."""
+
+    def __init__(self, passes: Epochs, selection: Selection, device: Any) -> None:
+        super().__init__(passes, selection)
+        self._device, self._is_spread = device, isinstance(device, jax.sharding.Sharding)
+        if not (device is None or self._is_spread or isinstance(device, jax.Device)):
+            raise PlanError(f"device must be a jax.Device or a Sharding, not {brief(device)}.")
+        for name, kind in selection.schema_in(passes.node).items():
+            if kind.dtype not in STRINGS and np.dtype(kind.dtype).kind in "fc" and _held_as(kind.dtype) != kind.dtype:
+                raise PlanError(
+                    f"JAX would round {name!r} from {kind.dtype}. Declare it as {_held_as(kind.dtype)}. {_X64}"
+                )
+            if kind.ragged and self._is_spread:
+                raise PlanError(f"{name!r} is ragged, so it cannot be spread evenly over devices. Pad it instead.")
+
+    def _convert(self, name: str, value: Any) -> Any:
+        if isinstance(value, Ragged):
+            is_text = value.values.dtype.hasobject
+            return (
+                value
+                if is_text
+                else trusted_ragged(self._convert(name, value.values), self._convert(name, value.offsets))
+            )
+        if isinstance(value, str | bytes) or value.dtype.hasobject:
+            return value
+        try:  # JAX itself would wrap a large number around.
+            array = cast(np.asarray(value), _held_as(value.dtype), rounding=False)
+        except RowError as error:
+            error.remedy = f"Make the values smaller. {_X64}"
+            raise error.moved(field=name).at(None) from None
+        if not self._is_spread:
+            return jax.device_put(array, self._device)
+        try:
+            return jax.make_array_from_process_local_data(self._device, array)
+        except ValueError as error:
+            remedy = "Use a batch size that the devices divide, with drop_last=True."
+            raise PlanError(f"Cannot spread {name!r}, of shape {list(array.shape)}. {remedy}") from error
+
+
+def _held_as(dtype: Any) -> str:
+    return str(jax.dtypes.canonicalize_dtype(dtype).name)

@@ -1,0 +1,88 @@
+"""What the loaders for PyTorch and JAX share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline.core.errors import whole_number
+from feedline.engine.iterator import DatasetIterator, Epochs, Progress
+from feedline.engine.op import length_for_len
+from feedline.engine.state import Position, epoch_start
+from feedline.engine.stats import Stats
+from feedline.frameworks.selection import Selection, warn_if_every_rank_gets_all
+
+
+class Loader(ABC):
+    """Each pass over it is the next epoch."""
+
+    def __init__(self, passes: Epochs, selection: Selection) -> None:
+        self._epochs, self._selection = passes, selection
+        self._latest: Progress | None = None  # Not the iterator, which must stop when the loop drops it.
+        self._go_to(passes.first)
+
+    @abstractmethod
+    def _convert(self, name: str, value: Any) -> Any: ...
+
+    def _element(self, row: dict[str, Any]) -> Any:
+        return self._selection.arrange({name: self._convert(name, value) for name, value in row.items()})
+
+    def _go_to(self, position: Position) -> None:
+        self._next, self._latest = position, None
+
+    def _claim_pass(self) -> Position:
+        position = self._next
+        self._go_to(epoch_start(self._epochs.node, position.epoch + 1))
+        return position
+
+    def __iter__(self) -> Iterator[Any]:
+        self._latest = None
+        return StartedOnDemand(self._open)
+
+    def _open(self) -> Iterator[Any]:
+        warn_if_every_rank_gets_all(self._epochs.node)
+        return self._rows(self._claim_pass())
+
+    def _rows(self, position: Position, share: tuple[int, int] = (0, 1)) -> DatasetIterator:
+        rows = DatasetIterator(self._epochs, position, share=share, convert=self._element)
+        self._latest = rows._progress
+        return rows
+
+    def __len__(self) -> int:
+        """Of a whole epoch."""
+        return length_for_len(self._epochs.node)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass this epoch. If it was to resume within that epoch, it still does."""
+        if whole_number(epoch, "epoch") != self._next.epoch:
+            self._go_to(epoch_start(self._epochs.node, epoch))
+
+    def state(self) -> dict[str, Any]:
+        """Where the latest pass stands; or once that has ended, the start of the next epoch."""
+        is_under_way = self._latest is not None and not self._latest.has_ended
+        return self._epochs.state(self._latest.position if self._latest and is_under_way else self._next)
+
+    def stats(self) -> Stats:
+        """Of the latest pass."""
+        return self._epochs.stats()
+
+
+class StartedOnDemand:
+    """Trainers make iterators that they never use, and those must not use up an epoch."""
+
+    def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
+        self._start = start
+        self._rows: Iterator[Any] | None = None
+
+    def __iter__(self) -> StartedOnDemand:
+        return self
+
+    def __next__(self) -> Any:
+        if self._rows is None:
+            self._rows = self._start()
+        return next(self._rows)
+
+    def close(self) -> None:
+        getattr(self._rows, "close", list)()
+        self._rows = iter(())

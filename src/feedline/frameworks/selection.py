@@ -1,0 +1,178 @@
+"""The `x=`, `y=` and `weight=` that every bridge takes, and checks on how a dataset is handed over."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.callers import is_called_from
+from feedline.core.dtypes import STRINGS
+from feedline.core.errors import PlanError, brief, warn
+from feedline.core.schema import ColumnType, Schema
+from feedline.engine.op import VALID, Op
+from feedline.engine.ranks import joined_place
+from feedline.ops.map import mapped
+
+Selector = str | Sequence[str] | Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which columns a framework gets, and in what structure."""
+
+    parts: tuple[Selector, ...]
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, node: Op, x: Selector, y: Selector, weight: Selector) -> Selection:
+        if (x is None and y is not None) or (y is None and weight is not None):
+            raise PlanError("y= needs x=, and weight= needs both.")
+        parts = tuple(part for part in (x, y, weight) if part is not None) or ({name: name for name in node.schema},)
+        names = tuple(name for part in parts for name in _names(part))
+        node.check_columns(names)
+        return cls(parts, tuple(dict.fromkeys(names)))
+
+    def schema_in(self, node: Op) -> Schema:
+        return Schema({name: node.schema[name] for name in self.columns})
+
+    def arrange(self, values: Mapping[str, Any]) -> Any:
+        parts = tuple(_filled(part, values) for part in self.parts)
+        return parts[0] if len(parts) == 1 else parts
+
+
+def _names(part: Selector) -> list[str]:
+    if isinstance(part, str):
+        return [part]
+    if not isinstance(part, Mapping | Sequence) or not part:
+        raise PlanError(f"Expected a column name, a list of names or a dict of them, found {brief(part)}.")
+    return list(part.values() if isinstance(part, Mapping) else part)
+
+
+def _filled(part: Selector, values: Mapping[str, Any]) -> Any:
+    if isinstance(part, Mapping):
+        return {key: values[name] for key, name in part.items()}
+    return values[part] if isinstance(part, str) else tuple(values[name] for name in part or ())
+
+
+def sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
+    ragged = {name for name, kind in schema.items() if kind.ragged}
+    if isinstance(sparse, bool) or sparse is None:
+        names = ragged if sparse else set()
+    else:
+        names = {sparse} if isinstance(sparse, str) else set(sparse)
+    if names - ragged or (sparse is True and not ragged):
+        which = f"{min(names - ragged)!r} is not" if names - ragged else "there is none"
+        raise PlanError(
+            f"sparse= applies to ragged columns, but {which} among those asked for. Use batch(..., ragged=True)."
+        )
+    return names
+
+
+def weighed_by_validity(node: Op, weight: Selector) -> tuple[Op, Selector]:
+    """So that the rows that only fill up a shard count for nothing."""
+    if not node.sharded or VALID not in node.schema:
+        return node, weight
+
+    def weighed(name: str) -> str:
+        nonlocal node
+        kind = ColumnType("float32", node.schema[name].shape)
+        node = mapped(node, _times_validity, (name, VALID), f"{name} where valid", schema=kind)
+        return f"{name} where valid"
+
+    if weight is None or isinstance(weight, str):
+        named: Selector = weighed(weight or VALID)
+    else:
+        named = (
+            {key: weighed(name) for key, name in weight.items()}
+            if isinstance(weight, Mapping)
+            else list(map(weighed, weight))
+        )
+    return node, named
+
+
+def _times_validity(weights: Any, is_valid: Any) -> Any:
+    return (np.float32(weights).T * is_valid).T
+
+
+ADD_SHARD = (
+    "Add shard() after shuffle and before batch. "
+    "If each rank is meant to get all of this dataset, say so with shard(0, 1, remainder='drop')."
+)
+_told: weakref.WeakSet[Op] = weakref.WeakSet()
+
+
+def warn_if_every_rank_gets_all(node: Op, world: int | None = None) -> None:
+    """For a bridge whose rows nobody divides among the ranks."""
+    world = world or (joined_place() or (0, 1))[1]
+    if world > 1 and not node.sharded:
+        warn(f"This dataset has no shard, so each of the {world} ranks gets every record. {ADD_SHARD}")
+
+
+def warn_of_unmarked_fillers(node: Op, selection: Selection) -> None:
+    has_weight = len(selection.parts) == 3
+    if node.sharded and not has_weight and VALID not in selection.columns and may_have_fillers(node):
+        warn(
+            f"Some rows after shard only fill up, and repeat a real record. Nothing that x= names marks them: add "
+            f"{VALID!r} to it. Or avoid them, with shard(remainder='drop') after any filter and skip_errors."
+        )
+
+
+def check_use_by_index(node: Op) -> None:
+    """For `len` and `[i]`, which a DataLoader takes for a dataset that never changes, and that it must divide."""
+    if not is_called_from("torch.utils.data."):
+        return
+    if node.world > 1 and is_called_from("torch.utils.data.distributed", "accelerate.data_loader"):
+        raise PlanError("The sampler would divide this rank's shard among the ranks again. Pass dataset.to_torch().")
+    is_evaluated = any(is_called_from("transformers.trainer", function=name) for name in ("evaluate", "predict"))
+    if (cause := node.varies_by_epoch) and not is_evaluated and node not in _told:
+        _told.add(node)
+        warn(
+            f"A DataLoader reads this dataset by position, which is always epoch 0, so {cause.label} gives the same "
+            "in each epoch. Pass dataset.to_torch() in its place."
+        )
+
+
+def may_have_fillers(plan: Op) -> bool:
+    return VALID in plan.schema and any(op.adds_fillers for op in plan.walk(through_caches=True))
+
+
+def text_labels(plan: Op, y: Selector) -> str | None:
+    if not isinstance(y, str) or y not in plan.schema or plan.schema[y].dtype not in STRINGS:
+        return None
+    remedy = f"Number them before batch, with map(Lookup.fit(dataset, {y!r}), {y!r})."
+    return f"The labels in {y!r} are strings, which Keras's losses do not take. {remedy}"
+
+
+def active_distribution() -> Any:
+    """None unless it spans several processes that need different data."""
+    module = getattr(sys.modules.get("keras"), "distribution", None)
+    distribution = module.distribution() if module else None
+    return distribution if distribution is not None and data_shards(distribution) > 1 else None
+
+
+def data_shards(distribution: Any) -> int:
+    """Processes that hold parts of one copy of the model must get the same batches."""
+    return int(getattr(distribution, "num_data_shards", None) or getattr(distribution, "_num_process", 1))
+
+
+def check_undivided(node: Op, is_training: bool) -> None:
+    """For batches that Keras takes as they are, on any backend."""
+    distribution = active_distribution()
+    if distribution is None:
+        return
+    world = data_shards(distribution)
+    if node.world not in (1, world):
+        raise PlanError(
+            f"The distribution has {world} shards of data, but this is one of {node.world}. "
+            "Use shard(distribution.data_shard_id, distribution.num_data_shards)."
+        )
+    if is_training and not node.sharded and distribution.auto_shard_dataset:
+        raise PlanError(
+            f"Keras does not divide these batches, so all {world} processes would get them whole. {ADD_SHARD}"
+        )
+    warn_if_every_rank_gets_all(node, world)

@@ -1,0 +1,288 @@
+"""map and flat_map: a step or a function writes columns."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, empty_chunk, join_chunks, with_faults
+from feedline.core.errors import PlanError, brief, whole_number
+from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.core.threads import Exclusive, Lock
+from feedline.engine.apply import flat_map_stage, map_stage
+from feedline.engine.call import Call, misfit_of, stated_type
+from feedline.engine.inference import first_rows, infer_outputs, keeps_numbering
+from feedline.engine.op import VALID, Classes, Description, Op, RowWise, store_of
+from feedline.engine.optimize import each_record_once, memoized, read_at
+from feedline.engine.run import Run
+from feedline.engine.sizing import Stage
+from feedline.engine.step import Decoder, Kernel, Step, label_of
+from feedline.engine.streams import seed_of
+from feedline.ops.read import needs_decoded_values
+from feedline.ops.select import Select
+from feedline.ops.stand_ins import calls_for_eval, checked_stand_in
+from feedline.storage.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class _Writing(RowWise):
+    child: Op
+    call: Call = field()
+
+    def describe(self) -> Description:
+        call = self.call
+        return Description(
+            (self.label, call.settings), call.functions, local=lambda: (call.inputs, call.target, call.batched)
+        )
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema({**self.child.schema, **self.call.outputs})
+
+    @property
+    def writes(self) -> Set[str]:
+        return self.call.outputs.keys()
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return wanted if self.is_idle(wanted) else {*wanted - self.writes, *self.call.inputs}
+
+    @cached_property
+    def classes(self) -> Classes:
+        known, step = dict(self.child.classes), self.call.function
+        if isinstance(step, Kernel) and (labels := step._classes(known.get(self.call.inputs[0]))):
+            return known | {self.call.target or "": labels}
+        kept = [name for name in known if name not in self.writes or keeps_numbering(self.child, self.call, name)]
+        return {name: known[name] for name in kept}
+
+    def tolerating(self) -> Op:
+        return replace(self, call=replace(self.call, tolerant=True))
+
+    @property
+    def has_rows_of_any_size(self) -> bool:
+        return isinstance(self.call.function, Decoder) or not self.call.is_built_in
+
+
+@dataclass(frozen=True, eq=False)
+class Map(_Writing):
+    """With `once`, it works out the results for all records when the first is needed, and keeps them."""
+
+    once: bool = False
+
+    def __post_init__(self) -> None:
+        if self.child.in_step and VALID in self.writes and VALID not in self.call.inputs:
+            raise PlanError(f"{self.label} would replace {VALID!r}, by which shard marks its fillers. Use filter.")
+
+    @property
+    def label(self) -> str:
+        return self.call.label("map")
+
+    def is_idle(self, wanted: Set[str]) -> bool:
+        return wanted.isdisjoint(self.writes)
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return wanted - self.writes if self._is_precomputed else super().needs(wanted)
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return self.once and self.child.indexed
+
+    def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
+        """Whatever opens a file, or makes arrays, may be most of the work, and too large to keep."""
+        call = self.call
+        opens_files = any(spec.dtype in ("path", "bytes") for spec in call.input_types)
+        is_light = not any(spec.shape or spec.dtype == "bytes" for spec in call.outputs.values())
+        if not self.is_idle(columns) and (opens_files or not is_light or call.seed is not None or call.processes):
+            return needs_decoded_values(user)
+        return self._inputs_why_not_precomputed(columns, user)
+
+    def precomputing(self, columns: Set[str]) -> Op:
+        return super().precomputing(columns) if self.is_idle(columns) or self.once else replace(self, once=True)
+
+    def for_eval(self) -> Op:
+        if self.call.seed is None:
+            return self
+        plan = self.child
+        for call in calls_for_eval(self.call):
+            plan = Map(plan, call)
+        return plan if list(plan.schema) == list(self.schema) else Select(plan, tuple(self.schema))
+
+    def call_for(self, wanted: Set[str]) -> Call:
+        """So that a request need not hold the label that lay beside the features in training."""
+        if self.call.target is not None or not isinstance(self.call.function, Decoder):
+            return self.call
+        outputs = Schema({name: spec for name, spec in self.call.outputs.items() if name in wanted})
+        return replace(self.call, function=self.call.function._only(wanted), outputs=outputs)
+
+    def improved(self) -> Op:
+        earlier, step = self.child.call, self.child.call and self.child.call.function
+        if earlier is None or not isinstance(step, Kernel) or not self.child.writes or self._is_precomputed:
+            return self
+        is_passed_on = self.child.writes >= set(self.call.inputs) and self.wanted.isdisjoint(
+            self.child.writes - self.writes
+        )
+        if not is_passed_on or earlier.tolerant != self.call.tolerant or not (fused := step._fused(earlier, self.call)):
+            return self
+        names = {"target": self.call.target, "outputs": self.call.outputs, "returns_tuple": self.call.returns_tuple}
+        call = replace(earlier, function=fused, name=f"{earlier.name} and {self.call.name}", **names)  # type: ignore[arg-type]
+        return cast(Op, self.copy_to_run(self.child.inputs, self.wanted, call=call).improved())
+
+    def stage(self, run: Run) -> Stage:
+        if self._is_precomputed:
+            return self._looked_up
+        if not self.call.processes:
+            return map_stage(self.call, self.wanted, run)
+        from feedline.engine.processes import ProcessStage  # It brings in much of the standard library.
+
+        return map_stage(self.call, self.wanted, run, run.keep(id(self.call), lambda: ProcessStage(self.call, run)))
+
+    def _looked_up(self, chunk: Chunk) -> Chunk:
+        if not len(chunk):
+            return chunk
+        results = _all_results(self, 0)
+        own = results.take(np.searchsorted(results.origins.keys, chunk.origins.keys).clip(max=len(results) - 1))
+        return with_faults(chunk.with_columns(chunk.columns | own.columns), own.origins.faults)
+
+    def in_graph(self, graph: Any) -> None:
+        graph.apply(self.call)
+
+
+@memoized
+def _all_results(op: Map, _: int) -> Chunk:
+    """In the order of the records' keys."""
+    with Run() as run:
+        stage = map_stage(op.call, op.writes, run)
+        blocks = read_at(op.child, op.call.inputs, each_record_once(op.child))
+        results = join_chunks([empty_chunk(), *(stage(block).or_raise() for block in blocks)])
+    return results.take(np.argsort(results.origins.keys))
+
+
+@dataclass(frozen=True, eq=False)
+class FlatMap(_Writing):
+    keeps_count = False
+
+    def __post_init__(self) -> None:
+        if self.child.in_step:
+            raise PlanError(f"{self.label} would leave the ranks with unequal numbers of records. Put it before shard.")
+
+    @property
+    def label(self) -> str:
+        return self.call.label("flat_map")
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        return self.child.streamed_by or f"{self.label} gives any number of records. cache() makes it indexed."
+
+    def stage(self, run: Run) -> Stage:
+        return flat_map_stage(self.call, self.wanted, run)
+
+
+def bind(child: Op, function: Any, columns: Sequence[str], **options: Any) -> Call:
+    child.check_columns(columns)
+    opens_paths = any(child.schema[name].dtype == "path" for name in columns or child.schema)
+    store = store_of(child, "the step that opens their files") if opens_paths else Store()
+    return Call.of(function, child.schema, columns, on_batches=child.batched, store=store, **options)
+
+
+def mapped(
+    child: Op,
+    step: Callable[..., Any],
+    columns: Sequence[str],
+    into: str | None = None,
+    seed: int | None = None,
+    schema: ColumnType | SchemaLike | None = None,
+    workers: int | None = None,
+    *,
+    batched: bool = False,
+    processes: bool = False,
+    serve: Any = None,
+    flat: bool = False,
+) -> Op:
+    """From the arguments of `map` or `flat_map`."""
+    _check_arguments(child, step, into, seed, batched, flat)
+    takes_columns = isinstance(step, Step) and hasattr(step, "apply_column") and (seed is None or _is_random(step))
+    call = bind(
+        child,
+        step,
+        columns,
+        target=into if into is not None else columns[0] if columns else None,
+        seed=None if seed is None else seed_of(seed),
+        stream=len(child.seeded_steps),
+        batched=bool(batched or takes_columns) and not child.batched,
+        lock=None if workers is None else _lock_for(whole_number(workers, "workers", 1), processes),
+        flat=flat,
+        serve=checked_stand_in(serve),
+        processes=bool(processes),
+    )
+    if isinstance(step, Kernel):
+        _check_built_in(call, step, bool(batched) or workers is not None or bool(processes))
+    call.check_signature()
+    if processes:
+        from feedline.engine.processes import pickled
+
+        pickled(call)  # Refuses now what cannot be sent.
+    with call.store.in_use():
+        call = _typed(child, call, None if schema is None else stated_type(schema))
+    if into is not None and call.target is None:
+        raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
+    if not call.on_batches and any(spec.ragged for spec in call.outputs.values()):
+        raise PlanError("Only batches are ragged. Declare the type of one record.")
+    call = replace(call, replaced=Schema({name: child.schema[name] for name in call.outputs if name in child.schema}))
+    return (FlatMap if flat else Map)(child, call if call.is_built_in else call.with_rates())
+
+
+def _is_random(step: Any) -> bool:
+    return isinstance(step, Step) and getattr(step, "random", False) is True
+
+
+def _check_arguments(child: Op, step: Any, into: Any, seed: int | None, batched: bool, flat: bool) -> None:
+    if into is not None and not isinstance(into, str):
+        raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
+    if flat and isinstance(step, Step):
+        raise PlanError("flat_map takes a function that returns a list of results. For a step, use map.")
+    if seed is None and _is_random(step):
+        raise PlanError(f"{label_of(step)} is random, so it needs seed=, as in map(step, 'column', seed=0).")
+    if batched and seed is not None and not child.batched and not (_is_random(step) and hasattr(step, "apply_column")):
+        remedy = "Leave out batched=True, or put the step after batch(), where it gets one generator for each batch."
+        raise PlanError(f"With batched=True, random draws would depend on how records are grouped. {remedy}")
+
+
+def _lock_for(workers: int, processes: bool) -> Lock:
+    return Exclusive() if workers == 1 and not processes else Lock(workers)
+
+
+def _check_built_in(call: Call, step: Kernel, has_options: bool) -> None:
+    name = type(step).__name__
+    if call.takes_record or misfit_of(step.output_type, call.inputs):
+        usage = f"one column, as in map({name}(...), {next(iter(call.inputs), 'x')!r}, into='y')"
+        raise PlanError(
+            f"{name} takes {usage if misfit_of(step.output_type, 'a') is None else 'other columns than these'}."
+        )
+    if call.on_batches and (step._takes == "records" or any(spec.ragged for spec in call.input_types)):
+        raise PlanError(f"{name} works on records, not batches. Put it before batch(); it is just as fast there.")
+    if step._takes == "batches" and not call.on_batches:
+        raise PlanError(f"{name} works on batches. Put it after batch().")
+    if has_options or (call.seed is not None and not _is_random(step)):
+        raise PlanError(f"seed, batched, workers and processes are for Python functions; {name} takes none of them.")
+
+
+def _typed(child: Op, call: Call, stated: ColumnType | Schema | None) -> Call:
+    step = call.function
+    if isinstance(step, Kernel):
+        typed = call.with_steps_type()  # Refuses the wrong kind of column before a file is opened.
+        with contextlib.closing(first_rows(child, call.inputs)) as rows:
+            settled = step._settled(rows, call.input_types[0], stated)
+        return typed if settled is step else replace(call, function=settled).with_steps_type()
+    if not isinstance(step, Step):
+        return (
+            call.with_stated(stated)
+            if isinstance(stated, ColumnType)
+            else infer_outputs(child, call, stated or Schema())
+        )
+    if stated is not None:
+        raise PlanError(f"{call.name} states its own output type, so schema= does not apply.")
+    return call.with_steps_type()

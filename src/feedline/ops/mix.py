@@ -1,0 +1,117 @@
+"""mix."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, brief
+from feedline.engine.op import Description, Op, Scheduler
+from feedline.engine.run import Chunks
+from feedline.engine.streams import Tap, interleave
+from feedline.ops.combine import Stacked
+from feedline.ops.repeat import Repeat
+
+_ENDLESS_ROUND = 1 << 20  # The weights of an endless mix are kept to one part in this many.
+
+_LONGEST_MIX = 3_000_000_000  # Its square must fit in 63 bits.
+
+_MIXED_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Mix(Stacked):
+    """Takes turns among the parts, so that `quotas[i]` of each `sum(quotas)` records come from part `i`."""
+
+    quotas: tuple[int, ...]
+    weighted: bool
+
+    @classmethod
+    def of(cls, parts: Sequence[Op], weights: Sequence[float] | None) -> Op:
+        shares = None if weights is None else _shares(weights, len(parts))
+        if any(part.endless for part in parts):
+            parts = [part if part.endless else Repeat(part, None) for part in parts]
+            quotas = _whole_shares(shares or [1 / len(parts)] * len(parts), _ENDLESS_ROUND)
+        else:
+            for reason in filter(None, (part.why_no_positions("A mix with an end") for part in parts)):
+                raise PlanError(f"{reason} Or mix without end, by adding repeat() to it.")
+            quotas = [part.length() for part in parts]
+            if sum(quotas) > _LONGEST_MIX:
+                raise PlanError(
+                    f"A mix with an end has at most {_LONGEST_MIX:,} records. Add repeat() to its datasets."
+                )
+            quotas = quotas if shares is None else _whole_shares(shares, sum(quotas))
+        for number, (part, quota) in enumerate(zip(parts, quotas, strict=True)):
+            if quota and part.indexed and not part.length():
+                raise PlanError(f"Dataset {number} of the mix has no records.")
+        return cls(tuple(parts), tuple(quotas), shares is not None).warn_of_equal_draws()
+
+    def describe(self) -> Description:
+        return Description((self.label, self.quotas, self.weighted))
+
+    @property
+    def resamples(self) -> bool:
+        return self.weighted
+
+    def for_eval(self) -> Op:
+        return self
+
+    def requests(self, positions: Array, epochs: Array, sizes: list[int]) -> Iterator[tuple[int, Array, Array, Array]]:
+        for number, (where, turns) in enumerate(deal(positions, self.quotas)):
+            if self.endless or not self.weighted:
+                yield number, where, turns, epochs[where]
+            else:  # A part goes on where the last epoch left it, so none of its records is left out for good.
+                drawn = epochs[where] * np.uint64(self.quotas[number]) + turns.astype(np.uint64)
+                passes, rows = np.divmod(drawn, np.uint64(max(sizes[number], 1)))
+                yield number, where, rows.astype(np.int64), passes
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        """The parts repeat without end, unless one is empty."""
+        with contextlib.ExitStack() as stack:
+            taps = [stack.enter_context(contextlib.closing(Tap(scheduler.chunks(part)))) for part in self.parts]
+            for start in itertools.count(0, _MIXED_AT_ONCE):
+                parts = []
+                for number, (where, _) in enumerate(deal(np.arange(start, start + _MIXED_AT_ONCE), self.quotas)):
+                    chunk = self.as_part(number, (yield from taps[number].take(len(where))))
+                    empty = (
+                        DataError(f"dataset {number} of the mix has no records") if len(chunk) < len(where) else None
+                    )
+                    parts.append((where, chunk.with_error(chunk.error or empty)))
+                yield (chunk := interleave(parts))
+                if chunk.error:
+                    return
+
+
+def deal(positions: Array, quotas: Sequence[int]) -> list[tuple[Array, Array]]:
+    """For each part of a mix: which of the positions are its own, and how many turns it has had before each.
+
+    The first part's turns are spread evenly over all positions, the second's over those that are left, and so on.
+    """
+    hands, where = [], np.arange(len(positions))
+    for number, quota in enumerate(quotas):
+        total = max(sum(quotas[number:]), 1)
+        rounds, within = np.divmod(positions, total)
+        before, after = (rounds * quota + (step * quota + total // 2) // total for step in (within, within + 1))
+        own = after > before
+        hands.append((where[own], before[own]))
+        where, positions = where[~own], (positions - before)[~own]
+    return hands
+
+
+def _shares(weights: Iterable[float], count: int) -> list[float]:
+    given = list(weights) if isinstance(weights, Iterable) else []
+    are_sound = all(isinstance(weight, numbers.Real) and 0 <= weight < math.inf for weight in given)
+    if len(given) != count or not are_sound or not sum(given):
+        raise PlanError(f"weights must be {count} numbers, none negative and not all zero; found {brief(weights)}.")
+    return [weight / sum(given) for weight in given]
+
+
+def _whole_shares(shares: list[float], total: int) -> list[int]:
+    return list(np.diff(np.round(np.cumsum([0, *shares]) * total).astype(np.int64)).tolist())

@@ -1,0 +1,208 @@
+"""The leaf of a plan, which reads a source."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, hole, join_chunks, past_faults
+from feedline.core.columns import offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError
+from feedline.core.schema import Schema
+from feedline.engine.identity import data_of
+from feedline.engine.op import Classes, Description, Op, Reader, Scheduler
+from feedline.engine.run import Chunks, Run
+from feedline.engine.sizing import Flow, Sizer, Task, Tasks
+from feedline.engine.source import ColumnSource
+from feedline.engine.streams import Tap, permutation
+
+# A shuffle of parts takes turns among so many, with so many rows from each. Orders depend on both.
+_OPEN_PARTS, _ROWS_FROM_A_PART = 4, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Op):
+    """
+    Attributes:
+        parts: The numbers of those to read, if not all.
+        part_seed: With which to shuffle and interleave them.
+    """
+
+    source: ColumnSource = field()
+    _: KW_ONLY
+    tolerant: bool = False
+    parts: Sequence[int] | None = None
+    part_seed: int | None = None
+    keeps_values = True
+    alignment = "keeps"
+    keeps_count = True
+
+    @property
+    def label(self) -> str:
+        return self.source.label
+
+    def describe(self) -> Description:
+        def local() -> Any:
+            return self.source.identity(), [(file.path, file.size, file.modified_ns) for file in self.source.files]
+
+        return Description(str(self.schema), self.source.functions, lambda: data_of(self.source), local)
+
+    def order(self) -> Any:
+        return [self.length() if self.indexed else None]
+
+    @property
+    def inputs(self) -> tuple[Op, ...]:
+        return ()
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.source.schema
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        is_whole = self.parts is None and self.part_seed is None
+        return self.source.streamed_by if is_whole else "it is read part by part."
+
+    def length(self) -> int:
+        return self.source.length()
+
+    @cached_property
+    def place(self) -> Callable[[int, int], str]:
+        return self.source.place
+
+    @cached_property
+    def classes(self) -> Classes:
+        return self.cached.classes if self.cached else self.source.classes
+
+    @property
+    def varies(self) -> bool:
+        return self.source.takes_epoch
+
+    def for_eval(self) -> Op:
+        return self
+
+    def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
+        return None if self.source.in_memory else needs_decoded_values(user)
+
+    def tolerating(self) -> Op:
+        return self if self.tolerant else replace(self, source=self.source.salvaging(), tolerant=True)
+
+    @property
+    def parted_source(self) -> ColumnSource | None:
+        return self.source if self.source.part_count else None
+
+    def with_parts(self, **choice: Any) -> Op:
+        return replace(self, **choice)
+
+    @property
+    def prefers_scan(self) -> bool:
+        return self.source.scannable and not self.source.one_thread
+
+    def reader(self, run: Run) -> Reader:
+        source, types = self.source.for_run(run), {name: self.schema[name] for name in self.wanted}
+
+        def read(rows: Array, epochs: Array) -> Chunk:
+            if not self.tolerant:
+                return source.take(rows, epochs, self.wanted)
+            return past_faults(
+                lambda start, stop: source.take(rows[start:stop], epochs[start:stop], self.wanted),
+                len(rows),
+                lambda _, fault: hole(fault, types, self.place),
+            )
+
+        return run.timed(id(self.source), self.label, "source", read)
+
+    def flow(self, scheduler: Scheduler, multiple: int) -> Flow:
+        if self.part_seed is not None or (self.source.one_thread and scheduler.run.workers):
+            return super().flow(scheduler, multiple)
+        return self._scanned(scheduler, self._own_parts, multiple)
+
+    @property
+    def _own_parts(self) -> Sequence[int]:
+        return range(self.source.part_count) if self.parts is None else self.parts
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        def chunks(parts: Sequence[int]) -> Chunks:
+            return scheduler.run.in_order(self._scanned(scheduler, parts, 1).jobs(), own_thread=self.source.one_thread)
+
+        if self.part_seed is None:
+            return chunks(self._own_parts)
+        order = permutation(len(self._own_parts), self.part_seed, scheduler.epoch)
+        return _in_turns(chunks([self._own_parts[number]]) for number in order.tolist())
+
+    def _scanned(self, scheduler: Scheduler, parts: Sequence[int], multiple: int) -> Flow:
+        """Both halves of the work count: finding the records, which is serial, and decoding them."""
+        sizer, run = scheduler.sizer(self, multiple), scheduler.run
+        if not self.source.scannable:
+            return Flow(self._by_position(scheduler, parts, sizer), sizer)
+        tasks = self.source.scan(parts, scheduler.epoch, self.wanted, sizer.next_size, multiple)
+        find = run.timed(id(self.source), self.label, "source", lambda: next(tasks, None), lambda _: 0)
+        decode = run.timed(id(self.source), self.label, "source", lambda task: task.run())
+
+        def timed() -> Tasks:
+            with contextlib.closing(tasks):
+                yield from (Task(task.rows, functools.partial(decode, task)) for task in iter(find, None))
+
+        return Flow(timed(), sizer)
+
+    def _by_position(self, scheduler: Scheduler, parts: Sequence[int], sizer: Sizer) -> Tasks:
+        """As if the chosen parts were all that there is."""
+        lengths, read = np.array(self.source.part_lengths(), np.int64), self.reader(scheduler.run)
+        firsts, own = offsets_of(lengths)[list(parts)], offsets_of(lengths[list(parts)])
+
+        def read_own(positions: Array, epochs: Array) -> Chunk:
+            numbers = np.searchsorted(own, positions, "right") - 1
+            return read(firsts[numbers] + positions - own[numbers], epochs)
+
+        return scheduler.by_position(read_own, range(own[-1]), sizer)
+
+    def in_graph(self, graph: Any) -> None:
+        if self.source.store.options or any(file.remote for file in self.source.files):
+            raise PlanError(f"{self.label} reads through fsspec, which a graph cannot. Leave out graph=True.")
+        if not self.source.graph_form:
+            super().in_graph(graph)
+        graph.read(self)
+
+
+def needs_decoded_values(user: str) -> str:
+    remedy = (
+        "It stays indexed if it names only columns of a manifest, or numbers made of those, or comes after cache()."
+    )
+    return f"{user} needs decoded values. {remedy}"
+
+
+def check_has_parts(plan: Op, user: str) -> ColumnSource:
+    if source := plan.parted_source:
+        return source
+    op = next(op for op in reversed(list(plan.walk())) if op.parted_source is None)
+    if op.source:
+        raise PlanError(f"{user} needs a source with parts, such as several files, but {op.label} has none.")
+    raise PlanError(f"{user} chooses among the parts of one source, so it must come before {op.label}.")
+
+
+def _in_turns(streams: Iterator[Chunks]) -> Chunks:
+    """A row from each of the first few in turn. One that ends makes way for the next."""
+    taps: list[Tap] = []
+    try:
+        while taps := taps + list(map(Tap, itertools.islice(streams, _OPEN_PARTS - len(taps)))):
+            parts = []
+            for tap in list(taps):
+                parts.append((yield from tap.take(_ROWS_FROM_A_PART)))
+                if len(parts[-1]) < _ROWS_FROM_A_PART:
+                    taps.remove(tap)
+            turns = np.concatenate([np.arange(len(part)) for part in parts])
+            joined = join_chunks([part.with_error(None) for part in parts]).take(np.argsort(turns, kind="stable"))
+            yield joined.with_error(error := next((part.error for part in parts if part.error), None))
+            if error:
+                return
+    finally:
+        for tap in taps:
+            tap.close()

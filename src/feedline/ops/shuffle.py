@@ -1,0 +1,102 @@
+"""shuffle."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.chunk import empty_chunk, join_chunks
+from feedline.core.errors import PlanError, whole_number
+from feedline.engine.op import Description, Op, Reindex, Rewrite, Scheduler
+from feedline.engine.run import Chunks
+from feedline.engine.source import ColumnSource
+from feedline.engine.streams import seed_of
+from feedline.ops.read import check_has_parts
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(Reindex):
+    """By position it is a Feistel permutation, which holds no table."""
+
+    child: Op
+    seed: int
+    window: int | None = None
+    parts: bool = False
+    resamples = keeps_count = True
+
+    @classmethod
+    def of(cls, child: Op, seed: int, window: int | None, parts: bool) -> Op:
+        return cls(child, seed_of(seed), None if window is None else whole_number(window, "window", 1), bool(parts))
+
+    def __post_init__(self) -> None:
+        if self.parts and self.window is None:
+            raise PlanError("parts=True is for a shuffle with window=. One without mixes all the records anyway.")
+        if self.parts:
+            check_has_parts(self.child, "shuffle(parts=True)")
+        if self.window is None and (reason := self.child.why_no_positions("A global shuffle")):
+            raise PlanError(f"{reason} To mix nearby records instead, use shuffle(seed={self.seed}, window=10_000).")
+
+    @property
+    def label(self) -> str:
+        return (
+            f"shuffle(seed={self.seed}{f', window={self.window}' if self.window else ''}{', parts=True' * self.parts})"
+        )
+
+    def describe(self) -> Description:
+        return Description(self.label)
+
+    def for_eval(self) -> Op:
+        return self.child
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        return self.child.streamed_by or ("a shuffle with window= reads in order." if self.window else None)
+
+    def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
+        return self._inputs_why_not_precomputed(columns, user)  # Each epoch has the same records.
+
+    def length(self) -> int:
+        return self.child.length()
+
+    @property
+    def parted_source(self) -> ColumnSource | None:
+        return self.child.parted_source if self.window else None
+
+    @property
+    def inputs_to_run(self) -> tuple[Op, ...]:
+        return (self.child.with_parts(part_seed=self.seed) if self.parts else self.child,)
+
+    def rewrite(self) -> Rewrite:
+        size = self.length()
+        return lambda positions, epochs: (_native.permute(positions, epochs, size, self.seed), epochs)
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        """Whenever `window` records are held, a random half of them goes out."""
+        generator = np.random.Generator(np.random.Philox(key=self.seed << 64 | scheduler.epoch))
+        held, count, window = [empty_chunk()], 0, self.window or 1
+        with contextlib.closing(scheduler.chunks(self.child)) as chunks:
+            for chunk in chunks:
+                start = 0
+                while count + len(chunk) - start >= window:
+                    stop = start + window - count
+                    pool, order = join_chunks([*held, chunk.slice(start, stop)]), generator.permutation(window)
+                    held, count, start = [pool.take(order[: window // 2])], window // 2, stop
+                    yield pool.take(order[window // 2 :])
+                if chunk.error or not len(chunk):
+                    yield empty_chunk(chunk.error)
+                if chunk.error:
+                    return
+                held += [chunk.slice(start, len(chunk))] * (start < len(chunk))
+                count += len(chunk) - start
+        yield join_chunks(held).take(generator.permutation(count))
+
+    def in_graph(self, graph: Any) -> None:
+        if self.parts:
+            super().in_graph(graph)
+        graph.shuffle(self)

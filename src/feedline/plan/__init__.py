@@ -1,1 +1,0 @@
-"""What to run, as plain data, checked when it is built."""

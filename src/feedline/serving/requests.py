@@ -1,0 +1,80 @@
+"""Makes and reads prediction requests. None of it needs TensorFlow."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dtypes import STRINGS
+from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, warn
+from feedline.core.rounding import watches_for
+from feedline.core.schema import Schema, SchemaLike, default_of
+from feedline.core.values import conform, infer_from_all
+from feedline.formats.requests import Body, by_instance, decode_columns, input_to_json, parse_request
+
+
+def encode_request(
+    inputs: Mapping[str, Any],
+    schema: SchemaLike | None = None,
+    *,
+    columnar: bool = False,
+    signature_name: str | None = None,
+) -> bytes:
+    """The JSON body for some instances. Bytes, and numbers in an input named `*_bytes`, go as base64.
+
+    Args:
+        inputs: For each input, one value for each instance.
+        schema: The type of one instance's values, which are converted to it. By default, their own;
+            raw values other than float32 need it.
+        columnar: Writes `inputs` rather than `instances`.
+    """
+    are_lists = isinstance(inputs, Mapping) and all(
+        isinstance(v, Sized) and not isinstance(v, str | bytes) for v in inputs.values()
+    )
+    if not are_lists or not inputs:
+        raise PlanError(
+            f"encode_request takes a list of values for each input, like {{'x': [clip]}}, not {brief(inputs)}."
+        )
+    declared = None if schema is None else Schema(schema)
+    if declared is not None and declared.keys() != inputs.keys():
+        raise PlanError(f"The schema names {list(declared)}, but the inputs are {list(inputs)}.")
+    columns = {name: _encoded(name, list(values), declared) for name, values in inputs.items()}
+    if len(counts := {len(values) for values in columns.values()}) > 1 or 0 in counts:
+        raise DataError(f"expected one or more instances, as many in each input; found {sorted(counts)}")
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    message = {"signature_name": signature_name} if signature_name else {}
+    return json.dumps(
+        message | ({"inputs": columns} if columnar else {"instances": rows}), separators=(",", ":")
+    ).encode()
+
+
+def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]:
+    with by_instance(name):
+        kind = infer_from_all(values) if declared is None else declared[name]
+        if kind is None:
+            raise RowError(0, "cannot tell the type of an empty list", remedy="Declare it with schema=.")
+        if kind.shape and values and np.isscalar(values[0]) and kind.dtype not in STRINGS:
+            raise RowError(0, f"expected {kind}, found one number", remedy="Put a single instance in a list: [clip].")
+        if declared is None and name.endswith("_bytes") and kind.dtype not in ("float32", *STRINGS):
+            remedy = f"Declare the type that the model takes, as in schema='{name}: float32[?]'."
+            raise RowError(0, f"raw values do not carry their dtype, and these are {kind.dtype}", remedy=remedy)
+        if kind.default is not None:
+            values = [default_of(kind) if value is None else value for value in values]
+        is_pcm = any(getattr(value, "dtype", None) == "int16" for value in values)
+        if is_pcm and name.endswith("_bytes") and kind.dtype.startswith("float"):
+            warn(f"{name!r} has int16 values, which go as floats of the same size. For audio, divide them by 32768.")
+        watch = watches_for({name: kind}).get(name) if declared is None else None
+        return map_rows(
+            lambda value: input_to_json(name, conform(value, kind, declared is not None, watch), kind.dtype), values
+        )
+
+
+def decode_request(body: Body, schema: SchemaLike | None = None) -> dict[str, Any]:
+    """The inputs of a row or columnar body, each as a batch: an array, or a `Ragged` if its first size varies.
+
+    A b64 object gives bytes, or raw little-endian values if the schema declares numbers.
+    """
+    return decode_columns(parse_request(body), None if schema is None else Schema(schema))

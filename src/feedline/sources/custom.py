@@ -1,0 +1,179 @@
+"""from_source: a user's `Source`, held to its schema."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence, Set, Sized
+from typing import Any, cast
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk, leaving_holes
+from feedline.core.columns import Column
+from feedline.core.dtypes import Array, describe
+from feedline.core.errors import PlanError, RowError, brief, plural, whole_number
+from feedline.core.schema import Schema
+from feedline.core.values import collect_whole, keep, split_whole
+from feedline.dataset import Dataset, dataset_of
+from feedline.engine.apply import at_once, user_fault
+from feedline.engine.identity import Unknowable
+from feedline.engine.run import Chunks, Run
+from feedline.engine.sizing import Stage, Tasks, regrouped
+from feedline.engine.source import RECORD_BITS, ColumnSource, Source
+from feedline.engine.step import settings_of
+from feedline.storage.store import StorageOptions, Store
+
+
+def from_source(source: Source, *, storage_options: StorageOptions = None) -> Dataset:
+    """The records of a `Source` of your own. It is indexed if that defines `take`, and otherwise a stream."""
+    with Store.of(storage_options).in_use():
+        return dataset_of(_Adapter(source))
+
+
+class _Adapter(ColumnSource):
+    _run: Run | None = None
+    _leaves_holes = False
+
+    def __init__(self, source: Any) -> None:
+        self._source, self._name = source, type(source).__name__
+        if not isinstance(source, Source):
+            raise PlanError(f"from_source takes an instance of a subclass of Source, not {brief(source)}.")
+        has_take, has_scan = (
+            all(hasattr(source, name) for name in pair) for pair in [("__len__", "take"), ("parts", "scan")]
+        )
+        if not hasattr(source, "schema") or not (has_take or has_scan):
+            raise PlanError(f"{self._name} needs a schema, and either __len__ and take, or parts and scan.")
+        self.label, self.schema = f"from_source({self._name})", Schema(source.schema)
+        if not self.schema or any(spec.ragged for spec in self.schema.values()):
+            raise PlanError(f"The schema of {self._name} must have one or more columns, with the types of one record.")
+        own: Any = source
+        self._parts, self._length = list(own.parts()) if has_scan else [], len(own) if has_take else None
+        self.part_count, self.scannable, self.one_thread = len(self._parts), has_scan, has_scan
+        self.streamed_by = None if has_take else f"{self._name} has no take. cache() makes it indexed."
+        self.functions = [getattr(type(source), name) for name in ("take", "scan") if hasattr(type(source), name)]
+
+    def place(self, record_id: int, offset: int) -> str:
+        """The offset is 0 for a record that was taken, and else leads to its part."""
+        part, record = divmod(offset - 1, 1 << RECORD_BITS)
+        return (
+            f"{self._name}, part {brief(self._parts[part])}, record {record}"
+            if offset
+            else f"{self._name}, record {record_id}"
+        )
+
+    def identity(self) -> object:
+        if not hasattr(self._source, "fingerprint"):
+            return Unknowable(f"{self._name}, which has no fingerprint,")
+        return type(self._source), self._source.fingerprint(), self._length, self.part_count
+
+    def contents(self) -> Any:
+        own = settings_of(self._source.fingerprint()) if hasattr(self._source, "fingerprint") else None
+        return self._name, self._length, self.part_count, own
+
+    def _with(self, **attributes: Any) -> _Adapter:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
+    def salvaging(self) -> _Adapter:
+        return self._with(_leaves_holes=True)
+
+    def for_run(self, run: Run) -> _Adapter:
+        return self._with(_run=run)
+
+    def length(self) -> int:
+        return cast(int, self._length)
+
+    @functools.cached_property
+    def _part_lengths(self) -> list[int] | None:
+        lengths = list(map(getattr(self._source, "part_length", lambda _: None), self._parts))
+        return None if None in lengths else [whole_number(length, "The length of a part") for length in lengths]
+
+    def part_lengths(self) -> list[int] | None:
+        return self._part_lengths
+
+    def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        run, names = cast(Run, self._run), [name for name in self.schema if name in wanted]
+
+        def fetch(start: int, stop: int) -> Any:
+            return keep(run.for_thread(self._source).take(rows[start:stop].copy(), list(names)))
+
+        def columns(chunk: Chunk) -> dict[str, Column]:
+            with run.in_users_code():
+                found = at_once(f"{self._name}.take", fetch, len(chunk))
+            return self._columns(self._checked(found, names, len(chunk)), slice(None))
+
+        chunk = Chunk({}, Origins.of(self.place, rows, np.zeros_like(rows), epochs))
+        return attempt(chunk, columns) if names else chunk
+
+    def _checked(self, found: Any, names: list[str], count: int | None) -> dict[str, Any]:
+        """A result of the wrong form is no fault of one record."""
+        try:
+            if not isinstance(found, Mapping) or not found.keys() >= set(names):
+                given = list(found) if isinstance(found, Mapping) else describe(found)
+                raise RowError(0, f"expected a dict with {names}, found {given}")
+            count = len(found[names[0]]) if count is None and isinstance(found[names[0]], Sized) else count
+            return {name: split_whole(found[name], count or 0) for name in names}
+        except RowError as error:
+            error.skippable, error.remedy = (
+                False,
+                "Give an array or a list for each column, with a value for each record.",
+            )
+            raise
+
+    def _columns(self, found: dict[str, Any], rows: slice) -> dict[str, Column]:
+        columns = {}
+        for name, values in found.items():
+            try:
+                columns[name] = collect_whole(
+                    values if rows == slice(None) else list(values)[rows], self.schema[name], True
+                )
+            except RowError as error:
+                raise error.moved(field=name) from None
+        return columns
+
+    def scan(
+        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
+    ) -> Tasks:
+        names = [name for name in self.schema if name in wanted] or [
+            next(iter(self.schema))
+        ]  # Something must count them.
+        with contextlib.closing(regrouped(self._chunks(parts, names, epoch), next_size, multiple)) as tasks:
+            yield from filter(None, tasks)
+
+    def _chunks(self, parts: Sequence[int], names: list[str], epoch: int) -> Chunks:
+        with Run() as run:
+            for part in parts:
+                count, stated = 0, self._part_lengths and self._part_lengths[part]
+                try:
+                    with contextlib.closing(
+                        each for each in run.for_thread(self._source).scan(self._parts[part], list(names))
+                    ) as blocks:
+                        for block in blocks:
+                            yield (chunk := self._chunk(self._checked(keep(block), names, None), part, count, epoch))
+                            if chunk.error:
+                                return
+                            count += len(chunk)
+                    if self._part_lengths and count != stated:
+                        raise RowError(0, f"part_length says {stated:,}, but the part has {plural(count, 'record')}")
+                except Exception as error:
+                    fault = error if isinstance(error, RowError) else user_fault(f"{self._name}.scan", 0, error)
+                    yield empty_chunk(fault.at(self.place(0, (part << RECORD_BITS) + count + 1))._for_all())
+                    return
+
+    def _chunk(self, found: dict[str, Any], part: int, first: int, epoch: int) -> Chunk:
+        count = len(next(iter(found.values())))
+        numbers = (part << RECORD_BITS) + first + np.arange(count)
+        # Where it can tell, a record has the id, and so the draws, that it has when it is taken.
+        is_placed = self._length is not None and self._part_lengths
+        ids = numbers - (part << RECORD_BITS) + sum((self._part_lengths or ())[:part]) if is_placed else numbers
+
+        def columns(rows: Chunk) -> dict[str, Column]:
+            start = rows.origins.ids[0] - ids[0]
+            return self._columns(found, slice(None) if len(rows) == count else slice(start, start + len(rows)))
+
+        stage: Stage = functools.partial(attempt, work=columns)
+        stage = leaving_holes(stage, {name: self.schema[name] for name in found}) if self._leaves_holes else stage
+        return stage(Chunk({}, Origins.of(self.place, ids, numbers + 1, np.full(count, epoch, np.uint64))))

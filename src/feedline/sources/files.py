@@ -1,0 +1,117 @@
+"""from_files and from_folders: listings of files, with or without a class for each folder."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Dense, Strings
+from feedline.core.errors import DataError, PlanError, brief, suggestion, warn
+from feedline.core.public import with_remedies
+from feedline.core.schema import ColumnType
+from feedline.dataset import Dataset, dataset_of
+from feedline.formats.tables.arrow import TableColumn
+from feedline.sources.table import TableSource
+from feedline.storage.files import PathLike, describe_files, path_text
+from feedline.storage.listing import bookkeeping, data_files, entries, find_files
+from feedline.storage.store import StorageOptions, Store, is_uri
+
+
+@with_remedies
+def from_files(path: PathLike | Iterable[PathLike], *, storage_options: StorageOptions = None) -> Dataset:
+    """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth."""
+    with Store.of(storage_options).in_use():
+        return dataset_of(files_source(path))
+
+
+@with_remedies
+def from_folders(
+    root: PathLike,
+    pattern: str | Sequence[str] = "*",
+    *,
+    classes: Sequence[str] | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The columns `path` and `label`, from a folder that holds one folder for each class.
+
+    Args:
+        pattern: Which names of files to take, at any depth and in any letter case.
+        classes: The folders' names, in the order of their numbers. By default, those found, sorted.
+    """
+    with Store.of(storage_options).in_use():
+        return dataset_of(folders_source(root, pattern, classes))
+
+
+def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
+    here = os.getcwd()
+    paths = TableColumn(
+        ColumnType("path"), Strings.of([name if is_uri(name) else os.path.join(here, name) for name in names], True)
+    )
+    return TableSource(label, {"path": paths, **others}, _Names(Strings.of(names, True)))
+
+
+class _Names:
+    """A record of a listing is known by its file."""
+
+    def __init__(self, names: Strings) -> None:
+        self._names = names
+
+    def __call__(self, row: int, _: int) -> str:
+        return f"{self._names.slice(row, row + 1).rows()[0]}, record {row}"
+
+
+def files_source(patterns: PathLike | Iterable[PathLike]) -> TableSource:
+    names = find_files(patterns)
+    return _listing(f"from_files({describe_files(names)})", names)
+
+
+def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
+    top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
+    if any(not isinstance(each, str) or "/" in each for each in patterns):
+        raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
+    listed = [f"{name}/" if is_folder else name for name, is_folder in entries(top)]
+    of_job = bookkeeping(listed, "") if "_SUCCESS" in listed else set()
+    folders = [name[:-1] for name in listed if name.endswith("/") and name not in of_job]
+    classes = folders if classes is None else _checked(classes, folders, top)
+    names, labels = list[str](), list[int]()
+    for folder in folders:
+        found = [name for name in data_files(os.path.join(top, folder)) if _matches(name, patterns)]
+        names += found
+        labels += [classes.index(folder)] * len(found)
+    if not names:
+        remedy = (
+            "Check the pattern, and that there is a folder for each class. For files without labels, use from_files."
+        )
+        raise DataError(f"no folder in it has a file that matches {pattern!r}", place=top, remedy=remedy)
+    if empty := [folder for folder in folders if classes.index(folder) not in set(labels)]:
+        warn(f"No file in {os.path.join(top, empty[0])} matches {pattern!r}, but the folder still counts as a class.")
+    source = _listing(
+        f"from_folders({top!r}, {pattern!r})", names, label=TableColumn(ColumnType("int64"), Dense(np.array(labels)))
+    )
+    source.classes = {"label": tuple(classes)}
+    return source
+
+
+def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:
+    if (
+        not isinstance(classes, list | tuple | np.ndarray)
+        or len({*classes}) < len(classes)
+        or not all(isinstance(c, str) for c in classes)
+    ):
+        raise PlanError(f"classes must be a list of different folder names, not {brief(classes)}.")
+    for folder in folders:
+        if folder not in classes:
+            remedy = f"Add it to classes=, or move the folder.{suggestion(folder, classes)}"
+            raise DataError(
+                f"the folder {folder!r} is not one of the classes {brief(list(classes))}", place=top, remedy=remedy
+            )
+    return list(map(str, classes))
+
+
+def _matches(path: str, patterns: list[Any]) -> bool:
+    """In any letter case, since cameras write .JPG."""
+    return any(fnmatch.fnmatchcase(os.path.basename(path).lower(), pattern.lower()) for pattern in patterns)

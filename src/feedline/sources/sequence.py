@@ -1,0 +1,104 @@
+"""from_sequence: anything with `len` and `[i]`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Origins
+from feedline.core.columns import Dense
+from feedline.core.dtypes import Array, describe
+from feedline.core.errors import DataError, PlanError, plural
+from feedline.core.public import with_remedies
+from feedline.core.schema import Schema, SchemaLike
+from feedline.dataset import Dataset
+from feedline.engine.identity import Unknowable
+from feedline.engine.source import ColumnSource
+from feedline.ops.map import mapped
+from feedline.ops.read import Read
+from feedline.ops.select import Select
+
+_POSITION = "position"
+
+
+@with_remedies
+def from_sequence(
+    items: Any,
+    names: str | Sequence[str] | None = None,
+    schema: SchemaLike | None = None,
+    *,
+    workers: int | None = None,
+    processes: bool = False,
+) -> Dataset:
+    """The items of a list, a torch Dataset, a Grain or ArrayRecord source, or the like, by position.
+
+    >>> int(from_sequence([("a", 5), ("b", 7)], ["word", "count"])[1]["count"])
+    7
+
+    Args:
+        names: For the parts of a tuple, or for the one value. By default `item_0`, `item_1`, ... or `item`. A dict
+            has its own, and these choose among them.
+        schema: Types for some or all columns. The others are those of the first item.
+        workers: How many threads may be in the object at once. By default one, unless with `processes`.
+        processes: Reads copies of the object in worker processes, for one that holds the GIL.
+    """
+    if isinstance(items, str | bytes | Mapping) or not (hasattr(items, "__len__") and hasattr(items, "__getitem__")):
+        raise PlanError(f"from_sequence takes an object with len and [i], not {describe(items)}. See also from_arrays.")
+    fetch = _Fetch(items, [names] if isinstance(names, str) else None if names is None else list(names))
+    workers = 1 if workers is None and not processes else workers
+    plan = mapped(
+        Read(_Positions(items)), fetch, [_POSITION], schema=Schema(schema or ""), workers=workers, processes=processes
+    )
+    return Dataset(Select(plan, tuple(plan.writes)))
+
+
+class _Fetch:
+    def __init__(self, items: Any, names: list[str] | None) -> None:
+        self._items, self._names, self.__name__ = items, names, f"{type(items).__name__}[i]"
+
+    def __call__(self, position: Any) -> dict[str, Any]:
+        item = self._items[int(position)]
+        if isinstance(item, Mapping):
+            return {name: _as_value(item[name]) for name in self._names or item}
+        is_several = isinstance(item, tuple | list) and len(self._names) > 1 if self._names else isinstance(item, tuple)
+        values = item if is_several else [item]
+        names = (
+            self._names
+            or getattr(item, "_fields", None)
+            or ([f"item_{n}" for n in range(len(item))] if is_several else ["item"])
+        )
+        if len(values) != len(names):
+            raise DataError(f"expected {plural(len(names), 'value')} for {list(names)}, found {len(values)}")
+        return dict(zip(names, map(_as_value, values), strict=True))
+
+
+def _as_value(value: Any) -> Any:
+    """Many a torch Dataset gives PIL images."""
+    return np.asarray(value) if hasattr(value, "__array_interface__") and not hasattr(value, "__array__") else value
+
+
+class _Positions(ColumnSource):
+    """The items come from a map over these, which is where locks, processes and types already are."""
+
+    schema = Schema({_POSITION: "int64"})
+
+    def __init__(self, items: Any) -> None:
+        self._name, self._length, self._is_plain = type(items).__name__, len(items), type(items) in (list, tuple, range)
+        self.label = f"from_sequence({self._name})"
+
+    def place(self, record_id: int, offset: int) -> str:
+        return f"{self._name}, item {record_id}"
+
+    def identity(self) -> object:
+        return self._length if self._is_plain else Unknowable(f"what {self._name} reads")
+
+    def contents(self) -> Any:
+        return self._name, self._length
+
+    def length(self) -> int:
+        return self._length
+
+    def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        return Chunk({_POSITION: Dense(rows)}, Origins.of(self.place, rows, rows, epochs))

@@ -1,0 +1,1 @@
+"""TFRecord files: reading and writing them."""

@@ -1,0 +1,198 @@
+"""from_tfrecord. Its parts are its files."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterable, Sequence, Set
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks, leaving_holes
+from feedline.core.columns import Column, Strings, as_strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, RowError, warn
+from feedline.core.public import detected_as, with_remedies
+from feedline.core.schema import Schema, SchemaLike, with_default
+from feedline.dataset import Dataset, dataset_of
+from feedline.engine.sizing import Task, Tasks
+from feedline.engine.source import ColumnSource
+from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors, only
+from feedline.formats.example.encode import read_note
+from feedline.formats.example.features import Others, UnexpectedFeature, infer_schema, parse_features
+from feedline.formats.tfrecord import RECORD, verify
+from feedline.sources.tfrecord.files import Group, RecordFiles
+from feedline.sources.tfrecord.schema import Finding, check_stored, covering, find_schema, reconcile, sampled_lists
+from feedline.storage.files import PathLike, describe_files
+from feedline.storage.listing import is_part
+from feedline.storage.shards import find_shards, warn_of_partitions
+from feedline.storage.store import StorageOptions, Store
+
+
+@detected_as("tfrecord", None, r"tfrec(ords?)?(-\d+-of-\d+)?")
+@with_remedies
+def from_tfrecord(
+    path: PathLike | Iterable[PathLike],
+    schema: SchemaLike | None = None,
+    *,
+    raw: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The Examples or SequenceExamples in a file, folder or glob, or a list of those. Compression is found by content.
+
+    Args:
+        schema: The features to read. By default, what feedline wrote into the files, or what a sample shows.
+        raw: Gives each payload unparsed, as the column `record`.
+    """
+    with Store.of(storage_options).in_use():
+        return dataset_of(TFRecordSource(path, schema, raw))
+
+
+class TFRecordSource(ColumnSource):
+    scannable, graph_form = True, "tfrecord"
+
+    def __init__(self, paths: PathLike | Iterable[PathLike], schema: SchemaLike | None, raw: bool) -> None:
+        if raw and schema is not None:
+            raise PlanError(
+                "raw=True gives the records unparsed, so it takes no schema. Parse them with map(Example(...))."
+            )
+        if isinstance(schema, str) and schema.upper() in ("GZIP", "ZLIB"):
+            raise PlanError(f"Leave out {schema!r}: compression is found by content.")
+        declared = None if schema is None else Schema(schema)
+        names = find_shards(paths, r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zz|\.zlib)?$")
+        if is_part(names[0]):
+            warn_of_partitions(names[0])
+        self._files, self._raw, self.is_declared = RecordFiles(names), raw, declared is not None
+        self.label, self.files = f"from_tfrecord({describe_files(names)})", self._files.files
+        self.part_count = len(names)
+        if any(self._files.compressions):
+            self.streamed_by = "compressed files can only be read from their start. cache() makes them indexed."
+        if declared is not None:
+            check_storable(declared)
+            found = reconcile(declared, self._files)
+        else:
+            found = Finding(Schema({RECORD: "bytes"}), "foreign") if raw else find_schema(self._files)
+        self.schema, self._form, self._doubtful = found
+
+    def place(self, record_id: int, offset: int) -> str:
+        return self._files.place(record_id, offset)
+
+    @property
+    def records(self) -> RecordFiles:
+        return self._files
+
+    @property
+    def form(self) -> str:
+        return "raw" if self._raw else self._form
+
+    def feature_lists(self) -> frozenset[str]:
+        """The names that are feature lists in the sample."""
+        return frozenset() if self.form in ("raw", "tensors") else sampled_lists(self._files, list(self.schema))
+
+    def identity(self) -> object:
+        return self._raw
+
+    def salvaging(self) -> TFRecordSource:
+        if self._doubtful:
+            warn(
+                f"The first record of {self._doubtful} is damaged. If feedline wrote the file, its types were lost "
+                f"with it. They are inferred as {str(self.schema)!r}; pass schema= to confirm or correct that."
+            )
+        other = copy.copy(self)
+        other._files = self._files.salvaging()
+        return other
+
+    def part_lengths(self) -> list[int] | None:
+        return None if self.streamed_by else self._files.counts()
+
+    def length(self) -> int:
+        return self._files.length()
+
+    def largest_record(self) -> int:
+        return self._files.largest_record()
+
+    def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
+        if self._clash:
+            return empty_chunk(self._clash)
+        return self._decoded(self._files.read(rows, epochs), only(self.schema, wanted))
+
+    def scan(
+        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
+    ) -> Tasks:
+        schema = only(self.schema, wanted)
+        decode = functools.partial(self._decoded, schema=schema)
+        stage = leaving_holes(decode, schema) if self._files.is_salvaging else decode
+
+        def run(group: Group) -> Chunk:
+            chunk = join_chunks(list(map(stage, group.parts)))
+            group.work_ahead()
+            return chunk
+
+        with contextlib.closing(self._files.scan(parts, epoch, next_size, multiple)) as groups:
+            for group in groups:
+                yield Task(sum(map(len, group.parts)), functools.partial(run, group))
+
+    def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
+        def decode(chunk: Chunk) -> dict[str, Column]:
+            payloads = as_strings(chunk.columns[RECORD], False)
+            verify(payloads)
+            return chunk.columns if self._raw else self._parse(payloads, schema)
+
+        return attempt(records, decode)
+
+    def _parse(self, payloads: Strings, schema: Schema) -> dict[str, Column]:
+        if self._form == "tensors":
+            return decode_tensors(payloads, schema)
+        # A user who named no columns expects all of them, so one that the sample missed must not vanish.
+        expects_all = not self.is_declared and len(schema) == len(self.schema)
+        try:
+            columns, notes = decode_examples(payloads, schema, Others.STOP if expects_all else Others.IGNORE)
+        except RowError as error:
+            if not self.is_declared:
+                self._explain(error, payloads.slice(error.row, error.row + 1))
+            raise
+        for row, note in notes:
+            try:
+                self._check_note(note)
+            except RowError as error:
+                error.skippable = False  # The file's other records would be misread.
+                raise error.moved(row) from None
+        return columns
+
+    def _explain(self, error: RowError, record: Strings) -> None:
+        """Adds the schema that would have read this record too."""
+        with contextlib.suppress(RowError):
+            notes = parse_features(record, [], Others.IGNORE).notes
+            found = (notes and read_note(notes[0][1])) or infer_schema(record)
+            if isinstance(error, UnexpectedFeature):
+                error.field = next((name for name in found if name not in self.schema), None)
+            error.remedy = self._paste(found)
+
+    def _paste(self, found: Schema) -> str:
+        # A feature that the sample lacks needs a default, or it would be taken for a misspelling.
+        types = covering(self.schema, found).items()
+        wider = Schema({name: kind if name in self.schema else with_default(kind) for name, kind in types})
+        return f"The schema comes from a sample of the records. To read this one too, pass schema={str(wider)!r}."
+
+    def _check_note(self, note: bytes) -> None:
+        if (stored := read_note(note)) is not None:
+            check_stored(self.schema, stored, self.is_declared)
+
+    @functools.cached_property
+    def _clash(self) -> DataError | None:
+        """A shuffle may reach a file's records long before the first one, which holds its schema."""
+        firsts = self._files.first_rows() if self._form == "ours" else np.empty(0, np.int64)
+        for row in firsts.reshape(-1, 1):
+            chunk = self._files.read(row, np.zeros(1, np.uint64))
+            try:
+                verify(payloads := as_strings(chunk.columns[RECORD], False) if len(chunk) else Strings.of([]))
+                notes = parse_features(payloads, [], Others.IGNORE).notes
+            except RowError:
+                continue  # Reading the record will say so.
+            try:
+                for _, note in notes:
+                    self._check_note(note)
+            except RowError as error:
+                return error.at(chunk.origins.describe(0))._for_all()
+        return None

@@ -1,0 +1,57 @@
+"""The hashes by which a state of version 1, from release 0.1.0, knows its plan.
+
+They are frozen. If an operation's label or a source's schema changes, keep its old form here; the pinned states tell.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from feedline.engine.identity import code_of, data_of, digest_of
+from feedline.engine.op import Op
+
+
+def hashes_of_version_1(plan: Op) -> dict[str, str]:
+    ops = list(plan.walk(through_caches=True))
+    functions: list[Any] = [op.call.function for op in ops if op.call]
+    functions += [getattr(op.source, "function", None) for op in ops if op.source]
+    parts = [getattr(function, name, None) for function in functions for name in ("apply_column", "columns")]
+    functions += filter(callable, parts)
+    return {
+        "data": digest_of([data_of(op.source) for op in ops if op.source and not op.cached]),
+        "steps": digest_of(list(map(_settings, ops))),
+        f"code {sys.implementation.cache_tag}": digest_of(list(map(code_of, functions))),
+    }
+
+
+OLDER_HASHES = {1: hashes_of_version_1}
+
+
+def _settings(op: Any) -> Any:
+    match type(op).__name__:
+        case "Cache":
+            return "cache"
+        case "Read":
+            return str(op.schema)
+        case "Shard":
+            return "shard", op.pads
+        # One on a column that a function made was a stream.
+        case "Filter" if op.indexed and not op.masks and not any(getattr(each, "once", False) for each in op.walk()):
+            return _label(op), op.describe().settings[1]
+        case "Part":
+            return op.rows
+        case "Mix":
+            return op.label, op.quotas
+        case "Bucket":
+            return op.label, op.edges, op.capacities
+        case "SkipErrors":
+            return "skip_errors", 1
+    return _label(op), len(op.inputs)
+
+
+def _label(op: Op) -> str:
+    """A user's Step went by its name alone."""
+    if op.call is None or op.call.is_built_in or not op.call.name.endswith(")"):
+        return op.label
+    return op.label.replace(op.call.name, op.call.name.partition("(")[0], 1)

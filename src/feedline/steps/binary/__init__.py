@@ -1,0 +1,1 @@
+"""Steps that decode binary formats."""

@@ -1,0 +1,126 @@
+"""Npy: decodes NumPy's .npy and .npz. Arrays of objects are pickles, and are never loaded."""
+
+from __future__ import annotations
+
+import io
+import math
+import tokenize
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array
+from feedline.core.errors import DataError, PlanError, brief, plural
+from feedline.core.public import detected_as, public
+from feedline.core.schema import ColumnType, Schema, write_shape
+from feedline.engine.step import ANY_FILE_NAME
+from feedline.steps.graph import Context, Tensor, decoded_numbers, inflated, length_of, little_endian, piece, tf
+from feedline.steps.sampled import Sampled
+from feedline.storage.compression import zip_members
+
+
+@public
+@detected_as("arrays", rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}\.npy", "np[yz]", column="array")
+@dataclass(frozen=True)
+class Npy(Sampled):
+    """Reads a .npy file's array. An .npz file gives a column for each of its arrays, or just the one named."""
+
+    name: str | None = None
+
+    _name_pattern = ANY_FILE_NAME
+
+    def _load(self, content: bytes) -> Any:
+        names: list[str] = []
+        declared = self._expected if self._is_declared and isinstance(self._expected, Schema) else None
+
+        def is_wanted(name: str) -> bool:
+            names.append(name)
+            return name == self.name if self.name is not None else declared is None or name in declared
+
+        found = read_npy(content, is_wanted)
+        if self.name is None:
+            return found
+        if self.name not in names:
+            raise DataError(f"expected an array named {self.name!r}, found {names or 'one without a name'}")
+        return found[self.name]
+
+    def _graph(self, context: Context, data: Tensor) -> Tensor:
+        kind = self._expected
+        if not isinstance(kind, ColumnType) or self.name is not None or kind.dtype in STRINGS:
+            raise PlanError(
+                "In a graph, Npy reads one numeric .npy file of a known type. Give to_graph that type, with schema=."
+            )
+        data = inflated(context, data)
+        data = context.checked(data, piece(data, 0, 6) == b"\x93NUMPY", "expected a .npy file")
+        is_short = little_endian(data, 6, 1) == 1
+        start = tf.where(is_short, tf.constant(10, tf.int64), 12)
+        header = piece(data, start, tf.where(is_short, little_endian(data, 8, 2), little_endian(data, 8, 4)))
+        code, dims = NUMPY_DTYPES[kind.dtype].str[1:], r",\s*".join([r"\d{1,12}"] * kind.rank)
+        pattern = rf"\{{'descr': '[<>|]{code}', 'fortran_order': (?:True|False), 'shape': \(({dims}),?\),? ?\}}\s*"
+        expected = f"expected {kind.dtype}{write_shape(kind.shape)}, found"
+        header = context.checked(
+            header, tf.strings.regex_full_match(header, pattern), expected, tf.strings.strip(header)
+        )
+        sizes = tf.strings.split(tf.strings.regex_replace(tf.strings.regex_replace(header, pattern, r"\1"), ",", " "))
+        shape = tf.ensure_shape(tf.strings.to_number(sizes, tf.int64), [kind.rank])
+        body = piece(data, start + length_of(header), length_of(data))
+        needed = tf.reduce_prod(tf.cast(shape, tf.float64)) * NUMPY_DTYPES[kind.dtype].itemsize
+        body = context.checked(
+            body, needed == tf.cast(length_of(body), tf.float64), "expected", needed, "bytes, found", length_of(body)
+        )
+        flat = tf.cond(
+            tf.strings.regex_full_match(header, r"(?s).*'>.*"),
+            lambda: decoded_numbers(context, body, kind.dtype, True),
+            lambda: decoded_numbers(context, body, kind.dtype, False),
+        )
+        is_fortran = tf.strings.regex_full_match(header, r"(?s).*True.*")
+        return tf.cond(
+            is_fortran, lambda: tf.transpose(tf.reshape(flat, tf.reverse(shape, [0]))), lambda: tf.reshape(flat, shape)
+        )
+
+
+def read_npy(content: bytes, wanted: Callable[[str], bool]) -> Array | dict[str, Array]:
+    """An archive, or an array with named fields, gives a dict of those that are wanted."""
+    if content[:2] != b"PK":
+        array = _array(content)
+        return (
+            array
+            if array.dtype.names is None
+            else {name: _plain(array[name]) for name in array.dtype.names if wanted(name)}
+        )
+    arrays = {}
+    for member, data in zip_members(content).items():
+        if wanted(name := member.removesuffix(".npy")):
+            try:
+                arrays[name] = _array(data)
+            except DataError as error:
+                raise DataError(error.fact, field=name, remedy=error.remedy) from None
+    return arrays
+
+
+def _array(content: bytes) -> Array:
+    stream = io.BytesIO(content)
+    try:
+        numpy_format: Any = np.lib.format
+        is_first_version = numpy_format.read_magic(stream) == (1, 0)
+        read = numpy_format.read_array_header_1_0 if is_first_version else numpy_format.read_array_header_2_0
+        shape, fortran_order, dtype = read(stream)
+        if content[6] == 3 and dtype.names:  # That version's header is UTF-8, but was read as Latin-1.
+            dtype.names = [name.encode("latin1").decode() for name in dtype.names]
+        if dtype.hasobject:
+            remedy = "Save it with a numeric dtype. In an archive, name the other arrays with name= or schema=."
+            raise DataError("found an array of Python objects, which could run code when loaded", remedy=remedy)
+        needed, present = math.prod(shape) * dtype.itemsize, len(content) - stream.tell()
+        if needed != present:
+            raise DataError(f"expected {plural(needed, 'byte')} for {dtype}{list(shape)}, found {present:,}")
+        return _plain(np.ndarray(shape, dtype, content, stream.tell(), order="F" if fortran_order else "C"))
+    except DataError:
+        raise
+    except (ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError):
+        raise DataError(f"expected a .npy or .npz file, found one that starts with {brief(content[:24])}") from None
+
+
+def _plain(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,1 @@
+"""Steps for numbers, labels and frames."""

@@ -1,0 +1,44 @@
+"""FixLength: gives every value the same length."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from feedline.core.columns import Column, Dense, Jagged, as_jagged
+from feedline.core.errors import whole_number
+from feedline.core.public import public
+from feedline.core.schema import ColumnType
+from feedline.core.values import fill_value
+from feedline.engine.step import Kernel
+from feedline.steps.graph import Context, Tensor, padded_to, tf
+
+
+@public
+@dataclass(frozen=True)
+class FixLength(Kernel):
+    """Cuts or pads the end of the first axis to `length`."""
+
+    length: int
+    pad: Any = 0
+
+    def __post_init__(self) -> None:
+        whole_number(self.length, "length", 0, 2**31)
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if not given.shape:
+            raise self._refuse(given, "an array")
+        fill_value(self.pad, given)
+        return replace(given, shape=(self.length, *given.shape[1:]), default=None)
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        rows, fill = as_jagged(column), fill_value(self.pad, given)
+        inner = rows.shapes[:, 1:]
+        if (inner == inner[0]).all():
+            return Dense(rows.padded([self.length, *inner[0]], fill))
+        alone = [rows.slice(i, i + 1).padded([self.length, *inner[i]], fill)[0] for i in range(len(rows))]
+        return Jagged.of_arrays(alone, rows.values.dtype, given.rank)
+
+    def _graph(self, context: Context, value: Tensor) -> Tensor:
+        fill = fill_value(self.pad, ColumnType("bytes" if value.dtype == tf.string else value.dtype.name))
+        return padded_to(value[: self.length], tf.concat([[self.length], tf.shape(value)[1:]], 0), fill)

@@ -1,0 +1,118 @@
+"""Lookup: turns labels into numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column, as_jagged, with_values
+from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
+from feedline.core.public import public
+from feedline.core.schema import ColumnType
+from feedline.engine.step import Fittable, Kernel, type_to_fit
+from feedline.steps.graph import Context, Tensor, tf
+
+
+def _family(dtype: str) -> type | None:
+    return (
+        str
+        if dtype in ("text", "path")
+        else bytes
+        if dtype == "bytes"
+        else int
+        if "int" in dtype or dtype == "bool"
+        else None
+    )
+
+
+@public
+@dataclass(frozen=True)
+class Lookup(Kernel):
+    """Gives each label its position in `classes`, as int64. The dataset's `classes` follows.
+
+    Args:
+        classes: Text, bytes or whole numbers.
+        unknown: The number for any other label. Without it, those are errors.
+    """
+
+    classes: Iterable[Any]
+    _: KW_ONLY
+    unknown: int | None = None
+
+    _takes = "both"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.classes, str | bytes | Set | dict) or not isinstance(self.classes, Iterable):
+            raise PlanError(
+                f"Lookup takes the labels in order, as a list, not {brief(self.classes)}. See also Lookup.fit."
+            )
+        classes = tuple(label.item() if isinstance(label, np.generic) else label for label in self.classes)
+        if not any(classes and all(isinstance(label, kind) for label in classes) for kind in (str, bytes, int)):
+            raise PlanError(
+                f"The classes must be all text, all bytes or all whole numbers; found {brief(list(classes))}."
+            )
+        if len(set(classes)) < len(classes):
+            raise PlanError("A label appears twice in the classes.")
+        if self.unknown is not None:
+            whole_number(self.unknown, "unknown", -(2**63))
+        object.__setattr__(self, "classes", classes)
+        # Text from a foreign TFRecord is bytes, so text classes answer to both.
+        spellings = [classes, [label.encode("utf-8", "surrogateescape") for label in classes if isinstance(label, str)]]
+        object.__setattr__(self, "_numbers", {label: i for labels in spellings for i, label in enumerate(labels)})
+
+    @classmethod
+    def fit(cls, dataset: Fittable, column: str, *, unknown: int | None = None) -> Lookup:
+        """With the column's distinct values, sorted. Use the same step on the test data, so that numbers agree."""
+        if _family(type_to_fit(dataset, column).dtype) is None:
+            raise PlanError(f"Lookup takes text, bytes or whole numbers, but {column!r} is {dataset.schema[column]}.")
+        found: set[Any] = set()
+        for block in dataset._blocks(column, 4096):
+            found.update(as_jagged(block.columns[column]).values.tolist())
+        if not found:
+            raise PlanError(f"There are no values in {column!r} to fit on.")
+        return cls(sorted(found), unknown=unknown)
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        first, family = next(iter(self.classes)), _family(given.dtype)
+        if family is None or not (isinstance(first, family) or (family is bytes and isinstance(first, str))):
+            raise self._refuse(given, f"labels like {brief(first)}")
+        return ColumnType("int64", given.shape)
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        flat = as_jagged(column)
+        labels = flat.values.tolist()
+        numbers = [vars(self)["_numbers"].get(label, self.unknown) for label in labels]
+        if None in numbers:
+            label = labels[numbers.index(None)]
+            remedy = f"Add it to the classes, or pass unknown=.{suggestion(str(label), map(str, self.classes))}"
+            raise RowError(flat.row_of(numbers.index(None)), f"{brief(label)} is not one of the classes", remedy=remedy)
+        return with_values(column, np.array(numbers, np.int64))
+
+    def _label(self) -> str:
+        return f"Lookup({brief(list(self.classes))}{'' if self.unknown is None else f', unknown={self.unknown}'})"
+
+    def _classes(self, given: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        return tuple(self.classes)
+
+    def _graph(self, context: Context, value: Tensor) -> Tensor:
+        """A search among constants. A hash table would be a resource, which each caller must create and track."""
+        is_string = value.dtype == tf.string
+        labels = tf.reshape(value if is_string else tf.cast(value, tf.int64), [-1])
+        classes = tf.constant(list(self.classes), labels.dtype)
+        keys, wanted = (
+            tf.strings.to_hash_bucket_fast(each, 2**62) if is_string else each for each in (classes, labels)
+        )
+        order = tf.reverse(tf.math.top_k(keys, keys.shape[0]).indices, [0])
+        numbers = tf.gather(order, tf.minimum(tf.searchsorted(tf.gather(keys, order), wanted), tf.size(order) - 1))
+        is_known = tf.gather(classes, numbers) == labels
+        numbers = tf.cast(numbers, tf.int64)
+        if self.unknown is None:
+            numbers = context.checked(
+                numbers, is_known, tf.boolean_mask(labels, ~is_known), "is not one of the classes"
+            )
+        else:
+            numbers = tf.where(is_known, numbers, tf.constant(self.unknown, tf.int64))
+        return tf.reshape(numbers, tf.shape(value))
