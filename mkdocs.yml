@@ -42,6 +42,7 @@ nav:
       - trainers.md
       - tensorflow.md
       - scaling.md
+      - extending.md
   - Reference:
       - command-line.md
       - types.md
