@@ -149,7 +149,7 @@ class Dataset:
         """Keeps these columns. What only the others needed is no longer read or computed."""
         return self._then(Select(self._node, columns))
 
-    def rename(self, **names: str) -> Dataset:
+    def rename(self, /, **names: str) -> Dataset:
         """Gives columns other names, as in `rename(old="new")`."""
         return self._then(Rename.of(self._node, names))
 

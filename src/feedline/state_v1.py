@@ -10,6 +10,7 @@ from typing import Any
 
 from feedline.engine.identity import code_of, data_of, digest_of
 from feedline.engine.op import Op
+from feedline.engine.optimize import optimize
 
 
 def hashes_of_version_1(plan: Op) -> dict[str, str]:
@@ -36,8 +37,7 @@ def _settings(op: Any) -> Any:
             return str(op.schema)
         case "Shard":
             return "shard", op.pads
-        # One on a column that a function made was a stream.
-        case "Filter" if op.indexed and not op.masks and not any(getattr(each, "once", False) for each in op.walk()):
+        case "Filter" if op.indexed and not op.masks and not any(map(_was_a_stream, op.walk())):
             return _label(op), op.describe().settings[1]
         case "Part":
             return op.rows
@@ -48,6 +48,12 @@ def _settings(op: Any) -> Any:
         case "SkipErrors":
             return "skip_errors", 1
     return _label(op), len(op.inputs)
+
+
+def _was_a_stream(op: Any) -> bool:
+    """True of a filter on a column that a function made."""
+    is_filter = type(op).__name__ == "Filter" and not op.masks
+    return is_filter and any(each.writes for each in optimize(op.child, op.call.inputs, improve=False).walk())
 
 
 def _label(op: Op) -> str:

@@ -33,6 +33,8 @@ OPERATIONS = {
     "filter": lambda ds, k: ds.filter(lambda n: np.max(n) % k != 1, "n"),
     "flat_map": lambda ds, k: ds.flat_map(lambda n: [n, n + 1][: (n + k) % 3], "n", schema="int64"),
     "select": lambda ds, k: ds.select("n"),
+    "rename": lambda ds, k: ds.rename(n="other").rename(other="n"),
+    "eval": lambda ds, k: ds.eval(),
     "shuffle": lambda ds, k: ds.shuffle(k),
     "window": lambda ds, k: ds.shuffle(k, window=k + 2),
     "split": lambda ds, k: ds.split({"a": 0.7, "b": 0.3}, k)["a"],
@@ -92,6 +94,8 @@ def reference(size, steps, epoch):
             if not more or len(items) >= 4 * k:
                 break
         return items[: 4 * k]
+    if name == "eval":
+        return reference(size, [step for step in before if step[0] not in SHUFFLES], epoch)
     items = reference(size, before, epoch)
 
     def keeping(test):
@@ -114,7 +118,7 @@ def reference(size, steps, epoch):
         "concat": lambda: items + items[:k],
         "mix": lambda: [item for item in items for _ in range(2)],
         **dict.fromkeys(["shuffle", "window", "split"], lambda: [items[i] for i in order(name, k, len(items), epoch)]),
-        **dict.fromkeys(["draw", "select", "cache", "zip"], lambda: items),
+        **dict.fromkeys(["draw", "select", "rename", "cache", "zip"], lambda: items),
     }[name]()
 
 
@@ -127,6 +131,7 @@ REFUSALS = [
     ({"skip"}, SHUFFLES, "would leave out other records in each epoch"),
     ({"split"}, {"repeat", "cycle"} | SHUFFLES | BATCHES | SHARDS, "split must come before"),
     ({"cache"}, {"draw"} | SHUFFLES, "would freeze"),
+    ({"eval"}, {"draw"}, "nothing can take its place"),
     (BATCHES, BATCHES, "already batched"),
     ({"skip_errors"}, BATCHES, "would take its whole batch with it"),
     (SHARDS, SHARDS, "already sharded"),
@@ -180,8 +185,39 @@ def whole(row):
     return seen(row), np.where(row.get("_valid", True), row.get("draw", 0), 0).tolist()
 
 
+class Scanned(fl.Source):
+    schema = "n: int64"
+
+    def __init__(self, size):
+        self.size = size
+
+    def parts(self):
+        return np.array_split(np.arange(self.size), 3)
+
+    def scan(self, part, columns):
+        yield {"n": part}
+
+
+class Taken(Scanned):
+    def __len__(self):
+        return self.size
+
+    def take(self, positions, columns):
+        return {"n": positions}
+
+
+SOURCES = {
+    "arrays": numbers,
+    "plain": lambda size: fl.from_tfrecord(fl.write_tfrecord("a.tfrecord", numbers(size), shards=3)),
+    "gzip": lambda size: fl.from_tfrecord(fl.write_tfrecord("a.tfrecord.gz", numbers(size), shards=3)),
+    "scanned": lambda size: fl.from_source(Scanned(size)),
+    "taken": lambda size: fl.from_source(Taken(size)),
+    "sequence": lambda size: fl.from_sequence(range(size), "n"),
+}
+
+
 @pytest.mark.filterwarnings("ignore:The part 'b' is empty", "ignore:This dataset is empty", "ignore:.*same random")
-@pytest.mark.parametrize("source", ["arrays", "a.tfrecord", "a.tfrecord.gz"])
+@pytest.mark.parametrize("source", SOURCES)
 @given(
     size=st.integers(1, 24),
     steps=st.lists(st.tuples(st.sampled_from(list(OPERATIONS)), st.integers(1, 5)), min_size=2, max_size=7),
@@ -191,10 +227,7 @@ def whole(row):
 )
 def test_pipelines_equal_plain_python_and_resume_at_every_step(chunk_rows, source, size, steps, workers, most, epoch):
     chunk_rows(most)
-    start = (
-        numbers(size) if source == "arrays" else fl.from_tfrecord(fl.write_tfrecord(source, numbers(size), shards=3))
-    )
-    dataset, accepted = build(start, steps)
+    dataset, accepted = build(SOURCES[source](size), steps)
 
     iterator, rows = dataset.options(workers=workers).iterate(epoch=epoch), []
     states = [iterator.state()]

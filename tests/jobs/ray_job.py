@@ -14,6 +14,26 @@ import numpy as np
 import feedline as fl
 
 
+class Taken(fl.Source):
+    schema = "n: int64; x: float64[2]"
+
+    def __len__(self):
+        return 300
+
+    def take(self, positions, columns):
+        return {"n": positions, "x": np.stack([positions / 2, positions / 4], 1)}
+
+
+class Scanned(fl.Source):
+    schema = Taken.schema
+
+    def parts(self):
+        return range(0, 300, 50)
+
+    def scan(self, part, columns):
+        yield Taken().take(np.arange(part, part + 50), columns)
+
+
 def plans():
     def draw(x, rng):
         return x + rng.random()
@@ -23,6 +43,8 @@ def plans():
         "shuffled": plain.map(draw, "x", seed=0).shuffle(1),
         "filtered": plain.map(lambda n: 1 // (n != 7).item(), "n", into="ok").skip_errors(report=id).filter(bool, "n"),
         "gzip": packed.map(draw, "x", seed=0),
+        "taken": fl.from_source(Taken()).map(draw, "x", seed=0).shuffle(1),
+        "scanned": fl.from_source(Scanned()).map(draw, "x", seed=0),
     }
 
 

@@ -22,7 +22,6 @@ from feedline.engine.step import Decoder
 from feedline.formats.tables.arrow import write_parquet
 from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
 from feedline.sources.tfrecord.writing import write_and_count, write_on_ray
-from feedline.steps.audio.decode import Audio
 from feedline.storage.files import absolute, describe_files, path_text
 from feedline.storage.listing import exists, is_folder
 from feedline.storage.shards import other_shards, shard_paths
@@ -127,7 +126,8 @@ def _is_copied(opened: Opened, skip_errors: bool) -> bool:
 
 def _stored(opened: Opened, files: Files | None, skip_errors: bool) -> Dataset:
     files = files or ("decode" if opened.layout or opened.options else "embed")
-    if files == "decode" and any(isinstance(step, Audio) and not step.sample_rate for _, step in opened.decoders()):
+    rates = (getattr(step._decoded_type(), "sample_rate", None) for _, step in opened.decoders())
+    if files == "decode" and "?" in rates:
         raise PlanError("Decoded audio is stored at one rate. Name it, as in --option sample_rate=16000.")
     dataset = opened.decoded().records if files == "decode" else opened.records
     for column in opened.path_columns if files == "embed" else ():

@@ -18,11 +18,11 @@ from feedline.cli.data.printing import say, say_json, say_table
 from feedline.cli.data.survey import Sample, Survey, survey
 from feedline.core.errors import PlanError, plural, printable, require
 from feedline.formats import saved_model
-from feedline.formats.saved_model import read_signatures
 from feedline.steps.audio.spectral import Spectrogram
 from feedline.storage.atomic import write_file
 
 _MOST_CLASSES = 10
+_ACROSS, _MOST_BARS, _LONGEST_SECONDS = 4, 20, 30
 
 
 def inspect(
@@ -49,7 +49,7 @@ def inspect(
         result = survey(options.Request(paths, schema, layout, select, option), sample)
         (say_json if as_json else _say_data)(result.figures())
         if plot:
-            draw(result, plot)
+            _draw(result, plot)
         if result.bad:
             raise typer.Exit(1)
         return None
@@ -59,7 +59,7 @@ def _model(path: str) -> dict[str, Any]:
     return {
         "kind": "SavedModel",
         "versions": sorted(saved_model.versions(path)),
-        "signatures": read_signatures(saved_model.newest(path)[1]),
+        "signatures": saved_model.read_signatures(saved_model.newest(path)[1]),
         "python": f"import feedline as fl\n\npredictor = fl.Predictor({path!r})",
     }
 
@@ -68,10 +68,10 @@ def _say_model(found: dict[str, Any]) -> None:
     say(f"SavedModel, version {found['versions'][-1]} of {found['versions']}")
     say()
     rows = [
-        (name, part[:-1], key, kind)
+        (name, part[:-1], key, spec)
         for name, parts in found["signatures"].items()
         for part, types in parts.items()
-        for key, kind in types.items()
+        for key, spec in types.items()
     ]
     say_table(["signature", "role", "name", "type"], rows)
     _say_python(found)
@@ -136,17 +136,14 @@ def _say_python(found: dict[str, Any]) -> None:
         say(line)
 
 
-_ACROSS, _MOST_BARS, _LONGEST_SECONDS = 4, 20, 30
-
-
-def draw(result: Survey, path: str) -> None:
+def _draw(result: Survey, path: str) -> None:
     """A row of lengths, one of classes and one of samples, as far as the data has them."""
     matplotlib, columns = require("matplotlib", "plot"), result.columns.items()
     lengths = [
         functools.partial(_histogram, f"{name}: length", column.lengths)
         for name, column in columns
         if len(column.lengths) > 1 < max(column.lengths)
-        and not (column.kind.dtype == "path" or column.classes or column.kind.sample_rate)
+        and not (column.spec.dtype == "path" or column.classes or column.spec.sample_rate)
     ]
     lengths[:0] = [functools.partial(_histogram, "seconds", Counter(result.seconds))] if result.seconds else []
     classes = [

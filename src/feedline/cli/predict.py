@@ -41,11 +41,8 @@ def _body_of_lines(name: str, text: str, *, are_json: bool) -> str:
         if not line.strip():  # Skipping it would shift the predictions against the lines.
             raise DataError("expected an instance, found a blank line", place=f"{name}, line {number}")
         if are_json:
-            _check_json(
-                line,
-                f"{name}, line {number}",
-                "Each line must be one whole instance. For a whole body, use --json-request.",
-            )
+            remedy = "Each line must be one whole instance. For a whole body, use --json-request."
+            _check_json(line, f"{name}, line {number}", remedy)
     if are_json and len(lines) == 1 and isinstance(only := parse_json(text), dict) and "instances" in only:
         raise DataError("expected instances, found a whole body", place=name, remedy="Use --json-request.")
     return f'{{"instances": [{",".join(lines if are_json else map(json.dumps, lines))}]}}'

@@ -32,16 +32,14 @@ def serve(
     for module, extra in (("starlette", "serve"), ("uvicorn", "serve"), ("tensorflow", "tensorflow")):
         require(module, extra)
     from feedline.serving import server
-    from feedline.serving.server import Settings, log
 
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    server.log.addHandler(logging.StreamHandler())
+    server.log.setLevel(logging.INFO)
+    server.log.propagate = False
     routes = os.environ.get("AIP_HEALTH_ROUTE"), os.environ.get("AIP_PREDICT_ROUTE")
     host = host or ("0.0.0.0" if os.environ.get("AIP_HTTP_PORT") else "127.0.0.1")
-    server.serve(
-        copy.name if copy else dir, host, port, max_batch, Settings(name, max_body, max_queue, timeout, *routes)
-    )
+    settings = server.Settings(name, max_body, max_queue, timeout, *routes)
+    server.serve(copy.name if copy else dir, host, port, max_batch, settings)
 
 
 def _name_of(folder: str) -> str:

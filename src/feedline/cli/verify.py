@@ -4,6 +4,7 @@ import numpy as np
 import typer
 
 from feedline.cli.data import options
+from feedline.cli.data.finding import kind_read_by
 from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files
 from feedline.cli.data.printing import say, say_json
 from feedline.core.chunk import holes_in
@@ -11,7 +12,6 @@ from feedline.core.errors import DataError, Report, plural
 from feedline.dataset import Dataset
 from feedline.engine.iterator import ChunkIterator
 from feedline.engine.op import tolerant
-from feedline.steps.binary.npy import Npy
 from feedline.storage.shards import gaps_in_sets
 
 
@@ -61,7 +61,7 @@ def _check(opened: Opened, report: Report) -> int:
     decoders = dict(opened.decoders())
     for name in dataset.schema:  # One at a time, so that a row's first fault does not hide its others.
         column = dataset.select(name)
-        if isinstance(decoders.get(name), Npy):  # Its files must also be like each other.
+        if kind_read_by(decoders.get(name)) == "arrays":  # Its files must also be like each other.
             column = column.map(decoders[name], name)
         elif name in opened.path_columns:
             column = with_checked_files(column, opened, name)

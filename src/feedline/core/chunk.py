@@ -20,6 +20,8 @@ from feedline.core.errors import DataError, RowError
 from feedline.core.schema import ColumnType, default_of, with_default
 from feedline.core.values import collect
 
+Types = Mapping[str, ColumnType | None]  # None stands for a column of Python objects.
+
 
 def mix_keys(keys: Array, numbers: Array) -> Array:
     """New keys, which differ if either input does (but for one chance in 2**64)."""
@@ -39,7 +41,7 @@ class Origins:
         offsets: The byte at which the record starts, for sources that have one.
         epochs: In which pass over the source it was read.
         keys: Tell records apart within an epoch, and are the same however a record was reached.
-        faults: For each row, the DataError that makes it a hole, or None; see `holes.py`. None if there is no hole.
+        faults: For each row, the DataError that makes it a hole, or None. None if there is no hole.
     """
 
     place: Callable[[int, int], str]
@@ -104,9 +106,8 @@ class Chunk:
         return self
 
     def only(self, names: Set[str]) -> Chunk:
-        return Chunk(
-            {name: each for name, each in self.columns.items() if name in names}, self.origins, self.error, self.peak
-        )
+        columns = {name: column for name, column in self.columns.items() if name in names}
+        return Chunk(columns, self.origins, self.error, self.peak)
 
     def with_error(self, error: BaseException | None) -> Chunk:
         return Chunk(self.columns, self.origins, error, self.peak)
@@ -168,17 +169,14 @@ def empty_chunk(error: BaseException | None = None) -> Chunk:
     return Chunk({}, Origins.of(lambda *_: "", nothing, nothing, nothing.view(np.uint64)), error)
 
 
-Types = Mapping[str, ColumnType | None]  # None stands for a column of Python objects.
-
-
 def blanks(types: Types, count: int = 1) -> dict[str, Column]:
     rows = np.zeros(count, np.int64)
-    return {name: Listed([None] * count) if kind is None else _blank(kind).take(rows) for name, kind in types.items()}
+    return {name: Listed([None] * count) if spec is None else _blank(spec).take(rows) for name, spec in types.items()}
 
 
 @functools.lru_cache(maxsize=256)
-def _blank(kind: ColumnType) -> Column:
-    return collect([np.array(default_of(with_default(kind)))], kind, True)
+def _blank(spec: ColumnType) -> Column:
+    return collect([np.array(default_of(with_default(spec)))], spec, True)
 
 
 def hole(fault: DataError, types: Types, place: Callable[[int, int], str]) -> Chunk:
@@ -218,9 +216,9 @@ def leaving_holes(stage: Callable[[Chunk], Chunk], outputs: Types) -> Callable[[
             alone = good.slice(row, row + 1)
             return Chunk(alone.columns | blanks(outputs), replace(alone.origins, faults=object_array([fault])))
 
-        done = (
-            past_faults(lambda start, stop: stage(good.slice(start, stop)), len(good), hole_at) if len(good) else good
-        )
+        done = good
+        if len(good):
+            done = past_faults(lambda start, stop: stage(good.slice(start, stop)), len(good), hole_at)
         if done.error and len(done) < len(good):
             is_hole = is_hole[: np.flatnonzero(~is_hole)[len(done)]]
         error = done.error or chunk.error
@@ -237,6 +235,5 @@ def with_faults(chunk: Chunk, faults: Array | None) -> Chunk:
     """The rows that are no holes yet become ones, where there is a fault for them."""
     if faults is None:
         return chunk
-    return replace(
-        chunk, origins=replace(chunk.origins, faults=np.where(holes_in(chunk), chunk.origins.all_faults(), faults))
-    )
+    merged = np.where(holes_in(chunk), chunk.origins.all_faults(), faults)
+    return replace(chunk, origins=replace(chunk.origins, faults=merged))

@@ -149,10 +149,9 @@ class Jagged(Column):
     __slots__ = ("offsets", "shapes", "values")
 
     def __init__(self, values: Array, shapes: Array, offsets: Array | None = None) -> None:
-        self.values, self.shapes = values, shapes
-        self.offsets = (
-            offsets_of(shapes[:, 0] if shapes.shape[1] == 1 else shapes.prod(axis=1)) if offsets is None else offsets
-        )
+        if offsets is None:
+            offsets = offsets_of(shapes[:, 0] if shapes.shape[1] == 1 else shapes.prod(axis=1))
+        self.values, self.shapes, self.offsets = values, shapes, offsets
 
     @classmethod
     def of_lengths(cls, values: Array, lengths: Array, inner: Sequence[int] = ()) -> Jagged:

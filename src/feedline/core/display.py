@@ -17,6 +17,7 @@ from feedline.core.errors import brief, printable
 from feedline.core.schema import write_shape
 
 _MOST_VALUES, _LONGEST_TEXT = 6, 80
+QUIET_SECONDS = 1.0
 
 
 def preview(value: Any) -> str:
@@ -24,19 +25,15 @@ def preview(value: Any) -> str:
         return f"{len(value):,} ragged rows: {preview(value.values)}"
     if isinstance(value, np.ndarray):
         first = ", ".join(map(preview, itertools.islice(value.flat, _MOST_VALUES)))
-        is_whole = value.ndim == 1 and value.size <= _MOST_VALUES
-        return (
-            f"[{first}]" if is_whole else f"{write_shape(value.shape)}: {first}{', ...' * (value.size > _MOST_VALUES)}"
-        )
+        if value.ndim == 1 and value.size <= _MOST_VALUES:
+            return f"[{first}]"
+        return f"{write_shape(value.shape)}: {first}{', ...' * (value.size > _MOST_VALUES)}"
     if isinstance(value, bytes):
         return brief(value, 40) + (f" ({len(value):,} bytes)" if len(value) > 36 else "")
     if isinstance(value, str):
         half = _LONGEST_TEXT // 2
         return value if len(value) <= _LONGEST_TEXT else f"{value[:half]}...{value[-half:]}"
     return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
-
-
-QUIET_SECONDS = 1.0
 
 
 @contextlib.contextmanager

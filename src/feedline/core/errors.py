@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, SupportsInt, TypeVar
 
-# Tells a fault of the machine from one of the data. The first may pass, so no record is to blame for it.
-
-_NAMES = "EIO ENOMEM ENOSPC EDQUOT EMFILE ENFILE EAGAIN EBUSY EINTR ESTALE ENODEV ENXIO ENOBUFS ETIMEDOUT ENOTCONN"
+# Faults of the machine. They may pass, so no record is to blame for them.
+_LOCAL = "EIO ENOMEM ENOSPC EDQUOT EMFILE ENFILE EAGAIN EBUSY EINTR ESTALE ENODEV ENXIO ENOBUFS ETIMEDOUT ENOTCONN"
 _NETWORK = "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH ECONNABORTED ECONNRESET ECONNREFUSED"
 _BUSY = (429, 502, 503, 504)  # Of HTTP.
-SYSTEM_ERRNOS = frozenset(getattr(errno, name) for name in f"{_NAMES} {_NETWORK}".split())
+SYSTEM_ERRNOS = frozenset(getattr(errno, name) for name in f"{_LOCAL} {_NETWORK}".split())
+_T = TypeVar("_T")
 
 
 def is_system_fault(error: BaseException | None) -> bool:
@@ -31,9 +31,8 @@ def is_system_fault(error: BaseException | None) -> bool:
             return True
         if isinstance(error, OSError) and error.errno in SYSTEM_ERRNOS:
             return True
-        if re.search(
-            "OutOfMemory|ResourceExhausted|can't allocate memory", type(error).__name__ + _runtime_text(error)
-        ):
+        wording = type(error).__name__ + (str(error) if type(error) is RuntimeError else "")
+        if re.search("OutOfMemory|ResourceExhausted|can't allocate memory", wording):
             return True  # As PyTorch and TensorFlow say it.
         if (getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", 0)) in _BUSY:
             return True
@@ -42,18 +41,11 @@ def is_system_fault(error: BaseException | None) -> bool:
     return False
 
 
-def _runtime_text(error: BaseException) -> str:
-    return str(error) if type(error) is RuntimeError else ""
-
-
-def is_handling_system_fault() -> bool:
+def _is_handling_system_fault() -> bool:
     """Whether feedline's own code caught one, and is now wording it as an error of ours."""
     _, error, trace = sys.exc_info()
     catcher = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
     return catcher.startswith("feedline.") and is_system_fault(error)
-
-
-_T = TypeVar("_T")
 
 
 class PlanError(ValueError):
@@ -75,11 +67,10 @@ class DataError(ValueError):
 
     def __init__(self, fact: str, *, place: str | None = None, field: str | None = None, remedy: str | None = None):
         self.fact, self.place, self.field, self.remedy = fact, place, field, remedy
-        if is_handling_system_fault():
+        if _is_handling_system_fault():
             self._skippable = False
         where = ", ".join(part for part in (place, None if field is None else repr(field)) if part)
-        message = f"{where}: {fact}" if where else fact
-        message = _without_secrets(message)
+        message = _without_secrets(f"{where}: {fact}" if where else fact)
         super().__init__(printable(message.rstrip(".")) + "." + (f"\n{printable(remedy)}" if remedy else ""))
 
     def _in_row(self, row: int) -> RowError:
@@ -121,7 +112,7 @@ class RowError(Exception):
     def __init__(self, row: SupportsInt, fact: str, *, field: str | None = None, remedy: str | None = None):
         super().__init__(fact)
         self.row, self.fact, self.field, self.remedy = int(row), fact, field, remedy
-        self.skippable = not is_handling_system_fault()
+        self.skippable = not _is_handling_system_fault()
 
     def moved(self, row: SupportsInt | None = None, *, field: str | None = None, within: str | None = None) -> RowError:
         """Renumbers the row, names the field unless it is named, or puts a file's name before the fact."""
@@ -150,9 +141,8 @@ def map_rows(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
 
 def _without_secrets(text: str) -> str:
     """A URI may hold a password, or a signature in its query."""
-    return re.sub(
-        r"(://[^\s?]*\?)[\w-]+=[^\s'\"]*[^\s'\":,]", r"\1...", re.sub(r"(://[^/\s:@]*:)[^/\s]*@", r"\1...@", text)
-    )
+    text = re.sub(r"(://[^/\s:@]*:)[^/\s]*@", r"\1...@", text)
+    return re.sub(r"(://[^\s?]*\?)[\w-]+=[^\s'\"]*[^\s'\":,]", r"\1...", text)
 
 
 def printable(text: str) -> str:
@@ -195,9 +185,8 @@ def whole_number(value: Any, name: str, least: int = 0, most: int = 2**63 - 1) -
         raise PlanError(f"{name} must be a whole number, not {brief(value)}.")
     number = operator.index(value)
     if number < least or number > most:
-        raise PlanError(
-            f"{name} must be {f'at least {least:,}' if number < least else f'at most {most:,}'}, not {number:,}."
-        )
+        bound = f"at least {least:,}" if number < least else f"at most {most:,}"
+        raise PlanError(f"{name} must be {bound}, not {number:,}.")
     return number
 
 
@@ -225,6 +214,5 @@ def require(module: str, extra: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != module.partition(".")[0]:
             raise
-        raise ModuleNotFoundError(
-            f"This needs {error.name}, which is not installed. {how_to_add(extra)}", name=error.name
-        ) from None
+        message = f"This needs {error.name}, which is not installed. {how_to_add(extra)}"
+        raise ModuleNotFoundError(message, name=error.name) from None

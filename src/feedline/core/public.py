@@ -10,43 +10,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 from feedline.core.errors import suggestion
 
 _Class = TypeVar("_Class", bound=type)
-
-
 _T = TypeVar("_T")
-
-
-def public(kind: _Class) -> _Class:
-    """Tracebacks and users' pickles then hold the public name, which stays when a file is moved."""
-    kind.__module__ = "feedline"
-    return kind
-
-
-class FileKind(NamedTuple):
-    """
-    Attributes:
-        content: Matches a file's first bytes.
-        endings: Matches the end of its name.
-        column: For a decoder: the name of its result.
-        is_table: For a source: whether its columns may name files.
-    """
-
-    name: str
-    content: bytes | None
-    endings: str
-    column: str | None = None
-    is_table: bool = False
-
-
-def detected_as(name: str, content: bytes | None, endings: str, **traits: Any) -> Callable[[_T], _T]:
-    """Marks a `from_*` function or a decoder as the one with which the command line opens this kind of file."""
-
-    def mark(reader: _T) -> _T:
-        cast(Any, reader)._file_kind = FileKind(name, content, endings, **traits)
-        return reader
-
-    return mark
-
-
 _P = ParamSpec("_P")
 
 _IN_TENSORFLOW = "That is for the result of to_tf()."
@@ -80,6 +44,38 @@ _FOR_ARGUMENTS = {
     "num_shards": "Use shard(rank, world).",
     "shuffle": "Add shuffle(seed) after it.",
 }
+
+
+def public(cls: _Class) -> _Class:
+    """Tracebacks and users' pickles then hold the public name, which stays when a file is moved."""
+    cls.__module__ = "feedline"
+    return cls
+
+
+class FileKind(NamedTuple):
+    """
+    Attributes:
+        content: Matches a file's first bytes.
+        endings: Matches the end of its name.
+        column: For a decoder: the name of its result.
+        is_table: For a source: whether its columns may name files.
+    """
+
+    name: str
+    content: bytes | None
+    endings: str
+    column: str | None = None
+    is_table: bool = False
+
+
+def detected_as(name: str, content: bytes | None, endings: str, **traits: Any) -> Callable[[_T], _T]:
+    """Marks a `from_*` function or a decoder as the one with which the command line opens this kind of file."""
+
+    def mark(reader: _T) -> _T:
+        cast(Any, reader)._file_kind = FileKind(name, content, endings, **traits)
+        return reader
+
+    return mark
 
 
 def no_such_method(name: str, known: Iterable[str]) -> AttributeError:

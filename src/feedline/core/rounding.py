@@ -23,14 +23,14 @@ _KEPT_DIGITS = 6  # A number with no more, like 1e12, stays apart from all other
 class RoundingWatch:
     """Sees one column's floats as they are rounded, and warns once if two merge or a whole number changes."""
 
-    def __init__(self, name: str, kind: ColumnType) -> None:
-        self._name, self._kind, self._has_warned = name, kind, False
+    def __init__(self, name: str, spec: ColumnType) -> None:
+        self._name, self._spec, self._has_warned = name, spec, False
         self._originals: dict[float, float] = {}
         self._left, self._large_left = _FIRST_VALUES, _FIRST_LARGE_VALUES
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has seen, which must not reach the key of a cache."""
-        return RoundingWatch, (self._name, self._kind)
+        return RoundingWatch, (self._name, self._spec)
 
     def see(self, exact: Array, rounded: Array, may_be_large: bool) -> None:
         if self._has_warned or not (may_be_large or self._left > 0):
@@ -40,10 +40,10 @@ class RoundingWatch:
         loss = self._merged(exact[:count], rounded[:count])
         if loss := loss or (self._among_large(exact, rounded) if may_be_large else None):
             self._has_warned = True
-            wide = declaration(self._name, replace(self._kind, dtype="float64"))
+            wide = declaration(self._name, replace(self._spec, dtype="float64"))
             warn(
-                f"Python floats become {self._kind.dtype} in {self._name!r}, so {loss}. To keep every digit, declare "
-                f"{wide!r} in schema=. To accept the rounding, declare it as {self._kind.dtype}."
+                f"Python floats become {self._spec.dtype} in {self._name!r}, so {loss}. To keep every digit, declare "
+                f"{wide!r} in schema=. To accept the rounding, declare it as {self._spec.dtype}."
             )
 
     def _among_large(self, exact: Array, rounded: Array) -> str | None:
@@ -76,4 +76,4 @@ def _is_meant(value: float) -> bool:
 
 
 def watches_for(inferred: Mapping[str, ColumnType]) -> dict[str, RoundingWatch]:
-    return {name: RoundingWatch(name, kind) for name, kind in inferred.items() if kind.dtype in ("float16", "float32")}
+    return {name: RoundingWatch(name, spec) for name, spec in inferred.items() if spec.dtype in ("float16", "float32")}

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,13 +30,12 @@ _TYPE = re.compile(
 _WORDS = {"nan": float("nan"), "inf": float("inf"), "true": True, "false": False}
 _LONGEST_LITERAL = 100_000
 
+Shape = tuple[int | None, ...]
 
-class TypeParts(NamedTuple):
-    ragged: str | None
-    dtype: str
-    dims: str | None
-    rate: str | None
-    default: str | None
+MOST_DIMENSIONS = 30
+_MOST_ELEMENTS = 2**40
+_OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
+_FOR_FEATURES = " FixedLenFeature([3], tf.int64) is 'int64[3]', and VarLenFeature(tf.string) is 'bytes[?]'."
 
 
 def entries(text: str) -> Iterator[tuple[str, str]]:
@@ -55,14 +54,6 @@ def entries(text: str) -> Iterator[tuple[str, str]]:
 def _end(pattern: re.Pattern[str], text: str, at: int) -> int:
     found = pattern.match(text, at)
     return found.end() if found else at
-
-
-def type_parts(text: str) -> TypeParts:
-    found = _TYPE.fullmatch(text.strip())
-    if found is None:
-        hint = " Separate columns with ';', not ','." if re.search(r",[^\]]*:", text) else ""
-        raise PlanError(f"Cannot read the type {brief(text)}: write it like 'int64' or 'float32[?, 64]'.{hint}")
-    return TypeParts(**found.groupdict())
 
 
 def literal(text: str) -> Any:
@@ -88,23 +79,14 @@ def _value(node: ast.expr) -> Any:
     return value
 
 
-def write_name(name: str) -> str:
+def _write_name(name: str) -> str:
     if name.isprintable():
         return name if _BARE_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)
     return repr(name)
 
 
-def write_literal(value: Any) -> str:
-    return f"[{', '.join(map(write_literal, value))}]" if isinstance(value, list | tuple) else repr(value)
-
-
-Shape = tuple[int | None, ...]
-
-MOST_DIMENSIONS = 30
-_MOST_ELEMENTS = 2**40
-_OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
-
-_FOR_FEATURES = " FixedLenFeature([3], tf.int64) is 'int64[3]', and VarLenFeature(tf.string) is 'bytes[?]'."
+def _write_literal(value: Any) -> str:
+    return f"[{', '.join(map(_write_literal, value))}]" if isinstance(value, list | tuple) else repr(value)
 
 
 @public
@@ -150,15 +132,16 @@ class ColumnType:
     @functools.lru_cache(maxsize=256)
     def parse(cls, text: str) -> ColumnType:
         """Reads a type without a name: `ColumnType.parse("int64[?]")`."""
-        parts = type_parts(text)
-        dtype = parts.dtype.lower()
-        dims = parts.dims.split(",") if parts.dims and parts.dims.strip() else []
+        if (parts := _TYPE.fullmatch(text.strip())) is None:
+            hint = " Separate columns with ';', not ','." if re.search(r",[^\]]*:", text) else ""
+            raise PlanError(f"Cannot read the type {brief(text)}: write it like 'int64' or 'float32[?, 64]'.{hint}")
+        dtype, dims, rate = parts["dtype"].lower(), (parts["dims"] or "").strip(), parts["rate"]
         return cls(
             dtype,
-            tuple(_dimension(dim.strip()) for dim in dims),
-            default=None if parts.default is None else _default(parts.default, dtype),
-            sample_rate=None if parts.rate is None else "?" if parts.rate == "?" else int(parts.rate.replace("_", "")),
-            ragged=parts.ragged is not None,
+            tuple(_dimension(dim.strip()) for dim in dims.split(",")) if dims else (),
+            default=None if parts["default"] is None else _default(parts["default"], dtype),
+            sample_rate=None if rate is None else "?" if rate == "?" else int(rate.replace("_", "")),
+            ragged=parts["ragged"] is not None,
         )
 
     @property
@@ -168,7 +151,7 @@ class ColumnType:
     def __str__(self) -> str:
         text = ("ragged " if self.ragged else "") + self.dtype + write_shape(self.shape)
         text += "" if self.sample_rate is None else f" @ {self.sample_rate}"
-        return text if self.default is None else f"{text} = {write_literal(self.default)}"
+        return text if self.default is None else f"{text} = {_write_literal(self.default)}"
 
     def __repr__(self) -> str:
         return f"ColumnType.parse({str(self)!r})"
@@ -204,33 +187,33 @@ def fits(found: Iterable[int | None], shape: Shape) -> bool:
     return len(found) == len(shape) and all(want in (None, size) for size, want in zip(found, shape, strict=True))
 
 
-def default_of(kind: ColumnType) -> Array:
+def default_of(spec: ColumnType) -> Array:
     """The default as an array of the type. A single value fills a fixed shape."""
     try:
-        if kind.dtype in STRINGS:
-            given = np.array(kind.default, object)
-            items = [v.encode() if kind.dtype == "bytes" and isinstance(v, str) else v for v in given.flat]
-            value = object_array([as_string(item, kind.dtype) for item in items]).reshape(given.shape)
+        if spec.dtype in STRINGS:
+            given = np.array(spec.default, object)
+            items = [v.encode() if spec.dtype == "bytes" and isinstance(v, str) else v for v in given.flat]
+            value = object_array([as_string(item, spec.dtype) for item in items]).reshape(given.shape)
         else:
-            given = np.array(kind.default)
+            given = np.array(spec.default)
             if given.dtype.kind not in "biufc":
                 raise ValueError
-            value = cast(given, kind.dtype, rounding=True)
-        if value.ndim == 1 and not value.size and None in kind.shape:
-            return value.reshape([size or 0 for size in kind.shape])
-        if value.ndim == 0 and None not in kind.shape:
-            return np.broadcast_to(value, [size or 0 for size in kind.shape])
-        if fits(value.shape, kind.shape):
+            value = cast(given, spec.dtype, rounding=True)
+        if value.ndim == 1 and not value.size and None in spec.shape:
+            return value.reshape([size or 0 for size in spec.shape])
+        if value.ndim == 0 and None not in spec.shape:
+            return np.broadcast_to(value, [size or 0 for size in spec.shape])
+        if fits(value.shape, spec.shape):
             return value
     except (RowError, ValueError):
         pass
-    raise PlanError(f"The default {brief(kind.default)} does not fit {kind.dtype}{write_shape(kind.shape)}.")
+    raise PlanError(f"The default {brief(spec.default)} does not fit {spec.dtype}{write_shape(spec.shape)}.")
 
 
-def with_default(kind: ColumnType) -> ColumnType:
+def with_default(spec: ColumnType) -> ColumnType:
     """With its own default, or else an empty or zero one."""
-    blank: Any = [] if None in kind.shape else "" if kind.dtype in STRINGS else 0
-    return kind if kind.default is not None else replace(kind, default=blank)
+    blank: Any = [] if None in spec.shape else "" if spec.dtype in STRINGS else 0
+    return spec if spec.default is not None else replace(spec, default=blank)
 
 
 def widest(first: ColumnType, second: ColumnType) -> ColumnType | None:
@@ -254,17 +237,17 @@ class Schema(Mapping[str, ColumnType]):
         if not isinstance(columns, str | Mapping):
             raise PlanError(f"A schema is text like 'label: int64; x: float32[?]', not {brief(columns)}.")
         self._types: dict[str, ColumnType] = {}
-        for name, kind in entries(columns) if isinstance(columns, str) else columns.items():
-            if not isinstance(name, str) or not isinstance(kind, str | ColumnType):
-                hint = _FOR_FEATURES if type(kind).__name__.endswith("Feature") else ""
-                found = f"{brief(name)}: {brief(kind)}"
+        for name, spec in entries(columns) if isinstance(columns, str) else columns.items():
+            if not isinstance(name, str) or not isinstance(spec, str | ColumnType):
+                hint = _FOR_FEATURES if type(spec).__name__.endswith("Feature") else ""
+                found = f"{brief(name)}: {brief(spec)}"
                 raise PlanError(f"A schema maps names to types like 'int64[?]'; found {found}.{hint}")
             if re.search("[\ud800-\udfff]", name):
                 raise PlanError(f"The name {name!r} is not valid text.")
             if name in self._types:
                 raise PlanError(f"The schema names {name!r} twice.")
             try:
-                self._types[name] = ColumnType.parse(kind) if isinstance(kind, str) else kind
+                self._types[name] = ColumnType.parse(spec) if isinstance(spec, str) else spec
             except PlanError as error:
                 raise PlanError(f"In the type of {name!r}: {error}") from None
 
@@ -284,7 +267,7 @@ class Schema(Mapping[str, ColumnType]):
         return hash(frozenset(self._types.items()))
 
     def __str__(self) -> str:
-        return "; ".join(declaration(name, kind) for name, kind in self._types.items())
+        return "; ".join(declaration(name, spec) for name, spec in self._types.items())
 
     def __repr__(self) -> str:
         return f"Schema({str(self)!r})"
@@ -293,5 +276,5 @@ class Schema(Mapping[str, ColumnType]):
 SchemaLike = str | Mapping[str, str | ColumnType]
 
 
-def declaration(name: str, kind: ColumnType) -> str:
-    return f"{write_name(name)}: {kind}"
+def declaration(name: str, spec: ColumnType) -> str:
+    return f"{_write_name(name)}: {spec}"

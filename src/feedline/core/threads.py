@@ -16,8 +16,8 @@ from feedline.core.errors import warn
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-
 _T = TypeVar("_T")
+STUCK_SECONDS = 10
 
 
 class Cancelled(BaseException):
@@ -118,9 +118,6 @@ def on_io_pool(work: Callable[[Any], _T], items: Sequence[Any], size: int) -> li
         is_over = True
         if pool is not this_thread.io:
             pool.close()
-
-
-STUCK_SECONDS = 10
 
 
 class Lock:

@@ -30,13 +30,14 @@ from feedline.core.columns import (
     trusted_ragged,
 )
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, describe, object_array
-from feedline.core.errors import PlanError, RowError, brief, plural, suggestion
+from feedline.core.errors import PlanError, RowError, brief, map_rows, plural, suggestion
 from feedline.core.rounding import LARGE, RoundingWatch
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType, Schema, default_of, fits, write_shape
 
 _PLAIN = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
 _IMMUTABLE = frozenset({*_PLAIN, str, bytes, *(dtype.type for dtype in NUMPY_DTYPES.values())})
 _WIDENING = list(_PLAIN.values())
+_STRING_CLASSES = {"bytes": (bytes, bytearray, memoryview), "path": (os.PathLike,), "text": (str, os.PathLike)}
 
 Watch = RoundingWatch | None
 
@@ -70,13 +71,9 @@ def infer_from_all(values: Sequence[Any]) -> ColumnType | None:
     if joined := _native.join_lists(list(values)):
         return ColumnType("int64" if joined[0].dtype.kind == "i" else "float32", (None,))
     found = None
-    for row, value in enumerate(values):
-        try:
-            kind = infer_type(value)
-        except RowError as error:
-            raise error.moved(row) from None
-        if kind and (found is None or (found.dtype == "int64" and kind.dtype.startswith("float"))):
-            found = kind
+    for spec in map_rows(infer_type, values):
+        if spec and (found is None or (found.dtype == "int64" and spec.dtype.startswith("float"))):
+            found = spec
     return found
 
 
@@ -94,17 +91,13 @@ def _read(value: Any) -> tuple[Array, str | None, bool]:
             return array.astype(object), {"O": None, "S": "bytes"}.get(array.dtype.kind, "text"), True
         value = array.tolist()
     shape, leaves = _flatten(value)
-    kinds = set(map(type, leaves))
-    if not kinds:
+    classes = set(map(type, leaves))
+    if not classes:
         return np.empty(shape), None, True
-    for dtype, classes in (
-        ("bytes", (bytes, bytearray, memoryview)),
-        ("path", os.PathLike),
-        ("text", (str, os.PathLike)),
-    ):
-        if all(issubclass(kind, classes) for kind in kinds):
+    for dtype, bases in _STRING_CLASSES.items():
+        if all(issubclass(cls, bases) for cls in classes):
             return object_array(leaves).reshape(shape), dtype, True
-    return _read_numbers(value, shape, leaves, kinds)
+    return _read_numbers(value, shape, leaves, classes)
 
 
 def _flatten(value: Any) -> tuple[list[int], list[Any]]:
@@ -121,14 +114,13 @@ def _flatten(value: Any) -> tuple[list[int], list[Any]]:
 
 def _uneven(value: Any) -> RowError:
     remedy = "Make its values of one kind and its lists of one length, or give the parts as columns, in a dict."
-    return RowError(
-        0, f"expected one array, found parts that differ in length or kind: {describe(value)}", remedy=remedy
-    )
+    fact = f"expected one array, found parts that differ in length or kind: {describe(value)}"
+    return RowError(0, fact, remedy=remedy)
 
 
-def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[type]) -> tuple[Array, str, bool]:
-    if any(hasattr(kind, "__array__") for kind in kinds):
-        if np.ma.MaskedArray in kinds:
+def _read_numbers(value: Any, shape: list[int], leaves: list[Any], classes: set[type]) -> tuple[Array, str, bool]:
+    if any(hasattr(cls, "__array__") for cls in classes):
+        if np.ma.MaskedArray in classes:
             leaves = [_read(leaf)[0] for leaf in leaves]
         try:
             array = np.array(leaves)
@@ -137,9 +129,9 @@ def _read_numbers(value: Any, shape: list[int], leaves: list[Any], kinds: set[ty
         if array.dtype.name not in NUMBERS:
             raise _uneven(value)
         return array.reshape(*shape, *array.shape[1:]), array.dtype.name, False
-    names = {next((name for base, name in _PLAIN.items() if issubclass(kind, base)), "") for kind in kinds}
+    names = {next((name for base, name in _PLAIN.items() if issubclass(cls, base)), "") for cls in classes}
     if "" in names:
-        if shape and type(None) in kinds:
+        if shape and type(None) in classes:
             raise RowError(0, "found a missing value inside a list", remedy="Fill it in, or leave the record out.")
         odd = next(leaf for leaf in leaves if not isinstance(leaf, int | float | complex))
         if shape and isinstance(odd, str | bytes | list | tuple):
@@ -159,30 +151,30 @@ def _plain_array(numbers: Sequence[Any], dtype: str) -> Array:
         raise RowError(0, "found a whole number that does not fit in 64 bits") from None
 
 
-def conform(value: Any, kind: ColumnType, declared: bool, watch: Watch = None) -> Any:
+def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -> Any:
     """The value as an array of this type (a Ragged, if the type is), or a RowError."""
-    if kind.ragged != isinstance(value, Ragged):
-        raise RowError(0, f"expected {_bare(kind)}, found {describe(value)}")
-    if kind.ragged:
-        return trusted_ragged(conform(value.values, ColumnType(kind.dtype, kind.shape[1:]), declared), value.offsets)
+    if spec.ragged != isinstance(value, Ragged):
+        raise RowError(0, f"expected {_bare(spec)}, found {describe(value)}")
+    if spec.ragged:
+        return trusted_ragged(conform(value.values, ColumnType(spec.dtype, spec.shape[1:]), declared), value.offsets)
     array, dtype, is_plain = _read(value)
-    if array.shape == (0,) and dtype is None and None in kind.shape:
-        array = array.reshape([size or 0 for size in kind.shape])
-    if not fits(array.shape, kind.shape) or not _converts(dtype, kind.dtype, is_plain, declared):
-        raise RowError(0, f"expected {_bare(kind)}, found {dtype or 'a list '}{write_shape(array.shape)}")
-    if kind.dtype in STRINGS:
-        return object_array([as_string(item, kind.dtype) for item in array.flat]).reshape(array.shape)
+    if array.shape == (0,) and dtype is None and None in spec.shape:
+        array = array.reshape([size or 0 for size in spec.shape])
+    if not fits(array.shape, spec.shape) or not _converts(dtype, spec.dtype, is_plain, declared):
+        raise RowError(0, f"expected {_bare(spec)}, found {dtype or 'a list '}{write_shape(array.shape)}")
+    if spec.dtype in STRINGS:
+        return object_array([as_string(item, spec.dtype) for item in array.flat]).reshape(array.shape)
     try:
         is_nested = isinstance(value, list | tuple) or (is_plain and array.ndim)
         if is_nested and array.dtype.kind == "f" and (np.abs(array) > 2**24).any():
             # Among floats, or of mixed signedness, large whole numbers may have been rounded already.
             leaves = _flatten(value if isinstance(value, list | tuple) else np.asarray(value).tolist())[1]
             if len({getattr(leaf, "dtype", type(leaf)) for leaf in leaves}) > 1:
-                each = replace(kind, shape=(None,) * np.ndim(leaves[0]), default=None)
+                each = replace(spec, shape=(None,) * np.ndim(leaves[0]), default=None)
                 return np.array([conform(leaf, each, True, watch) for leaf in leaves]).reshape(array.shape)
-        return _rounded(array, kind.dtype, watch)
+        return _rounded(array, spec.dtype, watch)
     except RowError as error:
-        if not declared and kind.dtype == "float32":
+        if not declared and spec.dtype == "float32":
             error.remedy = "Declare a type that holds all its values with schema=, such as float64."
         raise error.moved(0) from None
 
@@ -198,8 +190,8 @@ def _rounded(array: Array, dtype: str, watch: Watch) -> Array:
     return rounded
 
 
-def _bare(kind: ColumnType) -> ColumnType:
-    return replace(kind, default=None, sample_rate=None)
+def _bare(spec: ColumnType) -> ColumnType:
+    return replace(spec, default=None, sample_rate=None)
 
 
 def _converts(found: str | None, wanted: str, is_plain: bool, declared: bool) -> bool:
@@ -211,92 +203,92 @@ def _converts(found: str | None, wanted: str, is_plain: bool, declared: bool) ->
 
 
 def collect(
-    values: Sequence[Any], kind: ColumnType, declared: bool, watch: Watch = None, *, batches: bool = False
+    values: Sequence[Any], spec: ColumnType, declared: bool, watch: Watch = None, *, batches: bool = False
 ) -> Column:
     """One column from each record's value, or from each batch's."""
-    if not batches and (column := _collect_alike(values, kind, declared, watch)) is not None:
+    if not batches and (column := _collect_alike(values, spec, declared, watch)) is not None:
         return column
     arrays: list[Any] = []
     try:
-        arrays.extend(conform(value, kind, declared, watch) for value in values)
+        arrays.extend(conform(value, spec, declared, watch) for value in values)
     except RowError as error:
         raise error.moved(len(arrays)) from None
     if batches:
-        return Listed([array if kind.shape else array[()] for array in arrays])
-    return _packed(Jagged.of_arrays(arrays, NUMPY_DTYPES[kind.dtype], kind.rank), kind)
+        return Listed([array if spec.shape else array[()] for array in arrays])
+    return _packed(Jagged.of_arrays(arrays, NUMPY_DTYPES[spec.dtype], spec.rank), spec)
 
 
-def _packed(column: Jagged, kind: ColumnType) -> Column:
-    if None in kind.shape:
+def _packed(column: Jagged, spec: ColumnType) -> Column:
+    if None in spec.shape:
         return column
-    return Dense(column.values.reshape(len(column), *(size or 0 for size in kind.shape)))
+    return Dense(column.values.reshape(len(column), *(size or 0 for size in spec.shape)))
 
 
-def _collect_alike(values: Sequence[Any], kind: ColumnType, declared: bool, watch: Watch) -> Column | None:
+def _collect_alike(values: Sequence[Any], spec: ColumnType, declared: bool, watch: Watch) -> Column | None:
     """The common cases, without a Python step for each value. Leaves all else, and every error, to `conform`."""
-    classes, dtype = set(map(type, values)), NUMPY_DTYPES[kind.dtype]
-    if not kind.shape:
-        flat = _scalars(values, classes, kind, declared, watch)
+    classes, dtype = set(map(type, values)), NUMPY_DTYPES[spec.dtype]
+    if not spec.shape:
+        flat = _scalars(values, classes, spec, declared, watch)
         return None if flat is None else Dense(flat)
     if classes == {np.ndarray} and not dtype.hasobject:
-        if {(value.dtype, value.ndim) for value in values} != {(dtype, kind.rank)}:
+        if {(value.dtype, value.ndim) for value in values} != {(dtype, spec.rank)}:
             return None
-        column = Jagged.of_arrays(values, dtype, kind.rank)
-    elif classes == {list} and kind.rank == 1:
-        flat, lengths = _joined_lists(values, kind, declared, watch)
+        column = Jagged.of_arrays(values, dtype, spec.rank)
+    elif classes == {list} and spec.rank == 1:
+        flat, lengths = _joined_lists(values, spec, declared, watch)
         if flat is None:
             return None
         column = Jagged.of_lengths(flat, lengths)
     else:
         return None
-    return _packed(column, kind) if first_misfit(column, kind) is None else None
+    return _packed(column, spec) if first_misfit(column, spec) is None else None
 
 
-def _joined_lists(lists: Sequence[Any], kind: ColumnType, declared: bool, watch: Watch) -> tuple[Array | None, Array]:
+def _joined_lists(lists: Sequence[Any], spec: ColumnType, declared: bool, watch: Watch) -> tuple[Array | None, Array]:
     if joined := _native.join_lists(list(lists)):
-        return _from_plain(joined[0], kind, declared, watch), joined[1]
+        return _from_plain(joined[0], spec, declared, watch), joined[1]
     leaves = list(itertools.chain.from_iterable(lists))
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    return _scalars(leaves, set(map(type, leaves)), kind, declared, watch), lengths
+    return _scalars(leaves, set(map(type, leaves)), spec, declared, watch), lengths
 
 
-def _scalars(values: Sequence[Any], classes: set[type], kind: ColumnType, declared: bool, watch: Watch) -> Array | None:
-    dtype = NUMPY_DTYPES[kind.dtype]
+def _scalars(values: Sequence[Any], classes: set[type], spec: ColumnType, declared: bool, watch: Watch) -> Array | None:
+    dtype = NUMPY_DTYPES[spec.dtype]
     if dtype.hasobject:
-        return object_array(list(values)) if classes == {bytes if kind.dtype == "bytes" else str} else None
+        return object_array(list(values)) if classes == {bytes if spec.dtype == "bytes" else str} else None
     if classes == {dtype.type}:
         return np.fromiter(values, dtype, len(values))
     plain = _PLAIN.get(classes.pop()) if len(classes) == 1 else None
     try:
-        return None if plain is None else _from_plain(_plain_array(values, plain), kind, declared, watch)
+        return None if plain is None else _from_plain(_plain_array(values, plain), spec, declared, watch)
     except RowError:
         return None
 
 
-def _from_plain(numbers: Array, kind: ColumnType, declared: bool, watch: Watch) -> Array | None:
+def _from_plain(numbers: Array, spec: ColumnType, declared: bool, watch: Watch) -> Array | None:
     plain = {"b": "bool", "f": "float32", "c": "complex64"}.get(numbers.dtype.kind, "int64")
     try:
-        return _rounded(numbers, kind.dtype, watch) if _converts(plain, kind.dtype, True, declared) else None
+        return _rounded(numbers, spec.dtype, watch) if _converts(plain, spec.dtype, True, declared) else None
     except RowError:
         return None
 
 
-def first_misfit(column: Jagged, kind: ColumnType) -> int | None:
+def first_misfit(column: Jagged, spec: ColumnType) -> int | None:
     """The first row whose shape differs from the type's on a fixed axis."""
-    axes = [axis for axis, size in enumerate(kind.shape) if size is not None]
-    wrong = (column.shapes[:, axes] != [kind.shape[axis] for axis in axes]).any(axis=1)
+    axes = [axis for axis, size in enumerate(spec.shape) if size is not None]
+    wrong = (column.shapes[:, axes] != [spec.shape[axis] for axis in axes]).any(axis=1)
     return int(wrong.argmax()) if wrong.any() else None
 
 
-def whole(column: Column, kind: ColumnType) -> Array | Ragged:
+def whole(column: Column, spec: ColumnType) -> Array | Ragged:
     """A column as user code gets it at once. The form follows the type, never the rows that happen to be in it."""
-    if None not in kind.shape:
+    if None not in spec.shape:
         return as_dense(column).array
-    if None in kind.shape[1:]:
+    if None in spec.shape[1:]:
         return object_array(column.rows())
     jagged = as_jagged(column)
     offsets = offsets_of(jagged.shapes[:, 0])
-    return trusted_ragged(jagged.values.reshape(offsets[-1], *(size or 0 for size in kind.shape[1:])), offsets)
+    return trusted_ragged(jagged.values.reshape(offsets[-1], *(size or 0 for size in spec.shape[1:])), offsets)
 
 
 def split_whole(value: Any, count: int) -> Any:
@@ -307,27 +299,27 @@ def split_whole(value: Any, count: int) -> Any:
     return value
 
 
-def collect_whole(value: Any, kind: ColumnType, declared: bool, watch: Watch = None) -> Column:
+def collect_whole(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -> Column:
     """The reverse of `whole`; a list of the records' values will do too."""
     array = value.values if isinstance(value, Ragged) else value
-    if type(array) is np.ndarray and array.dtype == NUMPY_DTYPES[kind.dtype] and kind.dtype not in STRINGS:
-        if isinstance(value, Ragged) and fits((None, *array.shape[1:]), kind.shape):
+    if type(array) is np.ndarray and array.dtype == NUMPY_DTYPES[spec.dtype] and spec.dtype not in STRINGS:
+        if isinstance(value, Ragged) and fits((None, *array.shape[1:]), spec.shape):
             return Jagged.of_lengths(np.ascontiguousarray(array), value.lengths, array.shape[1:])
-        if value is array and fits(array.shape[1:], kind.shape):
+        if value is array and fits(array.shape[1:], spec.shape):
             return Dense(array)
-    return collect(list(value), kind, declared, watch)
+    return collect(list(value), spec, declared, watch)
 
 
-def fill_value(pad: Any, kind: ColumnType) -> Any:
+def fill_value(pad: Any, spec: ColumnType) -> Any:
     """`pad` as an element of the type. Strings are padded with empty ones, unless `pad` is a string."""
-    if kind.dtype in STRINGS and not isinstance(pad, str | bytes):
+    if spec.dtype in STRINGS and not isinstance(pad, str | bytes):
         pad = ""
     try:
         if pad is not None:
-            return default_of(ColumnType(kind.dtype, default=pad))[()]
+            return default_of(ColumnType(spec.dtype, default=pad))[()]
     except PlanError:
         pass
-    raise PlanError(f"Cannot pad {kind.dtype} values with {brief(pad)}.")
+    raise PlanError(f"Cannot pad {spec.dtype} values with {brief(pad)}.")
 
 
 def infer_records(records: Sequence[Any]) -> Schema:
@@ -337,21 +329,15 @@ def infer_records(records: Sequence[Any]) -> Schema:
     for name in records[0]:
         if not isinstance(name, str):
             raise RowError(0, f"expected a string to name a column, found {describe(name)}")
-        rows = [
-            row for row, record in enumerate(records) if isinstance(record, Mapping) and record.get(name) is not None
-        ]
+        rows = [row for row, each in enumerate(records) if isinstance(each, Mapping) and each.get(name) is not None]
         try:
-            kind = infer_from_all([records[row][name] for row in rows])
+            spec = infer_from_all([records[row][name] for row in rows])
         except RowError as error:
             raise error.moved(rows[error.row], field=name) from None
-        if kind is None or kind.ragged:
-            raise RowError(
-                0,
-                f"cannot tell the type of {describe(records[0][name])}",
-                field=name,
-                remedy="Declare it with schema=.",
-            )
-        types[name] = kind
+        if spec is None or spec.ragged:
+            fact = f"cannot tell the type of {describe(records[0][name])}"
+            raise RowError(0, fact, field=name, remedy="Declare it with schema=.")
+        types[name] = spec
     return Schema(types)
 
 
@@ -393,30 +379,29 @@ def _check_names(record: Any, schema: Schema, row: int) -> None:
         if name not in schema:
             remedy = f"Declare every column with schema=.{suggestion(name, schema)}"
             raise RowError(row, "the schema has no such column", field=name, remedy=remedy)
-    for name, kind in schema.items():
-        if name not in record and kind.default is None:
-            raise RowError(
-                row, f"expected {kind}, but the record lacks it", field=name, remedy="Add it, or declare a default."
-            )
+    for name, spec in schema.items():
+        if name not in record and spec.default is None:
+            fact = f"expected {spec}, but the record lacks it"
+            raise RowError(row, fact, field=name, remedy="Add it, or declare a default.")
 
 
-def check_encodable(column: Column, kind: ColumnType) -> None:
+def check_encodable(column: Column, spec: ColumnType) -> None:
     """Python strings can hold what UTF-8 cannot. Only a path may stand for arbitrary bytes."""
-    errors = "surrogateescape" if kind.dtype == "path" else "strict"
-    for row, value in enumerate(column.rows() if kind.dtype in ("text", "path") else ()):
+    errors = "surrogateescape" if spec.dtype == "path" else "strict"
+    for row, value in enumerate(column.rows() if spec.dtype in ("text", "path") else ()):
         try:
             (value if isinstance(value, str) else "".join(value.flat)).encode("utf-8", errors)
         except UnicodeEncodeError:
             raise RowError(row, "expected text, found half of a surrogate pair", remedy="Store it as bytes.") from None
 
 
-def _column(values: list[Any], name: str, kind: ColumnType, declared: bool, watch: Watch) -> Column:
-    if kind.default is not None:
-        default = np.array(default_of(kind))
+def _column(values: list[Any], name: str, spec: ColumnType, declared: bool, watch: Watch) -> Column:
+    if spec.default is not None:
+        default = np.array(default_of(spec))
         values = [default if value is None else value for value in values]
     try:
-        column = collect(values, kind, declared, watch)
-        check_encodable(column, kind)
+        column = collect(values, spec, declared, watch)
+        check_encodable(column, spec)
         return column
     except RowError as error:
         if not declared:

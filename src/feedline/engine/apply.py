@@ -14,7 +14,7 @@ from feedline.core.chunk import Chunk, Origins, Types, attempt, holes_in, leavin
 from feedline.core.columns import Column, Dense, Listed, as_dense, offsets_of
 from feedline.core.dtypes import Array, describe
 from feedline.core.errors import DataError, RowError, is_system_fault, map_rows
-from feedline.core.threads import Cancelled
+from feedline.core.threads import Cancelled, this_thread
 from feedline.core.values import collect, collect_whole, keep, split_whole, whole
 from feedline.engine.call import Call, generators, random_keys
 from feedline.engine.run import Run
@@ -168,16 +168,12 @@ def arguments(call: Call, chunk: Chunk) -> Iterator[tuple[Any, ...]]:
 def entered(call: Call, run: Run) -> Iterator[Any]:
     """The user's function, for this thread to call."""
     with run.in_users_code(), call.lock or contextlib.nullcontext():
-        try:
-            function = run.for_thread(call.function)
-        except Exception as error:
-            raise DataError(f"for_thread of {call.name} raised {type(error).__name__}: {error}")._for_all() from error
-        yield function
+        yield run.for_thread(call.function)
 
 
 def _call_each(call: Call, chunk: Chunk, run: Run) -> tuple[list[Any], Chunk]:
     """The results and their rows, as far as the first record for which the function raised."""
-    results, owner, hold = list[Any](), run.owner, each_result if call.flat else keep
+    results, owner, check, hold = list[Any](), run.owner, this_thread.check, each_result if call.flat else keep
     with entered(call, run) as function:
         for values in arguments(call, chunk):
             try:
@@ -186,6 +182,7 @@ def _call_each(call: Call, chunk: Chunk, run: Run) -> tuple[list[Any], Chunk]:
                 return results, chunk.until(user_fault(call.name, len(results), error, call))
             if owner.closed:
                 raise Cancelled
+            check()  # Work that looks ahead has a run of its own, inside the one that may be closed.
     return results, chunk
 
 

@@ -24,7 +24,7 @@ from feedline.storage.store import Store
 class Call:
     """
     Attributes:
-        name, settings: The function's label and its fields, as they were when it was bound.
+        name, settings, parts: The function's label, its fields and the code among those, as they were when bound.
         inputs: The columns that it reads.
         input_types: Their types, in the same order.
         takes_record: Whether it gets them as one dict.
@@ -46,6 +46,7 @@ class Call:
     function: Callable[..., Any]
     name: str
     settings: Any
+    parts: tuple[Any, ...]
     inputs: tuple[str, ...]
     input_types: tuple[ColumnType, ...]
     takes_record: bool = False
@@ -69,16 +70,10 @@ class Call:
     @classmethod
     def of(cls, function: Any, types: Mapping[str, ColumnType], columns: Sequence[str], **options: Any) -> Call:
         """With no columns, it takes the whole record."""
-        inputs, settings = tuple(columns or types), settings_of(function) if isinstance(function, Step) else None
-        return cls(
-            function,
-            label_of(function),
-            settings,
-            inputs,
-            tuple(types[name] for name in inputs),
-            not columns,
-            **options,
-        )
+        inputs, is_step = tuple(columns or types), isinstance(function, Step)
+        fields = [getattr(function, "apply_column", None), *(fields_of(function).values() if is_step else ())]
+        own = label_of(function), settings_of(function) if is_step else None, tuple(filter(callable, fields))
+        return cls(function, *own, inputs, tuple(types[name] for name in inputs), not columns, **options)
 
     @property
     def is_built_in(self) -> bool:
@@ -93,8 +88,7 @@ class Call:
     @property
     def functions(self) -> list[Any]:
         """All of the user's code in it, such as the function that a Frame was given."""
-        own = fields_of(self.function).values() if isinstance(self.function, Step) else ()
-        return [self.function, *filter(callable, [getattr(self.function, "apply_column", None), *own])]
+        return [self.function, *self.parts]
 
     def label(self, method: str) -> str:
         parts = [self.name, *(() if self.takes_record else map(repr, self.inputs))]

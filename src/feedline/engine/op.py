@@ -240,7 +240,7 @@ class Op(ABC):
     @property
     def unmet(self) -> str | None:
         """Why the plan cannot run unless another operation follows."""
-        return next(filter(None, (each.unmet for each in self.inputs)), None)
+        return next(filter(None, (each.unmet for each in self.upstream)), None)
 
     # Ranks.
 

@@ -124,7 +124,11 @@ class Run:
             return thing
         if id(thing) not in local.copies:
             local.stack = local.stack or self.keep(threading.current_thread(), lambda: contextlib.ExitStack())
-            local.copies[id(thing)] = local.stack.enter_context(thing.for_thread())
+            try:
+                local.copies[id(thing)] = local.stack.enter_context(thing.for_thread())
+            except Exception as error:
+                fact = f"{type(thing).__name__}.for_thread raised {type(error).__name__}: {error}"
+                raise DataError(fact)._for_all() from error
         return local.copies[id(thing)]
 
     @contextlib.contextmanager
@@ -287,7 +291,7 @@ class Run:
             self._close_queue(queue)
         self._io.close()
         for key, thing in list(self._kept.items()):
-            if hasattr(thing, "close") and getattr(key, "name", None) != "feedline":  # A worker leaves its own copies.
+            if hasattr(thing, "close") and key not in self._threads:  # A worker leaves its own copies.
                 thing.close()
         if threading.current_thread() not in self._threads:  # The garbage collector may run on any thread.
             self._join()

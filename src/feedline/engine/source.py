@@ -38,8 +38,8 @@ class Source:
     A subclass has a `schema`, and defines one or both of these pairs:
 
     - `__len__(self)` and `take(self, positions, columns)`, which make it indexed. `take` gets an array of positions in
-      any order, and the names that are wanted. It returns a dict with an array or a list for each of those, and is
-      called from several threads at once.
+      any order, perhaps with repeats, and the names that are wanted. It returns a dict with an array or a list for
+      each name, in the order of the positions, and is called from several threads at once.
     - `parts(self)` and `scan(self, part, columns)`, which make it a stream. `parts` lists anything, such as files, and
       `scan` yields such dicts for one of them, on one thread.
 

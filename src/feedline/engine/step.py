@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -17,10 +18,12 @@ from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, brief, unknown_column
+from feedline.core.limits import RECORD_BYTES
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
-from feedline.storage.files import read_files
+from feedline.storage.files import File, read_files
+from feedline.storage.store import concurrently, is_uri
 
 Output = Column | dict[str, Column] | tuple[Column, ...]
 OutputType = ColumnType | Schema | tuple[ColumnType, ...]
@@ -32,7 +35,7 @@ ANY_FILE_NAME = r"[^\x00-\x1f]+\.[a-zA-Z]\w{1,5}"  # For a format none of whose 
 class Step(ABC):
     """A step that knows its output type. Subclass it with `output_type` and `__call__`.
 
-    Its public attributes are its settings: they show in the plan, and a saved state knows it by them. It may also have:
+    The arguments that it keeps are its settings: they show in the plan, and a saved state knows it by them. It may have:
 
     - `random = True`, so that it needs `seed=`, and `__call__` gets a NumPy generator after the values.
     - `stand_in(self)`: the step, or list of steps, that takes a random one's place in `eval()` and `export`.
@@ -155,18 +158,21 @@ def _shown(value: Any) -> str:
     return str(getattr(value, "__name__", None) or repr(value))
 
 
-def fields_of(step: Step) -> dict[str, Any]:
+def is_random(step: Any) -> bool:
+    return isinstance(step, Step) and getattr(type(step), "random", False) is True
+
+
+def fields_of(step: Any) -> dict[str, Any]:
     """Its settings. Those at their defaults are left out, so that a step can gain one and still know its states."""
     if is_dataclass(step):
-        own = [
-            (each.name, getattr(step, each.name), each.default)
-            for each in fields(step)
-            if each.init or not each.name.startswith("_")
-        ]
+        shown = [each for each in fields(step) if each.init or (isinstance(step, Kernel) and each.name[0] != "_")]
+        own = [(each.name, getattr(step, each.name), each.default) for each in shown]
         return {name: value for name, value, default in own if default is MISSING or repr(value) != repr(default)}
-    parameters = getattr(getattr(type(step).__init__, "__code__", None), "co_varnames", ())
-    own_names = [name for name in getattr(step, "__dict__", ()) if name[0] != "_" or name.lstrip("_") in parameters]
-    return {name.lstrip("_"): getattr(step, name) for name in own_names}
+    parameters = list(inspect.signature(type(step).__init__).parameters)[1:] if hasattr(step, "__dict__") else []
+    found = {name: vars(step)[own] for name in parameters for own in (f"_{name}", name) if own in vars(step)}
+    if len(found) == len(parameters) or type(step).__init__ is object.__init__:
+        return found  # Any other attribute is made of these, or is a counter, a handle or the like.
+    return found | {name: value for name, value in vars(step).items() if name[0] != "_"}
 
 
 def label_of(function: Any) -> str:
@@ -234,6 +240,25 @@ class Decoder(Kernel):
         contents = read_files(paths)
         with naming_files(paths):
             return self._decode(contents)
+
+
+def read_spans(paths: Strings, starts: Array, lengths: Array) -> Strings:
+    """A range of each file, cut short where the file ends. No start or length may be negative."""
+    names = paths.rows()
+
+    def read(row: int) -> bytes:
+        start, length = int(starts[row]), int(lengths[row])
+        with contextlib.suppress(ValueError), (file := File.at(names[row])).reading() as opened:
+            RECORD_BYTES.check(length := max(min(length, file.size - start), 0), "the range has")
+            opened.seek(start)
+            return opened.read(length)
+        try:  # Reading it whole gives the usual error, or copes, as with a server that takes no ranges.
+            return bytes(read_files(paths.slice(row, row + 1)).view(0)[start:][:length])
+        except RowError as error:
+            raise error.moved(row) from error.__cause__
+
+    rows = range(len(names))
+    return Strings.of(concurrently(read, rows) if any(map(is_uri, names)) else list(map(read, rows)))
 
 
 @contextlib.contextmanager

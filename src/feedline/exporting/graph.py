@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from feedline.core.errors import PlanError, unknown_column, warn
 from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.engine.step import Decoder
 from feedline.exporting.plan import Input, ServingPlan
-from feedline.exporting.samples import Rehearsal
+from feedline.exporting.samples import Trial
 from feedline.frameworks.tensorflow.graph import (
     apply_call,
     apply_steps,
@@ -24,10 +25,14 @@ from feedline.frameworks.tensorflow.graph import (
     finish_batch,
     graph_calls,
 )
-from feedline.steps.binary.layout import Raw
 from feedline.steps.graph import Context, Tensor, graph_message, padded_to, piece, shape_of, tf_dtype
 
 Columns = dict[str, Tensor]
+Function = Callable[[Columns], Columns]
+FAILURES = (ValueError, tf.errors.OpError)  # Of a graph or a model that gets what it cannot take.
+# Spectral steps differ in their last digits, which a logarithm magnifies where there is almost no sound.
+TOLERANCE = 1e-2  # Of the largest value.
+_MOST_VARIED_ALONE = 8
 
 
 class ServingGraph:
@@ -112,27 +117,15 @@ class ServingGraph:
         )
 
         def instance(number: Tensor, features: dict[str, Any], shapes: Any) -> Any:
-            columns = self._record(
-                Context(("instance", number), is_served=True, input_of=self._input_of),
-                {name: value[number] for name, value in inputs.items()},
-            )
+            context = Context(("instance", number), is_served=True, input_of=self._input_of)
+            columns = self._record(context, {name: value[number] for name, value in inputs.items()})
             sizes = tf.concat([tf.zeros([1], tf.int64), *(shape_of(columns[name]) for name in features)], 0)
-            return (
-                number + 1,
-                {name: array.write(number, columns[name]) for name, array in features.items()},
-                shapes.write(number, sizes),
-            )
+            features = {name: array.write(number, columns[name]) for name, array in features.items()}
+            return number + 1, features, shapes.write(number, sizes)
 
-        features = {
-            rule.name: tf.TensorArray(
-                tf_dtype(rule.kind.dtype),
-                count,
-                infer_shape=False,
-                element_shape=rule.kind.shape,
-                clear_after_read=False,
-            )
-            for rule in self.plan.rules
-        }
+        array = functools.partial(tf.TensorArray, size=count, infer_shape=False, clear_after_read=False)
+        specs = {rule.name: rule.kind for rule in self.plan.rules}
+        features = {name: array(tf_dtype(spec.dtype), element_shape=spec.shape) for name, spec in specs.items()}
         _, features, shapes = tf.while_loop(
             lambda number, *_: number < count, instance, (0, features, tf.TensorArray(tf.int64, count))
         )
@@ -151,14 +144,12 @@ class ServingGraph:
         for given in self.plan.inputs:
             columns |= _decoded(given, context.at(given.name), values[given.name])
         for call in self._calls:
-            is_spectral = getattr(call.function, "_takes_sound", False)
-            if is_spectral and call.input_types[0].sample_rate is None:
-                columns[call.inputs[0]] = _sound(context.at(call.inputs[0]), columns[call.inputs[0]])
+            takes_sound, first = getattr(call.function, "_takes_sound", False), call.inputs[0]
+            if takes_sound and call.input_types[0].sample_rate is None:
+                columns[first] = _sound(context.at(first), columns[first])
             for name, value in apply_call(call, context, columns, opens_paths=False).items():
-                if is_spectral:
-                    value = context.at(call.inputs[0]).checked(
-                        value, tf.size(value) > 0, "the audio is shorter than one window"
-                    )
+                if takes_sound:
+                    value = context.at(first).checked(value, tf.size(value) > 0, "the audio is shorter than one window")
                 is_new_audio = isinstance(call.function, Decoder) and call.outputs[name].sample_rate
                 columns[name] = _sound(context.at(name), value) if is_new_audio else value
         return columns
@@ -174,9 +165,9 @@ def _joined(first: Tensor, second: Tensor) -> Tensor:
     return tf.ensure_shape(tf.concat(both, 0), tf.TensorShape([None]).concatenate(first.shape[1:]))
 
 
-def _or_default(value: Tensor, kind: ColumnType) -> Tensor:
+def _or_default(value: Tensor, spec: ColumnType) -> Tensor:
     is_blank = tf.strings.strip(value) == "" if value.dtype == tf.string else tf.math.is_nan(value)
-    return tf.where(is_blank, tf.constant(default_of(kind).item(), value.dtype), value)
+    return tf.where(is_blank, tf.constant(default_of(spec).item(), value.dtype), value)
 
 
 def _sound(context: Context, wave: Tensor) -> Tensor:
@@ -186,91 +177,68 @@ def _sound(context: Context, wave: Tensor) -> Tensor:
 
 
 def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
-    first_raw = next((i for i, step in enumerate(given.decoders) if isinstance(step, Raw)), len(given.decoders))
+    raws = (i for i, step in enumerate(given.decoders) if hasattr(step, "_raw_order"))
+    first_raw = next(raws, len(given.decoders))
     result, found = apply_steps(given.decoders[:first_raw], context, value, given.wire)
     if first_raw < len(given.decoders):
         if not isinstance(found, ColumnType):
             raise PlanError(f"Raw would get several columns, {list(found)}. Put the name of one before it.")
-        value = result
-        is_wav = (piece(value, 0, 4) == "RIFF") & (piece(value, 8, 4) == "WAVE")
-        value = context.checked(
-            value,
-            ~is_wav,
-            "expected raw values, found a WAV file. Send its samples, or export an input for the path column",
-        )
+        is_wav = (piece(result, 0, 4) == "RIFF") & (piece(result, 8, 4) == "WAVE")
+        fact = "expected raw values, found a WAV file. Send its samples, or export an input for the path column"
+        value = context.checked(result, ~is_wav, fact)
         result, found = apply_steps(given.decoders[first_raw:], context, value, found)
     columns = {}
-    for name, kind in given.columns.items():
+    for name, spec in given.columns.items():
         if isinstance(found, Schema) and name not in found:
             raise unknown_column(name, found)
         tensor, own = (result[name], found[name]) if isinstance(found, Schema) else (result, found)
-        _check_fits(given, name, own, kind)
-        tensor = checked_dtype(context, tf.ensure_shape(tensor, kind.shape), kind, given.mistypings)
-        tensor = _or_default(tensor, kind) if name in given.blanks else tensor
-        columns[name] = _sound(context, tensor) if kind.sample_rate else tensor
+        _check_fits(given, name, own, spec)
+        tensor = checked_dtype(context, tf.ensure_shape(tensor, spec.shape), spec, given.mistypings)
+        tensor = _or_default(tensor, spec) if name in given.blanks else tensor
+        columns[name] = _sound(context, tensor) if spec.sample_rate else tensor
     return columns
 
 
-def _check_fits(given: Input, name: str, found: ColumnType, kind: ColumnType) -> None:
-    rates_agree = None in (found.sample_rate, kind.sample_rate) or found.sample_rate == kind.sample_rate
-    if (
-        tf_dtype(found.dtype) != tf_dtype(kind.dtype)
-        or not tf.TensorShape(found.shape).is_compatible_with(kind.shape)
-        or not rates_agree
-    ):
+def _check_fits(given: Input, name: str, found: ColumnType, spec: ColumnType) -> None:
+    rates_agree = None in (found.sample_rate, spec.sample_rate) or found.sample_rate == spec.sample_rate
+    shapes_agree = tf.TensorShape(found.shape).is_compatible_with(spec.shape)
+    if tf_dtype(found.dtype) != tf_dtype(spec.dtype) or not shapes_agree or not rates_agree:
         raise PlanError(
             f"The input {given.name!r} gives {replace(found, default=None)}, "
-            f"but in training {name!r} is {replace(kind, default=None)}."
+            f"but in training {name!r} is {replace(spec, default=None)}."
         )
-    if None not in (found.default, kind.default) and repr(default_of(found)) != repr(default_of(kind)):
-        warn(f"The input {given.name!r} gives {found}, but in training {name!r} is {kind}. Declare the same default.")
+    if None not in (found.default, spec.default) and repr(default_of(found)) != repr(default_of(spec)):
+        warn(f"The input {given.name!r} gives {found}, but in training {name!r} is {spec}. Declare the same default.")
 
 
-Function = Callable[[Columns], Columns]
-
-FAILURES = (ValueError, tf.errors.OpError)  # Of a graph or a model that gets what it cannot take.
-
-# Spectral steps differ in their last digits, which a logarithm magnifies where there is almost no sound.
-_TOLERANCE = 1e-2  # Of the largest value.
-
-_MOST_VARIED_ALONE = 8
-
-
-def without_named_decoders(plan: ServingPlan) -> ServingPlan:
-    """A record cannot be encoded for any decoder at all, so the check starts behind those that were named."""
-    return replace(plan, inputs=tuple(part for given in plan.inputs for part in given.without_named_decoders()))
-
-
-def verify_inputs(plan: ServingPlan, rehearsals: Sequence[Rehearsal], subject: str) -> None:
+def verify_inputs(plan: ServingPlan, trials: Sequence[Trial], subject: str) -> None:
     """The model's inputs show a wrong step even to an untrained model."""
-    graph = ServingGraph(without_named_decoders(plan))
+    graph = ServingGraph(plan.without_named_decoders())
     features = tf.function(graph.one_batch, autograph=False).get_concrete_function(graph.specs)
-    share = _TOLERANCE if any(getattr(call.function, "_rounds", False) for call in plan.calls) else 0
-    _verify(graph.plan, rehearsals, features, dict, share, subject)
+    share = TOLERANCE if any(getattr(call.function, "_rounds", False) for call in plan.calls) else 0
+    verify(graph.plan, trials, features, dict, share, subject)
 
 
-def verify_outputs(
-    plan: ServingPlan, rehearsals: Sequence[Rehearsal], signature: Function, model: Function, subject: str
+def verify(
+    plan: ServingPlan, trials: Sequence[Trial], served: Function, trained: Function, share: float, subject: str
 ) -> None:
-    _verify(plan, rehearsals, signature, model, _TOLERANCE, subject)
-
-
-def _verify(
-    plan: ServingPlan, rehearsals: Sequence[Rehearsal], served: Function, trained: Function, share: float, subject: str
-) -> None:
-    for rehearsal in rehearsals:
-        request = {given.name: _wire_value(given, rehearsal) for given in plan.inputs}
+    for trial in trials:
+        request = {given.name: _wire_value(given, trial) for given in plan.inputs}
         try:
-            _compare(served(request), trained(_tensors(rehearsal.batch)), share, rehearsal.place)
+            found, expected = served(request), trained(_tensors(trial.batch))
         except tf.errors.OpError as error:
             fact = graph_message(error)
-            raise PlanError(f"{subject} refuses {rehearsal.place}, which training accepts: {fact}") from None
+            raise PlanError(f"{subject} refuses {trial.place}, which training accepts: {fact}") from None
+        for name in expected:
+            if difference := _difference(found[name], expected[name], share):
+                fact = f"Serving and training disagree on {name!r} for {trial.place}: {difference}."
+                raise PlanError(f"{fact} Nothing was exported.")
 
 
-def is_independent(model: Function, rehearsals: Sequence[Rehearsal]) -> bool:
+def is_independent(model: Function, trials: Sequence[Trial]) -> bool:
     """Whether a record gets the same answer among others as alone. Either neighbour may be the one that counts."""
-    for number, rehearsal in enumerate(rehearsals[:2]):
-        own = _tensors(rehearsal.batch)
+    for number, trial in enumerate(trials[:2]):
+        own = _tensors(trial.batch)
 
         def between(other: dict[str, Any], own: Columns = own) -> Columns:
             others = own | _tensors(other)
@@ -279,9 +247,9 @@ def is_independent(model: Function, rehearsals: Sequence[Rehearsal]) -> bool:
 
         # Another size of batch may round differently, but other neighbours may not.
         among_copies = between({})
-        if _differ(among_copies, model(own), _TOLERANCE):
+        if _differ(among_copies, model(own), TOLERANCE):
             return False
-        for other in _neighbours(rehearsal.batch, [each.batch for each in rehearsals[number + 1 :]]):
+        for other in _neighbours(trial.batch, [each.batch for each in trials[number + 1 :]]):
             with contextlib.suppress(*FAILURES):  # A made-up id may be one that the model does not have.
                 if _differ(between(other), among_copies, 0):
                     return False
@@ -326,26 +294,18 @@ def _tensors(batch: dict[str, Any]) -> Columns:
     return {name: _tensor(value) for name, value in batch.items()}
 
 
-def _wire_value(given: Input, rehearsal: Rehearsal) -> Tensor:
-    ((column, kind),) = given.columns.items()
-    value = rehearsal.values[column]
-    if kind.dtype == "path":
+def _wire_value(given: Input, trial: Trial) -> Tensor:
+    ((column, spec),) = given.columns.items()
+    value = trial.values[column]
+    if spec.dtype == "path":
         return tf.io.read_file(value)[None]
-    return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(kind.dtype))[None]
+    return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(spec.dtype))[None]
 
 
 def _tensor(value: Any) -> Tensor:
     if isinstance(value, Ragged):
         return tf.RaggedTensor.from_row_splits(_tensor(value.values), value.offsets)
     return tf.constant(value, tf.string if value.dtype.hasobject else None)
-
-
-def _compare(found: Columns, expected: Columns, share: float, place: str) -> None:
-    for name in expected:
-        if difference := _difference(found[name], expected[name], share):
-            raise PlanError(
-                f"Serving and training disagree on {name!r} for {place}: {difference}. Nothing was exported."
-            )
 
 
 def _difference(found: Tensor, expected: Tensor, share: float) -> str:

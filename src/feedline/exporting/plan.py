@@ -45,20 +45,20 @@ class Input:
 
     @property
     def is_raw(self) -> bool:
-        return any(isinstance(step, Raw) and step.byte_order == "little" for step in self.decoders[-1:])
+        return any(getattr(step, "_raw_order", None) == "little" for step in self.decoders[-1:])
 
     @property
     def default(self) -> Array | None:
         """For an instance that lacks this input. What a decoder of the user's takes for it is not known."""
-        kind = next(iter(self.columns.values()))
-        return None if self.is_named or kind.default is None or kind.dtype == "path" else default_of(kind)
+        spec = next(iter(self.columns.values()))
+        return None if self.is_named or spec.default is None or spec.dtype == "path" else default_of(spec)
 
     def without_named_decoders(self) -> Iterator[Input]:
         if not self.is_named:
             yield self
-        for number, (column, kind) in enumerate(self.columns.items() if self.is_named else ()):
-            wire = _STRING if kind.dtype == "path" else kind
-            yield Input(f"{self.name}_{number}", Schema({column: kind}), wire, blanks=self.blanks & {column})
+        for number, (column, spec) in enumerate(self.columns.items() if self.is_named else ()):
+            wire = _STRING if spec.dtype == "path" else spec
+            yield Input(f"{self.name}_{number}", Schema({column: spec}), wire, blanks=self.blanks & {column})
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ServingPlan:
     """
     Attributes:
         left_out: The training-only steps on the way.
-        origins: For each column of the inputs, the node that first has it.
+        origins: For each column of the inputs, the operation that first has it.
         doubts: Where joined datasets differ, and the first is served.
     """
 
@@ -78,27 +78,31 @@ class ServingPlan:
     lineage: Lineage = field(compare=False)
     doubts: tuple[str, ...] = ()
 
+    def without_named_decoders(self) -> ServingPlan:
+        """A record cannot be encoded for any decoder at all, so the check starts behind those that were named."""
+        return replace(self, inputs=tuple(part for given in self.inputs for part in given.without_named_decoders()))
 
-def plan_serving(node: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
+
+def plan_serving(op: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
     if not isinstance(inputs, Mapping) or not inputs:
         raise PlanError(
             f"inputs maps each input of a request to a column, like {{'audio_bytes': 'wave'}}, not {brief(inputs)}."
         )
     named = [column for given in inputs.values() for column in _columns_of(given)]
-    lineage = lineage_of(node, wanted, named)
-    nodes = _line_of(node, named, lineage)
-    if nodes[0].joins_columns and _has_steps(nodes[0], lineage):
+    lineage = _lineage_of(op, wanted, named)
+    ops = _line_of(op, named, lineage)
+    if ops[0].joins_columns and _has_steps(ops[0], lineage):
         raise PlanError(
             "Steps on several sides of a zip cannot be served. Zip the sources first, and map the steps after it."
         )
-    origins = {column: _first_with(column, nodes) for column in named}
+    origins = {column: _first_with(column, ops) for column in named}
     if len(origins) < len(named):
         raise PlanError(
             "Two inputs give the same column. For another way to send it, add a signature, with signatures=."
         )
     needed, calls, left_out = set(wanted), list[Call](), list[Call]()
-    rules = [Rule(name, node.schema[name], "stack") for name in wanted]
-    for below in reversed(nodes):
+    rules = [Rule(name, op.schema[name], "stack") for name in wanted]
+    for below in reversed(ops):
         if absent := needed - below.schema.keys():  # They come from another side of a zip.
             raise _not_given(absent)
         arriving = {column for column in needed if origins.get(column) is below}
@@ -119,7 +123,7 @@ def plan_serving(node: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan
         raise PlanError(f"Nothing on the way to the model uses {unused[0]!r}. Leave it out of inputs=.")
     given = tuple(_input(name, each, origins) for name, each in inputs.items())
     _check_no_path_is_opened(given, calls)
-    return ServingPlan(given, tuple(calls), tuple(rules), tuple(left_out), origins, lineage, _doubts(nodes, lineage))
+    return ServingPlan(given, tuple(calls), tuple(rules), tuple(left_out), origins, lineage, _doubts(ops, lineage))
 
 
 def _served_calls(op: Op, needed: Set[str]) -> list[Call]:
@@ -142,18 +146,18 @@ def report_left_out(plans: Iterable[ServingPlan]) -> None:
         print(printable(f"The export left out {label}: a seeded step is for training only."), file=sys.stderr)
 
 
-def _has_steps(node: Op, lineage: Lineage) -> bool:
-    return not set(node.walk(through_caches=True)).isdisjoint(lineage.on_the_way)
+def _has_steps(op: Op, lineage: Lineage) -> bool:
+    return not set(op.walk(through_caches=True)).isdisjoint(lineage.on_the_way)
 
 
-def _line_of(node: Op, named: list[str], lineage: Lineage) -> list[Op]:
+def _line_of(op: Op, named: list[str], lineage: Lineage) -> list[Op]:
     """From the source on. Of datasets that were joined, the first stands for all.
 
     Of a zip it follows the side that the inputs are from. If they are from several, the zip counts as the source.
     """
-    nodes = [node]
-    while parts := nodes[-1].upstream:
-        if nodes[-1].joins_columns:
+    ops = [op]
+    while parts := ops[-1].upstream:
+        if ops[-1].joins_columns:
             parts = tuple(
                 part for part in parts if any(name in named for name in part.schema) or _has_steps(part, lineage)
             )
@@ -161,14 +165,14 @@ def _line_of(node: Op, named: list[str], lineage: Lineage) -> list[Op]:
                 break
         if len({_steps_of(part) for part in parts}) > 1:
             raise PlanError(
-                f"The datasets of {nodes[-1].label} have different steps, so it is unclear which to serve. "
+                f"The datasets of {ops[-1].label} have different steps, so it is unclear which to serve. "
                 "Export from one of them."
             )
-        nodes.append(parts[0])
-    return nodes[::-1]
+        ops.append(parts[0])
+    return ops[::-1]
 
 
-def _doubts(nodes: list[Op], lineage: Lineage) -> tuple[str, ...]:
+def _doubts(ops: list[Op], lineage: Lineage) -> tuple[str, ...]:
     """Augmentation may differ between joined datasets. What is served in its place should not, nor a flat_map."""
 
     def lasting(part: Op) -> dict[str, str]:
@@ -180,10 +184,10 @@ def _doubts(nodes: list[Op], lineage: Lineage) -> tuple[str, ...]:
         }
 
     doubts = []
-    for node in (node for node in nodes if len(node.upstream) > 1 and not node.joins_columns):
-        first, *others = map(lasting, node.upstream)
+    for op in (op for op in ops if len(op.upstream) > 1 and not op.joins_columns):
+        first, *others = map(lasting, op.upstream)
         doubts += [
-            f"Not all datasets of {node.label} have {(first | other)[key]} with the same stand-in, and the first is "
+            f"Not all datasets of {op.label} have {(first | other)[key]} with the same stand-in, and the first is "
             "served. Give them the same steps, or export from the one that requests are like."
             for other in others
             for key in sorted(first.keys() ^ other.keys())
@@ -191,13 +195,10 @@ def _doubts(nodes: list[Op], lineage: Lineage) -> tuple[str, ...]:
     return tuple(doubts)
 
 
-def _steps_of(node: Op) -> tuple[str, ...]:
-    maps = [
-        op.call
-        for op in node.walk(through_caches=True)
-        if op.call and op.writes and op.keeps_count and op.call.seed is None
-    ]
-    return tuple(fingerprint((call.label("map"), call.serve or call.function), lenient=True) for call in maps)
+def _steps_of(plan: Op) -> tuple[str, ...]:
+    maps = [op for op in plan.walk(through_caches=True) if op.writes and op.keeps_count]
+    calls = [op.call for op in maps if op.call and op.call.seed is None]
+    return tuple(fingerprint((call.label("map"), call.serve or call.function), lenient=True) for call in calls)
 
 
 def _columns_of(given: str | tuple[Any, ...]) -> list[str]:
@@ -205,42 +206,42 @@ def _columns_of(given: str | tuple[Any, ...]) -> list[str]:
     return list(columns) if isinstance(columns, list) else [columns]
 
 
-def _first_with(column: str, nodes: list[Op]) -> Op:
-    for node in nodes:
-        if isinstance(column, str) and column in node.schema and not node.batched:
-            return node
-    raise unknown_column(column, dict.fromkeys(name for node in nodes if not node.batched for name in node.schema))
+def _first_with(column: str, ops: list[Op]) -> Op:
+    for op in ops:
+        if isinstance(column, str) and column in op.schema and not op.batched:
+            return op
+    raise unknown_column(column, dict.fromkeys(name for op in ops if not op.batched for name in op.schema))
 
 
 def _input(name: str, given: str | tuple[Any, ...], origins: dict[str, Op]) -> Input:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "b64":
         raise PlanError(f"An input is named with letters, digits and '_', and not 'b64'; found {brief(name)}.")
     columns = Schema({column: origins[column].schema[column] for column in _columns_of(given)})
-    blanks = frozenset(column for column, kind in columns.items() if _can_be_blank(kind))
+    blanks = frozenset(column for column, spec in columns.items() if _can_be_blank(spec))
     if isinstance(given, tuple) and len(given) > 1:
         return Input(name, columns, _STRING, tuple(given[1:]), is_named=True, blanks=blanks)
     if len(columns) != 1:
         raise PlanError(
             f"The input {name!r} gives several columns, so it needs a decoder, as in (['a', 'b'], Example(...))."
         )
-    (kind,) = (replace(each, default=None) for each in columns.values())
-    if kind.dtype == "path" and not name.endswith("_bytes"):
+    (spec,) = (replace(each, default=None) for each in columns.values())
+    if spec.dtype == "path" and not name.endswith("_bytes"):
         raise PlanError(
             f"A request cannot name files, so it carries the file's content. Call the input '{name}_bytes'."
         )
-    if name.endswith("_bytes") and kind.dtype not in STRINGS:
-        return Input(name, columns, _STRING, (Raw(kind, compression="none"),), blanks=blanks)
-    return Input(name, columns, _STRING if kind.dtype == "path" else kind, blanks=blanks)
+    if name.endswith("_bytes") and spec.dtype not in STRINGS:
+        return Input(name, columns, _STRING, (Raw(spec, compression="none"),), blanks=blanks)
+    return Input(name, columns, _STRING if spec.dtype == "path" else spec, blanks=blanks)
 
 
-def _can_be_blank(kind: ColumnType) -> bool:
-    return kind.default is not None and not kind.shape and kind.dtype.startswith(("float", "text", "bytes"))
+def _can_be_blank(spec: ColumnType) -> bool:
+    return spec.default is not None and not spec.shape and spec.dtype.startswith(("float", "text", "bytes"))
 
 
 def _check_no_path_is_opened(inputs: tuple[Input, ...], calls: list[Call]) -> None:
-    contents = {column for given in inputs for column, kind in given.columns.items() if kind.dtype == "path"}
+    contents = {column for given in inputs for column, spec in given.columns.items() if spec.dtype == "path"}
     for call in itertools.chain.from_iterable(map(calls_for_graph, calls)):
-        paths = {name for name, kind in zip(call.inputs, call.input_types, strict=True) if kind.dtype == "path"}
+        paths = {name for name, spec in zip(call.inputs, call.input_types, strict=True) if spec.dtype == "path"}
         if isinstance(call.function, Copy) and paths <= contents:
             contents |= {new for old, new in zip(call.inputs, call.outputs, strict=True) if old in paths}
             continue
@@ -274,40 +275,40 @@ class Lineage:
     caches: list[tuple[Op, frozenset[str]]] = field(default_factory=list)
 
 
-def lineage_of(top: Op, wanted: Sequence[str], given: Collection[str]) -> Lineage:
+def _lineage_of(top: Op, wanted: Sequence[str], given: Collection[str]) -> Lineage:
     """`given` are the columns that a request carries."""
     found, seen = Lineage(), set[object]()
     pending = [(top, frozenset(wanted), tuple[Call, ...](), frozenset(wanted))]
     while pending:
-        node, needed, later, gives = pending.pop()
-        if (node, needed) in seen or not needed:
+        op, needed, later, gives = pending.pop()
+        if (op, needed) in seen or not needed:
             continue
-        seen.add((node, needed))
-        if node.call and (written := needed.intersection(node.writes)):
-            call = node.call_for(written) if isinstance(node.call.function, Copy) else node.call
-            arriving = {name for name in written if name in given and not _ever_has(node.child, name)}
-            found.earlier += [(step, name) for name in sorted(arriving) for step in _steps_behind(node, name)]
-            found.on_the_way += [node] * (written != arriving)
+        seen.add((op, needed))
+        if op.call and (written := needed.intersection(op.writes)):
+            call = op.call if isinstance(op.call.function, Decoder) else op.call_for(written)
+            arriving = {name for name in written if name in given and not _ever_has(op.child, name)}
+            found.earlier += [(step, name) for name in sorted(arriving) for step in _steps_behind(op, name)]
+            found.on_the_way += [op] * (written != arriving)
             needed = needed - written | _reads(call) if written != arriving else needed - written
-            later, gives = ((), needed) if arriving or not node.keeps_count else ((call, *later), gives)
-            if later and node.call.seed is not None:
+            later, gives = ((), needed) if arriving or not op.keeps_count else ((call, *later), gives)
+            if later and op.call.seed is not None:
                 found.stretches = [each for each in found.stretches if not _ends_with(later, each.calls)]
-                found.stretches.append(Stretch(node.child, needed, later, gives))
-        elif node.batching:
-            needed = frozenset(rule.name for rule in node.batching.rules if not needed.isdisjoint(rule.outputs))
+                found.stretches.append(Stretch(op.child, needed, later, gives))
+        elif op.batching:
+            needed = frozenset(rule.name for rule in op.batching.rules if not needed.isdisjoint(rule.outputs))
             later, gives = (), needed
-        elif node.joins_columns:
+        elif op.joins_columns:
             later, gives = (), frozenset()
-        elif node.cached:
-            found.caches.append((node, needed))
-        for below in node.upstream:
+        elif op.cached:
+            found.caches.append((op, needed))
+        for below in op.upstream:
             own = needed.intersection(below.schema)
             pending.append((below, own, later, gives or own))
     return found
 
 
-def _ever_has(node: Op, name: str) -> bool:
-    return any(name in below.schema for below in node.walk(through_caches=True))
+def _ever_has(op: Op, name: str) -> bool:
+    return any(name in below.schema for below in op.walk(through_caches=True))
 
 
 def _reads(call: Call) -> frozenset[str]:
@@ -323,23 +324,20 @@ def _steps_behind(top: Op, name: str) -> list[Op]:
     steps: dict[Op, None] = {}
     pending: list[tuple[Op, Set[str]]] = [(top, {name})]
     while pending:
-        node, needed = pending.pop()
-        if node.call and (written := needed & node.writes):
-            steps[node] = None
-            needed = {*needed - written, *(each for name in written for each in sources_of(node.call, name))}
-        pending += [(below, own) for below in node.upstream if (own := needed & below.schema.keys())]
+        op, needed = pending.pop()
+        if op.call and (written := needed & op.writes):
+            steps[op] = None
+            needed = {*needed - written, *(each for name in written for each in sources_of(op.call, name))}
+        pending += [(below, own) for below in op.upstream if (own := needed & below.schema.keys())]
     return list(steps)[::-1]
 
 
 def sources_of(call: Call, output: str) -> Iterator[str]:
     """A function of the whole record does not say which columns it uses, so those of the output's sort are taken."""
-    alike = [
-        name
-        for name, kind in zip(call.inputs, call.input_types, strict=True)
-        if _sort_of(kind) == _sort_of(call.outputs[output])
-    ]
+    inputs = zip(call.inputs, call.input_types, strict=True)
+    alike = [name for name, spec in inputs if _sort_of(spec) == _sort_of(call.outputs[output])]
     return iter(alike if call.takes_record and alike else call.inputs)
 
 
-def _sort_of(kind: ColumnType) -> tuple[bool, bool]:
-    return kind.dtype in STRINGS, bool(kind.shape)
+def _sort_of(spec: ColumnType) -> tuple[bool, bool]:
+    return spec.dtype in STRINGS, bool(spec.shape)

@@ -19,10 +19,10 @@ from feedline.exporting.plan import Input, ServingPlan
 from feedline.formats.mistyped import look_like, tests_for
 from feedline.ops.batch import Batching, make_batches
 
-RECORDS, _MOST_TRIED, _MOST_IN_MEMORY = 8, 64, 100_000
+_RECORDS, _MOST_TRIED, _MOST_IN_MEMORY = 8, 64, 100_000
 
 
-class Rehearsal(NamedTuple):
+class Trial(NamedTuple):
     """A record's values for the inputs, and the batch of one that the served steps make of them."""
 
     place: str
@@ -30,45 +30,45 @@ class Rehearsal(NamedTuple):
     batch: dict[str, Any]
 
 
-def rehearse(plan: ServingPlan) -> list[Rehearsal]:
-    samples = {column: _rows(node, {column}) for column, node in plan.origins.items()}
-    rehearsals, errors = list[Rehearsal](), list[DataError]()
+def trials_of(plan: ServingPlan) -> list[Trial]:
+    samples = {column: _rows(op, {column}) for column, op in plan.origins.items()}
+    trials, errors = list[Trial](), list[DataError]()
     for rows in zip(*samples.values(), strict=False):
         try:
-            rehearsals.append(_rehearse(plan, dict(zip(samples, rows, strict=True))))
+            trials.append(_trial(plan, dict(zip(samples, rows, strict=True))))
         except DataError as error:  # Training may skip this record, or filter it out.
             errors.append(error)
-        if len(rehearsals) == RECORDS:
+        if len(trials) == _RECORDS:
             break
-    if not rehearsals:
+    if not trials:
         raise errors[0] if errors else PlanError("The dataset has no records with which to check the export.")
-    return rehearsals
+    return trials
 
 
-def _chunks(node: Op, columns: Set[str], most: int = _MOST_TRIED) -> Iterator[Chunk]:
+def _chunks(op: Op, columns: Set[str], most: int = _MOST_TRIED) -> Iterator[Chunk]:
     """Bad records are holes, and nobody is told of them again."""
-    with contextlib.closing(first_chunks(node if node.batched else tolerant(node), columns, most)) as chunks:
+    with contextlib.closing(first_chunks(op if op.batched else tolerant(op), columns, most)) as chunks:
         for chunk in chunks:
             yield from [chunk.only(columns)] * bool(len(chunk))
             chunk.or_raise()
 
 
-def _rows(node: Op, columns: Set[str], most: int = _MOST_TRIED) -> Iterator[Chunk]:
-    return (chunk.slice(row, row + 1) for chunk in _chunks(node, columns, most) for row in range(len(chunk)))
+def _rows(op: Op, columns: Set[str], most: int = _MOST_TRIED) -> Iterator[Chunk]:
+    return (chunk.slice(row, row + 1) for chunk in _chunks(op, columns, most) for row in range(len(chunk)))
 
 
-def sound_rows(node: Op, columns: Set[str], count: int) -> list[Chunk]:
+def sound_rows(op: Op, columns: Set[str], count: int) -> list[Chunk]:
     """Sound ones, each as a chunk. Fewer, if the plan fails before."""
     rows: list[Chunk] = []
     with contextlib.suppress(DataError):
-        for row in _rows(node, columns, count if node.batched else _MOST_TRIED):
+        for row in _rows(op, columns, count if op.batched else _MOST_TRIED):
             rows += [] if holes_in(row).any() else [row]
             if len(rows) == count:
                 break
     return rows
 
 
-def _rehearse(plan: ServingPlan, rows: dict[str, Chunk]) -> Rehearsal:
+def _trial(plan: ServingPlan, rows: dict[str, Chunk]) -> Trial:
     for fault in filter(None, (row.origins.all_faults()[0] for row in rows.values())):
         raise fault
     chunk = Chunk({column: row.columns[column] for column, row in rows.items()}, next(iter(rows.values())).origins)
@@ -78,7 +78,7 @@ def _rehearse(plan: ServingPlan, rows: dict[str, Chunk]) -> Rehearsal:
             chunk = applied(call, chunk, run)
     names = {name for rule in plan.rules for name in rule.outputs}
     chunk = make_batches(chunk, [0, 1], Batching(1, False, plan.rules, ""), names).or_raise()
-    return Rehearsal(place, values, next(chunk.records()))
+    return Trial(place, values, next(chunk.records()))
 
 
 def fitted_to_training(plan: ServingPlan) -> ServingPlan:
@@ -89,20 +89,20 @@ def fitted_to_training(plan: ServingPlan) -> ServingPlan:
 def _fitted(given: Input, plan: ServingPlan) -> Input:
     blanks = frozenset(name for name in given.blanks if not _has_blanks(plan.origins[name], name))
     mistypings = set()
-    for name, kind in given.columns.items() if given.is_raw else ():
-        others = {other for other, _ in tests_for(kind)}
+    for name, spec in given.columns.items() if given.is_raw else ():
+        others = {other for other, _ in tests_for(spec)}
         for row in sound_rows(plan.origins[name], {name}, _MOST_TRIED) if others else ():
             values = row.columns[name].rows()[0].ravel()
-            others = {other for other in others if not look_like(other, kind, values, np.array([0, values.size]))[0]}
+            others = {other for other in others if not look_like(other, spec, values, np.array([0, values.size]))[0]}
         mistypings |= others
     return replace(given, blanks=blanks, mistypings=frozenset(mistypings))
 
 
-def _has_blanks(node: Op, name: str) -> bool:
+def _has_blanks(op: Op, name: str) -> bool:
     """A CSV file has none, but a TFRecord keeps its NaN, and JSON its empty text."""
-    most = _MOST_IN_MEMORY if node.source and node.source.in_memory else _MOST_TRIED
+    most = _MOST_IN_MEMORY if op.source and op.source.in_memory else _MOST_TRIED
     with contextlib.suppress(DataError):
-        for chunk in _chunks(node, {name}, most):
+        for chunk in _chunks(op, {name}, most):
             values = chunk.columns[name].take(np.flatnonzero(~holes_in(chunk))).rows()
             if any(not value.strip() if isinstance(value, str | bytes) else value != value for value in values):
                 return True

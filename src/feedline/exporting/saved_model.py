@@ -9,17 +9,9 @@ import tensorflow as tf
 from tensorflow.python.trackable.resource import ResourceTracker, resource_tracker_scope
 
 from feedline.core.errors import PlanError, warn
-from feedline.exporting.graph import (
-    FAILURES,
-    Columns,
-    ServingGraph,
-    is_independent,
-    verify_inputs,
-    verify_outputs,
-    without_named_decoders,
-)
+from feedline.exporting.graph import FAILURES, TOLERANCE, Columns, ServingGraph, is_independent, verify, verify_inputs
 from feedline.exporting.plan import ServingPlan
-from feedline.exporting.samples import Rehearsal, fitted_to_training, rehearse
+from feedline.exporting.samples import Trial, fitted_to_training, trials_of
 from feedline.exporting.skew import find_skew
 from feedline.formats.requests import b64, to_json
 from feedline.formats.saved_model import write_note
@@ -27,7 +19,7 @@ from feedline.frameworks.selection import Selection
 from feedline.frameworks.tensorflow.graph import check_stock, in_any_graph
 from feedline.steps.graph import Tensor
 
-KEY, LABEL, SOLE_OUTPUT = "key", "label", "scores"
+_KEY, _LABEL, _SOLE_OUTPUT = "key", "label", "scores"
 
 
 class Traced(NamedTuple):
@@ -49,21 +41,19 @@ class Served:
         result = tf.nest.map_structure(_widened, result)
         if isinstance(result, Mapping):
             return dict(result)
-        return (
-            {f"output_{i}": item for i, item in enumerate(result)}
-            if isinstance(result, list | tuple)
-            else {SOLE_OUTPUT: result}
-        )
+        if isinstance(result, list | tuple):
+            return {f"output_{i}": item for i, item in enumerate(result)}
+        return {_SOLE_OUTPUT: result}
 
     def signature(self, graph: ServingGraph) -> Traced:
-        if self._key and KEY in graph.specs:
-            raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
+        if self._key and _KEY in graph.specs:
+            raise PlanError(f"keyed=True adds the input {_KEY!r}, but that name is taken.")
 
         padded: dict[str, str] = {}
 
         def labelled(columns: Columns) -> Columns:
             outputs = self(columns)
-            return _with(outputs, LABEL, self._labels(outputs)) if self._classes else outputs
+            return _with(outputs, _LABEL, self._labels(outputs)) if self._classes else outputs
 
         def serve(**inputs: Tensor) -> Columns:
             outputs, shapes = graph.run(inputs, labelled)
@@ -71,9 +61,9 @@ class Served:
                 is_length = outputs[name].shape[2:].is_fully_defined()
                 padded[name] = _unlike(outputs, f"{name}_length" if is_length else f"{name}_shape")
                 outputs[padded[name]] = shape[:, 0] if is_length else shape
-            return _with(outputs, KEY, inputs[KEY]) if self._key else outputs
+            return _with(outputs, _KEY, inputs[_KEY]) if self._key else outputs
 
-        specs = graph.specs | ({KEY: tf.TensorSpec([None], tf.string, KEY)} if self._key else {})
+        specs = graph.specs | ({_KEY: tf.TensorSpec([None], tf.string, _KEY)} if self._key else {})
         function = tf.function(serve, autograph=False).get_concrete_function(**specs)
         check_stock(function)
         return Traced(function, padded)
@@ -107,14 +97,14 @@ def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: 
     skew = find_skew(plans.values())
     # The tracker keeps alive the tables that a model makes while it is traced.
     with skew.explaining(*FAILURES), resource_tracker_scope(ResourceTracker()):
-        rehearsals = {name: rehearse(plan) for name, plan in plans.items()}  # First, so that Audio knows its rate.
+        trials = {name: trials_of(plan) for name, plan in plans.items()}  # First, so that Audio knows its rate.
         signatures = {name: served.signature(graph) for name, graph in graphs.items()}
         _save(served.model, {name: each.function for name, each in signatures.items()}, folder)
         loaded = tf.saved_model.load(folder)
         for name, graph in graphs.items():
-            _verify(served, graph.plan, rehearsals[name], loaded.signatures[name], f"The signature {name!r}")
+            _verify_signature(served, graph.plan, trials[name], loaded.signatures[name], f"The signature {name!r}")
     skew.tell()
-    independent = is_independent(served, next(iter(rehearsals.values())))
+    independent = is_independent(served, next(iter(trials.values())))
     if not independent:
         warn("The model's answer for an instance depends on the others in its request, so requests will not be joined.")
     write_note(
@@ -134,12 +124,12 @@ def _defaults(plan: ServingPlan) -> dict[str, Any]:
     }
 
 
-def _verify(served: Served, plan: ServingPlan, rehearsals: list[Rehearsal], function: Any, subject: str) -> None:
-    verify_inputs(plan, rehearsals, subject)
-    plain = without_named_decoders(plan)
+def _verify_signature(served: Served, plan: ServingPlan, trials: list[Trial], function: Any, subject: str) -> None:
+    verify_inputs(plan, trials, subject)
+    plain = plan.without_named_decoders()
     function = function if plain == plan else served.signature(ServingGraph(plain)).function
-    key = {KEY: tf.constant([""])} if KEY in function.structured_input_signature[1] else {}
-    verify_outputs(plain, rehearsals, lambda request: function(**key | request), served, subject)
+    key = {_KEY: tf.constant([""])} if _KEY in function.structured_input_signature[1] else {}
+    verify(plain, trials, lambda request: function(**key | request), served, TOLERANCE, subject)
 
 
 def _save(model: Any, functions: Mapping[str, Any], folder: str) -> None:
@@ -166,14 +156,13 @@ def serving_input_fn(plan: ServingPlan, selection: Selection) -> Callable[[], An
     graph = ServingGraph(plan)
     with skew.explaining(*FAILURES):
         if tf.executing_eagerly():
-            verify_inputs(plan, rehearse(plan), "The serving_input_fn")
+            verify_inputs(plan, trials_of(plan), "The serving_input_fn")
     skew.tell()
 
     def receiver() -> Any:
         inputs = {name: tf.compat.v1.placeholder(spec.dtype, spec.shape, name) for name, spec in graph.specs.items()}
         features, export = selection.arrange(in_any_graph(graph.one_batch, inputs)), tf.estimator.export
-        return (export.ServingInputReceiver if isinstance(features, dict) else export.TensorServingInputReceiver)(
-            features, inputs
-        )
+        make = export.ServingInputReceiver if isinstance(features, dict) else export.TensorServingInputReceiver
+        return make(features, inputs)
 
     return receiver

@@ -35,7 +35,7 @@ Draws = dict[tuple[int, str], list[Draw]]  # By the number of a step in its stre
 
 
 @dataclass
-class Skew:
+class _Skew:
     """
     Attributes:
         notes: What is as it should be, but worth knowing.
@@ -64,8 +64,8 @@ class Skew:
             raise PlanError(" ".join([self.reshaped[0], "Nothing was exported.", *last_line])) from error
 
 
-def find_skew(plans: Iterable[ServingPlan]) -> Skew:
-    skew, done = Skew(), set[object]()
+def find_skew(plans: Iterable[ServingPlan]) -> _Skew:
+    skew, done = _Skew(), set[object]()
     with Run() as run:
         for plan in plans:
             skew.warnings += plan.doubts
@@ -74,18 +74,18 @@ def find_skew(plans: Iterable[ServingPlan]) -> Skew:
                 if (key := (stretch.start, *map(id, stretch.calls))) not in done:
                     done.add(key)
                     _check_stretch(skew, stretch, run)
-            for node, columns in plan.lineage.caches:
-                _check_cache(skew, node, columns)
+            for op, columns in plan.lineage.caches:
+                _check_cache(skew, op, columns)
     return skew
 
 
-def _first(node: Op, columns: Set[str]) -> list[Chunk]:
-    return sound_rows(node, columns, _BATCHES if node.batched else _RECORDS)
+def _first(op: Op, columns: Set[str]) -> list[Chunk]:
+    return sound_rows(op, columns, _BATCHES if op.batched else _RECORDS)
 
 
-def _rows_to_draw(node: Op, columns: Set[str]) -> Iterator[tuple[int, Chunk]]:
+def _rows_to_draw(op: Op, columns: Set[str]) -> Iterator[tuple[int, Chunk]]:
     """Its first rows with their numbers, each in several epochs."""
-    rows = _first(node, columns)
+    rows = _first(op, columns)
     largest = max((sum(column.nbytes for column in row.columns.values()) for row in rows), default=0)
     draws = min(max(_DRAWN_BYTES // max(largest, 1), _FEWEST_DRAWS), _DRAWS)
     rows = rows[: draws // 4]
@@ -97,7 +97,7 @@ def _sample(row: Chunk, name: str) -> Sample:
     return Sample.of(row.columns[name].rows()[0])
 
 
-def _check_stretch(skew: Skew, stretch: Stretch, run: Run) -> None:
+def _check_stretch(skew: _Skew, stretch: Stretch, run: Run) -> None:
     """Judges each seeded step where it stands, since a later logarithm would magnify even light noise."""
     draws = _both_ways(stretch, run)
     ends = [draws.pop((_AT_THE_END, name), []) for name in sorted(stretch.gives)]
@@ -164,7 +164,7 @@ def _is_needed(stretch: Stretch, number: int, name: str) -> bool:
     )
 
 
-def _check_earlier_steps(skew: Skew, lineage: Lineage, run: Run) -> None:
+def _check_earlier_steps(skew: _Skew, lineage: Lineage, run: Run) -> None:
     steps: dict[str, list[Op]] = defaultdict(list)
     for step, name in lineage.earlier:
         steps[name] += [] if isinstance(cast(Call, step.call).function, Decoder | Copy) else [step]
@@ -212,24 +212,24 @@ def _rescales(step: Any, source: str, output: str, run: Run) -> bool:
     return is_rescaled([draw for draw in draws if step.call.flat or not _is_reshaped(draw)])
 
 
-def _check_cache(skew: Skew, node: Any, columns: Set[str]) -> None:
+def _check_cache(skew: _Skew, op: Any, columns: Set[str]) -> None:
     """Training read what the steps gave when the cache was filled, and serving runs them as they are."""
-    if not (node.source.is_filled or node.source.is_stored):
+    if not (op.source.is_filled or op.source.is_stored):
         return
-    stored, fresh = (_by_origin(each, columns) for each in (node, node.cached))
+    stored, fresh = (_by_origin(each, columns) for each in (op, op.cached))
     for name in sorted(columns):
         pairs = [(stored[key][name], fresh[key][name]) for key in stored if key in fresh]
         if not all(_are_equal(*pair) for pair in pairs):
             trained, served = (_described(side) for side in zip(*pairs, strict=True))
             skew.warnings.append(
-                f"Training read {name!r} from {node.label}, with {trained}. The steps before it, which are what is "
+                f"Training read {name!r} from {op.label}, with {trained}. The steps before it, which are what is "
                 f"served, give the same records other values: {served}. If what they use has changed, fill the cache "
                 "anew (with another key=, if it has one) and train again."
             )
 
 
-def _by_origin(node: Op, columns: Set[str]) -> dict[tuple[int, ...], dict[str, Any]]:
-    rows = _first(node, columns)
+def _by_origin(op: Op, columns: Set[str]) -> dict[tuple[int, ...], dict[str, Any]]:
+    rows = _first(op, columns)
     # A cache gives each repetition of a record a key of its own, so only the first is found in both.
     return {(int(row.origins.ids[0]), int(row.origins.keys[0])): next(row.records()) for row in rows[::-1]}
 

@@ -18,7 +18,7 @@ from feedline.core.limits import DECODED_VALUES
 from feedline.formats.containers import CUT_SHORT, Stream, container_of, damaged, files_in, mp3_streams
 
 # FFmpeg is told which to use. Left to choose, it would also take playlists and scripts, and open what they name.
-DEMUXERS = {
+_DEMUXERS = {
     "AAC": "aac",
     "AC-3": "ac3",
     "AMR": "amr",
@@ -33,8 +33,17 @@ DEMUXERS = {
     "WMA": "asf",
 }
 
+# As in native/wav.h.
+_DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHED, _JOINED, _SURPLUS = range(8)
 
-def decode_frames(content: bytes, container: str) -> Iterator[tuple[Array, int]]:
+_FRAMES_AT_ONCE = 1 << 20
+_UNKNOWN_LENGTH = 2**62
+_PIPED_AIFF_SIZES = range(0x7EFF0000, 0x7F010000)  # SoX states about this much when it cannot go back to the header.
+
+_Piece = tuple[Array, int]  # Samples by channels, and their rate.
+
+
+def _decode_frames(content: bytes, container: str) -> Iterator[tuple[Array, int]]:
     """Each frame's `float32[samples, channels]`, with its rate."""
     av: Any = None
     with contextlib.suppress(ModuleNotFoundError):
@@ -45,7 +54,7 @@ def decode_frames(content: bytes, container: str) -> Iterator[tuple[Array, int]]
     try:
         no_other_files = {"protocol_whitelist": "none"}
         with av.open(
-            io.BytesIO(content), "r", DEMUXERS[container], container_options=no_other_files, metadata_errors="replace"
+            io.BytesIO(content), "r", _DEMUXERS[container], container_options=no_other_files, metadata_errors="replace"
         ) as file:
             yield from _frames(file, container)
     except (av.FFmpegError, OverflowError, ValueError) as error:  # The last two are from a seek to nowhere.
@@ -92,16 +101,6 @@ def _samples(frame: Any) -> Array:
         samples -= 128 * (values.dtype.kind == "u")
         samples /= 2 ** (8 * values.itemsize - 1)
     return samples
-
-
-# As in native/wav.h.
-_DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHED, _JOINED, _SURPLUS = range(8)
-
-_FRAMES_AT_ONCE = 1 << 20
-_UNKNOWN_LENGTH = 2**62
-_PIPED_AIFF_SIZES = range(0x7EFF0000, 0x7F010000)  # SoX states about this much when it cannot go back to the header.
-
-_Piece = tuple[Array, int]  # Samples by channels, and their rate.
 
 
 class Clips(NamedTuple):
@@ -188,7 +187,7 @@ def _mp3_pieces(content: bytes, streams: list[Stream]) -> Iterator[_Piece]:
                     raise damaged("MP3")
         except soundfile.LibsndfileError:
             pass
-        yield from decode_frames(content[stream.first_frame : stream.end], "MP3")
+        yield from _decode_frames(content[stream.first_frame : stream.end], "MP3")
 
 
 def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
@@ -207,10 +206,10 @@ def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
                 yield samples, file.samplerate
                 return
     except soundfile.LibsndfileError as error:
-        if file is not None or container not in DEMUXERS:
+        if file is not None or container not in _DEMUXERS:
             found = f"it starts with {brief(content[:12])}" if content else "it is empty"
             raise DataError(f"cannot decode it as audio ({error.error_string.rstrip('.')}); {found}") from None
-    yield from decode_frames(content, container or "FLAC")
+    yield from _decode_frames(content, container or "FLAC")
 
 
 def _read_all(file: Any) -> Array:
@@ -233,9 +232,8 @@ def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
     if file.format in ("OGG", "CAF"):  # Their framing has been checked.
         return False
     if file.format == "MP3":  # Only a Xing or Info tag makes the stated length exact.
-        return bool(
-            frames < file.frames and re.search(rb"\xff[\xe0-\xff].{11,36}(Xing|Info)\0\0\0", content, re.DOTALL)
-        )
+        tag = rb"\xff[\xe0-\xff].{11,36}(Xing|Info)\0\0\0"
+        return bool(frames < file.frames and re.search(tag, content, re.DOTALL))
     if file.format == "NIST":
         stated = re.search(rb"sample_count -i (\d{1,18})", content[:1024])
         return stated is not None and frames < int(stated[1])

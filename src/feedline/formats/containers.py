@@ -59,6 +59,20 @@ _ZEROS = re.compile(rb"\0*")
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 
+# Of MP3, in units of 8 kbit/s, by whether it is MPEG-1, and by layer.
+_BIT_RATES = {
+    (True, 1): (4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56),
+    (True, 2): (4, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48),
+    (True, 3): (4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40),
+    (False, 1): (4, 6, 7, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32),
+    (False, 2): (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20),
+    (False, 3): (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20),
+}
+_FRAME_OR_ID3 = re.compile(rb"\xff(?=[\xe2-\xff])|ID3")
+_FILE_TAGS = re.compile(rb"TAG|ID3|LYRICSBEGIN")  # The first is also in APE's.
+_MOST_PADDING = 2048
+_FRAMES_IN_A_ROW = 3  # Fewer may be chance, in a cover picture.
+
 
 def damaged(container: str, sign: str = "") -> DataError:
     remedy = CUT_SHORT
@@ -67,7 +81,7 @@ def damaged(container: str, sign: str = "") -> DataError:
     return DataError(f"the {container} file is cut short or damaged{sign and f' ({sign})'}", remedy=remedy)
 
 
-def past_id3(content: bytes, at: int = 0) -> int:
+def _past_id3(content: bytes, at: int = 0) -> int:
     """Taggers put these before any kind of file, and some leave more padding than they state."""
     while tag := _ID3.match(content, at):
         size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[2])))
@@ -77,14 +91,14 @@ def past_id3(content: bytes, at: int = 0) -> int:
 
 
 def container_of(content: bytes) -> str | None:
-    at = past_id3(content)
+    at = _past_id3(content)
     return next((name for name, start in _STARTS.items() if start.match(content, at)), None)
 
 
-def refuse_other_formats(rest: bytes, container: str) -> None:
+def _refuse_other_formats(rest: bytes, container: str) -> None:
     """`rest` is what the decoder of `container` may pass over."""
     # Each of those headers has a run of zeros, which compressed sound seldom has. That spares most of the search.
-    start, end = past_id3(rest), rest.rfind(b"\0\0\0") + 32
+    start, end = _past_id3(rest), rest.rfind(b"\0\0\0") + 32
     found = (name for name, sign in _FOLLOWERS.items() if name != container and sign.search(rest, start, end))
     if other := next(found, None):
         raise _mixed(container, other)
@@ -103,13 +117,13 @@ def files_in(content: bytes, container: str | None) -> list[bytes]:
     elif container == "MP4":
         starts = _mp4_starts(content)
     elif container in _SIGNATURES:
-        starts = [found.start() for found in _STARTS[container].finditer(content, past_id3(content))]
+        starts = [found.start() for found in _STARTS[container].finditer(content, _past_id3(content))]
     files = [content[start:end] for start, end in itertools.pairwise([0, *starts[1:], len(content)])]
     if container == "W64":
         return list(map(_with_w64_sizes, files))
     if container in ("FLAC", "AIFF"):
         for file in files:
-            refuse_other_formats(file if container == "FLAC" else file[int.from_bytes(file[4:8], "big") :], container)
+            _refuse_other_formats(file if container == "FLAC" else file[int.from_bytes(file[4:8], "big") :], container)
     is_whole = {"CAF": _caf_is_whole, "WebM": _webm_is_whole}.get(container or "")
     if container and is_whole and not all(map(is_whole, files)):
         raise damaged(container)
@@ -126,7 +140,7 @@ def _with_w64_sizes(content: bytes) -> bytes:
 
 def _ogg_starts(content: bytes) -> list[int]:
     """The decoder skips a page whose checksum is wrong, and goes on as if nothing were missing."""
-    starts, at, ended = [], past_id3(content), True
+    starts, at, ended = [], _past_id3(content), True
     expected: dict[bytes, int] = {}  # The next page number of each stream.
     while content[at : at + 4] == b"OggS" and at + 27 <= len(content):
         segments = content[at + 26]
@@ -144,7 +158,7 @@ def _ogg_starts(content: bytes) -> list[int]:
             between = content[at : following if following >= 0 else None]
             if (other := container_of(between)) not in (None, "OGG"):
                 raise _mixed("OGG", str(other))
-            refuse_other_formats(between, "OGG")
+            _refuse_other_formats(between, "OGG")
             at = max(at, following)
     if not (starts and ended) or content[at : at + 4] == b"OggS":
         raise damaged("OGG")
@@ -198,24 +212,6 @@ def _webm_is_whole(content: bytes) -> bool:
     return at == end
 
 
-# Counts the frames of an MP3, and finds where files were joined. libsndfile stops at the length in the first tag.
-# Without a tag, it stops at a guess from the first frame's bit rate.
-
-# In units of 8 kbit/s, by whether it is MPEG-1, and by layer.
-_BIT_RATES = {
-    (True, 1): (4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56),
-    (True, 2): (4, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48),
-    (True, 3): (4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40),
-    (False, 1): (4, 6, 7, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32),
-    (False, 2): (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20),
-    (False, 3): (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20),
-}
-_FRAME_OR_ID3 = re.compile(rb"\xff(?=[\xe2-\xff])|ID3")
-_FILE_TAGS = re.compile(rb"TAG|ID3|LYRICSBEGIN")  # The first is also in APE's.
-_MOST_PADDING = 2048
-_FRAMES_IN_A_ROW = 3  # Fewer may be chance, in a cover picture.
-
-
 class _Header(NamedTuple):
     size: int
     sound: tuple[int, int, bool]  # The samples in a frame, the rate, and whether it is mono.
@@ -239,7 +235,10 @@ class Stream:
 
 
 def mp3_streams(content: bytes) -> list[Stream]:
-    """None are found in the rare free format, whose frames state no size."""
+    """Counts the frames, and finds where files were joined. None are found in the rare free format, without sizes.
+
+    libsndfile stops at the length in the first tag, or without one, at a guess from the first frame's bit rate.
+    """
     streams: list[Stream] = []
     at = _next_frame(content, 0)
     while header := _header(content[at : at + 4]):
@@ -252,7 +251,7 @@ def mp3_streams(content: bytes) -> list[Stream]:
             last.end = at
         _add_frames(last, content)
         at = _next_frame(content, last.end)
-        refuse_other_formats(content[last.end : at], "MP3")
+        _refuse_other_formats(content[last.end : at], "MP3")
     if any(stream.frames < stream.stated - 1 for stream in streams):  # Some writers count the tag's own frame.
         raise damaged("MP3")
     if streams and not streams[-1].stated and _is_unfinished(content[streams[-1].end :]):
@@ -296,7 +295,7 @@ def _next_frame(content: bytes, at: int) -> int:
     while found := _FRAME_OR_ID3.search(content, at):
         if _begins_frames(content, found.start()):
             return found.start()
-        at = max(found.end(), past_id3(content, found.start()))
+        at = max(found.end(), _past_id3(content, found.start()))
     return len(content)
 
 

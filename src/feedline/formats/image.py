@@ -1,4 +1,8 @@
-"""Image files to arrays, through simplejpeg or Pillow."""
+"""Image files to arrays, through simplejpeg or Pillow.
+
+Both use libjpeg-turbo, and give the same values. That fills in what is missing and only warns, which Pillow does not
+pass on. Plain colour JPEGs go straight into their column, which spares three copies of the pixels.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,6 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, FeedlineWarning, brief, how_to_add, require, warn
 from feedline.core.limits import DECODED_VALUES
 
-# Decodes JPEGs through simplejpeg, and tells whether they are whole. It and Pillow both use libjpeg-turbo, and give the
-# same values. That fills in what is missing and only warns, which Pillow does not pass on. Plain colour JPEGs go
-# straight into their column, which spares three copies of the pixels.
-
 ZEROS_KEPT = 2  # Of those that end a scan, when padding is taken off: its code may itself end in some.
 _FRAMES, _SCAN = (0xC0, 0xC2), 0xDA
 # Tables, the restart interval, JFIF, a colour profile and a comment. EXIF and XMP are not here: they may turn it.
@@ -25,6 +25,14 @@ _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _END = b"\xff\xd9"
 _DAMAGE = re.compile(r"Corrupt JPEG data|Premature end|Inconsistent progression")
 _MOST_SPARE_BYTES = 16  # Some cameras leave a few after a sound picture.
+
+FOR_OTHER_DEPTH = "Read 16-bit grey with Image(channels=1, dtype='uint16'), and 8-bit images without those."
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Named, because Pillow would otherwise hand a PostScript file to Ghostscript to run.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_BITS_PER_SAMPLE, _ORIENTATION = 258, 274
+
+Colour = tuple[int, int, int]
 
 
 @functools.cache
@@ -105,15 +113,6 @@ def _bare(content: bytes) -> bytes:
     return b"".join([*kept, scans[: len(scans.rstrip(b"\0")) + ZEROS_KEPT], _END])
 
 
-FOR_OTHER_DEPTH = "Read 16-bit grey with Image(channels=1, dtype='uint16'), and 8-bit images without those."
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-# Named, because Pillow would otherwise hand a PostScript file to Ghostscript to run.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-_BITS_PER_SAMPLE, _ORIENTATION = 258, 274
-
-Colour = tuple[int, int, int]
-
-
 def decode_image(
     content: bytes, size: tuple[int, int] | None, channels: int, dtype: str, background: Colour | None = None
 ) -> Array:
@@ -125,9 +124,8 @@ def decode_image(
         image.decodermaxblock = len(content)  # So that it takes the GIL once, and not for each 64 kB.
         DECODED_VALUES.check(image.width * image.height * channels, "the image has")
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # A camera's MPO adds only previews.
-            raise DataError(
-                f"expected one picture, found {image.n_frames}", remedy="Decode it in a function of your own."
-            )
+            remedy = "Decode it in a function of your own."
+            raise DataError(f"expected one picture, found {image.n_frames}", remedy=remedy)
         largest = _largest_value(image, content)
         is_scaled = image.format == "PPM" and largest not in (255, 65535)
         if image.format in ("JPEG", "MPO") and (pixels := _decode_checked_jpeg(content, image.mode)) is not None:

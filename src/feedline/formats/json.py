@@ -12,6 +12,7 @@ from feedline.core.errors import DataError
 from feedline.core.limits import NESTING
 
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
+_SPACE = re.compile(r"[ \t\n]*")
 
 
 def check_nesting(text: bytes, name: str, flat_objects: int = 0) -> None:
@@ -22,9 +23,6 @@ def check_nesting(text: bytes, name: str, flat_objects: int = 0) -> None:
         outside = np.cumsum(marks == ord('"'), dtype=np.uint8) % 2 == 0
         steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
         NESTING.check(np.cumsum(steps * outside, dtype=np.int32).max(initial=0), f"{name} is nested to")
-
-
-_SPACE = re.compile(r"[ \t\n]*")
 
 
 def is_array(text: str) -> bool:

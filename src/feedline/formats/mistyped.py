@@ -60,22 +60,22 @@ def _is_int64(low: Any, high: Any, count: Any) -> Any:
     return (count(~is_sign, axis=-1) == 0) & (count(abs(low) > 1, axis=-1) >= _FEWEST)
 
 
-def tests_for(kind: ColumnType) -> list[tuple[str, Test]]:
+def tests_for(spec: ColumnType) -> list[tuple[str, Test]]:
     """Each with the dtype that it finds. With fixed sizes, the number of bytes has told already."""
-    has_two_columns = kind.shape[-1:] == (2,)  # One of them may well be all zeros.
+    has_two_columns = spec.shape[-1:] == (2,)  # One of them may well be all zeros.
     tests: list[tuple[str, Test]] = []
-    if kind.dtype == "float32":
+    if spec.dtype == "float32":
         tests = [("float64", _has_digits_of_float64), *[("float64", _is_short_float64)] * (not has_two_columns)]
         tests.append(("int16", _is_int16))
-    elif kind.dtype == "int32" and not has_two_columns:
+    elif spec.dtype == "int32" and not has_two_columns:
         tests = [("int64", _is_int64)]
-    return tests if None in kind.shape else []
+    return tests if None in spec.shape else []
 
 
-def look_like(dtype: str, kind: ColumnType, values: Array, offsets: Array) -> Array:
+def look_like(dtype: str, spec: ColumnType, values: Array, offsets: Array) -> Array:
     """For each row of the flat values, whether it seems to be of that dtype."""
     starts, found = offsets[:-1, None], np.zeros(len(offsets) - 1, bool)
-    pairs, tests = (offsets[1:, None] - starts) // 2, [test for other, test in tests_for(kind) if other == dtype]
+    pairs, tests = (offsets[1:, None] - starts) // 2, [test for other, test in tests_for(spec) if other == dtype]
     if not tests or not values.size:
         return found
     glimpse = values.take(starts + np.arange(FIRST_PAIRS) * pairs // FIRST_PAIRS * 2, mode="clip")
@@ -91,10 +91,10 @@ def look_like(dtype: str, kind: ColumnType, values: Array, offsets: Array) -> Ar
     return found
 
 
-def complaint(kind: ColumnType, dtype: str) -> tuple[str, str]:
+def complaint(spec: ColumnType, dtype: str) -> tuple[str, str]:
     """The fact and the remedy."""
     scale = ", divided by 32768 if they are audio" if dtype == "int16" else ""
     return (
-        f"expected raw {kind.dtype} values, but these look like {dtype}",
-        f"Convert them to {kind.dtype} first{scale}",
+        f"expected raw {spec.dtype} values, but these look like {dtype}",
+        f"Convert them to {spec.dtype} first{scale}",
     )

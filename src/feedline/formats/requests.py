@@ -24,6 +24,7 @@ from feedline.formats.json import check_nesting
 from feedline.formats.mistyped import complaint, look_like
 
 Body = bytes | bytearray | str | Mapping[str, Any]
+_SOLE_INPUT = "input"  # The name of a bare input, where no schema gives one.
 
 
 class Encoded(NamedTuple):
@@ -37,18 +38,16 @@ class Encoded(NamedTuple):
         return "a b64 object"
 
 
-def decode_all(items: Sequence[Encoded]) -> Strings:
+def _decode_all(items: Sequence[Encoded]) -> Strings:
     """The results lie back to back, from the start of their data."""
     source = items[0].decoded if items else None
     if source is not None and [item[:2] for item in items] == [(source, n) for n in range(len(source))]:
         return source
 
     def decoded(item: Encoded) -> memoryview:
-        return (
-            decode_base64(Strings.of([item.text.encode()])).view(0)
-            if item.decoded is None
-            else item.decoded.view(item.number)
-        )
+        if item.decoded is None:
+            return decode_base64(Strings.of([item.text.encode()])).view(0)
+        return item.decoded.view(item.number)
 
     return Strings.of(map_rows(decoded, items)).take(np.arange(len(items)))
 
@@ -128,9 +127,6 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-SOLE_INPUT = "input"  # The name of a bare input, where no schema gives one.
-
-
 @contextlib.contextmanager
 def by_instance(name: str, first: int = 0) -> Iterator[None]:
     try:
@@ -143,7 +139,7 @@ def by_name(request: Request, names: Collection[str] | None, optional: Collectio
     """Each input's values: a list with one for each instance, or whatever a columnar request has. None if absent."""
     rows = [request.content] if request.is_columnar else request.content
     if names is None:
-        names = list(rows[0]) if isinstance(rows[0], dict) else [SOLE_INPUT]
+        names = list(rows[0]) if isinstance(rows[0], dict) else [_SOLE_INPUT]
     if len(names) == 1 and not isinstance(rows[0], dict):
         return {next(iter(names)): request.content}
     expected = set(names)
@@ -156,20 +152,17 @@ def by_name(request: Request, names: Collection[str] | None, optional: Collectio
         # TF Serving ignores other columns. But where one is left to its default, another may be its misspelling.
         is_strict = not request.is_columnar or any(name not in row for name in optional)
         if is_strict and (other := next((key for key in row if key not in names), None)) is not None:
-            raise DataError(
-                f"there is no input {brief(other)}",
-                place=place,
-                remedy=f"The inputs are {list(names)}.{suggestion(other[:99], names)}",
-            )
+            remedy = f"The inputs are {list(names)}.{suggestion(other[:99], names)}"
+            raise DataError(f"there is no input {brief(other)}", place=place, remedy=remedy)
         if absent := [name for name in names if name not in row and name not in optional]:
             raise DataError("the input is missing", place=place, field=absent[0])
     return {name: rows[0].get(name) if request.is_columnar else [row.get(name) for row in rows] for name in names}
 
 
 def decode_columns(request: Request, schema: Schema | None) -> dict[str, Any]:
-    if schema is not None and any(kind.dtype == "path" or kind.ragged for kind in schema.values()):
+    if schema is not None and any(spec.dtype == "path" or spec.ragged for spec in schema.values()):
         raise PlanError("Declare the type of one instance, and no path: nothing in a request is opened as a file.")
-    values = by_name(request, schema, [name for name, kind in (schema or {}).items() if kind.default is not None])
+    values = by_name(request, schema, [name for name, spec in (schema or {}).items() if spec.default is not None])
     sizes = {name: len(each) if isinstance(each, list) else 1 for name, each in values.items() if each is not None}
     if len(counts := set(sizes.values())) > 1:
         raise DataError(f"the inputs have different numbers of instances, {brief(sizes, 200)}")
@@ -184,30 +177,30 @@ def decode_columns(request: Request, schema: Schema | None) -> dict[str, Any]:
 def _inferred(values: list[Any]) -> Any:
     """Instances of unlike types make an object array, in which each has its own."""
     try:
-        kind = _infer(values)
+        spec = _infer(values)
     except RowError:
         return object_array(map_rows(lambda value: _column([value], _infer([value])).rows()[0], values))
-    return whole(_column(values, kind), kind)
+    return whole(_column(values, spec), spec)
 
 
 def _infer(values: list[Any]) -> ColumnType:
     plain = map_rows(lambda value: _with_bytes(value, False), values)
-    kind = infer_from_all(plain) or ColumnType("float32", (None,))
-    shapes = {array.shape for array in map_rows(lambda value: conform(value, kind, False), plain)}
-    return replace(kind, shape=shapes.pop()) if len(shapes) == 1 else kind
+    spec = infer_from_all(plain) or ColumnType("float32", (None,))
+    shapes = {array.shape for array in map_rows(lambda value: conform(value, spec, False), plain)}
+    return replace(spec, shape=shapes.pop()) if len(shapes) == 1 else spec
 
 
-def _column(values: list[Any], kind: ColumnType) -> Column:
-    if values and kind.dtype not in STRINGS and all(type(value) is Encoded for value in values):
-        return _raw_values(decode_all(values), kind)
+def _column(values: list[Any], spec: ColumnType) -> Column:
+    if values and spec.dtype not in STRINGS and all(type(value) is Encoded for value in values):
+        return _raw_values(_decode_all(values), spec)
 
     def convert(value: Any) -> Any:
-        if kind.default is not None and is_missing(value, kind.dtype):
-            return np.array(default_of(kind))
-        is_raw = type(value) is Encoded and kind.dtype not in STRINGS
-        return _raw_values(decode_all([value]), kind).rows()[0] if is_raw else to_array(value, kind.dtype, kind.shape)
+        if spec.default is not None and is_missing(value, spec.dtype):
+            return np.array(default_of(spec))
+        is_raw = type(value) is Encoded and spec.dtype not in STRINGS
+        return _raw_values(_decode_all([value]), spec).rows()[0] if is_raw else to_array(value, spec.dtype, spec.shape)
 
-    return collect(map_rows(convert, values), kind, True)
+    return collect(map_rows(convert, values), spec, True)
 
 
 def is_missing(value: Any, dtype: str) -> bool:
@@ -216,42 +209,38 @@ def is_missing(value: Any, dtype: str) -> bool:
     return value is None or (is_blank and dtype not in STRINGS)
 
 
-def _raw_values(contents: Strings, kind: ColumnType) -> Column:
+def _raw_values(contents: Strings, spec: ColumnType) -> Column:
     """Little-endian values, viewed where base64 decoding put them."""
-    dtype, sizes = NUMPY_DTYPES[kind.dtype], contents.ends - contents.starts
-    each = math.prod(size for size in kind.shape if size is not None) * dtype.itemsize
-    if kind.shape.count(None) > 1:
-        raise RowError(0, f"raw values cannot fill {kind}, in which several sizes vary", remedy="Send nested lists.")
-    counts = sizes // max(each, 1) if None in kind.shape else np.ones_like(sizes)
+    dtype, sizes = NUMPY_DTYPES[spec.dtype], contents.ends - contents.starts
+    each = math.prod(size for size in spec.shape if size is not None) * dtype.itemsize
+    if spec.shape.count(None) > 1:
+        raise RowError(0, f"raw values cannot fill {spec}, in which several sizes vary", remedy="Send nested lists.")
+    counts = sizes // max(each, 1) if None in spec.shape else np.ones_like(sizes)
     if (wrong := counts * each != sizes).any():
-        expected = f"a multiple of {each:,}" if None in kind.shape else f"{each:,}"
-        raise RowError(
-            wrong.argmax(),
-            f"expected {expected} bytes for {replace(kind, default=None)}, found {sizes[wrong.argmax()]:,}",
-        )
+        expected = f"a multiple of {each:,}" if None in spec.shape else f"{each:,}"
+        fact = f"expected {expected} bytes for {replace(spec, default=None)}, found {sizes[wrong.argmax()]:,}"
+        raise RowError(wrong.argmax(), fact)
     rows = np.flatnonzero(sizes >= 12)
-    for row in rows[contents.data[contents.starts[rows]] == ord("R")].tolist() if kind.dtype != "uint8" else ():
+    for row in rows[contents.data[contents.starts[rows]] == ord("R")].tolist() if spec.dtype != "uint8" else ():
         if (head := bytes(contents.view(row)[:12]))[:4] == b"RIFF" and head[8:] == b"WAVE":
-            raise RowError(
-                row, "expected raw values, found a WAV file", remedy="Declare it as bytes, and decode that with Audio."
-            )
-    if kind.dtype == "bool" and (contents.data > 1).any():
-        raise RowError(
-            np.searchsorted(contents.ends, (contents.data > 1).argmax(), "right"), "expected bytes that are 0 or 1"
-        )
-    if (wide := look_like("float64", kind, contents.data.view(dtype), offsets_of(sizes // dtype.itemsize))).any():
-        fact, remedy = complaint(kind, "float64")
+            remedy = "Declare it as bytes, and decode that with Audio."
+            raise RowError(row, "expected raw values, found a WAV file", remedy=remedy)
+    if spec.dtype == "bool" and (contents.data > 1).any():
+        row = np.searchsorted(contents.ends, (contents.data > 1).argmax(), "right")
+        raise RowError(row, "expected bytes that are 0 or 1")
+    if (wide := look_like("float64", spec, contents.data.view(dtype), offsets_of(sizes // dtype.itemsize))).any():
+        fact, remedy = complaint(spec, "float64")
         raise RowError(wide.argmax(), fact, remedy=f"{remedy}, or declare float64.")
-    shapes = np.empty((len(sizes), kind.rank), np.int64)
-    for axis, size in enumerate(kind.shape):
+    shapes = np.empty((len(sizes), spec.rank), np.int64)
+    for axis, size in enumerate(spec.shape):
         shapes[:, axis] = counts if size is None else size
     column = Jagged(contents.data.view(dtype), shapes)
-    return column if None in kind.shape else as_dense(column)
+    return column if None in spec.shape else as_dense(column)
 
 
 def _with_bytes(value: Any, text_too: bool) -> Any:
     if type(value) is Encoded:
-        return decode_all([value]).rows()[0]
+        return _decode_all([value]).rows()[0]
     if isinstance(value, str):
         try:
             return value.encode() if text_too else value.encode().decode()
@@ -264,8 +253,8 @@ def _with_bytes(value: Any, text_too: bool) -> Any:
 def _has_truth_value(value: Any) -> bool:
     if not isinstance(value, list):
         return isinstance(value, bool)
-    kinds = set(map(type, value))
-    return bool in kinds or (list in kinds and any(map(_has_truth_value, value)))
+    classes = set(map(type, value))
+    return bool in classes or (list in classes and any(map(_has_truth_value, value)))
 
 
 def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:
@@ -275,17 +264,14 @@ def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Ar
     is_long_text = isinstance(value, str) and len(value) > 30
     value = _with_bytes(value, dtype in STRINGS)
     found = infer_type(value)
-    if (
-        found
-        and dtype not in STRINGS
-        and (found.dtype in STRINGS or (found.dtype != "bool" if dtype == "bool" else _has_truth_value(value)))
-    ):
+    if found and dtype in STRINGS:
+        if found.dtype not in STRINGS:
+            raise RowError(0, f"expected a string or a b64 object, found {brief(value)}")
+    elif found and found.dtype in STRINGS:
         remedy = 'Base64 goes in an object: {"b64": "..."}.' if is_long_text else None
-        raise RowError(
-            0, f"expected {dtype}, found {'a string' if found.dtype in STRINGS else brief(value)}", remedy=remedy
-        )
-    if found and dtype in STRINGS and found.dtype not in STRINGS:
-        raise RowError(0, f"expected a string or a b64 object, found {brief(value)}")
+        raise RowError(0, f"expected {dtype}, found a string", remedy=remedy)
+    elif found and (found.dtype != "bool" if dtype == "bool" else _has_truth_value(value)):
+        raise RowError(0, f"expected {dtype}, found {brief(value)}")
     shape = (found.shape if found else (None,)) if shape is None else shape
     array: Array = conform(value, ColumnType("bytes" if dtype in STRINGS else dtype, shape), True)
     return decode_texts(array.ravel().tolist()).reshape(array.shape) if dtype == "text" else array
@@ -298,9 +284,7 @@ def b64(data: bytes) -> dict[str, str]:
 def to_json(array: Array, *, binary: bool) -> Any:
     """As lists and plain values. Bytes become b64 objects if `binary` is set or they are not UTF-8."""
     if array.dtype.hasobject:
-        items = np.empty(array.size, object)
-        items[:] = [_string(item, binary) for item in array.flat]
-        return items.reshape(array.shape).tolist()
+        return object_array([_string(item, binary) for item in array.flat]).reshape(array.shape).tolist()
     if array.dtype.kind == "c":
         raise RowError(0, "JSON has no complex numbers", remedy="Send them as raw values, in an input named *_bytes.")
     # The shortest digits that give a float32 back, rather than the 17 of its float64.

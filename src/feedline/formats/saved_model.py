@@ -19,10 +19,13 @@ DEFAULT_SIGNATURE = "serving_default"
 MODEL_FILE = "saved_model.pb"
 
 # Marks feedline's own exports.
-NOTE_FILE = os.path.join("assets.extra", "feedline.json")
-NOTE_VERSION = 1
+_NOTE_FILE = os.path.join("assets.extra", "feedline.json")
+_NOTE_VERSION = 1
 
 Table = dict[str, dict[str, Any]]  # By signature, and then by input or output.
+
+# Field numbers of SavedModel, MetaGraphDef, SignatureDef, TensorInfo and TensorShapeProto.
+_META_GRAPH, _SIGNATURE, _INPUT, _OUTPUT, _DTYPE, _SHAPE, _DIM, _UNKNOWN_RANK = 2, 5, 1, 2, 2, 3, 2, 3
 
 
 def is_saved_model(folder: str) -> bool:
@@ -51,12 +54,8 @@ def versions(base: str) -> dict[int, str]:
     if is_saved_model(base):
         name = os.path.basename(os.path.abspath(base))
         return {int(name) if is_version(name) else 1: base}
-    names = names_in(base)
-    return {
-        int(name): os.path.join(base, name)
-        for name in names
-        if is_version(name) and is_saved_model(os.path.join(base, name))
-    }
+    folders = (os.path.join(base, name) for name in names_in(base) if is_version(name))
+    return {int(os.path.basename(folder)): folder for folder in folders if is_saved_model(folder)}
 
 
 def newest(base: str) -> tuple[int, str]:
@@ -76,28 +75,24 @@ def write_note(folder: str, is_independent: bool, *, inputs: Table, defaults: Ta
         padded: From each padded output to the one that has its sizes.
     """
     tables = {"inputs": inputs, "defaults": defaults, "padded": padded}
-    os.makedirs(os.path.dirname(os.path.join(folder, NOTE_FILE)))
-    with open(os.path.join(folder, NOTE_FILE), "w") as file:
-        json.dump({"version": NOTE_VERSION, **tables, "independent": is_independent}, file)
+    os.makedirs(os.path.dirname(os.path.join(folder, _NOTE_FILE)))
+    with open(os.path.join(folder, _NOTE_FILE), "w") as file:
+        json.dump({"version": _NOTE_VERSION, **tables, "independent": is_independent}, file)
 
 
 def read_note(folder: str) -> dict[str, Any]:
     """Empty for a model that feedline did not export."""
     try:
-        with open(os.path.join(folder, NOTE_FILE)) as file:
+        with open(os.path.join(folder, _NOTE_FILE)) as file:
             note = json.load(file)
-        return note if note["version"] == NOTE_VERSION else {}
+        return note if note["version"] == _NOTE_VERSION else {}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
 
 
-# Field numbers of SavedModel, MetaGraphDef, SignatureDef, TensorInfo and TensorShapeProto.
-_META_GRAPH, _SIGNATURE, _INPUT, _OUTPUT, _DTYPE, _SHAPE, _DIM, _UNKNOWN_RANK = 2, 5, 1, 2, 2, 3, 2, 3
-
-
 def read_signatures(folder: str) -> dict[str, dict[str, dict[str, str]]]:
     """For each, the types of its inputs and outputs."""
-    file = File.at(os.path.join(folder, "saved_model.pb"))
+    file = File.at(os.path.join(folder, MODEL_FILE))
     try:
         return {
             name: {

@@ -33,11 +33,11 @@ def decode_text(name: str, content: bytes, encoding: str | None = None, *, quiet
         raise DataError(f"expected text, found {_NOT_TEXT[content[:4]]}", place=name, remedy="Save it as text.")
     text = _decode(name, content, encoding or _evident_encoding(content), quiet).lstrip("\ufeff").removesuffix("\x1a")
     if (at := text.find("\0")) >= 0:
-        raise DataError("expected text, found a zero byte", place=f"{name}, line {line_at(text, at)}")
+        raise DataError("expected text, found a zero byte", place=f"{name}, line {_line_at(text, at)}")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def line_at(text: str, at: int) -> int:
+def _line_at(text: str, at: int) -> int:
     return text.count("\n", 0, at) + 1
 
 
@@ -58,14 +58,11 @@ def _decode(name: str, content: bytes, encoding: str | None, quiet: bool) -> str
         raise PlanError(f"There is no encoding {encoding!r}.") from None
     except UnicodeDecodeError as error:
         before = content[: error.start].decode(encoding or "utf-8", "replace")
-    place = f"{name}, line {line_at(before, len(before))}"
+    place = f"{name}, line {_line_at(before, len(before))}"
     # A file with sound UTF-8 beyond ASCII is damaged or mixed; reading it as Windows-1252 would garble that part.
     if encoding or b"\0" in content or not content.decode("utf-8", "ignore").isascii():
-        raise DataError(
-            f"found bytes that are not {encoding or 'UTF-8'} text",
-            place=place,
-            remedy="Save it as UTF-8, or name its encoding with encoding=.",
-        )
+        remedy = "Save it as UTF-8, or name its encoding with encoding=."
+        raise DataError(f"found bytes that are not {encoding or 'UTF-8'} text", place=place, remedy=remedy)
     text = _decode(name, content, "cp1252", quiet)
     if not quiet:
         warn(f"{place} is not UTF-8, so the file is read as Windows-1252. Pass encoding= to confirm or correct that.")

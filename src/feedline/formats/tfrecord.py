@@ -34,6 +34,12 @@ _SEARCHED_BYTES = 16 << 20
 _DAMAGED = "The file is damaged. Copy it again, or salvage it with: feedline convert --skip-errors"
 _MISMATCH = "the record does not match its checksum"
 
+# An index file, in the user's cache folder, says where each record of an uncompressed file starts. It is a header
+# (magic with the format version; the data file's size, time and inode; the CRC-32 of the rest) and then little-endian
+# int64 offsets, ending with the file's size. One that does not match is rebuilt.
+_INDEX_MAGIC = b"FLINDEX1"
+_INDEX_HEADER = struct.Struct("<8sqqqQ")
+
 
 def record_place(file: File, record: int, offset: int) -> str:
     return f"{file.name}, record {record} (byte {offset})"
@@ -242,14 +248,6 @@ class RecordReader:
         return DataError(fact, place=record_place(self._file, self._record, self._offset), remedy=remedy)
 
 
-# Where each record of an uncompressed TFRecord file starts. Kept in the user's cache folder. An index file is a header
-# (magic with the format version; the data file's size, time and inode; the CRC-32 of the rest) and then little-endian
-# int64 offsets, ending with the file's size. One that does not match is rebuilt.
-
-_MAGIC = b"FLINDEX1"
-_HEADER = struct.Struct("<8sqqqQ")
-
-
 def record_bounds(
     file: File, damage: dict[int, DataError] | None = None, advance: Callable[[int], None] = lambda _: None
 ) -> Array:
@@ -259,12 +257,12 @@ def record_bounds(
     """
     name = hashlib.sha256(os.fsencode(file.path if file.remote else os.path.realpath(file.path))).hexdigest()[:32]
     path = os.path.join(cache_folder(), "index", name)
-    bounds = _load(path, file) if file.has_version else None
+    bounds = _load_index(path, file) if file.has_version else None
     if bounds is None:
         bounds = _scan(file, damage, advance)
         with contextlib.suppress(OSError):  # Without a cache, the only loss is time.
             if not damage:
-                _save(path, file, bounds)
+                write_file(path, _index_header(file, bounds.data), bounds.data)
     return bounds
 
 
@@ -279,19 +277,15 @@ def _scan(file: File, damage: dict[int, DataError] | None, advance: Callable[[in
     return np.concatenate([*parts, np.array([file.size], np.int64)])
 
 
-def _header(file: File, body: memoryview) -> bytes:
-    return _HEADER.pack(_MAGIC, *file.stamp, zlib.crc32(body))
+def _index_header(file: File, body: memoryview) -> bytes:
+    return _INDEX_HEADER.pack(_INDEX_MAGIC, *file.stamp, zlib.crc32(body))
 
 
-def _load(path: str, file: File) -> Array | None:
+def _load_index(path: str, file: File) -> Array | None:
     try:
         with open(path, "rb") as opened:
             content = memoryview(opened.read())
     except OSError:
         return None
-    header, body = content[: _HEADER.size], content[_HEADER.size :]
-    return np.frombuffer(body, np.int64) if header == _header(file, body) else None
-
-
-def _save(path: str, file: File, bounds: Array) -> None:
-    write_file(path, _header(file, bounds.data), bounds.data)
+    header, body = content[: _INDEX_HEADER.size], content[_INDEX_HEADER.size :]
+    return np.frombuffer(body, np.int64) if header == _index_header(file, body) else None

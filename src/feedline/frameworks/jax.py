@@ -24,27 +24,24 @@ jax.tree_util.register_pytree_node(
 class JaxLoader(Loader):
     """Strings stay in NumPy's object arrays."""
 
-    def __init__(self, passes: Epochs, selection: Selection, device: Any) -> None:
-        super().__init__(passes, selection)
+    def __init__(self, epochs: Epochs, selection: Selection, device: Any) -> None:
+        super().__init__(epochs, selection)
         self._device, self._is_spread = device, isinstance(device, jax.sharding.Sharding)
         if not (device is None or self._is_spread or isinstance(device, jax.Device)):
             raise PlanError(f"device must be a jax.Device or a Sharding, not {brief(device)}.")
-        for name, kind in selection.schema_in(passes.node).items():
-            if kind.dtype not in STRINGS and np.dtype(kind.dtype).kind in "fc" and _held_as(kind.dtype) != kind.dtype:
+        for name, spec in selection.schema_in(epochs.node).items():
+            if spec.dtype not in STRINGS and np.dtype(spec.dtype).kind in "fc" and _held_as(spec.dtype) != spec.dtype:
                 raise PlanError(
-                    f"JAX would round {name!r} from {kind.dtype}. Declare it as {_held_as(kind.dtype)}. {_X64}"
+                    f"JAX would round {name!r} from {spec.dtype}. Declare it as {_held_as(spec.dtype)}. {_X64}"
                 )
-            if kind.ragged and self._is_spread:
+            if spec.ragged and self._is_spread:
                 raise PlanError(f"{name!r} is ragged, so it cannot be spread evenly over devices. Pad it instead.")
 
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(value, Ragged):
-            is_text = value.values.dtype.hasobject
-            return (
-                value
-                if is_text
-                else trusted_ragged(self._convert(name, value.values), self._convert(name, value.offsets))
-            )
+            if value.values.dtype.hasobject:
+                return value
+            return trusted_ragged(self._convert(name, value.values), self._convert(name, value.offsets))
         if isinstance(value, str | bytes) or value.dtype.hasobject:
             return value
         try:  # JAX itself would wrap a large number around.

@@ -32,13 +32,13 @@ _IN_PLACE_OF = {
 }
 
 
-def _past_a_finished_epoch(passes: Epochs) -> Epochs:
+def _past_a_finished_epoch(epochs: Epochs) -> Epochs:
     """Keras fails on an epoch without batches."""
-    if not (passes.first.step or passes.first.start):
-        return passes
-    with passes.open(passes.first) as chunks:
-        has_more = passes.length(0) if passes.node.indexed else next(chunks, None)
-    return passes if has_more else replace(passes, first=passes.position(1))
+    if not (epochs.first.step or epochs.first.start):
+        return epochs
+    with epochs.open(epochs.first) as chunks:
+        has_more = epochs.length(0) if epochs.node.indexed else next(chunks, None)
+    return epochs if has_more else replace(epochs, first=epochs.position(1))
 
 
 def _refuse_ignored_arguments(caller: FrameType) -> None:
@@ -50,26 +50,19 @@ def _refuse_ignored_arguments(caller: FrameType) -> None:
             raise PlanError(f"Keras would ignore {name}= for these batches. {remedy}")
 
 
-def _method_frame() -> FrameType | None:
-    return next((frame for frame in callers("keras.") if frame.f_code.co_name in ("fit", "evaluate", "predict")), None)
-
-
-def _method() -> str | None:
-    return frame.f_code.co_name if (frame := _method_frame()) else None
-
-
-def _epoch_of_fit() -> int:
-    frame = _method_frame()
-    return int(frame.f_locals.get("epoch", 0)) if frame and frame.f_code.co_name == "fit" else 0
+def _fit_frame() -> FrameType | None:
+    """None also where `fit` is evaluating or predicting."""
+    methods = (frame for frame in callers("keras.") if frame.f_code.co_name in ("fit", "evaluate", "predict"))
+    return frame if (frame := next(methods, None)) and frame.f_code.co_name == "fit" else None
 
 
 class KerasBatches(DataAdapter):  # type: ignore[misc]
     batch_size = has_partial_batch = partial_batch_size = None
 
-    def __init__(self, passes: Epochs, selection: Selection) -> None:
-        self._epochs, self._selection = _past_a_finished_epoch(passes), selection
+    def __init__(self, epochs: Epochs, selection: Selection) -> None:
+        self._epochs, self._selection = _past_a_finished_epoch(epochs), selection
         self._started, self._is_open = 0, False
-        ragged = [name for name, kind in selection.schema_in(passes.node).items() if kind.ragged]
+        ragged = [name for name, spec in selection.schema_in(epochs.node).items() if spec.ragged]
         if ragged and keras.backend.backend() != "tensorflow":
             raise PlanError(f"{ragged[0]!r} is ragged, which Keras takes only on TensorFlow. Pad it instead.")
 
@@ -83,7 +76,8 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         if loop is None:
             return
         is_new_pass = not loop.steps_per_epoch or loop._current_iterator is None or not loop._steps_seen
-        if (epoch := _epoch_of_fit()) > self._started and is_new_pass and not self._epochs.is_resumed:
+        epoch = int(fit.f_locals.get("epoch", 0)) if (fit := _fit_frame()) else 0
+        if epoch > self._started and is_new_pass and not self._epochs.is_resumed:
             if loop.steps_per_epoch and not self._started:
                 warn(f"fit starts at epoch {epoch}, but this dataset at its beginning. Pass step= to to_keras.")
             self._started = self._started if loop.steps_per_epoch else epoch
@@ -104,7 +98,7 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
     def num_batches(self) -> int | None:
         """Of a whole epoch."""
         _refuse_ignored_arguments(sys._getframe(1))
-        check_undivided(self._epochs.node, is_training=_method() == "fit")
+        check_undivided(self._epochs.node, is_training=_fit_frame() is not None)
         # Keras looks at a batch to build the model, and then asks this again. That look must not use up an epoch.
         self._started, self._is_open = self._started - self._is_open, False
         if (steps := self._steps(1)) == 0:
@@ -126,10 +120,7 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
                 batch = self._selection.arrange(row)
                 yield batch if len(self._selection.parts) > 1 else (batch,)
 
-    def get_numpy_iterator(self) -> Any:
-        return iter(self)
-
-    get_native_iterator = get_numpy_iterator
+    get_numpy_iterator = get_native_iterator = __iter__
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Any:
         batches = data_adapter_utils.get_jax_iterator(iter(self))

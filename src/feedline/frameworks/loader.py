@@ -17,10 +17,10 @@ from feedline.frameworks.selection import Selection, warn_if_every_rank_gets_all
 class Loader(ABC):
     """Each pass over it is the next epoch."""
 
-    def __init__(self, passes: Epochs, selection: Selection) -> None:
-        self._epochs, self._selection = passes, selection
+    def __init__(self, epochs: Epochs, selection: Selection) -> None:
+        self._epochs, self._selection = epochs, selection
         self._latest: Progress | None = None  # Not the iterator, which must stop when the loop drops it.
-        self._go_to(passes.first)
+        self._go_to(epochs.first)
 
     @abstractmethod
     def _convert(self, name: str, value: Any) -> Any: ...

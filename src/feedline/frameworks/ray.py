@@ -22,38 +22,36 @@ from feedline.formats.tables.arrow import arrow_schema, arrow_table
 _T = TypeVar("_T")
 
 
-def _pickled(node: Op) -> bytes:
+def _pickled(plan: Op) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(node))
+        return bytes(cloudpickle.dumps(plan))
     except Exception as error:
         raise PlanError(f"The dataset cannot be sent to Ray: {error}. Make such things inside its functions.") from None
 
 
-def _blocks(plan: Any, piece: Piece, epoch: int) -> Iterator[Any]:
-    node = pickle.loads(ray.get(plan))
-    with ChunkIterator(piece.of(node), node.schema, epoch, 1) as chunks:  # A task has one core.
-        for chunk in warning_of_copied_generators(node, chunks):
-            yield arrow_table(chunk, node.schema)
+def _blocks(sent: Any, epoch: int, piece: Piece) -> Iterator[Any]:
+    plan = pickle.loads(ray.get(sent))
+    with ChunkIterator(piece.of(plan), plan.schema, epoch, 1) as chunks:  # A task has one core.
+        for chunk in warning_of_copied_generators(plan, chunks):
+            yield arrow_table(chunk, plan.schema)
 
 
 class _Feedline(Datasource):  # type: ignore[misc]
-    def __init__(self, node: Op, epoch: int) -> None:
+    def __init__(self, plan: Op, epoch: int) -> None:
         super().__init__()
-        self._types, self._epoch = arrow_schema(node.schema), epoch
-        cut(node, 1, exactly=False)  # Refuses now what cannot be cut.
-        self._plan = _pickled(node)
+        self._types, self._epoch = arrow_schema(plan.schema), epoch
+        cut(plan, 1, exactly=False)  # Refuses now what cannot be cut.
+        self._pickle = _pickled(plan)
 
     def estimate_inmemory_data_size(self) -> None:
         return None
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
-        node = pickle.loads(self._plan)
-        pieces = cut(node, parallelism, exactly=False)
-        plan = ray.put(_pickled(node))  # Now with its index, if that took one.
-        return [
-            ReadTask(functools.partial(_blocks, plan, piece, self._epoch), _metadata(piece), self._types)
-            for piece in pieces
-        ]
+        plan = pickle.loads(self._pickle)
+        pieces = cut(plan, parallelism, exactly=False)
+        sent = ray.put(_pickled(plan))  # Now with its index, if that took one.
+        read = functools.partial(_blocks, sent, self._epoch)
+        return [ReadTask(functools.partial(read, piece), _metadata(piece), self._types) for piece in pieces]
 
 
 def _metadata(piece: Piece) -> Any:
@@ -61,15 +59,15 @@ def _metadata(piece: Piece) -> Any:
     return BlockMetadata(num_rows=rows, size_bytes=None, input_files=None, exec_stats=None)
 
 
-def ray_dataset(node: Op, epoch: int, pieces: int | None) -> Any:
-    return ray.data.read_datasource(_Feedline(node, epoch), override_num_blocks=pieces)
+def ray_dataset(plan: Op, epoch: int, pieces: int | None) -> Any:
+    return ray.data.read_datasource(_Feedline(plan, epoch), override_num_blocks=pieces)
 
 
-def run_pieces(node: Op, works: Sequence[Callable[[Op], _T]]) -> list[_T]:
+def run_pieces(plan: Op, works: Sequence[Callable[[Op], _T]]) -> list[_T]:
     """Gives each work its piece of the plan. All have ended when this does, so that the caller can clear up."""
-    pieces = cut(node, len(works), exactly=True)
-    plan, task = ray.put(_pickled(node)), ray.remote(_run_piece)
-    results = [task.remote(plan, piece, work) for piece, work in zip(pieces, works, strict=True)]
+    pieces = cut(plan, len(works), exactly=True)
+    sent, task = ray.put(_pickled(plan)), ray.remote(_run_piece)
+    results = [task.remote(sent, piece, work) for piece, work in zip(pieces, works, strict=True)]
     try:
         return list(ray.get(results))
     except BaseException as error:
@@ -81,5 +79,5 @@ def run_pieces(node: Op, works: Sequence[Callable[[Op], _T]]) -> list[_T]:
         raise
 
 
-def _run_piece(plan: bytes, piece: Piece, work: Callable[[Op], _T]) -> _T:
-    return work(piece.of(pickle.loads(plan)))
+def _run_piece(sent: bytes, piece: Piece, work: Callable[[Op], _T]) -> _T:
+    return work(piece.of(pickle.loads(sent)))

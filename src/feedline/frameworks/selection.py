@@ -20,6 +20,12 @@ from feedline.ops.map import mapped
 
 Selector = str | Sequence[str] | Mapping[str, str] | None
 
+ADD_SHARD = (
+    "Add shard() after shuffle and before batch. "
+    "If each rank is meant to get all of this dataset, say so with shard(0, 1, remainder='drop')."
+)
+_told: weakref.WeakSet[Op] = weakref.WeakSet()
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -29,16 +35,16 @@ class Selection:
     columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, node: Op, x: Selector, y: Selector, weight: Selector) -> Selection:
+    def of(cls, plan: Op, x: Selector, y: Selector, weight: Selector) -> Selection:
         if (x is None and y is not None) or (y is None and weight is not None):
             raise PlanError("y= needs x=, and weight= needs both.")
-        parts = tuple(part for part in (x, y, weight) if part is not None) or ({name: name for name in node.schema},)
+        parts = tuple(part for part in (x, y, weight) if part is not None) or ({name: name for name in plan.schema},)
         names = tuple(name for part in parts for name in _names(part))
-        node.check_columns(names)
+        plan.check_columns(names)
         return cls(parts, tuple(dict.fromkeys(names)))
 
-    def schema_in(self, node: Op) -> Schema:
-        return Schema({name: node.schema[name] for name in self.columns})
+    def schema_in(self, plan: Op) -> Schema:
+        return Schema({name: plan.schema[name] for name in self.columns})
 
     def arrange(self, values: Mapping[str, Any]) -> Any:
         parts = tuple(_filled(part, values) for part in self.parts)
@@ -60,7 +66,7 @@ def _filled(part: Selector, values: Mapping[str, Any]) -> Any:
 
 
 def sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:
-    ragged = {name for name, kind in schema.items() if kind.ragged}
+    ragged = {name for name, spec in schema.items() if spec.ragged}
     if isinstance(sparse, bool) or sparse is None:
         names = ragged if sparse else set()
     else:
@@ -73,64 +79,46 @@ def sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[st
     return names
 
 
-def weighed_by_validity(node: Op, weight: Selector) -> tuple[Op, Selector]:
+def weighed_by_validity(plan: Op, weight: Selector) -> tuple[Op, Selector]:
     """So that the rows that only fill up a shard count for nothing."""
-    if not node.sharded or VALID not in node.schema:
-        return node, weight
-
-    def weighed(name: str) -> str:
-        nonlocal node
-        kind = ColumnType("float32", node.schema[name].shape)
-        node = mapped(node, _times_validity, (name, VALID), f"{name} where valid", schema=kind)
-        return f"{name} where valid"
-
-    if weight is None or isinstance(weight, str):
-        named: Selector = weighed(weight or VALID)
-    else:
-        named = (
-            {key: weighed(name) for key, name in weight.items()}
-            if isinstance(weight, Mapping)
-            else list(map(weighed, weight))
-        )
-    return node, named
+    if not plan.sharded or VALID not in plan.schema:
+        return plan, weight
+    weight = VALID if weight is None else weight
+    weighed = {name: f"{name} where valid" for name in _names(weight)}
+    for name, into in weighed.items():
+        plan = mapped(plan, _times_validity, (name, VALID), into, schema=ColumnType("float32", plan.schema[name].shape))
+    return plan, _filled(weight, weighed)
 
 
 def _times_validity(weights: Any, is_valid: Any) -> Any:
     return (np.float32(weights).T * is_valid).T
 
 
-ADD_SHARD = (
-    "Add shard() after shuffle and before batch. "
-    "If each rank is meant to get all of this dataset, say so with shard(0, 1, remainder='drop')."
-)
-_told: weakref.WeakSet[Op] = weakref.WeakSet()
-
-
-def warn_if_every_rank_gets_all(node: Op, world: int | None = None) -> None:
+def warn_if_every_rank_gets_all(plan: Op, world: int | None = None) -> None:
     """For a bridge whose rows nobody divides among the ranks."""
     world = world or (joined_place() or (0, 1))[1]
-    if world > 1 and not node.sharded:
+    if world > 1 and not plan.sharded:
         warn(f"This dataset has no shard, so each of the {world} ranks gets every record. {ADD_SHARD}")
 
 
-def warn_of_unmarked_fillers(node: Op, selection: Selection) -> None:
+def warn_of_unmarked_fillers(plan: Op, selection: Selection) -> None:
     has_weight = len(selection.parts) == 3
-    if node.sharded and not has_weight and VALID not in selection.columns and may_have_fillers(node):
+    if plan.sharded and not has_weight and VALID not in selection.columns and may_have_fillers(plan):
         warn(
             f"Some rows after shard only fill up, and repeat a real record. Nothing that x= names marks them: add "
             f"{VALID!r} to it. Or avoid them, with shard(remainder='drop') after any filter and skip_errors."
         )
 
 
-def check_use_by_index(node: Op) -> None:
+def check_use_by_index(plan: Op) -> None:
     """For `len` and `[i]`, which a DataLoader takes for a dataset that never changes, and that it must divide."""
     if not is_called_from("torch.utils.data."):
         return
-    if node.world > 1 and is_called_from("torch.utils.data.distributed", "accelerate.data_loader"):
+    if plan.world > 1 and is_called_from("torch.utils.data.distributed", "accelerate.data_loader"):
         raise PlanError("The sampler would divide this rank's shard among the ranks again. Pass dataset.to_torch().")
     is_evaluated = any(is_called_from("transformers.trainer", function=name) for name in ("evaluate", "predict"))
-    if (cause := node.varies_by_epoch) and not is_evaluated and node not in _told:
-        _told.add(node)
+    if (cause := plan.varies_by_epoch) and not is_evaluated and plan not in _told:
+        _told.add(plan)
         warn(
             f"A DataLoader reads this dataset by position, which is always epoch 0, so {cause.label} gives the same "
             "in each epoch. Pass dataset.to_torch() in its place."
@@ -152,27 +140,27 @@ def active_distribution() -> Any:
     """None unless it spans several processes that need different data."""
     module = getattr(sys.modules.get("keras"), "distribution", None)
     distribution = module.distribution() if module else None
-    return distribution if distribution is not None and data_shards(distribution) > 1 else None
+    return distribution if distribution is not None and _data_shards(distribution) > 1 else None
 
 
-def data_shards(distribution: Any) -> int:
+def _data_shards(distribution: Any) -> int:
     """Processes that hold parts of one copy of the model must get the same batches."""
     return int(getattr(distribution, "num_data_shards", None) or getattr(distribution, "_num_process", 1))
 
 
-def check_undivided(node: Op, is_training: bool) -> None:
+def check_undivided(plan: Op, is_training: bool) -> None:
     """For batches that Keras takes as they are, on any backend."""
     distribution = active_distribution()
     if distribution is None:
         return
-    world = data_shards(distribution)
-    if node.world not in (1, world):
+    world = _data_shards(distribution)
+    if plan.world not in (1, world):
         raise PlanError(
-            f"The distribution has {world} shards of data, but this is one of {node.world}. "
+            f"The distribution has {world} shards of data, but this is one of {plan.world}. "
             "Use shard(distribution.data_shard_id, distribution.num_data_shards)."
         )
-    if is_training and not node.sharded and distribution.auto_shard_dataset:
+    if is_training and not plan.sharded and distribution.auto_shard_dataset:
         raise PlanError(
             f"Keras does not divide these batches, so all {world} processes would get them whole. {ADD_SHARD}"
         )
-    warn_if_every_rank_gets_all(node, world)
+    warn_if_every_rank_gets_all(plan, world)

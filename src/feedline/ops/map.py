@@ -10,7 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, empty_chunk, join_chunks, with_faults
+from feedline.core.chunk import Chunk, holes_in, with_faults
+from feedline.core.columns import Dense, Strings
+from feedline.core.dtypes import STRINGS
 from feedline.core.errors import PlanError, brief, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.threads import Exclusive, Lock
@@ -18,10 +20,10 @@ from feedline.engine.apply import flat_map_stage, map_stage
 from feedline.engine.call import Call, misfit_of, stated_type
 from feedline.engine.inference import first_rows, infer_outputs, keeps_numbering
 from feedline.engine.op import VALID, Classes, Description, Op, RowWise, store_of
-from feedline.engine.optimize import each_record_once, memoized, read_at
+from feedline.engine.optimize import all_origins, memoized
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
-from feedline.engine.step import Decoder, Kernel, Step, label_of
+from feedline.engine.step import Decoder, Kernel, Step, is_random, label_of
 from feedline.engine.streams import seed_of
 from feedline.ops.read import needs_decoded_values
 from feedline.ops.select import Select
@@ -69,7 +71,7 @@ class _Writing(RowWise):
 
 @dataclass(frozen=True, eq=False)
 class Map(_Writing):
-    """With `once`, it works out the results for all records when the first is needed, and keeps them."""
+    """With `once`, it keeps its result for each record, so that a filter or bucket on it can look ahead."""
 
     once: bool = False
 
@@ -84,13 +86,6 @@ class Map(_Writing):
     def is_idle(self, wanted: Set[str]) -> bool:
         return wanted.isdisjoint(self.writes)
 
-    def needs(self, wanted: Set[str]) -> Set[str]:
-        return wanted - self.writes if self._is_precomputed else super().needs(wanted)
-
-    @property
-    def _is_precomputed(self) -> bool:
-        return self.once and self.child.indexed
-
     def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
         """Whatever opens a file, or makes arrays, may be most of the work, and too large to keep."""
         call = self.call
@@ -101,7 +96,8 @@ class Map(_Writing):
         return self._inputs_why_not_precomputed(columns, user)
 
     def precomputing(self, columns: Set[str]) -> Op:
-        return super().precomputing(columns) if self.is_idle(columns) or self.once else replace(self, once=True)
+        own = cast(Map, super().precomputing(columns))
+        return own if self.is_idle(columns) or self.once else replace(own, once=True)
 
     def for_eval(self) -> Op:
         if self.call.seed is None:
@@ -119,46 +115,65 @@ class Map(_Writing):
         return replace(self.call, function=self.call.function._only(wanted), outputs=outputs)
 
     def improved(self) -> Op:
-        earlier, step = self.child.call, self.child.call and self.child.call.function
-        if earlier is None or not isinstance(step, Kernel) or not self.child.writes or self._is_precomputed:
+        """A fused step gets one key for each row, so at most one of the two may be random."""
+        child, later = self.child, self.call
+        if not isinstance(child, Map) or not isinstance(step := child.call.function, Kernel) or self.once or child.once:
             return self
-        is_passed_on = self.child.writes >= set(self.call.inputs) and self.wanted.isdisjoint(
-            self.child.writes - self.writes
-        )
-        if not is_passed_on or earlier.tolerant != self.call.tolerant or not (fused := step._fused(earlier, self.call)):
+        earlier = child.call
+        is_passed_on = child.writes >= set(later.inputs) and self.wanted.isdisjoint(child.writes - self.writes)
+        can_fuse = is_passed_on and earlier.tolerant == later.tolerant and None in (earlier.seed, later.seed)
+        if not can_fuse or not (fused := step._fused(earlier, later)):
             return self
-        names = {"target": self.call.target, "outputs": self.call.outputs, "returns_tuple": self.call.returns_tuple}
-        call = replace(earlier, function=fused, name=f"{earlier.name} and {self.call.name}", **names)  # type: ignore[arg-type]
-        return cast(Op, self.copy_to_run(self.child.inputs, self.wanted, call=call).improved())
+        taken = ["target", "outputs", "returns_tuple", *(() if later.seed is None else ("seed", "stream"))]
+        changes = {name: getattr(later, name) for name in taken}
+        call = replace(earlier, function=fused, name=f"{earlier.name} and {later.name}", **changes)
+        return cast(Op, self.copy_to_run(child.inputs, self.wanted, call=call).improved())
 
     def stage(self, run: Run) -> Stage:
-        if self._is_precomputed:
-            return self._looked_up
+        if self.once and self.child.indexed:
+            work = map_stage(self.call, self.writes, run)
+            return lambda chunk: _results(self, 0).added_to(chunk, work) if len(chunk) else chunk
         if not self.call.processes:
             return map_stage(self.call, self.wanted, run)
         from feedline.engine.processes import ProcessStage  # It brings in much of the standard library.
 
         return map_stage(self.call, self.wanted, run, run.keep(id(self.call), lambda: ProcessStage(self.call, run)))
 
-    def _looked_up(self, chunk: Chunk) -> Chunk:
-        if not len(chunk):
-            return chunk
-        results = _all_results(self, 0)
-        own = results.take(np.searchsorted(results.origins.keys, chunk.origins.keys).clip(max=len(results) - 1))
-        return with_faults(chunk.with_columns(chunk.columns | own.columns), own.origins.faults)
-
     def in_graph(self, graph: Any) -> None:
         graph.apply(self.call)
 
 
+class _Results:
+    """A number or a string for each record, filled in as records come. Threads that race write the same."""
+
+    def __init__(self, op: Map) -> None:
+        self._keys = np.unique(all_origins(op.child).keys)
+        self._is_known = np.zeros(len(self._keys), bool)
+        dtypes = {name: object if spec.dtype in STRINGS else spec.dtype for name, spec in op.call.outputs.items()}
+        self._values = {name: np.zeros(len(self._keys), dtype) for name, dtype in dtypes.items()}
+
+    def added_to(self, chunk: Chunk, work: Stage) -> Chunk:
+        """A hole has no key of its own, so it goes through `work` each time, as does a record that fails."""
+        slots = np.searchsorted(self._keys, chunk.origins.keys).clip(max=len(self._keys) - 1)
+        rows = np.flatnonzero(~self._is_known[slots] | holes_in(chunk))
+        done = work(chunk.take(rows).with_error(None))
+        if done.error:
+            chunk = chunk.slice(0, rows[len(done)]).with_error(done.error)
+        rows, is_sound, columns = rows[: len(done)], ~holes_in(done), dict(chunk.columns)
+        for name, kept in self._values.items():
+            values = kept[slots[: len(chunk)]]
+            values[rows] = done.columns[name].rows() if len(rows) else ()
+            kept[slots[rows[is_sound]]] = values[rows[is_sound]]
+            columns[name] = Strings.of(values.tolist(), True) if kept.dtype.hasobject else Dense(values)
+        self._is_known[slots[rows[is_sound]]] = True
+        faults = chunk.origins.all_faults().copy()
+        faults[rows] = done.origins.all_faults()
+        return with_faults(chunk.with_columns(columns), None if is_sound.all() else faults)
+
+
 @memoized
-def _all_results(op: Map, _: int) -> Chunk:
-    """In the order of the records' keys."""
-    with Run() as run:
-        stage = map_stage(op.call, op.writes, run)
-        blocks = read_at(op.child, op.call.inputs, each_record_once(op.child))
-        results = join_chunks([empty_chunk(), *(stage(block).or_raise() for block in blocks)])
-    return results.take(np.argsort(results.origins.keys))
+def _results(op: Map, _: int) -> _Results:
+    return _Results(op)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +219,7 @@ def mapped(
 ) -> Op:
     """From the arguments of `map` or `flat_map`."""
     _check_arguments(child, step, into, seed, batched, flat)
-    takes_columns = isinstance(step, Step) and hasattr(step, "apply_column") and (seed is None or _is_random(step))
+    takes_columns = isinstance(step, Step) and hasattr(step, "apply_column") and (seed is None or is_random(step))
     call = bind(
         child,
         step,
@@ -235,18 +250,14 @@ def mapped(
     return (FlatMap if flat else Map)(child, call if call.is_built_in else call.with_rates())
 
 
-def _is_random(step: Any) -> bool:
-    return isinstance(step, Step) and getattr(step, "random", False) is True
-
-
 def _check_arguments(child: Op, step: Any, into: Any, seed: int | None, batched: bool, flat: bool) -> None:
     if into is not None and not isinstance(into, str):
         raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
     if flat and isinstance(step, Step):
         raise PlanError("flat_map takes a function that returns a list of results. For a step, use map.")
-    if seed is None and _is_random(step):
+    if seed is None and is_random(step):
         raise PlanError(f"{label_of(step)} is random, so it needs seed=, as in map(step, 'column', seed=0).")
-    if batched and seed is not None and not child.batched and not (_is_random(step) and hasattr(step, "apply_column")):
+    if batched and seed is not None and not child.batched and not (is_random(step) and hasattr(step, "apply_column")):
         remedy = "Leave out batched=True, or put the step after batch(), where it gets one generator for each batch."
         raise PlanError(f"With batched=True, random draws would depend on how records are grouped. {remedy}")
 
@@ -266,7 +277,7 @@ def _check_built_in(call: Call, step: Kernel, has_options: bool) -> None:
         raise PlanError(f"{name} works on records, not batches. Put it before batch(); it is just as fast there.")
     if step._takes == "batches" and not call.on_batches:
         raise PlanError(f"{name} works on batches. Put it after batch().")
-    if has_options or (call.seed is not None and not _is_random(step)):
+    if has_options or (call.seed is not None and not is_random(step)):
         raise PlanError(f"seed, batched, workers and processes are for Python functions; {name} takes none of them.")
 
 
@@ -274,6 +285,8 @@ def _typed(child: Op, call: Call, stated: ColumnType | Schema | None) -> Call:
     step = call.function
     if isinstance(step, Kernel):
         typed = call.with_steps_type()  # Refuses the wrong kind of column before a file is opened.
+        if step._takes == "both" and set(call.inputs) <= set(child.batch_columns):  # It must suit one record too.
+            step.output_type(*(replace(spec, shape=spec.shape[1:]) for spec in call.input_types))
         with contextlib.closing(first_rows(child, call.inputs)) as rows:
             settled = step._settled(rows, call.input_types[0], stated)
         return typed if settled is step else replace(call, function=settled).with_steps_type()

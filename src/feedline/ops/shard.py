@@ -132,10 +132,6 @@ class Shard(Op):
     def resumed(self, start: int, repetition: int) -> Op:
         return replace(self, start=start)
 
-    @property
-    def parted_source(self) -> ColumnSource | None:
-        return self.child.parted_source
-
     def improved(self) -> Op:
         """On a stream it goes before the steps, so that each rank decodes only its own records."""
         step = self.child
@@ -235,6 +231,10 @@ class PartShard(Shard):
         return False
 
     @property
+    def parted_source(self) -> ColumnSource | None:
+        return self.child.parted_source
+
+    @property
     def inputs_to_run(self) -> tuple[Op, ...]:
         count = cast(ColumnSource, self.child.parted_source).part_count
         return (self.child.with_parts(parts=range(self.rank, count, self.world)),)
@@ -249,10 +249,10 @@ class PartShard(Shard):
         left, last = self.length() if self.is_counted else ENDLESS, empty_chunk()
         with contextlib.closing(scheduler.chunks(self.child)) as chunks:
             for chunk in chunks:
-                own = chunk.slice(0, left).with_error(chunk.error if len(chunk) < left else None)
+                own = chunk.slice(0, left).with_error(chunk.error if self.pads or len(chunk) < left else None)
                 left, last = left - len(own), own if len(own) else last
                 yield self._marked(own, np.ones(len(own), bool))
-                if own.error or not left:
+                if own.error or not (left or self.pads):  # At its end, a source checks the length that it stated.
                     return
         while self.is_counted and self.pads and left and len(last):
             count = min(left, len(last))

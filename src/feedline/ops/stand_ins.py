@@ -11,7 +11,7 @@ from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.schema import ColumnType, Schema, fits, write_shape
 from feedline.core.values import first_misfit
 from feedline.engine.call import Call, misfit_of
-from feedline.engine.step import Kernel, Output, Rows, Step, label_of
+from feedline.engine.step import Kernel, Output, Rows, Step, is_random, label_of
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class OfTensors(Step):
 
 def checked_stand_in(serve: Any) -> Any:
     steps = serve if isinstance(serve, list | tuple) else [serve]
+    if step := next(filter(is_random, steps), None):
+        raise PlanError(f"{label_of(step)} is random, so it cannot be a stand-in, whose results must not vary.")
     if (
         serve is None
         or all(isinstance(step, Step) for step in steps)
@@ -77,10 +79,10 @@ def calls_for_serving(call: Call) -> list[Call]:
     """What the engine runs in its place, outside training. A random step has no one right result, so that is all."""
     if call.seed is None or is_left_out(call):
         return [call] if call.seed is None else []
-    if call.stand_in is None and not getattr(call.function, "random", False):
+    if call.stand_in is None and not is_random(call.function):
         remedy = "Give its map a stand-in with serve=: a step, a list of steps, or [] for a copy of its input."
         raise PlanError(f"{call.label('map')} runs in Python and is random, so nothing can take its place. {remedy}")
-    return _chain(call, call.stand_in or [])
+    return _chain(call, checked_stand_in(call.stand_in) or [])
 
 
 def calls_for_eval(call: Call) -> list[Call]:

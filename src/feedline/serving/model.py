@@ -34,7 +34,7 @@ _HARMLESS = re.compile(
 )
 
 
-class Spec(NamedTuple):
+class _Spec(NamedTuple):
     dtype: str
     shape: tuple[int | None, ...] | None
 
@@ -55,9 +55,8 @@ class Signature:
 
     def run(self, inputs: Arrays) -> Arrays:
         try:
-            outputs = self._function(
-                **{name: tf.constant(v, tf.string if v.dtype.hasobject else None) for name, v in inputs.items()}
-            )
+            tensors = {name: tf.constant(v, tf.string if v.dtype.hasobject else None) for name, v in inputs.items()}
+            outputs = self._function(**tensors)
         except _INPUT_ERRORS as error:
             raise DataError(graph_message(error)) from None
         except UnicodeDecodeError as error:  # TensorFlow fails to raise an error that quotes bytes.
@@ -120,26 +119,21 @@ class Signature:
     def warm_up(self) -> None:
         """TensorFlow optimizes a graph at its first call, which then takes seconds, even if the values are refused."""
         with contextlib.suppress(DataError, tf.errors.OpError, TypeError):
-            blank = {name: [size or 1 for size in spec.shape or ()] for name, spec in self.inputs.items()}
-            self.run(
-                {
-                    name: np.full(blank[name], object_array([bytes(16384)]).reshape(()))
-                    if spec.dtype == "bytes"
-                    else np.zeros(blank[name], spec.dtype)
-                    for name, spec in self.inputs.items()
-                }
-            )
+            self.run({name: _blank(spec) for name, spec in self.inputs.items()})
 
 
-def _spec(info: Any, is_ours: bool) -> Spec:
+def _blank(spec: _Spec) -> Array:
+    shape = [size or 1 for size in spec.shape or ()]
+    is_bytes = spec.dtype == "bytes"
+    return np.full(shape, object_array([bytes(16384)]).reshape(())) if is_bytes else np.zeros(shape, spec.dtype)
+
+
+def _spec(info: Any, is_ours: bool) -> _Spec:
     dtype = tf.as_dtype(info.dtype).name if info.dtype else "composite"
-    shape = (
-        None
-        if info.tensor_shape.unknown_rank
-        else tuple(None if dim.size < 0 else dim.size for dim in info.tensor_shape.dim)
-    )
+    sizes = tuple(None if dim.size < 0 else dim.size for dim in info.tensor_shape.dim)
+    shape = None if info.tensor_shape.unknown_rank else sizes
     # TF Serving checks no shapes, and its own examples send a flat list to inputs that are declared like these.
-    return Spec("bytes" if dtype == "string" else dtype, None if shape in [(1,), (None, 1)] and not is_ours else shape)
+    return _Spec("bytes" if dtype == "string" else dtype, None if shape in [(1,), (None, 1)] and not is_ours else shape)
 
 
 class Model:
@@ -148,10 +142,8 @@ class Model:
         try:
             with open(os.path.join(folder, "saved_model.pb"), "rb") as file:
                 graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
-            graph = min(
-                (each for each in graphs if "serve" in each.meta_info_def.tags),
-                key=lambda each: len(each.meta_info_def.tags),
-            )
+            servable = (each for each in graphs if "serve" in each.meta_info_def.tags)
+            graph = min(servable, key=lambda each: len(each.meta_info_def.tags))
             self._loaded = tf.saved_model.load(folder, list(graph.meta_info_def.tags))
         except Exception as error:  # The loader lets through whatever a damaged or half-copied file causes.
             raise DataError(f"cannot load the SavedModel ({brief(str(error), 300)})", place=folder) from None
@@ -195,8 +187,6 @@ class Model:
             for info in (*definition["inputs"].values(), *definition["outputs"].values()):
                 shape = info.get("tensor_shape", {})
                 dims = [{"size": "0", "name": ""} | dim for dim in shape.get("dim", [])]
-                info.update(
-                    {"dtype": "DT_INVALID"} | info,
-                    tensor_shape={"dim": dims, "unknown_rank": shape.get("unknown_rank", False)},
-                )
+                info.setdefault("dtype", "DT_INVALID")
+                info["tensor_shape"] = {"dim": dims, "unknown_rank": shape.get("unknown_rank", False)}
         return {"signature_def": {"signature_def": definitions}}

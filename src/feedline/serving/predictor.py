@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tensorflow as tf
 
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError, RowError, brief, require
@@ -24,9 +23,12 @@ from feedline.formats.requests import (
     to_json,
 )
 from feedline.formats.saved_model import local_copy, newest
-from feedline.serving.model import Arrays, Model, Signature
+from feedline.steps.graph import tf
 from feedline.storage.files import PathLike, path_text
 from feedline.storage.store import StorageOptions, Store, is_uri
+
+if TYPE_CHECKING:  # It imports TensorFlow, which the command line and the public names must not need.
+    from feedline.serving.model import Arrays, Model, Signature
 
 Response = dict[str, Any]
 
@@ -40,11 +42,9 @@ class Job:
     respond: Callable[[Any], Response]
 
     def run(self) -> Any:
-        return (
-            self.signature.run_instances(self.inputs)
-            if isinstance(self.inputs, list)
-            else self.signature.run(self.inputs)
-        )
+        if isinstance(self.inputs, list):
+            return self.signature.run_instances(self.inputs)
+        return self.signature.run(self.inputs)
 
 
 def predict_job(model: Model, body: Body, *, signature: str | None = None, always_named: bool = False) -> Job:
@@ -110,14 +110,9 @@ def _tensor(name: str, value: Any, dtype: str, shape: tuple[int | None, ...] | N
 def examples_job(model: Model, body: Body, method: str) -> Job:
     """For "classify" and "regress", whose signatures take serialized Examples."""
     message = parse_json(body)
-    examples, context = (
-        (message.get("examples"), message.get("context", {})) if isinstance(message, dict) else (None, None)
-    )
-    if (
-        not isinstance(examples, list)
-        or not examples
-        or not all(isinstance(each, dict) for each in (*examples, context))
-    ):
+    parts = message if isinstance(message, dict) else {}
+    examples, context = parts.get("examples"), parts.get("context", {})
+    if not (isinstance(examples, list) and examples and all(isinstance(each, dict) for each in (*examples, context))):
         raise DataError(
             "expected 'examples' to be a list of one or more objects, and 'context' an object if it is given"
         )
@@ -128,25 +123,22 @@ def examples_job(model: Model, body: Body, method: str) -> Job:
         )
     serialized = [_example(context | features, number) for number, features in enumerate(examples)]
     respond = _classes if method == "classify" else _values
-    return Job(
-        signature,
-        dict.fromkeys(signature.inputs, object_array(serialized)),
-        lambda outputs: {"results": respond(outputs, len(examples))},
-    )
+    inputs = dict.fromkeys(signature.inputs, object_array(serialized))
+    return Job(signature, inputs, lambda outputs: {"results": respond(outputs, len(examples))})
 
 
 def _example(features: dict[str, Any], number: int) -> bytes:
     example = tf.train.Example()
     for name, value in features.items():
         values = value if isinstance(value, list) else [value]
-        kinds = {
+        dtypes = {
             "int64" if isinstance(item, int) else "float32" if isinstance(item, float) else "bytes" for item in values
         }
         with by_instance(name, number):
             to_array(name, "text", ())
-            if len(kinds) > 1:  # As in TF Serving, 1 is an integer and 1.0 a float.
+            if len(dtypes) > 1:  # As in TF Serving, 1 is an integer and 1.0 a float.
                 raise RowError(0, f"expected values of one kind, found {brief(value)}")
-            for dtype in kinds:
+            for dtype in dtypes:
                 array = to_array([int(item) for item in values] if dtype == "int64" else values, dtype, (None,))
                 getattr(example.features.feature[name], dtype.replace("32", "") + "_list").value.extend(array.tolist())
     return bytes(example.SerializeToString())
@@ -197,6 +189,5 @@ class Predictor:
         Args:
             signature_name: Overrides the body's.
         """
-
         job = predict_job(self._model, body, signature=signature_name)
         return job.respond(job.run())

@@ -53,22 +53,22 @@ def encode_request(
 
 def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]:
     with by_instance(name):
-        kind = infer_from_all(values) if declared is None else declared[name]
-        if kind is None:
+        spec = infer_from_all(values) if declared is None else declared[name]
+        if spec is None:
             raise RowError(0, "cannot tell the type of an empty list", remedy="Declare it with schema=.")
-        if kind.shape and values and np.isscalar(values[0]) and kind.dtype not in STRINGS:
-            raise RowError(0, f"expected {kind}, found one number", remedy="Put a single instance in a list: [clip].")
-        if declared is None and name.endswith("_bytes") and kind.dtype not in ("float32", *STRINGS):
+        if spec.shape and values and np.isscalar(values[0]) and spec.dtype not in STRINGS:
+            raise RowError(0, f"expected {spec}, found one number", remedy="Put a single instance in a list: [clip].")
+        if declared is None and name.endswith("_bytes") and spec.dtype not in ("float32", *STRINGS):
             remedy = f"Declare the type that the model takes, as in schema='{name}: float32[?]'."
-            raise RowError(0, f"raw values do not carry their dtype, and these are {kind.dtype}", remedy=remedy)
-        if kind.default is not None:
-            values = [default_of(kind) if value is None else value for value in values]
+            raise RowError(0, f"raw values do not carry their dtype, and these are {spec.dtype}", remedy=remedy)
+        if spec.default is not None:
+            values = [default_of(spec) if value is None else value for value in values]
         is_pcm = any(getattr(value, "dtype", None) == "int16" for value in values)
-        if is_pcm and name.endswith("_bytes") and kind.dtype.startswith("float"):
+        if is_pcm and name.endswith("_bytes") and spec.dtype.startswith("float"):
             warn(f"{name!r} has int16 values, which go as floats of the same size. For audio, divide them by 32768.")
-        watch = watches_for({name: kind}).get(name) if declared is None else None
+        watch = watches_for({name: spec}).get(name) if declared is None else None
         return map_rows(
-            lambda value: input_to_json(name, conform(value, kind, declared is not None, watch), kind.dtype), values
+            lambda value: input_to_json(name, conform(value, spec, declared is not None, watch), spec.dtype), values
         )
 
 

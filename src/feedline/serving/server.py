@@ -32,11 +32,16 @@ from feedline.serving.predictor import Job, examples_job, predict_job
 from feedline.storage.compression import inflate
 
 _POLL_SECONDS = 1.0
-
+_Waiting = tuple[Job, "Future[Any]"]
+_T = TypeVar("_T")
+_ROUTE = re.compile(
+    r"/v1(?P<project>/projects/[^/]+)?/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[^/:]+)|/labels/(?P<label>[^/:]+))?"
+    r"(?P<action>/metadata|:predict|:classify|:regress)?"
+)
 log = logging.getLogger("feedline")
 
 
-class NewestModel:
+class _NewestModel:
     """`current` changes only once a new version is loaded and warm. One that fails to load is left aside."""
 
     def __init__(self, base: str) -> None:
@@ -79,10 +84,7 @@ def _state_of(folder: str) -> list[tuple[str, int, int]]:
     return [(path, status.st_size, status.st_mtime_ns) for path in paths for status in [os.stat(path)]]
 
 
-_Waiting = tuple[Job, "Future[Any]"]
-
-
-class Batcher:
+class _Batcher:
     """It never waits for company: a batch is whatever arrived while the model was busy."""
 
     def __init__(self, most_instances: int) -> None:
@@ -139,14 +141,6 @@ def _run(group: list[_Waiting]) -> None:
         future.set_result(list(itertools.islice(results, len(job.inputs))))
 
 
-_T = TypeVar("_T")
-
-_ROUTE = re.compile(
-    r"/v1(?P<project>/projects/[^/]+)?/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[^/:]+)|/labels/(?P<label>[^/:]+))?"
-    r"(?P<action>/metadata|:predict|:classify|:regress)?"
-)
-
-
 @dataclass(frozen=True)
 class Settings:
     name: str
@@ -157,7 +151,7 @@ class Settings:
     predict_route: str | None
 
 
-class Refusal(Exception):
+class _Refusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -168,8 +162,8 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(json.dumps(content), status, {"X-Content-Type-Options": "nosniff"}, "application/json")
 
 
-class App:
-    def __init__(self, models: NewestModel, batcher: Batcher, settings: Settings) -> None:
+class _App:
+    def __init__(self, models: _NewestModel, batcher: _Batcher, settings: Settings) -> None:
         self._models, self._batcher, self._settings = models, batcher, settings
         self._in_progress = 0
         self._threads = ThreadPoolExecutor(4)  # Few, since JSON holds the GIL and each thread keeps its own heap.
@@ -177,7 +171,7 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._route(Request(scope, receive), scope["path"])
-        except (Refusal, DataError) as error:
+        except (_Refusal, DataError) as error:
             response = _json({"error": str(error)}, getattr(error, "status", 400))
         except ClientDisconnect:
             return
@@ -196,13 +190,10 @@ class App:
             return Response("Not found", 404, media_type="text/plain")
         route = _ROUTE.fullmatch(path)
         action = (route and route["action"]) or ""
-        if (
-            not route
-            or request.method != ("POST" if action.startswith(":") else "GET")
-            or (route["project"] and action != ":predict")
-        ):
-            hint = " Send it as a POST." if action.startswith(":") and request.method != "POST" else ""
-            raise Refusal(400, f"Malformed request: {request.method} {brief(path, 200)}.{hint}")
+        method = "POST" if action.startswith(":") else "GET"
+        if not route or request.method != method or (route["project"] and action != ":predict"):
+            hint = " Send it as a POST." if method == "POST" and request.method != method else ""
+            raise _Refusal(400, f"Malformed request: {request.method} {brief(path, 200)}.{hint}")
         self._check_servable(route, model)
         if action == ":predict":
             return await self._answer(
@@ -213,40 +204,36 @@ class App:
         if action:
             spec = {"name": settings.name, "signature_name": "", "version": str(model.version)}
             return _json({"model_spec": spec, "metadata": model.metadata()})
-        status = {
-            "version": str(model.version),
-            "state": "AVAILABLE",
-            "status": {"error_code": "OK", "error_message": ""},
-        }
-        return _json({"model_version_status": [status]})
+        ok = {"error_code": "OK", "error_message": ""}
+        return _json({"model_version_status": [{"version": str(model.version), "state": "AVAILABLE", "status": ok}]})
 
     def _check_servable(self, route: re.Match[str], model: Model) -> None:
         if route["name"] != self._settings.name:
-            raise Refusal(404, f"There is no model {brief(route['name'])}; this server has {self._settings.name!r}.")
+            raise _Refusal(404, f"There is no model {brief(route['name'])}; this server has {self._settings.name!r}.")
         if route["label"] and route["action"]:
-            raise Refusal(400, f"Unrecognized version label: {brief(route['label'])}.")
+            raise _Refusal(400, f"Unrecognized version label: {brief(route['label'])}.")
         version = (route["version"] or str(model.version)).removeprefix("v" if route["project"] else "")
         if not re.fullmatch(r"[0-9]{1,18}", version):
-            raise Refusal(404 if route["project"] else 400, f"A version is a number, not {brief(version)}.")
+            raise _Refusal(404 if route["project"] else 400, f"A version is a number, not {brief(version)}.")
         if int(version) != model.version:
-            raise Refusal(404, f"Version {int(version)} is not served; {model.version} is.")
+            raise _Refusal(404, f"Version {int(version)} is not served; {model.version} is.")
 
     async def _answer(self, request: Request, make_job: Callable[[bytes], Job]) -> Response:
         """A request counts from before its body is read, so that the limits together bound the memory."""
         if self._in_progress >= self._settings.max_queue:
-            raise Refusal(429, f"{self._in_progress} requests are waiting already. Try again later.")
+            raise _Refusal(429, f"{self._in_progress} requests are waiting already. Try again later.")
         self._in_progress += 1
         try:
             return await asyncio.wait_for(self._run(request, make_job), self._settings.timeout)
         except asyncio.TimeoutError:
-            raise Refusal(504, f"The request took more than {self._settings.timeout:g} seconds.") from None
+            raise _Refusal(504, f"The request took more than {self._settings.timeout:g} seconds.") from None
         finally:
             self._in_progress -= 1
 
     async def _run(self, request: Request, make_job: Callable[[bytes], Job]) -> Response:
         encoding, body = request.headers.get("content-encoding", "identity").lower(), await self._body(request)
         if encoding not in ("gzip", "identity"):
-            raise Refusal(400, f"The content encoding must be gzip or none, not {brief(encoding)}.")
+            raise _Refusal(400, f"The content encoding must be gzip or none, not {brief(encoding)}.")
         job = await self._aside(lambda: make_job(self._inflated(body) if encoding == "gzip" else body))
         results = await asyncio.wrap_future(self._batcher.submit(job))
         return await self._aside(lambda: _json(job.respond(results)))
@@ -271,30 +258,25 @@ class App:
 
     def _check_size(self, size: int) -> None:
         if size > self._settings.max_body:
-            raise Refusal(
+            raise _Refusal(
                 413, f"The body has more than {self._settings.max_body:,} bytes, which is this server's limit."
             )
 
 
 def serve(base: str, host: str, port: int, max_batch: int, settings: Settings) -> None:
-    with contextlib.closing(NewestModel(base)) as models, contextlib.closing(Batcher(max_batch)) as batcher:
+    with contextlib.closing(_NewestModel(base)) as models, contextlib.closing(_Batcher(max_batch)) as batcher:
+        family, address = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
         try:  # Only now, since an open port tells Vertex AI and others that the server is alive.
-            listener = socket.create_server(
-                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-            )
+            listener = socket.create_server((host, port), family=family, backlog=2048)
         except OSError as error:
             raise PlanError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-        )  # Connections inherit it; without it each answer waits 40 ms.
-        config = uvicorn.Config(
-            App(models, batcher, settings), log_level="warning", lifespan="off", ws="none", interface="asgi3"
-        )
-        server = uvicorn.Server(config)
+        # Connections inherit it; without it each answer waits 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app = _App(models, batcher, settings)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", interface="asgi3"))
         # uvicorn finishes the requests in progress, and then raises the signal again for this handler.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}/v1/models/{settings.name}"
         log.info("Serving version %d at %s", models.current.version, printable(url))
         server.run([listener])

@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core.columns import Column, Dense, Jagged, Ragged, concatenate
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, describe
 from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.lazy import pa
 from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
 from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits, with_default
@@ -38,21 +39,17 @@ def from_arrays(
     `schema`, `paths` and `root` are as in `from_csv`; without `root`, paths are left as they are.
     """
     with Store.of(storage_options).in_use():
-        return dataset_of(arrays_source(data, schema, paths, root))
-
-
-def arrays_source(data: Any, schema: SchemaLike | None, paths: PathColumns, root: PathLike | None) -> TableSource:
-    given, declared = _by_name(data), Schema(schema or "")
-    check_storable(declared)
-    columns = {}
-    for name, values in given.items():
-        try:
-            columns[name] = table_column(name, values, declared.get(name))
-        except RowError as error:
-            raise error.moved(field=name).at(_place(error.row, 0)) from None
-    columns = mark_paths(columns, paths, declared, None if root is None else path_text(root))
-    _check_lengths(columns)
-    return TableSource(f"from_arrays({', '.join(map(repr, columns))})", columns, _place)
+        given, declared = _by_name(data), Schema(schema or "")
+        check_storable(declared)
+        columns = {}
+        for name, values in given.items():
+            try:
+                columns[name] = table_column(name, values, declared.get(name))
+            except RowError as error:
+                raise error.moved(field=name).at(_place(error.row, 0)) from None
+        columns = mark_paths(columns, paths, declared, None if root is None else path_text(root))
+        _check_lengths(columns)
+        return dataset_of(TableSource(f"from_arrays({', '.join(map(repr, columns))})", columns, _place))
 
 
 def _place(row: int, _: int) -> str:
@@ -61,12 +58,8 @@ def _place(row: int, _: int) -> str:
 
 def is_table(data: Any) -> bool:
     is_structured = isinstance(data, np.ndarray) and data.dtype.names is not None
-    return (
-        isinstance(data, Mapping)
-        or is_structured
-        or _is(data, "pandas", "DataFrame")
-        or _is(data, "pyarrow", "Table", "RecordBatch")
-    )
+    is_frame = _is(data, "pandas", "DataFrame") or _is(data, "pyarrow", "Table", "RecordBatch")
+    return isinstance(data, Mapping) or is_structured or is_frame
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
@@ -121,31 +114,29 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
     return _from_values(name, list(values), declared, declared is not None)
 
 
-def lenient_column(name: str, values: Any, kind: ColumnType) -> TableColumn:
+def lenient_column(name: str, values: Any, spec: ColumnType) -> TableColumn:
     """From a list or an Arrow array. As in a CSV file, a value that does not fit fails when its row is read."""
     try:
-        return table_column(name, values, kind)
+        return table_column(name, values, spec)
     except RowError:
-        faults = dict(_misfits(name, values, kind))
+        faults = dict(_misfits(name, values, spec))
     wrong = np.isin(np.arange(len(values)), list(faults))
-    column = table_column(name, _without(values, wrong), kind)
-    explain = replace(as_missing(name, kind, "no value"), own=faults)
+    column = table_column(name, _without(values, wrong), spec)
+    explain = replace(as_missing(name, spec, "no value"), own=faults)
     return replace(column, bad=wrong if column.bad is None else column.bad, wrong=wrong, explain=explain)
 
 
 def _without(values: Any, rows: Array) -> Any:
     if isinstance(values, list):
         return [None if is_out else value for value, is_out in zip(values, rows, strict=True)]
-    import pyarrow as pa
-
     return plain_arrow(values).take(pa.array(np.arange(len(rows)), mask=rows))
 
 
-def _misfits(name: str, values: Any, kind: ColumnType) -> Iterator[tuple[int, str]]:
+def _misfits(name: str, values: Any, spec: ColumnType) -> Iterator[tuple[int, str]]:
     start, size = 0, 1
     while start < len(values):
         try:
-            table_column(name, values[start : start + size], kind)
+            table_column(name, values[start : start + size], spec)
             start, size = start + size, 2 * size
         except RowError as error:
             yield start + error.row, error.fact
@@ -161,8 +152,6 @@ def _from_pandas(series: Any) -> Any:
         return series.to_numpy()
     if isinstance(series.dtype, np.dtype):
         return [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
-    import pyarrow as pa
-
     try:
         return pa.array(series)
     except pa.ArrowException:  # Sparse columns, and categories of mixed kinds.
@@ -172,48 +161,48 @@ def _from_pandas(series: Any) -> Any:
 def _from_arrow(name: str, array: Any, declared: ColumnType | None) -> TableColumn:
     if declared is not None and untyped_rank(array.type) is not None:
         return _from_values(name, array.to_pylist(), declared, True)
-    if (kind := arrow_type(array.type)) is None:
+    if (spec := arrow_type(array.type)) is None:
         raise _unsupported(name, array.type)
-    if (column := arrow_column(array, kind)) is not None:
-        return _retyped(name, column, kind, declared)
+    if (column := arrow_column(array, spec)) is not None:
+        return _retyped(name, column, spec, declared)
     if declared is None:
-        return lenient_column(name, array, kind)
-    return _from_rows(name, array.to_pylist(), kind, declared)
+        return lenient_column(name, array, spec)
+    return _from_rows(name, array.to_pylist(), spec, declared)
 
 
-def _retyped(name: str, column: Column, kind: ColumnType, declared: ColumnType | None) -> TableColumn:
+def _retyped(name: str, column: Column, spec: ColumnType, declared: ColumnType | None) -> TableColumn:
     if declared is None:
-        return TableColumn(kind, column)
-    same_dtype = kind.dtype == declared.dtype or (kind.dtype, declared.dtype) == ("text", "path")
-    if same_dtype and fits(kind.shape, declared.shape) and not _fills_nans(kind, declared):
+        return TableColumn(spec, column)
+    same_dtype = spec.dtype == declared.dtype or (spec.dtype, declared.dtype) == ("text", "path")
+    if same_dtype and fits(spec.shape, declared.shape) and not _fills_nans(spec, declared):
         return TableColumn(declared, column)
-    return _from_rows(name, column.rows(), kind, declared)
+    return _from_rows(name, column.rows(), spec, declared)
 
 
-def _fills_nans(kind: ColumnType, declared: ColumnType) -> bool:
+def _fills_nans(spec: ColumnType, declared: ColumnType) -> bool:
     """NaN is how pandas marks a missing number."""
-    return declared.default is not None and kind.dtype.startswith("float") and not kind.shape
+    return declared.default is not None and spec.dtype.startswith("float") and not spec.shape
 
 
-def _from_rows(name: str, rows: list[Any], kind: ColumnType, declared: ColumnType) -> TableColumn:
-    rows = [None if row != row else row for row in rows] if _fills_nans(kind, declared) else rows
+def _from_rows(name: str, rows: list[Any], spec: ColumnType, declared: ColumnType) -> TableColumn:
+    rows = [None if row != row else row for row in rows] if _fills_nans(spec, declared) else rows
     return _from_values(name, rows, declared, True)
 
 
-def _from_values(name: str, values: list[Any], kind: ColumnType | None, declared: bool) -> TableColumn:
+def _from_values(name: str, values: list[Any], spec: ColumnType | None, declared: bool) -> TableColumn:
     missing = np.fromiter((value is None for value in values), bool, len(values))
     present = np.flatnonzero(~missing)
     given = [values[row] for row in present.tolist()] if missing.any() else values
     try:
-        kind = kind or infer_column(name, given)
-        column = collect(given, kind, declared, None if declared else watches_for({name: kind}).get(name))
+        spec = spec or infer_column(name, given)
+        column = collect(given, spec, declared, None if declared else watches_for({name: spec}).get(name))
     except RowError as error:
         raise error.moved(present[error.row]) from None
     if len(given) == len(values):
-        return TableColumn(kind, column)
-    filler = collect([np.array(default_of(with_default(kind)))], kind, True)
+        return TableColumn(spec, column)
+    filler = collect([np.array(default_of(with_default(spec)))], spec, True)
     column = concatenate([column, filler]).take(np.where(missing, len(given), np.cumsum(~missing) - 1))
-    return TableColumn(kind, column, missing if kind.default is None else None, as_missing(name, kind, "no value"))
+    return TableColumn(spec, column, missing if spec.default is None else None, as_missing(name, spec, "no value"))
 
 
 def infer_column(name: str, values: list[Any], wide: bool = False) -> ColumnType:
@@ -222,14 +211,14 @@ def infer_column(name: str, values: list[Any], wide: bool = False) -> ColumnType
     are_scalars = not any(hasattr(cls, "__len__") and not issubclass(cls, str | bytes) for cls in one_of_each_class)
     rows = sorted(one_of_each_class.values()) if are_scalars else range(len(values))
     try:
-        kind = infer_from_all([values[row] for row in rows])
+        spec = infer_from_all([values[row] for row in rows])
     except RowError as error:
         raise error.moved(rows[error.row]) from None
-    if kind is None:
+    if spec is None:
         raise PlanError(f"{name!r} has no value to take its type from. Declare it with schema=.")
-    kind = replace(kind, dtype="float64") if wide and kind.dtype == "float32" else kind
-    if not kind.shape and not wide:
-        return kind
-    shapes = collect(values, kind, False)
+    spec = replace(spec, dtype="float64") if wide and spec.dtype == "float32" else spec
+    if not spec.shape and not wide:
+        return spec
+    shapes = collect(values, spec, False)
     sizes = shapes.shapes.T if isinstance(shapes, Jagged) else ()
-    return replace(kind, shape=tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in sizes))
+    return replace(spec, shape=tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in sizes))

@@ -63,10 +63,10 @@ def from_csv(
         options = CsvOptions(
             names, Schema(schema or ""), header, delimiter, quotes, decimal, encoding, skip_lines, skip_footer
         )
-        return dataset_of(csv_source(path, options, paths, root, report))
+        return dataset_of(_csv_source(path, options, paths, root, report))
 
 
-def csv_source(
+def _csv_source(
     path: PathLike, options: CsvOptions, paths: PathColumns, root: PathLike | None, report: Report | None
 ) -> TableSource:
     if "*" in path_text(path) and not exists(path_text(path)):

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence, Set, Sized
+import operator
+import os
+import types
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, cast
 
 import numpy as np
@@ -18,12 +21,14 @@ from feedline.core.schema import Schema
 from feedline.core.values import collect_whole, keep, split_whole
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.apply import at_once, user_fault
-from feedline.engine.identity import Unknowable
+from feedline.engine.identity import Unknowable, fingerprint
 from feedline.engine.run import Chunks, Run
 from feedline.engine.sizing import Stage, Tasks, regrouped
 from feedline.engine.source import RECORD_BITS, ColumnSource, Source
-from feedline.engine.step import settings_of
+from feedline.engine.step import fields_of, settings_of
 from feedline.storage.store import StorageOptions, Store
+
+_SIMPLE = (int, float, str, os.PathLike)
 
 
 def from_source(source: Source, *, storage_options: StorageOptions = None) -> Dataset:
@@ -41,10 +46,11 @@ class _Adapter(ColumnSource):
         if not isinstance(source, Source):
             raise PlanError(f"from_source takes an instance of a subclass of Source, not {brief(source)}.")
         has_take, has_scan = (
-            all(hasattr(source, name) for name in pair) for pair in [("__len__", "take"), ("parts", "scan")]
+            all(callable(getattr(source, name, None)) for name in pair)
+            for pair in [("__len__", "take"), ("parts", "scan")]
         )
         if not hasattr(source, "schema") or not (has_take or has_scan):
-            raise PlanError(f"{self._name} needs a schema, and either __len__ and take, or parts and scan.")
+            raise PlanError(f"{self._name} needs a schema, and either the methods __len__ and take, or parts and scan.")
         self.label, self.schema = f"from_source({self._name})", Schema(source.schema)
         if not self.schema or any(spec.ragged for spec in self.schema.values()):
             raise PlanError(f"The schema of {self._name} must have one or more columns, with the types of one record.")
@@ -52,25 +58,25 @@ class _Adapter(ColumnSource):
         self._parts, self._length = list(own.parts()) if has_scan else [], len(own) if has_take else None
         self.part_count, self.scannable, self.one_thread = len(self._parts), has_scan, has_scan
         self.streamed_by = None if has_take else f"{self._name} has no take. cache() makes it indexed."
-        self.functions = [getattr(type(source), name) for name in ("take", "scan") if hasattr(type(source), name)]
+        # Just the code: the fingerprint answers for what that names, such as a connection.
+        codes = (getattr(getattr(source, name, None), "__code__", None) for name in ("take", "scan"))
+        self.functions = [types.SimpleNamespace(__code__=code) for code in codes]
+        self._settings = {name: value for name, value in fields_of(source).items() if isinstance(value, _SIMPLE)}
 
     def place(self, record_id: int, offset: int) -> str:
         """The offset is 0 for a record that was taken, and else leads to its part."""
         part, record = divmod(offset - 1, 1 << RECORD_BITS)
-        return (
-            f"{self._name}, part {brief(self._parts[part])}, record {record}"
-            if offset
-            else f"{self._name}, record {record_id}"
-        )
+        where = f"part {brief(self._parts[part])}, record {record}" if offset else f"record {record_id}"
+        return f"{self._name}, {where}"
 
     def identity(self) -> object:
         if not hasattr(self._source, "fingerprint"):
             return Unknowable(f"{self._name}, which has no fingerprint,")
-        return type(self._source), self._source.fingerprint(), self._length, self.part_count
+        return fingerprint(type(self._source), lenient=True), self._source.fingerprint(), self._length, self.part_count
 
     def contents(self) -> Any:
-        own = settings_of(self._source.fingerprint()) if hasattr(self._source, "fingerprint") else None
-        return self._name, self._length, self.part_count, own
+        own = self._source.fingerprint() if hasattr(self._source, "fingerprint") else self._settings
+        return self._name, self._length, self.part_count, settings_of(own)
 
     def _with(self, **attributes: Any) -> _Adapter:
         other = copy.copy(self)
@@ -114,22 +120,22 @@ class _Adapter(ColumnSource):
             if not isinstance(found, Mapping) or not found.keys() >= set(names):
                 given = list(found) if isinstance(found, Mapping) else describe(found)
                 raise RowError(0, f"expected a dict with {names}, found {given}")
-            count = len(found[names[0]]) if count is None and isinstance(found[names[0]], Sized) else count
-            return {name: split_whole(found[name], count or 0) for name in names}
+            if scalar := next((name for name in names if np.isscalar(found[name])), None):
+                raise RowError(
+                    0, f"expected the values of several records for {scalar!r}, found {brief(found[scalar])}"
+                )
+            count = operator.length_hint(found[names[0]]) if count is None else count
+            return {name: split_whole(found[name], count) for name in names}
         except RowError as error:
-            error.skippable, error.remedy = (
-                False,
-                "Give an array or a list for each column, with a value for each record.",
-            )
+            error.skippable, error.remedy = False, "Give an array or a list for each column, all equally long."
             raise
 
     def _columns(self, found: dict[str, Any], rows: slice) -> dict[str, Column]:
         columns = {}
         for name, values in found.items():
             try:
-                columns[name] = collect_whole(
-                    values if rows == slice(None) else list(values)[rows], self.schema[name], True
-                )
+                own = values if rows == slice(None) else list(values)[rows]
+                columns[name] = collect_whole(own, self.schema[name], True)
             except RowError as error:
                 raise error.moved(field=name) from None
         return columns
@@ -137,9 +143,7 @@ class _Adapter(ColumnSource):
     def scan(
         self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
     ) -> Tasks:
-        names = [name for name in self.schema if name in wanted] or [
-            next(iter(self.schema))
-        ]  # Something must count them.
+        names = [name for name in self.schema if name in wanted] or list(self.schema)[:1]  # To count them by.
         with contextlib.closing(regrouped(self._chunks(parts, names, epoch), next_size, multiple)) as tasks:
             yield from filter(None, tasks)
 
@@ -148,9 +152,8 @@ class _Adapter(ColumnSource):
             for part in parts:
                 count, stated = 0, self._part_lengths and self._part_lengths[part]
                 try:
-                    with contextlib.closing(
-                        each for each in run.for_thread(self._source).scan(self._parts[part], list(names))
-                    ) as blocks:
+                    scan = run.for_thread(self._source).scan
+                    with contextlib.closing(each for each in scan(self._parts[part], list(names))) as blocks:
                         for block in blocks:
                             yield (chunk := self._chunk(self._checked(keep(block), names, None), part, count, epoch))
                             if chunk.error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -25,7 +26,8 @@ from feedline.storage.store import StorageOptions, Store, is_uri
 def from_files(path: PathLike | Iterable[PathLike], *, storage_options: StorageOptions = None) -> Dataset:
     """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth."""
     with Store.of(storage_options).in_use():
-        return dataset_of(files_source(path))
+        names = find_files(path)
+        return dataset_of(_listing(f"from_files({describe_files(names)})", names))
 
 
 @with_remedies
@@ -43,33 +45,22 @@ def from_folders(
         classes: The folders' names, in the order of their numbers. By default, those found, sorted.
     """
     with Store.of(storage_options).in_use():
-        return dataset_of(folders_source(root, pattern, classes))
+        return dataset_of(_folders_source(root, pattern, classes))
 
 
 def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
     here = os.getcwd()
-    paths = TableColumn(
-        ColumnType("path"), Strings.of([name if is_uri(name) else os.path.join(here, name) for name in names], True)
-    )
-    return TableSource(label, {"path": paths, **others}, _Names(Strings.of(names, True)))
+    paths = Strings.of([name if is_uri(name) else os.path.join(here, name) for name in names], True)
+    columns = {"path": TableColumn(ColumnType("path"), paths), **others}
+    return TableSource(label, columns, functools.partial(_place, Strings.of(names, True)))
 
 
-class _Names:
+def _place(names: Strings, row: int, _: int) -> str:
     """A record of a listing is known by its file."""
-
-    def __init__(self, names: Strings) -> None:
-        self._names = names
-
-    def __call__(self, row: int, _: int) -> str:
-        return f"{self._names.slice(row, row + 1).rows()[0]}, record {row}"
+    return f"{names.slice(row, row + 1).rows()[0]}, record {row}"
 
 
-def files_source(patterns: PathLike | Iterable[PathLike]) -> TableSource:
-    names = find_files(patterns)
-    return _listing(f"from_files({describe_files(names)})", names)
-
-
-def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
+def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
     top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
@@ -89,19 +80,15 @@ def folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequen
         raise DataError(f"no folder in it has a file that matches {pattern!r}", place=top, remedy=remedy)
     if empty := [folder for folder in folders if classes.index(folder) not in set(labels)]:
         warn(f"No file in {os.path.join(top, empty[0])} matches {pattern!r}, but the folder still counts as a class.")
-    source = _listing(
-        f"from_folders({top!r}, {pattern!r})", names, label=TableColumn(ColumnType("int64"), Dense(np.array(labels)))
-    )
+    label = TableColumn(ColumnType("int64"), Dense(np.array(labels)))
+    source = _listing(f"from_folders({top!r}, {pattern!r})", names, label=label)
     source.classes = {"label": tuple(classes)}
     return source
 
 
 def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:
-    if (
-        not isinstance(classes, list | tuple | np.ndarray)
-        or len({*classes}) < len(classes)
-        or not all(isinstance(c, str) for c in classes)
-    ):
+    are_names = isinstance(classes, list | tuple | np.ndarray) and all(isinstance(each, str) for each in classes)
+    if not are_names or len({*classes}) < len(classes):
         raise PlanError(f"classes must be a list of different folder names, not {brief(classes)}.")
     for folder in folders:
         if folder not in classes:

@@ -27,6 +27,9 @@ from feedline.engine.source import ColumnSource
 from feedline.formats.example.decode import check_storable
 from feedline.storage.store import StorageOptions, Store
 
+_MOST_TRIES = 32
+_TASK_BYTES = 4 << 20
+
 
 @with_remedies
 def from_generator(
@@ -41,10 +44,6 @@ def from_generator(
     """
     with Store.of(storage_options).in_use():
         return dataset_of(GeneratorSource(function, schema))
-
-
-_MOST_TRIES = 32
-_TASK_BYTES = 4 << 20
 
 
 class GeneratorSource(ColumnSource):
@@ -99,9 +98,8 @@ class GeneratorSource(ColumnSource):
                 yield keep(record)
                 count += 1
         except Exception as error:
-            raise DataError(
-                f"it raised {type(error).__name__}: {error}", place=self.place(count, 0)
-            )._for_all() from error
+            fact = f"it raised {type(error).__name__}: {error}"
+            raise DataError(fact, place=self.place(count, 0))._for_all() from error
         finally:
             if isinstance(records, Generator):  # Runs its `with` and `finally` blocks now, and on this thread.
                 records.close()

@@ -28,6 +28,10 @@ from feedline.sources.table import PathColumns, TableSource, is_named_like_a_pat
 from feedline.storage.files import File, PathLike, path_text
 from feedline.storage.store import StorageOptions, Store
 
+_SAMPLE = 200
+# Digits under such a name are quoted on purpose.
+_NAME_OF_A_CODE = re.compile(r"(?i:(^|[^a-z])(u?u?ids?|idx|key|code|zip|phone|version)(_str)?)$|[a-z](Id|ID)$")
+
 
 @detected_as("jsonl", None, "jsonl|ndjson", is_table=True)
 @with_remedies
@@ -47,20 +51,36 @@ def from_jsonl(
     """
     check_report(report)
     with Store.of(storage_options).in_use():
-        return dataset_of(jsonl_source(path, schema, paths, root, encoding, report))
+        file, declared = File.at(path), Schema(schema or "")
+        lines, records = _records(file, encoding, report)
+        place = _Places(file.name, lines)
+        names = list(dict.fromkeys(name for record in records for name in record))
+        names += [
+            name for name, spec in declared.items() if name not in names and (spec.default is not None or not records)
+        ]
+        columns = {}
+        for name in names:
+            try:
+                columns[name] = _column(name, [record.get(name) for record in records], declared.get(name), place)
+            except RowError as error:
+                raise error.moved(field=name).at(place(error.row, 0)) from None
+        if not columns:
+            raise DataError("the file has no records with values", place=file.name)
+        if len(records) == 1 and _is_whole_frame(names):
+            warn(
+                f"{file.name} is read as one record, but looks like a whole DataFrame. "
+                "If so, save it with to_json(orient='records')."
+            )
+        folder = os.path.dirname(file.path) if root is None else path_text(root)
+        return dataset_of(
+            TableSource(f"from_jsonl({file.name!r})", mark_paths(columns, paths, declared, folder), place)
+        )
 
 
-def jsonl_source(
-    path: PathLike,
-    schema: SchemaLike | None,
-    paths: PathColumns,
-    root: PathLike | None,
-    encoding: str | None,
-    report: Report | None,
-) -> TableSource:
-    file, declared = File.at(path), Schema(schema or "")
-    lines, records = list[int](), list[dict[str, Any]]()
-    for number, line in _items(file.name, read_text(file, encoding)):
+def _records(file: File, encoding: str | None, report: Report | None) -> tuple[list[int], list[dict[str, Any]]]:
+    """With the number of each one's line."""
+    text, lines, records = read_text(file, encoding), [], []
+    for number, line in array_items(file.name, text) if is_array(text) else enumerate(text.split("\n"), 1):
         try:
             if line.strip():
                 records.append(_parse(line, f"{file.name}, line {number}"))
@@ -69,30 +89,7 @@ def jsonl_source(
             if report is None:
                 raise
             report(fault)
-    place = _Places(file.name, lines)
-    names = list(dict.fromkeys(name for record in records for name in record))
-    names += [
-        name for name, kind in declared.items() if name not in names and (kind.default is not None or not records)
-    ]
-    columns = {}
-    for name in names:
-        try:
-            columns[name] = _column(name, [record.get(name) for record in records], declared.get(name), place)
-        except RowError as error:
-            raise error.moved(field=name).at(place(error.row, 0)) from None
-    if not columns:
-        raise DataError("the file has no records with values", place=file.name)
-    if len(records) == 1 and _is_whole_frame(names):
-        warn(
-            f"{file.name} is read as one record, but looks like a whole DataFrame. "
-            "If so, save it with to_json(orient='records')."
-        )
-    folder = os.path.dirname(file.path) if root is None else path_text(root)
-    return TableSource(f"from_jsonl({file.name!r})", mark_paths(columns, paths, declared, folder), place)
-
-
-def _items(name: str, text: str) -> Iterator[tuple[int, str]]:
-    return array_items(name, text) if is_array(text) else enumerate(text.split("\n"), 1)
+    return lines, records
 
 
 def _is_whole_frame(names: list[str]) -> bool:
@@ -131,9 +128,8 @@ def _parse(line: str, place: str) -> dict[str, Any]:
     except DataError as error:
         raise error._in_row(0).at(place) from None
     except json.JSONDecodeError as error:
-        raise DataError(
-            f"cannot read it as JSON ({error.msg} at character {error.colno})", place=place, remedy=remedy
-        ) from None
+        fact = f"cannot read it as JSON ({error.msg} at character {error.colno})"
+        raise DataError(fact, place=place, remedy=remedy) from None
     except (ValueError, RecursionError) as error:
         raise DataError(f"cannot read it as JSON ({error})", place=place) from None
     raise DataError(f"expected an object, found {brief(line.strip())}", place=place, remedy=remedy)
@@ -147,10 +143,10 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
             yield prefix + key, value
 
 
-def _declared_column(name: str, values: list[Any], kind: ColumnType) -> TableColumn:
+def _declared_column(name: str, values: list[Any], spec: ColumnType) -> TableColumn:
     with contextlib.suppress(RowError):
-        return table_column(name, values, kind)
-    return lenient_column(name, values if kind.dtype in STRINGS else as_numbers(values), kind)
+        return table_column(name, values, spec)
+    return lenient_column(name, values if spec.dtype in STRINGS else _as_numbers(values), spec)
 
 
 def _column(name: str, values: list[Any], declared: ColumnType | None, place: _Places) -> TableColumn:
@@ -158,28 +154,23 @@ def _column(name: str, values: list[Any], declared: ColumnType | None, place: _P
         return _declared_column(name, values, declared)
     rows = [row for row, value in enumerate(values) if value is not None]
     try:
-        kind = infer_column(name, [values[row] for row in rows], wide=True)
+        spec = infer_column(name, [values[row] for row in rows], wide=True)
     except RowError as error:
         # It may be a column that nobody wants, so it fails only if it is read.
         return unreadable_column(
             len(values), f"the column is not one array, since at {place(rows[error.row], 0)}: {error.fact}"
         )
     except PlanError:  # Only empty lists.
-        kind = ColumnType("text", (None,))
-    if kind.dtype == "text" and not is_named_like_a_path(name) and (doubt := strings_doubt(name, values, kind)):
+        spec = ColumnType("text", (None,))
+    if spec.dtype == "text" and not is_named_like_a_path(name) and (doubt := _strings_doubt(name, values, spec)):
         warn(f"{place.name}, {name!r}: {doubt}")
-    return table_column(name, values, kind)
+    return table_column(name, values, spec)
 
 
-_SAMPLE = 200
-# Digits under such a name are quoted on purpose.
-_NAME_OF_A_CODE = re.compile(r"(?i:(^|[^a-z])(u?u?ids?|idx|key|code|zip|phone|version)(_str)?)$|[a-z](Id|ID)$")
-
-
-def as_numbers(value: Any) -> Any:
+def _as_numbers(value: Any) -> Any:
     """For a column that is declared to hold them. What is no number stays as it is."""
     if isinstance(value, list):
-        return list(map(as_numbers, value))
+        return list(map(_as_numbers, value))
     if not isinstance(value, str):
         return value
     cell = spelling.respelled(value.strip(), None)
@@ -188,20 +179,17 @@ def as_numbers(value: Any) -> Any:
     return float(cell) if fits(cell, spelling.REAL) else None if fits(cell, spelling.NO_NUMBER) else value
 
 
-def strings_doubt(name: str, values: list[Any], kind: ColumnType) -> str | None:
+def _strings_doubt(name: str, values: list[Any], spec: ColumnType) -> str | None:
     present = [value for value in values if value is not None]
     sample = list(itertools.islice(_strings(present[:: len(present) // _SAMPLE + 1]), 10 * _SAMPLE))
-    if (
-        _NAME_OF_A_CODE.search(name)
-        or not spelling.are_meant_as_numbers(sample)
-        or any(fits(s, spelling.IDENTIFIER) for s in sample)
-    ):
+    are_codes = _NAME_OF_A_CODE.search(name) or any(fits(cell, spelling.IDENTIFIER) for cell in sample)
+    if are_codes or not spelling.are_meant_as_numbers(sample):
         return None
     numbers = list(filter(spelling.is_like_a_number, sample))
     dtype = "int64" if all(fits(cell, spelling.WHOLE) for cell in numbers) else "float64"
-    as_declared, as_text = declaring(name, dtype, kind.shape), declaring(name, "text", kind.shape)
+    as_declared, as_text = declaring(name, dtype, spec.shape), declaring(name, "text", spec.shape)
     remedy = f"To read numbers, declare {as_declared}; to keep the text, {as_text}."
-    if any(isinstance(as_numbers(cell), str) for cell in numbers):
+    if any(isinstance(_as_numbers(cell), str) for cell in numbers):
         remedy = f"Save plain numbers, or declare {as_text} and convert it with map."
     return f"the values look like numbers, but are strings like {brief(numbers[0])}, so the column is text. {remedy}"
 

@@ -15,6 +15,7 @@ from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, concatenate, offsets_of
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import DataError, RowError, warn
+from feedline.core.lazy import pa, pc, pq
 from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration, widest, with_default
@@ -73,20 +74,18 @@ class ParquetSource(ColumnSource):
         for pattern in sorted(set(patterns).difference(names)):
             warn_of_old_versions(pattern)
         self._metadata = for_each_path(_metadata, self.files)
-        self._leaves, found = find_columns(self.files, self._metadata, self._declared)
-        self._paths = path_columns(found | dict(self._declared), named, self._declared, found)
-        self._root = None if root is None else absolute(path_text(root))
+        self._leaves, found = _find_columns(self.files, self._metadata, self._declared)
         types = found | dict(self._declared)
+        self._paths = path_columns(types, named, self._declared, found)
+        self._root = None if root is None else absolute(path_text(root))
         self.schema = Schema(
-            {name: replace(kind, dtype="path") if name in self._paths else kind for name, kind in types.items()}
+            {name: replace(spec, dtype="path") if name in self._paths else spec for name, spec in types.items()}
         )
         self._groups, counts = list[_RowGroup](), list[int]()
         for file, metadata in enumerate(self._metadata):
             own = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
-            self._groups += [
-                _RowGroup(file, number, first)
-                for number, first in enumerate(offsets_of(np.array(own, np.int64))[:-1].tolist())
-            ]
+            firsts = offsets_of(np.array(own, np.int64))[:-1].tolist()
+            self._groups += [_RowGroup(file, number, first) for number, first in enumerate(firsts)]
             counts += own
         self._firsts = offsets_of(np.array(counts, np.int64))
         self._decoded: OrderedDict[tuple[int, str], tuple[TableColumn, int]] = OrderedDict()
@@ -119,11 +118,8 @@ class ParquetSource(ColumnSource):
         within = rows - self._firsts[groups]
 
         def load(chunk: Chunk) -> dict[str, Column]:
-            return {
-                name: self._take(name, groups[: len(chunk)], within[: len(chunk)])
-                for name in self.schema
-                if name in wanted
-            }
+            own = groups[: len(chunk)], within[: len(chunk)]
+            return {name: self._take(name, *own) for name in self.schema if name in wanted}
 
         return attempt(Chunk({}, Origins.of(self.place, self._first_ids[groups] + within, rows, epochs)), load)
 
@@ -163,28 +159,24 @@ class ParquetSource(ColumnSource):
                 warn(f"{self.label} is too large to shuffle quickly as it is. Add cache(dir) before shuffle.")
 
     def _decode(self, group: _RowGroup, name: str) -> TableColumn:
-        kind, values = self._declared.get(name, self.schema[name]), self._values(group, name)
-        other = partner(name) if partner(name) in self.schema and not kind.shape else None
-        if other and name.endswith(".path") and kind.dtype in STRINGS:  # A file that is embedded needs no name.
-            column = replace(lenient_column(name, values, with_default(kind)), kind=kind)
+        spec, values = self._declared.get(name, self.schema[name]), self._values(group, name)
+        other = partner(name) if partner(name) in self.schema and not spec.shape else None
+        if other and name.endswith(".path") and spec.dtype in STRINGS:  # A file that is embedded needs no name.
+            column = replace(lenient_column(name, values, with_default(spec)), kind=spec)
         else:
-            column = lenient_column(name, values, kind)
+            column = lenient_column(name, values, spec)
         if column.bad is not None and column.wrong is None:
             if other:
                 remedy = f"If {other!r} names the file, decode that, and leave this column out with select."
-                fault = functools.partial(RowError, 0, f"expected {kind}, found no value", remedy=remedy)
+                fault = functools.partial(RowError, 0, f"expected {spec}, found no value", remedy=remedy)
                 column = replace(column, explain=Explanation(fault))
             elif name not in self._leaves[group.file]:
-                column = replace(column, explain=as_missing(name, kind, "no such column in this file"))
+                column = replace(column, explain=as_missing(name, spec, "no such column in this file"))
         folder = self._root or os.path.dirname(self.files[group.file].path)
         return as_paths(name, column, folder) if name in self._paths else column
 
     def _values(self, group: _RowGroup, name: str) -> Any:
         """An Arrow array; or a list, where the file has nothing to say of the type."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-        import pyarrow.parquet as pq
-
         file, footer = self.files[group.file], self._metadata[group.file]
         try:
             if (leaf := self._leaves[group.file].get(name)) is None:
@@ -213,15 +205,12 @@ class ParquetSource(ColumnSource):
 
 
 def _check_size(group: Any, name: str) -> None:
-    for part in stored_parts(group, name):
+    for part in _stored_parts(group, name):
         INFLATED_BYTES.check(part.total_uncompressed_size, "its row group inflates to")
         DECODED_VALUES.check(part.num_values, "its row group has")
 
 
 def _metadata(file: File) -> Any:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     try:
         with file.reading() as opened:
             return pq.read_metadata(opened)
@@ -229,7 +218,7 @@ def _metadata(file: File) -> Any:
         raise DataError(f"cannot read it as Parquet ({error})", place=file.name) from None
 
 
-class Leaf(NamedTuple):
+class _Leaf(NamedTuple):
     """A column of one file.
 
     Attributes:
@@ -238,16 +227,16 @@ class Leaf(NamedTuple):
     """
 
     route: tuple[str, ...]
-    kind: ColumnType
+    spec: ColumnType
     is_blank: bool
 
 
-Leaves = dict[str, Leaf]
+_Leaves = dict[str, _Leaf]
 
 
-def find_columns(
+def _find_columns(
     files: Sequence[File], footers: Sequence[Any], declared: Schema
-) -> tuple[list[Leaves], dict[str, ColumnType]]:
+) -> tuple[list[_Leaves], dict[str, ColumnType]]:
     """Those of each file, and their types in all files."""
     leaves = [{".".join(leaf.route): leaf for leaf in _leaves(each.schema.to_arrow_schema(), ())} for each in footers]
     everywhere = {name: leaf for own in leaves for name, leaf in own.items()}
@@ -255,17 +244,17 @@ def find_columns(
     types = {}
     for name, leaf in everywhere.items():
         having = [number for number, own in enumerate(leaves) if name in own]
-        if leaf.route in structs or len({leaves[number][name].kind for number in having}) > 1:
+        if leaf.route in structs or len({leaves[number][name].spec for number in having}) > 1:
             # A writer that sees no value guesses the type: pandas takes float64.
             for number in (number for number in having if _has_no_values(footers[number], name)):
                 leaves[number][name] = leaves[number][name]._replace(is_blank=True)
         typed = [number for number in having if not leaves[number][name].is_blank]
         if typed:
-            types[name] = _common_type(name, [(files[n], leaves[n][name].kind) for n in typed], name in declared)
+            types[name] = _common_type(name, [(files[n], leaves[n][name].spec) for n in typed], name in declared)
         elif leaf.route not in structs:
             is_path = name.endswith(".path") and partner(name) in everywhere
-            types[name] = ColumnType("text") if is_path else leaves[having[0]][name].kind
-    _check_related(files, leaves, {name: kind for name, kind in types.items() if name not in declared})
+            types[name] = ColumnType("text") if is_path else leaves[having[0]][name].spec
+    _check_related(files, leaves, {name: spec for name, spec in types.items() if name not in declared})
     return leaves, types
 
 
@@ -277,16 +266,16 @@ def partner(name: str) -> str | None:
 
 def _common_type(name: str, found: list[tuple[File, ColumnType]], is_declared: bool) -> ColumnType:
     first, known = found[0]
-    for file, kind in found[1:]:
-        if not (wider := widest(known, kind)) and not is_declared:
-            fact = f"expected {known}, as in {first.name}, found {kind}"
+    for file, spec in found[1:]:
+        if not (wider := widest(known, spec)) and not is_declared:
+            fact = f"expected {known}, as in {first.name}, found {spec}"
             remedy = "Declare one type with schema=, or read the files apart."
             raise DataError(fact, place=file.name, field=name, remedy=remedy)
         known = wider or known
     return known
 
 
-def _check_related(files: Sequence[File], leaves: list[Leaves], types: dict[str, ColumnType]) -> None:
+def _check_related(files: Sequence[File], leaves: list[_Leaves], types: dict[str, ColumnType]) -> None:
     """If no file has all the columns, no row can be read: they are other tables, or a column was renamed."""
     fullest = max(range(len(files)), key=lambda number: len(types.keys() & leaves[number].keys()))
     for name in (name for name in types if name not in leaves[fullest]):
@@ -300,7 +289,7 @@ def _check_related(files: Sequence[File], leaves: list[Leaves], types: dict[str,
         )
 
 
-def stored_parts(group: Any, name: str) -> Iterator[Any]:
+def _stored_parts(group: Any, name: str) -> Iterator[Any]:
     """What a row group's footer says of a column, or of all the columns in a struct."""
     parts = map(group.column, range(group.num_columns))
     return (part for part in parts if f"{part.path_in_schema}.".startswith(f"{name}."))
@@ -309,18 +298,16 @@ def stored_parts(group: Any, name: str) -> Iterator[Any]:
 def _has_no_values(footer: Any, name: str) -> bool:
     """Parquet counts an empty list among the nulls."""
     groups = map(footer.row_group, range(footer.num_row_groups))
-    parts = (part for group in groups for part in stored_parts(group, name) if part.num_values)
+    parts = (part for group in groups for part in _stored_parts(group, name) if part.num_values)
     return all(part.statistics is not None and part.statistics.null_count == part.num_values for part in parts)
 
 
-def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[Leaf]:
-    import pyarrow as pa
-
+def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[_Leaf]:
     for field in fields:
         if pa.types.is_struct(field.type):
             yield from _leaves(field.type, (*above, field.name))
         elif not field.name.startswith("__index_level_"):  # pandas's unnamed index.
-            yield Leaf((*above, field.name), *_listed_as(field.type))
+            yield _Leaf((*above, field.name), *_listed_as(field.type))
 
 
 @functools.lru_cache(maxsize=256)

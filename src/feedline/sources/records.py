@@ -52,10 +52,8 @@ def from_records(
             raise PlanError(
                 "from_records needs a layout of fixed size. Otherwise, map a Layout with a group over from_files."
             )
-        records = dataset_of(
-            FixedRecordSource(path, size, header_bytes, footer_bytes, given.compression == "auto", report)
-        )
-        return records.map(step, RECORD).select(*step.schema)
+        source = FixedRecordSource(path, size, header_bytes, footer_bytes, given.compression == "auto", report)
+        return dataset_of(source).map(step, RECORD).select(*step.schema)
 
 
 class FixedRecordSource(ColumnSource):
@@ -78,31 +76,23 @@ class FixedRecordSource(ColumnSource):
         self._size, self._header = whole_number(size, "The size of a record", 1), whole_number(header, "header_bytes")
         self._footer = whole_number(footer, "footer_bytes")
         contents = for_each_path(_inflated, self.files) if inflates else []
-        self._inflated = {number: data for number, data in enumerate(contents) if data is not None}
-        sizes = [len(self._inflated[n]) if n in self._inflated else file.size for n, file in enumerate(self.files)]
-        self._firsts = offsets_of(
-            np.array([self._count(*pair, report) for pair in zip(self.files, sizes, strict=True)])
-        )
+        self.inflated = {number: data for number, data in enumerate(contents) if data is not None}
+        sizes = [len(self.inflated[n]) if n in self.inflated else file.size for n, file in enumerate(self.files)]
+        counts = [self._count(file, size, report) for file, size in zip(self.files, sizes, strict=True)]
+        self._firsts = offsets_of(np.array(counts))
         self._reader, self.part_count = range_reader(self.files), len(self.files)
 
     def _count(self, file: File, size: int, report: Report | None) -> int:
         count, spare = divmod(size - self._header - self._footer, self._size)
         if count < 0 or spare:
-            around = (
-                f" besides a header of {self._header:,} and a footer of {self._footer:,}"
-                if self._header or self._footer
-                else ""
-            )
+            around = f" besides a header of {self._header:,} and a footer of {self._footer:,}"
+            around = around if self._header or self._footer else ""
             fact = f"expected a multiple of {plural(self._size, 'byte')}{around}, found {size:,} in all"
             remedy = "The file is cut short, or the layout, header_bytes= or footer_bytes= is wrong."
             if report is None:
                 raise DataError(fact, place=file.name, remedy=remedy)
             report(DataError(fact, place=file.name, remedy=remedy))
         return max(count, 0)
-
-    @property
-    def has_compressed_files(self) -> bool:
-        return bool(self._inflated)
 
     def part_lengths(self) -> list[int]:
         return list(np.diff(self._firsts).tolist())
@@ -120,16 +110,15 @@ class FixedRecordSource(ColumnSource):
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         numbers = np.searchsorted(self._firsts, rows, "right") - 1
         records = rows - self._firsts[numbers]
-        origins = Origins.of(
-            self.place, (numbers << RECORD_BITS) + records, self._header + records * self._size, epochs
-        )
-        return attempt(
-            Chunk({}, origins),
-            lambda chunk: {RECORD: self._load(numbers[: len(chunk)], chunk.origins.offsets)} if wanted else {},
-        )
+        ids, offsets = (numbers << RECORD_BITS) + records, self._header + records * self._size
+
+        def load(chunk: Chunk) -> dict[str, Column]:
+            return {RECORD: self._load(numbers[: len(chunk)], chunk.origins.offsets)} if wanted else {}
+
+        return attempt(Chunk({}, Origins.of(self.place, ids, offsets, epochs)), load)
 
     def _load(self, numbers: Array, offsets: Array) -> Column:
-        in_memory = np.isin(numbers, list(self._inflated))
+        in_memory = np.isin(numbers, list(self.inflated))
         sizes = np.where(in_memory, 0, self._size)
         parts, order = list[Column](), [np.flatnonzero(~in_memory)]
         on_disk = self._reader.read(numbers, offsets, sizes)
@@ -138,7 +127,7 @@ class FixedRecordSource(ColumnSource):
         parts.append(on_disk.take(order[0]))
         for number in np.unique(numbers[in_memory]).tolist():
             order.append(rows := np.flatnonzero(numbers == number))
-            parts.append(Strings(self._inflated[number], offsets[rows], offsets[rows] + self._size))
+            parts.append(Strings(self.inflated[number], offsets[rows], offsets[rows] + self._size))
         return concatenate(parts).take(np.argsort(np.concatenate(order)))
 
 

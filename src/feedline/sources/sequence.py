@@ -10,17 +10,19 @@ import numpy as np
 from feedline.core.chunk import Chunk, Origins
 from feedline.core.columns import Dense
 from feedline.core.dtypes import Array, describe
-from feedline.core.errors import DataError, PlanError, plural
+from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.core.public import with_remedies
 from feedline.core.schema import Schema, SchemaLike
 from feedline.dataset import Dataset
 from feedline.engine.identity import Unknowable
 from feedline.engine.source import ColumnSource
+from feedline.engine.step import settings_of
 from feedline.ops.map import mapped
 from feedline.ops.read import Read
 from feedline.ops.select import Select
 
 _POSITION = "position"
+_SAMPLED_ITEMS = 32
 
 
 @with_remedies
@@ -46,29 +48,29 @@ def from_sequence(
     """
     if isinstance(items, str | bytes | Mapping) or not (hasattr(items, "__len__") and hasattr(items, "__getitem__")):
         raise PlanError(f"from_sequence takes an object with len and [i], not {describe(items)}. See also from_arrays.")
-    fetch = _Fetch(items, [names] if isinstance(names, str) else None if names is None else list(names))
+    if hasattr(items, "iloc"):  # Its [i] goes by label.
+        raise PlanError("For a DataFrame use from_pandas, and for a Series from_arrays.")
+    names = [names] if isinstance(names, str) else list(() if names is None else names)
+    if len(set(names)) < len(names):
+        raise PlanError(f"Each of the names must come once, but they are {brief(names)}.")
+    fetch = _Fetch(items, names)
     workers = 1 if workers is None and not processes else workers
-    plan = mapped(
-        Read(_Positions(items)), fetch, [_POSITION], schema=Schema(schema or ""), workers=workers, processes=processes
-    )
+    plan = mapped(Read(_Positions(items)), fetch, (), schema=Schema(schema or ""), workers=workers, processes=processes)
     return Dataset(Select(plan, tuple(plan.writes)))
 
 
 class _Fetch:
-    def __init__(self, items: Any, names: list[str] | None) -> None:
+    def __init__(self, items: Any, names: list[str]) -> None:
         self._items, self._names, self.__name__ = items, names, f"{type(items).__name__}[i]"
 
-    def __call__(self, position: Any) -> dict[str, Any]:
-        item = self._items[int(position)]
+    def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        item = self._items[int(record[_POSITION])]
         if isinstance(item, Mapping):
             return {name: _as_value(item[name]) for name in self._names or item}
         is_several = isinstance(item, tuple | list) and len(self._names) > 1 if self._names else isinstance(item, tuple)
         values = item if is_several else [item]
-        names = (
-            self._names
-            or getattr(item, "_fields", None)
-            or ([f"item_{n}" for n in range(len(item))] if is_several else ["item"])
-        )
+        numbered = [f"item_{n}" for n in range(len(item))] if is_several else ["item"]
+        names = self._names or getattr(item, "_fields", numbered)
         if len(values) != len(names):
             raise DataError(f"expected {plural(len(names), 'value')} for {list(names)}, found {len(values)}")
         return dict(zip(names, map(_as_value, values), strict=True))
@@ -87,6 +89,8 @@ class _Positions(ColumnSource):
     def __init__(self, items: Any) -> None:
         self._name, self._length, self._is_plain = type(items).__name__, len(items), type(items) in (list, tuple, range)
         self.label = f"from_sequence({self._name})"
+        # Another object may draw at random, so its items cannot tell it from others.
+        self._sample = settings_of(items[:: len(items) // _SAMPLED_ITEMS + 1]) if self._is_plain else None
 
     def place(self, record_id: int, offset: int) -> str:
         return f"{self._name}, item {record_id}"
@@ -95,7 +99,7 @@ class _Positions(ColumnSource):
         return self._length if self._is_plain else Unknowable(f"what {self._name} reads")
 
     def contents(self) -> Any:
-        return self._name, self._length
+        return self._name, self._length, self._sample
 
     def length(self) -> int:
         return self._length

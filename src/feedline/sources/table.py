@@ -15,11 +15,15 @@ from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, Strings, as_strings, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, unknown_column
+from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
 from feedline.storage.files import absolute
 from feedline.storage.store import URI
+
+PathColumns = str | Iterable[str] | None
+_PATH_NAME = re.compile(r"(?:^|[^a-z])(?:file|(?:file[^a-z]?|f)name|(?:file|f)?path)s?[^a-z]?\d*$")
 
 
 class TableSource(ColumnSource):
@@ -70,11 +74,6 @@ def _file_names(paths: Column) -> Any:
     return Strings(data, starts, bounds[1:]).contents()
 
 
-PathColumns = str | Iterable[str] | None
-
-_PATH_NAME = re.compile(r"(?:^|[^a-z])(?:file|(?:file[^a-z]?|f)name|(?:file|f)?path)s?[^a-z]?\d*$")
-
-
 def is_named_like_a_path(name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     return _PATH_NAME.search(words) is not None
@@ -88,16 +87,16 @@ def stated_paths(paths: PathColumns, declared: Schema, names: Iterable[str]) -> 
             raise unknown_column(name, names)
         if name in stated and name in declared and declared[name].dtype not in ("path", "text"):
             raise PlanError(f"paths= names {name!r}, but the schema declares it as {declared[name]}.")
-    return {*stated, *(name for name, kind in declared.items() if kind.dtype == "path")}
+    return {*stated, *(name for name, spec in declared.items() if spec.dtype == "path")}
 
 
 def path_columns(
     types: Mapping[str, ColumnType], paths: PathColumns, declared: Schema, names: Iterable[str]
 ) -> set[str]:
     """Those stated, and without `paths=` also the text columns that are named like paths."""
-    is_text = {name for name, kind in types.items() if kind.dtype == "text" and not kind.shape and name not in declared}
+    is_text = {name for name, spec in types.items() if spec.dtype == "text" and not spec.shape and name not in declared}
     found = {name for name in is_text if paths is None and is_named_like_a_path(name)}
-    found |= stated_paths(paths, declared, names) | {name for name, kind in types.items() if kind.dtype == "path"}
+    found |= stated_paths(paths, declared, names) | {name for name, spec in types.items() if spec.dtype == "path"}
     return {name for name in found if not types[name].shape or types[name].dtype != "path"}
 
 
@@ -117,9 +116,6 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
 
 
 def _rooted(root: str, paths: Column) -> Column:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     cells = to_arrow(as_strings(paths, True))
     data, _, ends = arrow_strings(cells, True).spans
     content = data[: ends.max(initial=0)].tobytes()  # One search of them all is quicker than one a cell.

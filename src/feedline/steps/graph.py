@@ -10,6 +10,9 @@ from typing import Any
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import require
 
+Tensor = Any
+_SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these.
+
 
 class _TensorFlow:
     """It is imported when a graph is first built."""
@@ -19,8 +22,6 @@ class _TensorFlow:
 
 
 tf: Any = _TensorFlow()
-
-Tensor = Any
 
 
 def tf_dtype(dtype: str) -> Any:
@@ -94,13 +95,8 @@ def inflated(context: Context, data: Tensor) -> Tensor:
 
     def look_closer() -> Tensor:
         head = byte_values(data, 0, 10)
-        is_gzip = (
-            (head[0] == 0x1F)
-            & (head[3] < 32)
-            & (head[8] <= 4)
-            & (head[8] % 2 == 0)
-            & ((head[9] < 20) | (head[9] == 255))
-        )
+        is_gzip = (head[0] == 0x1F) & (head[3] < 32) & (head[8] <= 4) & (head[8] % 2 == 0)
+        is_gzip &= (head[9] < 20) | (head[9] == 255)
         is_other = (piece(data, 4, 6) == b"1AY&SY") | (piece(data, 4, 6) == b"\x17rE8P\x90")
         is_other |= (piece(data, 0, 6) == b"\xfd7zXZ\0") | (piece(data, 0, 4) == b"\x28\xb5\x2f\xfd")
         allowed = ~(is_other | is_gzip) if context.is_served else ~is_other
@@ -129,9 +125,6 @@ def graph_message(error: Any) -> str:
 def padded_to(value: Tensor, shape: Tensor, fill: object) -> Tensor:
     gaps = tf.cast(shape, tf.int32) - tf.shape(value)
     return tf.pad(value, tf.stack([tf.zeros_like(gaps), gaps], axis=1), constant_values=tf.constant(fill, value.dtype))
-
-
-_SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these.
 
 
 def decoded_numbers(context: Context, data: Tensor, dtype: str, big_endian: bool) -> Tensor:

@@ -80,12 +80,12 @@ class Sampled(Decoder):
                 fact = f"expected the arrays {list(self._expected)}, found {list(found) or 'one without a name'}"
                 raise RowError(row, fact, remedy="Name those that all files have, with schema= in map.")
         return {
-            name: self._column([value[name] for value in values], kind, name) for name, kind in self._expected.items()
+            name: self._column([value[name] for value in values], spec, name) for name, spec in self._expected.items()
         }
 
-    def _column(self, values: list[Any], kind: ColumnType, name: str | None) -> Column:
+    def _column(self, values: list[Any], spec: ColumnType, name: str | None) -> Column:
         try:
-            return collect(values, kind, self._is_declared)
+            return collect(values, spec, self._is_declared)
         except RowError as error:
             if not self._is_declared:
                 error.remedy = (
@@ -99,7 +99,7 @@ def _listed(value: Any) -> Output:
 
 
 def _type_of(value: Any) -> ColumnType:
-    kind = infer_type(value)
-    if kind is None:
+    spec = infer_type(value)
+    if spec is None:
         raise PlanError("The first file holds nothing from which to tell its type. Declare it with schema= in map.")
-    return kind
+    return spec

@@ -147,10 +147,9 @@ def pending_folder(path: str, last: str) -> Iterator[str]:
     if is_uri(path):
         with tempfile.TemporaryDirectory() as temporary:
             yield temporary
-            names = [
-                os.path.relpath(os.path.join(d, name), temporary) for d, _, each in os.walk(temporary) for name in each
-            ]
-            pairs = [(os.path.join(temporary, n), os.path.join(path, n)) for n in sorted(names, key=last.__eq__)]
+            files = (os.path.join(folder, name) for folder, _, names in os.walk(temporary) for name in names)
+            routes = sorted((os.path.relpath(file, temporary) for file in files), key=last.__eq__)
+            pairs = [(os.path.join(temporary, route), os.path.join(path, route)) for route in routes]
             upload(current_store(), pairs)
         return
     above = os.path.dirname(os.path.abspath(path))

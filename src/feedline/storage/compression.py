@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
 from feedline.core.errors import DataError
+from feedline.core.lazy import pa
 from feedline.core.limits import INFLATED_BYTES
 
 Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
@@ -98,8 +99,6 @@ def _decompressor(compression: Compression) -> tuple[Any, Any]:
 
 
 def _inflate_zstd(file: BinaryIO) -> Iterator[bytes]:
-    import pyarrow as pa
-
     try:
         stream = pa.CompressedInputStream(pa.BufferReader(file.read()), "zstd")
         yield from iter(lambda: stream.read(_PIECE), b"")

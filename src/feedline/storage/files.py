@@ -39,21 +39,19 @@ _REMEDIES = {
     errno.ENOENT: "Check the path. Paths in a manifest start from its folder, unless root= names another.",
 }
 
+HELD_BYTES = 256 << 20  # Remote files that are together no larger are fetched once, whole.
+_WORTH_A_REQUEST = 256 << 10
+
 
 def _reason(fault: int) -> str:
     own = {_CHANGED: "the file changed after it was opened", _NOT_REGULAR: "not a regular file"}
     return own.get(fault) or os.strerror(fault).lower()
 
 
-def read_fault(fault: int) -> DataError:
-    return _unreadable(None, fault)
-
-
 def _unreadable(name: str | None, fault: int | None) -> DataError:
-    remedy = (
-        f"The working folder is {os.getcwd()}." if fault == errno.ENOENT and name and not os.path.isabs(name) else None
-    )
-    remedy = _REMEDIES[_CHANGED] if fault == _CHANGED else remedy
+    remedy = _REMEDIES[_CHANGED] if fault == _CHANGED else None
+    if fault == errno.ENOENT and name and not os.path.isabs(name):
+        remedy = f"The working folder is {os.getcwd()}."
     return DataError(_reason(fault or errno.EIO), place=name, remedy=remedy)._for_all()
 
 
@@ -205,10 +203,6 @@ def as_spelt_on_disk(path: str) -> str:
     return next(filter(os.path.lexists, (os.path.join(above, each) for each in names)), path)
 
 
-HELD_BYTES = 256 << 20  # Remote files that are together no larger are fetched once, whole.
-_WORTH_A_REQUEST = 256 << 10
-
-
 def range_reader(files: Sequence[File]) -> LocalRanges | RemoteRanges:
     return RemoteRanges(files) if any(file.remote for file in files) else LocalRanges(files)
 
@@ -226,7 +220,7 @@ class LocalRanges:
     def read(self, files: Array, offsets: Array, sizes: Array) -> Strings:
         data, starts, ends, fault, row = self._reader.read(files, offsets, sizes)
         if fault:
-            raise read_fault(fault)._in_row(row)
+            raise _unreadable(None, fault)._in_row(row)
         return Strings(data, starts, ends)
 
 

@@ -22,6 +22,9 @@ _MARKS = ("/_", "beam-temp-", ".crc", "$folder$")  # Far quicker to look for.
 _PART = r"(?:^|/)part[-.](?:[mr]-)?\d[^/\n]*$"
 _OF_A_JOB = re.compile(rf"{_PART}|(?:^|/)_SUCCESS$|\.parquet$|\.tfrecord|-\d+-of-\d+", re.MULTILINE)
 
+# What file managers and archivers leave behind, besides names that begin with a dot.
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+
 
 def is_part(name: str) -> bool:
     return re.search(_PART, name) is not None
@@ -42,10 +45,6 @@ def bookkeeping(names: Sequence[str], asked: str | None = None) -> set[str]:
     counts = {name: len(_BOOKKEEPING.findall(name)) for name in names}
     meant = min(counts.values()) if asked is None or _BOOKKEEPING.search(asked) else 0
     return {name for name, count in counts.items() if count > meant}
-
-
-# What file managers and archivers leave behind, besides names that begin with a dot.
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
 
 
 def exists(path: str) -> bool:
@@ -153,6 +152,5 @@ def _expanded(pattern: str) -> list[str]:
         return [pattern]
     if names := without_bookkeeping(matches(pattern), pattern):
         return names
-    raise DataError(
-        "no file matches", place=pattern, remedy=None if is_uri(pattern) else f"The working folder is {os.getcwd()}."
-    )
+    hint = None if is_uri(pattern) else f"The working folder is {os.getcwd()}."
+    raise DataError("no file matches", place=pattern, remedy=hint)

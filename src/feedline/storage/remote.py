@@ -16,10 +16,13 @@ from typing import Any
 from urllib.parse import quote
 
 from feedline.core.errors import DataError, PlanError
+from feedline.core.lazy import LazyModule
 from feedline.core.limits import RECORD_BYTES
 from feedline.core.threads import result_of
 from feedline.storage.atomic import write_file
 from feedline.storage.store import NO_VERSION, Missing, Store, concurrently, is_uri
+
+asyncio = LazyModule("asyncio")
 
 Span = tuple[int, int]
 
@@ -28,6 +31,20 @@ _FIRST_WINDOW, _LARGEST_WINDOW = 64 << 10, 32 << 20
 
 # So that a file with a local copy is asked about once in each process.
 _stamps: dict[tuple[str, str], tuple[int, int]] = {}
+
+# Keys with dots for a folder, doubled slashes or a version mean something else to s3fs than they say.
+_PLAIN_URI = re.compile(r"s3a?://([a-z0-9.-]+)/((?:[^/.?|][^/?|]*/)*[^/.?|][^/?|]*)")
+_MAPPED_OPTION = re.compile(
+    r"anon|key|secret|token|profile|session|endpoint_url|use_ssl|region_name|aws_\w+|\w+_cache|default_\w+"
+    r"|version_aware|(client|config)_kwargs|s3|signature_version|retries|max_pool_connections|(connect|read)_timeout"
+)
+_FEWEST, _MOST_FAILURES = 8, 8
+
+_buckets: dict[tuple[int, str], _Bucket | None] = {}  # By file system, which lives for good, and name.
+_forks: set[int] = set()  # Of a process that had obstore. They lack its threads, and would wait for them for ever.
+os.register_at_fork(after_in_child=lambda: _forks.add(os.getpid()) if "obstore" in sys.modules else None)
+if {"obstore", "multiprocessing"} <= sys.modules.keys() and sys.modules["multiprocessing"].parent_process():
+    _forks.add(os.getpid())  # The fork may have come before this import.
 
 
 def copy_folder() -> str | None:
@@ -97,9 +114,8 @@ class RemoteObject:
         absent = [n for n in sorted(numbers) if _size_of(f"{stem}-{n}") != min(_BLOCK, self.size - n * _BLOCK)]
         for first in range(0, len(absent), 8):
             group = absent[first : first + 8]
-            for n, data in zip(
-                group, self._fetch([(n * _BLOCK, min((n + 1) * _BLOCK, self.size)) for n in group]), strict=True
-            ):
+            blocks = self._fetch([(n * _BLOCK, min((n + 1) * _BLOCK, self.size)) for n in group])
+            for n, data in zip(group, blocks, strict=True):
                 write_file(f"{stem}-{n}", data)
         return [b"".join(_part_of(f"{stem}-{n}", span, n * _BLOCK) for n in _blocks_of(span)) for span in spans]
 
@@ -174,30 +190,14 @@ class RemoteFile(io.RawIOBase):
         return size
 
 
-# Reads small S3 objects with obstore, since botocore takes milliseconds of processor time for each request. s3fs finds
-# the address and the credentials. Whatever is not a plain success is left to it, to retry and word the errors.
-
-# Keys with dots for a folder, doubled slashes or a version mean something else to s3fs than they say.
-_PLAIN_URI = re.compile(r"s3a?://([a-z0-9.-]+)/((?:[^/.?|][^/?|]*/)*[^/.?|][^/?|]*)")
-_MAPPED_OPTION = re.compile(
-    r"anon|key|secret|token|profile|session|endpoint_url|use_ssl|region_name|aws_\w+|\w+_cache|default_\w+"
-    r"|version_aware|(client|config)_kwargs|s3|signature_version|retries|max_pool_connections|(connect|read)_timeout"
-)
-_FEWEST, _MOST_FAILURES = 8, 8
-
-_buckets: dict[tuple[int, str], _Bucket | None] = {}  # By file system, which lives for good, and name.
-_forks: set[int] = set()  # Of a process that had obstore. They lack its threads, and would wait for them for ever.
-os.register_at_fork(after_in_child=lambda: _forks.add(os.getpid()) if "obstore" in sys.modules else None)
-if {"obstore", "multiprocessing"} <= sys.modules.keys() and sys.modules["multiprocessing"].parent_process():
-    _forks.add(os.getpid())  # The fork may have come before this import.
-
-
 def read_small_objects(uris: Sequence[str], store: Store) -> list[bytes | None]:
-    """None for each that is still to be read."""
+    """From S3 with obstore, since botocore takes milliseconds of processor time for each request.
+
+    s3fs finds the address and the credentials. Whatever is not a plain success is None, and left to s3fs, to retry and
+    word the errors.
+    """
     parts, found = [_PLAIN_URI.fullmatch(uri) for uri in uris], {}
     if len(uris) >= _FEWEST and (first := parts[0]) and os.getpid() not in _forks and find_spec("obstore"):
-        import asyncio
-
         system = store.system(uris[0])
         if (name := (id(system), first[1])) not in _buckets:
             with contextlib.suppress(DataError):
@@ -238,8 +238,6 @@ class _Bucket:
     """`region` is None if requests are not signed. `failures` counts the rounds in a row in which nothing worked."""
 
     def __init__(self, system: Any, name: str, url: str, region: str | None) -> None:
-        import asyncio
-
         from obstore.store import S3Store
 
         self.failures, self._system, config = 0, system, system.s3.meta.config
@@ -263,8 +261,6 @@ class _Bucket:
         return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": end}
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
-        import asyncio
-
         results = await asyncio.gather(*map(self._get, keys), return_exceptions=True)
         self.failures = 0 if any(isinstance(result, bytes) for result in results) else self.failures + 1
         return [result if isinstance(result, bytes) else None for result in results]

@@ -29,6 +29,8 @@ from feedline.storage.store import for_each_path
 
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval)(?![a-z])")
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
+_SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,6})(.*)")
+_MOST_COMMITS = 200
 
 
 def splits_in(folder: str, names: list[str]) -> dict[str, list[str]]:
@@ -45,7 +47,7 @@ def splits_in(folder: str, names: list[str]) -> dict[str, list[str]]:
         title = title if title.isidentifier() and not keyword.iskeyword(title) and title != "fl" else f"data_{title}"
         while title in splits:
             title += "_"
-        splits[title] = globs_for(sets[word, stem])
+        splits[title] = _globs_for(sets[word, stem])
     return splits
 
 
@@ -55,7 +57,7 @@ def _set_of(route: str) -> tuple[str, str]:
     return word[0] if word else "", stem if rest else ""
 
 
-def globs_for(names: list[str]) -> list[str]:
+def _globs_for(names: list[str]) -> list[str]:
     """One that matches just these files, or else their names."""
     if len(names) == 1 and not _SHARD_NUMBER.search(names[0]):
         return names
@@ -68,9 +70,6 @@ def globs_for(names: list[str]) -> list[str]:
         if without_bookkeeping(matches(pattern), pattern) == sorted(names):
             return [pattern]
     return names
-
-
-_SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,6})(.*)")
 
 
 def shard_paths(path: str, shards: int) -> list[str]:
@@ -111,9 +110,8 @@ def _shards_of(pattern: str, ending: str | None) -> list[str]:
     if exists(pattern):
         return (_set_in(pattern, ending) or find_files(pattern)) if is_folder(pattern) else [pattern]
     if _has_shards(pattern):
-        raise DataError(
-            "no such file", place=pattern, remedy=f"It was written in shards: read {'-*'.join(_split(pattern))!r}."
-        )
+        remedy = f"It was written in shards: read {'-*'.join(_split(pattern))!r}."
+        raise DataError("no such file", place=pattern, remedy=remedy)
     return find_files(pattern)
 
 
@@ -126,7 +124,7 @@ def _set_in(folder: str, ending: str | None) -> list[str]:
         globs = " and ".join(map(_as_argument, splits.values()))
         raise DataError("the folder holds several sets of files", place=folder, remedy=f"Read them apart: {globs}.")
     if data and (other := min(set(names).difference(data), default=None)):
-        remedy = f"Name the files that are data, as in {_as_argument(globs_for(data))}."
+        remedy = f"Name the files that are data, as in {_as_argument(_globs_for(data))}."
         raise DataError(f"expected a folder of data alone, found {other} too", place=folder, remedy=remedy)
     return sorted(names) if data or any(map(is_success_mark, listed)) else []
 
@@ -154,20 +152,16 @@ def gaps_in_sets(pattern: str, names: list[str]) -> Iterator[str]:
     for (stem, ending), shards in sets.items():
         digits, total = len(shards[0][2]), shards[0][3]
         if odd := next((shard[0] for shard in shards if shard[3] != total), None):
-            yield (f"{odd} is from another set of shards than {shards[0][0]}, so records may come twice.")
+            yield f"{odd} is from another set of shards than {shards[0][0]}, so records may come twice."
         elif len(shards) < int(total) and "*" in pattern:
             expected = {f"{stem}-{number:0{digits}}-of-{total}{ending}" for number in range(int(total))}
             if absent := fnmatch.filter(sorted(expected.difference(names)), pattern.replace("**/", "*")):
-                yield (f"Only {len(shards)} of {int(total)} shards exist; {absent[0]} is missing.")
-
-
-# A Delta table keeps the files of its older versions, and only its log says which are current.
-
-_MOST_COMMITS = 200
+                yield f"Only {len(shards)} of {int(total)} shards exist; {absent[0]} is missing."
 
 
 def warn_of_old_versions(pattern: str) -> None:
     """For a folder or a glob. Whoever names the files has chosen them."""
+    # A Delta table keeps the files of its older versions, and only its log says which are current.
     start = re.split(r"[*?\[]|(?<=/)\w+=", pattern)[0]
     table = pattern if start == pattern else os.path.dirname(start)
     try:

@@ -25,7 +25,7 @@ StorageOptions = Mapping[str, Any] | None
 _T = TypeVar("_T")
 
 URI = r"[a-z][a-z0-9+.-]+://"
-CONNECTIONS = Limit("FEEDLINE_CONNECTIONS", 64, "requests")
+_CONNECTIONS = Limit("FEEDLINE_CONNECTIONS", 64, "requests")
 NO_VERSION = 0
 RETRY_SECONDS = (0.1, 0.3, 1, 3, 10)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
@@ -71,12 +71,12 @@ class Store:
 
     def ask(self, uri: str, request: Callable[[Any, str], _T]) -> _T:
         """Calls `request` with the file system and the path, again after a failure that may pass."""
-        system, turns = self._system(uri)
+        system, semaphore = self._system(uri)
         path = system._strip_protocol(_without_dots(uri))
         for pause in (*RETRY_SECONDS, None):
             with waiting() as check:
                 try:
-                    with turns:
+                    with semaphore:
                         check()
                         return request(system, path)
                 except (DataError, PlanError):
@@ -88,9 +88,8 @@ class Store:
                         raise Missing(fact, place=uri) from None
                     if pause is None or _is_lasting(error):
                         remedy = "Check the address, storage_options and your credentials."
-                        raise DataError(
-                            f"{type(error).__name__}: {error}", place=uri, remedy=remedy
-                        )._for_all() from error
+                        fact = f"{type(error).__name__}: {error}"
+                        raise DataError(fact, place=uri, remedy=remedy)._for_all() from error
                 until = time.monotonic() + pause * random.uniform(0.5, 1)
                 while (left := until - time.monotonic()) > 0:
                     check()
@@ -111,11 +110,11 @@ class Store:
             options = dict(self.options)
             if _EXTRAS.get(scheme) == "s3":  # By default it has 10 connections, and a third layer of retries.
                 options["config_kwargs"] = {
-                    "max_pool_connections": CONNECTIONS.value,
+                    "max_pool_connections": _CONNECTIONS.value,
                     "retries": {"total_max_attempts": 1},
                     **options.get("config_kwargs", {}),
                 }
-            most = 1 if scheme in _ONE_CONNECTION else CONNECTIONS.value
+            most = 1 if scheme in _ONE_CONNECTION else _CONNECTIONS.value
             try:
                 _systems.setdefault(key, (fsspec.filesystem(scheme, **options), threading.Semaphore(most)))
             except ImportError as error:
@@ -177,7 +176,7 @@ def current_store() -> Store:
 
 def concurrently(work: Callable[[Any], _T], items: Sequence[Any], most: int | None = None) -> list[_T]:
     """For work that waits on a network. The first failure is raised."""
-    return list(map(work, items)) if len(items) < 2 else on_io_pool(work, items, most or CONNECTIONS.value)
+    return list(map(work, items)) if len(items) < 2 else on_io_pool(work, items, most or _CONNECTIONS.value)
 
 
 def for_each_path(work: Callable[[Any], _T], paths: Sequence[Any], most: int | None = None) -> list[_T]:

@@ -26,8 +26,10 @@ from feedline.storage.store import is_uri
 
 Kind = str  # The name of a FileKind, or "binary".
 
-PACKED_ENDINGS = ("gz", "zz", "zlib", "bz2", "xz", "zst", "zip")
+_PACKED_ENDINGS = ("gz", "zz", "zlib", "bz2", "xz", "zst", "zip")
 _HEAD = 4096
+_MOST_SNIFFED = 64
+_IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")
 
 
 @functools.cache
@@ -53,13 +55,17 @@ def kind_of(file: File) -> Kind:
     return "csv" if _is_text(head) else "binary"
 
 
+def kind_read_by(step: Any) -> Kind:
+    return str(step._file_kind.name) if hasattr(step, "_file_kind") else "binary"
+
+
 def kind_by_content(head: bytes) -> Kind | None:
     found = (name for name, (kind, _) in readers().items() if kind.content and re.match(kind.content, head, re.DOTALL))
     return next(found, None)
 
 
 def kind_by_name(name: str) -> Kind | None:
-    packed = "|".join(PACKED_ENDINGS)
+    packed = "|".join(_PACKED_ENDINGS)
     endings = {own: kind.endings for own, (kind, _) in readers().items()}
     return next((own for own in endings if re.search(rf"(?i)\.({endings[own]})(\.({packed}))?$", name)), None)
 
@@ -80,10 +86,6 @@ def _is_text(head: bytes) -> bool:
     return bool(head) and bool(is_wide or not re.search(rb"[\0-\x06]", head))
 
 
-_MOST_SNIFFED = 64
-_IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")
-
-
 @dataclass(frozen=True)
 class Found:
     """`patterns` match just `names`. With a `class_root`, they are for the names of the files in its folders.
@@ -96,6 +98,11 @@ class Found:
     patterns: list[str]
     class_root: str | None = None
     splits: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def where(self) -> str | list[str]:
+        """The patterns, as a user would pass them."""
+        return self.patterns[0] if len(self.patterns) == 1 else self.patterns
 
 
 def find(paths: list[str], is_binary: bool) -> Found:
@@ -133,7 +140,7 @@ def _one_kind(examples: dict[Kind, str]) -> Kind:
 def _ending(name: str) -> str:
     """As a pattern. Shards' numbers and time stamps are no part of it."""
     parts = os.path.basename(name).split(".")[1:]
-    parts = parts[-2:] if parts[-1:] and parts[-1] in PACKED_ENDINGS else parts[-1:]
+    parts = parts[-2:] if parts[-1:] and parts[-1] in _PACKED_ENDINGS else parts[-1:]
     stems = [
         glob.escape(part) if part.isalnum() and not part.isdigit() else part.partition("-")[0] + "*" for part in parts
     ]

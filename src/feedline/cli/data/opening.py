@@ -39,10 +39,10 @@ from feedline.storage.files import File, as_spelt_on_disk, read_files
 _T = TypeVar("_T")
 
 # For each kind of file that is one record: its decoder, and a name for the result.
-DECODERS = {name: (make, kind.column) for name, (kind, make) in readers().items() if kind.column}
+_DECODERS = {name: (make, kind.column) for name, (kind, make) in readers().items() if kind.column}
 _MANIFESTS = ("csv", "jsonl")
 _LAYOUT_OPTIONS = list(inspect.signature(Layout).parameters)[1:]
-_DECODER_OPTIONS = [name for make, _ in DECODERS.values() for name in inspect.signature(make).parameters]
+_DECODER_OPTIONS = [name for make, _ in _DECODERS.values() for name in inspect.signature(make).parameters]
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Opened:
 
     @property
     def kind(self) -> str:
-        names = {"csv": "manifest", "jsonl": "manifest"}
-        return "class folders" if self.found.class_root else names.get(self.found.kind, self.found.kind)
+        kind = "manifest" if self.found.kind in _MANIFESTS else self.found.kind
+        return "class folders" if self.found.class_root else kind
 
     @property
     def sources(self) -> list[ColumnSource]:
@@ -76,7 +76,7 @@ class Opened:
     @property
     def path_columns(self) -> list[str]:
         is_stored = self.found.kind == "tfrecord"  # There a path only says where the record came from.
-        names = [name for name, kind in self.records.schema.items() if kind.dtype == "path" and not kind.shape]
+        names = [name for name, spec in self.records.schema.items() if spec.dtype == "path" and not spec.shape]
         return [name for name in names if not is_stored and not self._is_embedded(name)]
 
     def _is_embedded(self, name: str) -> bool:
@@ -90,8 +90,8 @@ class Opened:
         for column in self.path_columns:
             if self.layout:
                 yield column, self.layout
-            elif (kind := self._kind_in(column)) in DECODERS:
-                yield column, called(DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
+            elif (kind := self._kind_in(column)) in _DECODERS:
+                yield column, _called(_DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
 
     def first_frame(self, column: str) -> Any:
         """None if there is no readable one."""
@@ -125,7 +125,7 @@ class Opened:
         """With the files decoded too."""
         dataset, lines = self.records, list(self.lines)
         for column, step in self.decoders():
-            name = next((name for make, name in DECODERS.values() if make is type(step)), "")
+            name = next((name for make, name in _DECODERS.values() if make is type(step)), "")
             name += f"_of_{column}" if name in dataset.schema else ""
             try:
                 dataset, into = dataset.map(step, column, into=name), f", into={name!r}"
@@ -170,10 +170,10 @@ def open_data(request: Request, found: Found | None = None) -> Opened:
 
 
 def _hint_at_paths(table: ColumnSource) -> None:
-    for name, kind in table.schema.items():
-        if kind.dtype == "text" and not kind.shape and table.length():
+    for name, spec in table.schema.items():
+        if spec.dtype == "text" and not spec.shape and table.length():
             first = table.take(np.zeros(1, np.int64), np.zeros(1, np.uint64), {name})
-            if len(first) and kind_by_name(first.columns[name].rows()[0]) in DECODERS:
+            if len(first) and kind_by_name(first.columns[name].rows()[0]) in _DECODERS:
                 warn(f"{name!r} is read as text. If it names files, pass --option paths={name}.")
 
 
@@ -182,36 +182,31 @@ def _taken(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 
 
 def _source(found: Found, step: Layout | None, given: dict[str, Any], report: Report | None) -> tuple[Dataset, str]:
-    where = found.patterns[0] if len(found.patterns) == 1 else found.patterns
     if found.kind == "binary" and step is None:
         remedy = "If you know its fields, describe them, as in: feedline head --layout 'n: int32; x: float32[n]'"
-        raise DataError(
-            f"cannot tell what it holds; {_opening_of(found.names[0])}", place=found.names[0], remedy=remedy
-        )
+        head = head_of(File.at(found.names[0]))[:16]
+        opening = f"it starts with {head.hex(' ')}" if head else "it is empty"
+        raise DataError(f"cannot tell what it holds; {opening}", place=found.names[0], remedy=remedy)
     reporting = {} if report is None else {"report": report}
     if found.kind in _MANIFESTS:
         return _manifests(found, given | reporting)
     if found.kind == "tfrecord":
-        return _tfrecords(where, given)
-    if found.kind in readers() and found.kind not in DECODERS:
-        return called(readers()[found.kind][1], where, **given)
+        return _tfrecords(found.where, given)
+    if found.kind in readers() and found.kind not in _DECODERS:
+        return _called(readers()[found.kind][1], found.where, **given)
     if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
-        return called(from_records, where, step, **given | reporting)
+        return _called(from_records, found.where, step, **given | reporting)
     if found.class_root:
-        return called(from_folders, found.class_root, where, **given)
-    return called(from_files, where, **given)
+        return _called(from_folders, found.class_root, found.where, **given)
+    return _called(from_files, found.where, **given)
 
 
-def _opening_of(name: str) -> str:
-    return f"it starts with {head.hex(' ')}" if (head := head_of(File.at(name))[:16]) else "it is empty"
-
-
-def called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
+def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
     """The result, and the call as Python."""
     known = list(inspect.signature(function).parameters)[len(arguments) :]
     for name in named.keys() - known:
         raise PlanError(f"{function.__name__} has no option {name!r}.{suggestion(name, known)} It has {known}.")
-    shown = [f"fl.{each._label()}" if isinstance(each, Layout) else repr(each) for each in arguments]
+    shown = [f"fl.{each._label()}" if isinstance(each, Decoder) else repr(each) for each in arguments]
     shown += [f"{name}={value!r}" for name, value in named.items()]
     call = f"fl.{function.__name__}({', '.join(shown)})"
     try:
@@ -225,7 +220,7 @@ def called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tup
 def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     for name in found.names if found.kind == "jsonl" else ():
         _refuse_documents(name, given.get("encoding"))
-    datasets, lines = zip(*(called(readers()[found.kind][1], name, **given) for name in found.names), strict=True)
+    datasets, lines = zip(*(_called(readers()[found.kind][1], name, **given) for name in found.names), strict=True)
     for name, dataset in zip(found.names, datasets, strict=True):
         if dataset.schema != datasets[0].schema:
             columns = f"{found.names[0]} has {datasets[0].schema}, but {name} has {dataset.schema}"
@@ -250,13 +245,13 @@ def _refuse_documents(name: str, encoding: str | None) -> None:
 
 def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, str]:
     try:
-        return called(from_tfrecord, where, **given)
+        return _called(from_tfrecord, where, **given)
     except DataError as error:
         if given or error.field or not error._skippable:  # Otherwise they are no Examples, or none is sound.
             raise
         if error.remedy == NOT_EXAMPLES:
             warn(f"{error.place}: {error.fact}. So the records are read as bytes, with raw=True.")
-        return called(from_tfrecord, where, raw=True)
+        return _called(from_tfrecord, where, raw=True)
 
 
 def _check_alike(names: list[str]) -> None:
@@ -282,9 +277,8 @@ def widened(opened: Opened) -> Opened:
             schema = _covering_all(schema, as_strings(chunk.columns[RECORD], False))
     if schema == source.schema:
         return opened
-    wider = Schema({name: kind if name in source.schema else with_default(kind) for name, kind in schema.items()})
-    patterns = opened.found.patterns
-    records, line = called(from_tfrecord, patterns[0] if len(patterns) == 1 else patterns, schema=str(wider))
+    wider = Schema({name: spec if name in source.schema else with_default(spec) for name, spec in schema.items()})
+    records, line = _called(from_tfrecord, opened.found.where, schema=str(wider))
     return replace(opened, records=records, lines=[line])
 
 
@@ -311,7 +305,7 @@ def _checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:
         kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))
     except DataError:
         kind = "binary"
-    make = DECODERS[kind][0] if kind in DECODERS and not is_stated else None
+    make = _DECODERS[kind][0] if kind in _DECODERS and not is_stated else None
     if step := (make() if make and make is not type(usual) else usual):
         step._check_file(path)
         return path

@@ -1,8 +1,7 @@
 """The arguments that say what to read."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -48,11 +47,8 @@ class Request:
         return found
 
 
-@contextmanager
-def storage(text: str | None) -> Iterator[None]:
+def storage(text: str | None) -> AbstractContextManager[Any]:
     try:
-        store = Store.of(json.loads(text) if text else None)
+        return Store.of(json.loads(text) if text else None).in_use()
     except json.JSONDecodeError as error:
         raise PlanError(f"--storage-options takes a JSON object ({error.msg}).") from None
-    with store.in_use():
-        yield

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.cli.data.finding import Found, kind_by_content
+from feedline.cli.data.finding import Found, kind_by_content, kind_read_by
 from feedline.cli.data.opening import Opened, find_data, open_data, widened
 from feedline.cli.data.options import Request
 from feedline.core.chunk import Chunk
@@ -24,15 +24,14 @@ from feedline.formats.audio import decode_audio
 from feedline.formats.image import decode_image
 from feedline.formats.tables.arrow import TableColumn
 from feedline.ops.split import Part
-from feedline.steps.audio.decode import Audio
-from feedline.steps.table.frame import Frame
 from feedline.storage.files import read_files
 
-MOST_CLASSES = 1000
+_MOST_CLASSES = 1000
 _LONGEST_CLASS = 100
+_MOST_SHOWN_FAULTS, _MOST_SAMPLES = 5, 4
 
 
-class ColumnSummary:
+class _ColumnSummary:
     """
     Attributes:
         missing: Records without a value: an empty cell, an empty list, or no such feature.
@@ -40,39 +39,39 @@ class ColumnSummary:
         counts: How often each value occurs, while they look like classes.
     """
 
-    def __init__(self, kind: ColumnType, classes: list[Any] | None = None) -> None:
-        self.kind, self._classes = kind, classes
+    def __init__(self, spec: ColumnType, classes: list[Any] | None = None) -> None:
+        self.spec, self._classes = spec, classes
         self.missing = self._not_finite = 0
         self.lengths = Counter[int]()
         self._shapes: list[Array] = []
         self._extremes: list[Any] = []
-        is_discrete = not kind.dtype.startswith(("float", "complex", "path")) and not kind.shape
+        is_discrete = not spec.dtype.startswith(("float", "complex", "path")) and not spec.shape
         self.counts = Counter[Any]() if is_discrete else None
 
     def add(self, column: Column) -> None:
         if not len(column):
             return
-        if self.kind.dtype in STRINGS and not self.kind.shape:
-            strings = as_strings(column, self.kind.dtype != "bytes")
+        if self.spec.dtype in STRINGS and not self.spec.shape:
+            strings = as_strings(column, self.spec.dtype != "bytes")
             lengths = strings.ends - strings.starts
-            self.lengths.update(_tally(lengths))
+            self.lengths.update(_counted(lengths))
             self.counts = self.counts if lengths.max() <= _LONGEST_CLASS else None
             self._count(Counter(strings.rows()) if self.counts is not None else {})
             return
         rows = as_jagged(column)
-        if None in self.kind.shape:
-            self.lengths.update(_tally(rows.shapes[:, self.kind.shape.index(None)]))
+        if None in self.spec.shape:
+            self.lengths.update(_counted(rows.shapes[:, self.spec.shape.index(None)]))
             self.missing += int((np.diff(rows.offsets) == 0).sum())
             shapes = np.vstack([rows.shapes, *self._shapes])
             self._shapes = [shapes.min(axis=0), shapes.max(axis=0)]
         if rows.values.dtype.kind in "biuf":
             self._add_numbers(rows.values)
 
-    def merged(self, other: ColumnSummary) -> ColumnSummary:
+    def merged(self, other: _ColumnSummary) -> _ColumnSummary:
         """Of both; or just of this one, if no type covers both."""
-        if (kind := widest(self.kind, other.kind)) is None:
+        if (spec := widest(self.spec, other.spec)) is None:
             return self
-        both = ColumnSummary(kind, self._classes)
+        both = _ColumnSummary(spec, self._classes)
         both.missing, both._not_finite = self.missing + other.missing, self._not_finite + other._not_finite
         both.lengths = self.lengths + other.lengths
         both.counts = None if self.counts is None or other.counts is None else self.counts + other.counts
@@ -88,12 +87,12 @@ class ColumnSummary:
         if len(finite):
             known = [finite.min(), finite.max(), *self._extremes]
             self._extremes = [min(known), max(known)]
-        self._count(_tally(values) if self.counts is not None else {})
+        self._count(_counted(values) if self.counts is not None else {})
 
     def _count(self, more: dict[Any, int]) -> None:
         if self.counts is not None:
             self.counts.update(more)
-            self.counts = self.counts if len(self.counts) <= max(MOST_CLASSES, len(self._classes or ())) else None
+            self.counts = self.counts if len(self.counts) <= max(_MOST_CLASSES, len(self._classes or ())) else None
 
     @property
     def classes(self) -> dict[str, int] | None:
@@ -108,24 +107,21 @@ class ColumnSummary:
         }
 
     def figures(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"type": str(replace(self.kind, default=None)), "missing": self.missing}
-        if self.lengths and self.kind.dtype != "path":
+        found: dict[str, Any] = {"type": str(replace(self.spec, default=None)), "missing": self.missing}
+        if self.lengths and self.spec.dtype != "path":
             mean = sum(length * count for length, count in self.lengths.items()) / self.lengths.total()
             found["length"] = {"min": min(self.lengths), "max": max(self.lengths), "mean": mean}
-        if self.kind.rank > 1 and self._shapes:
+        if self.spec.rank > 1 and self._shapes:
             found["shape"] = {"min": self._shapes[0].tolist(), "max": self._shapes[1].tolist()}
         if self._extremes:
             found["values"] = {"min": self._extremes[0].item(), "max": self._extremes[1].item()}
-        if self.kind.dtype.startswith("float"):
+        if self.spec.dtype.startswith("float"):
             found["not_finite"] = self._not_finite
         return found | ({"classes": classes} if (classes := self.classes) else {})
 
 
-def _tally(values: Array) -> dict[Any, int]:
+def _counted(values: Array) -> dict[Any, int]:
     return dict(zip(*(part.tolist() for part in np.unique(values, return_counts=True)), strict=True))
-
-
-_MOST_SHOWN_FAULTS, _MOST_SAMPLES = 5, 4
 
 
 class Sample(NamedTuple):
@@ -143,7 +139,7 @@ class Survey:
     decoded: int = 0
     bad: int = 0
     faults: list[DataError] = field(default_factory=list)
-    columns: dict[str, ColumnSummary] = field(default_factory=dict)
+    columns: dict[str, _ColumnSummary] = field(default_factory=dict)
     rates: Counter[int] = field(default_factory=Counter)
     seconds: list[float] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
@@ -156,12 +152,12 @@ class Survey:
 
     def figures(self) -> dict[str, Any]:
         parts = self.splits or {"data": self}
-        types = {name: kind for part in parts.values() for name, kind in part.opened.records.schema.items()}
+        types = {name: spec for part in parts.values() for name, spec in part.opened.records.schema.items()}
         found: dict[str, Any] = {
             "kind": self.opened.kind,
             "files": sum(len(part.opened.found.names) for part in parts.values()),
             "records": self.records,
-            "schema": str(Schema({name: self.columns[name].kind for name in types} if self.splits else types)),
+            "schema": str(Schema({name: self.columns[name].spec for name in types} if self.splits else types)),
             "columns": {name: column.figures() for name, column in self.columns.items()},
             "decoded_records": self.decoded,
             "bad_records": self.bad,
@@ -174,11 +170,8 @@ class Survey:
             found["frame_columns"] = self.frame_columns
         if self.seconds:
             found["sample_rates"] = {str(rate): count for rate, count in self.rates.most_common()}
-            found["seconds"] = {
-                "min": min(self.seconds),
-                "max": max(self.seconds),
-                "mean": np.mean(self.seconds).item(),
-            }
+            mean = np.mean(self.seconds).item()
+            found["seconds"] = {"min": min(self.seconds), "max": max(self.seconds), "mean": mean}
         return found
 
 
@@ -207,17 +200,16 @@ def _together(splits: dict[str, Survey]) -> Survey:
 def _survey(request: Request, files: int, found: Found | None = None) -> Survey:
     result = Survey(opened := widened(open_data(request, found)))
     labels = opened.records.classes
-    result.columns = {n: ColumnSummary(t, labels if n == "label" else None) for n, t in opened.records.schema.items()}
+    result.columns = {n: _ColumnSummary(t, labels if n == "label" else None) for n, t in opened.records.schema.items()}
     if opened.is_table:
         _add_table(result)
         # The Python that is printed must read the gaps too.
-        gaps = {n: _marking_gaps(c.kind) for n, c in result.columns.items() if c.missing and c.kind.dtype != "path"}
+        gaps = {n: _marking_gaps(c.spec) for n, c in result.columns.items() if c.missing and c.spec.dtype != "path"}
         with contextlib.suppress(DataError):
             if gaps:
                 warn(f"The Python below fills the gaps in {', '.join(map(repr, gaps))} with defaults. Check those.")
-                result.opened = open_data(
-                    replace(request, schema=str(Schema({**Schema(request.schema or ""), **gaps})))
-                )
+                schema = Schema({**Schema(request.schema or ""), **gaps})
+                result.opened = open_data(replace(request, schema=str(schema)))
     else:
         result.records = _add_records(result, opened.records, list(opened.records.schema))
     if opened.path_columns and files and result.records:
@@ -225,10 +217,10 @@ def _survey(request: Request, files: int, found: Found | None = None) -> Survey:
     return result
 
 
-def _marking_gaps(kind: ColumnType) -> ColumnType:
+def _marking_gaps(spec: ColumnType) -> ColumnType:
     """With a default that is unlikely to pass for a value."""
-    mark = math.nan if kind.dtype.startswith("float") else -1 if kind.dtype.startswith("int") else None
-    return with_default(kind) if kind.shape or mark is None else replace(kind, default=mark)
+    mark = math.nan if spec.dtype.startswith("float") else -1 if spec.dtype.startswith("int") else None
+    return with_default(spec) if spec.shape or mark is None else replace(spec, default=mark)
 
 
 def _add_table(result: Survey) -> None:
@@ -243,7 +235,7 @@ def _add_table(result: Survey) -> None:
         result.bad += int(is_bad.sum())
 
 
-def _add_cells(summary: ColumnSummary, part: TableColumn) -> Array:
+def _add_cells(summary: _ColumnSummary, part: TableColumn) -> Array:
     """Returns which of them are wrong, and not merely missing."""
     wrong = np.zeros(len(part.values), bool) if part.wrong is None else part.wrong
     summary.add(part.values if part.bad is None else part.values.take(np.flatnonzero(~part.bad)))
@@ -272,19 +264,19 @@ def _add_files(result: Survey, most: int) -> None:
         result.opened = before.decoded()
     except DataError as error:
         return result.note(error)
-    new = {name: kind for name, kind in result.opened.records.schema.items() if name not in before.records.schema}
+    new = {name: spec for name, spec in result.opened.records.schema.items() if name not in before.records.schema}
     if not new:
         return None
-    result.columns |= {name: ColumnSummary(kind) for name, kind in new.items()}
+    result.columns |= {name: _ColumnSummary(spec) for name, spec in new.items()}
     # Shuffled, so that the few that are drawn are not all of the first class.
     sample = Dataset(Part(result.opened.records._node, "sample", np.random.default_rng(0).permutation(rows)))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Audio\(\) leaves each file")  # The Python that is printed names a rate.
         result.decoded = _add_records(result, sample.select(*new), list(new))
     for column, step in before.decoders():
-        if isinstance(step, Audio):
+        if kind_read_by(step) == "audio":
             _add_rates(result, sample, column)
-        elif isinstance(step, Frame) and (frame := before.first_frame(column)) is not None:
+        elif kind_read_by(step) == "frames" and (frame := before.first_frame(column)) is not None:
             result.frame_columns = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
     return None
 
@@ -305,16 +297,16 @@ def _add_rates(result: Survey, sample: Dataset, column: str) -> None:
         warn("The files have several sample rates. The Python below resamples them to the commonest.")
 
 
-def _samples_in(chunk: Chunk, name: str, summary: ColumnSummary) -> list[Sample]:
-    kind, found = summary.kind, []
+def _samples_in(chunk: Chunk, name: str, summary: _ColumnSummary) -> list[Sample]:
+    spec, found = summary.spec, []
     for row, value in enumerate(chunk.columns[name].slice(0, min(len(chunk), _MOST_SAMPLES)).rows()):
         title = f"{name}: {chunk.origins.describe(row)}"
         if isinstance(value, bytes):
             found += _sample_of_bytes(title, value)
         elif isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biuf":
-            if isinstance(kind.sample_rate, int) and kind.rank == 1:
-                found.append(Sample(title, value, kind.sample_rate))
-            elif kind.rank in (2, 3) and not kind.sample_rate:
+            if isinstance(spec.sample_rate, int) and spec.rank == 1:
+                found.append(Sample(title, value, spec.sample_rate))
+            elif spec.rank in (2, 3) and not spec.sample_rate:
                 found.append(Sample(title, value))
     return found
 

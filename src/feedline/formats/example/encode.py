@@ -25,12 +25,8 @@ from feedline.storage.shards import shard_paths
 
 # The schema that rides in the first record of each file that feedline writes. It is field 1000 of the Example, which
 # other readers skip, and holds `fl/<format version> <schema>`.
-
-VERSION = 1
-
-
-def write_note(schema: Schema) -> str:
-    return f"fl/{VERSION} {schema}"
+_VERSION = 1
+_BY_ENDING: dict[str, Compression] = {".gz": "gzip", ".zz": "zlib", ".zlib": "zlib"}
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,8 +35,8 @@ def read_note(note: bytes) -> Schema | None:
     found = re.match(rb"fl/([0-9]{1,9}) ", note)
     if found is None:
         return None
-    if int(found[1]) > VERSION:
-        fact = f"the file has format version {int(found[1])}, and this feedline reads up to {VERSION}"
+    if int(found[1]) > _VERSION:
+        fact = f"the file has format version {int(found[1])}, and this feedline reads up to {_VERSION}"
         raise RowError(0, fact, remedy="Upgrade feedline.")
     try:
         return Schema(note[found.end() :].decode())
@@ -48,43 +44,40 @@ def read_note(note: bytes) -> Schema | None:
         raise RowError(0, f"the schema in the file cannot be read ({error})", remedy="Give one with schema=.") from None
 
 
-def needs_tensor(kind: ColumnType) -> bool:
+def needs_tensor(spec: ColumnType) -> bool:
     """Whether an Example's three lists would lose the precision or the shape."""
-    return kind.dtype in ("float64", "uint64", "complex64", "complex128") or (kind.rank > 1 and None in kind.shape)
+    return spec.dtype in ("float64", "uint64", "complex64", "complex128") or (spec.rank > 1 and None in spec.shape)
 
 
-def encode_examples(columns: dict[str, Column], schema: Schema, count: int, note: str = "") -> memoryview:
+def _encode_examples(columns: dict[str, Column], schema: Schema, count: int, note: str) -> memoryview:
     """The bytes of `count` TFRecords. The note goes into the first."""
     features = []
-    for name, kind in schema.items():
+    for name, spec in schema.items():
         try:
-            features.append((name, *_feature(columns[name], kind)))
+            features.append((name, *_feature(columns[name], spec)))
         except RowError as error:
             raise error.moved(field=name) from None
     return _native.write_examples(features, count, note, LARGEST_RECORD).data
 
 
-def _feature(column: Column, kind: ColumnType) -> tuple[Any, ...]:
+def _feature(column: Column, spec: ColumnType) -> tuple[Any, ...]:
     one_each = np.arange(len(column) + 1)
-    if needs_tensor(kind):
-        return BYTES, one_each, *Strings.of(_tensors(column, kind)).spans
-    if kind.dtype in STRINGS and not kind.shape:
-        return BYTES, one_each, *as_strings(column, kind.dtype != "bytes").spans
+    if needs_tensor(spec):
+        return BYTES, one_each, *Strings.of(_tensors(column, spec)).spans
+    if spec.dtype in STRINGS and not spec.shape:
+        return BYTES, one_each, *as_strings(column, spec.dtype != "bytes").spans
     flat = as_jagged(column)
-    if kind.dtype in STRINGS:
-        return BYTES, flat.offsets, *Strings.of(flat.values.tolist(), kind.dtype != "bytes").spans
-    stored = list_kind(kind.dtype) or BYTES
+    if spec.dtype in STRINGS:
+        return BYTES, flat.offsets, *Strings.of(flat.values.tolist(), spec.dtype != "bytes").spans
+    stored = list_kind(spec.dtype) or BYTES
     return stored, flat.offsets, flat.values.astype(DTYPE_OF_KIND[stored], copy=False)
 
 
-def _tensors(column: Column, kind: ColumnType) -> list[bytes]:
+def _tensors(column: Column, spec: ColumnType) -> list[bytes]:
     arrays = column.rows()
-    if kind.dtype in ("text", "path"):
+    if spec.dtype in ("text", "path"):
         arrays = [object_array(encode_texts(array.ravel().tolist())).reshape(array.shape) for array in arrays]
-    return [tensor_proto.serialize(array, "bytes" if kind.dtype in STRINGS else kind.dtype) for array in arrays]
-
-
-_BY_ENDING: dict[str, Compression] = {".gz": "gzip", ".zz": "zlib", ".zlib": "zlib"}
+    return [tensor_proto.serialize(array, "bytes" if spec.dtype in STRINGS else spec.dtype) for array in arrays]
 
 
 def choose_compression(path: str, given: str | None) -> Compression | None:
@@ -101,24 +94,24 @@ class ShardWriter:
         if path.endswith(os.sep):
             raise PlanError(f"Cannot write {path!r}: give the name of a file, not of a folder.")
         self.paths = shard_paths(path, shards)
-        kind = choose_compression(path, compression)
+        chosen = choose_compression(path, compression)
         self._files = [PendingFile(name) for name in self.paths]
-        self._compressors = [compressor(kind) if kind else None for _ in self.paths]
+        self._compressors = [compressor(chosen) if chosen else None for _ in self.paths]
         self._raw = raw
         self._started: set[int] = set()
 
     def write(self, shard: int, columns: dict[str, Column], schema: Schema, count: int) -> None:
         # Every record is written whole, so defaults would only mislead a reader.
-        stored = Schema({name: replace(kind, default=None) for name, kind in schema.items()})
+        stored = Schema({name: replace(spec, default=None) for name, spec in schema.items()})
         try:
             if self._raw:
                 data = frame(as_strings(columns[RECORD], False))
             else:
-                data = encode_examples(columns, schema, count, "" if shard in self._started else write_note(stored))
+                note = "" if shard in self._started else f"fl/{_VERSION} {stored}"
+                data = _encode_examples(columns, schema, count, note)
         except ValueError:
-            raise RowError(
-                0, "this record or one of the next is larger than 2 GiB, which is protobuf's limit"
-            ) from None
+            fact = "this record or one of the next is larger than 2 GiB, which is protobuf's limit"
+            raise RowError(0, fact) from None
         packer = self._compressors[shard]
         self._files[shard].write(packer.compress(data) if packer else data)
         self._started.add(shard)

@@ -21,6 +21,18 @@ from feedline.core.errors import DataError
 
 TRUST = "If you trust whoever made the file, pass trusted=True. Unpickling can then run any code."
 
+# For each opcode: the bytes of its argument, or as pickletools says how else its end is found.
+_ARGUMENTS = {ord(op.code): op.arg.n if op.arg else 0 for op in pickletools.opcodes}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+
+# Each builder gets the call's arguments and state, already built.
+Builders = dict[str, Callable[[tuple[Any, ...], Any], Any]]
+
 
 class Noted:
     """A call to `name` with `arguments`, whose result was then given `state`."""
@@ -56,16 +68,6 @@ def name_of(value: Any) -> str | None:
 def _stand_in(name: str) -> type:
     """Safe to share: a pickle can only alter a class through `__setstate__`, which here needs an instance."""
     return type("Noted", (Noted,), {"name": name})
-
-
-# For each opcode: the bytes of its argument, or as pickletools says how else its end is found.
-_ARGUMENTS = {ord(op.code): op.arg.n if op.arg else 0 for op in pickletools.opcodes}
-_LENGTH_BYTES = {
-    pickletools.TAKEN_FROM_ARGUMENT1: 1,
-    pickletools.TAKEN_FROM_ARGUMENT4: 4,
-    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
-    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
-}
 
 
 def _check_sizes(content: bytes) -> None:
@@ -111,14 +113,8 @@ def read_inert(content: bytes, is_allowed: Callable[[str, str], bool]) -> Any:
     return tree
 
 
-# Each builder gets the call's arguments and state, already built.
-Builders = dict[str, Callable[[tuple[Any, ...], Any], Any]]
-
-
 def _bytes(data: Any) -> bytes | bytearray:
-    if isinstance(data, bytes | bytearray):
-        return data
-    return str.encode(data, "latin1")
+    return data if isinstance(data, bytes | bytearray) else str.encode(data, "latin1")
 
 
 def _dtype(arguments: tuple[Any, ...], state: Any) -> np.dtype[Any]:
@@ -168,8 +164,8 @@ def _arrow_strings(arguments: tuple[Any, ...], state: Any) -> list[str | None]:
     return [string if is_present else None for string, is_present in zip(strings, present, strict=True)]
 
 
-def _date_or_time(kind: Any) -> Callable[[tuple[Any, ...], Any], Any]:
-    return lambda arguments, _: kind(bytes(_bytes(arguments[0])), *arguments[1:])
+def _date_or_time(cls: Any) -> Callable[[tuple[Any, ...], Any], Any]:
+    return lambda arguments, _: cls(bytes(_bytes(arguments[0])), *arguments[1:])
 
 
 BUILDERS: Builders = {

@@ -28,11 +28,9 @@ _MARKERS = re.compile(
     r"ndarray|FrozenNDArray|\w*Index|\w*Array|U?(Int|Float)\d+Dtype|(Boolean|String|Period|Interval)Dtype|NA|partial|getattr|"
     r"ZoneInfo|Flags"
 )
-_MOST_REMEMBERED = 1000
+_MOST_CACHED = 1000
 _PERIODS = {"Day": "D", "MonthEnd": "M", "Hour": "h", "Minute": "min", "Second": "s"}
 _UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
-
-
 _COLLECTIONS = (list, tuple, set, frozenset)
 _COMPOSITE = (*_COLLECTIONS, dict, Noted, type)
 
@@ -55,9 +53,8 @@ def read_pickle(content: bytes) -> Any:
     try:
         return _Builder().build(tree)
     except Exception as error:  # The tree is arbitrary, so any step may fail.
-        raise DataError(
-            f"cannot rebuild what the pickle holds ({type(error).__name__}: {error})", remedy=TRUST
-        ) from None
+        fact = f"cannot rebuild what the pickle holds ({type(error).__name__}: {error})"
+        raise DataError(fact, remedy=TRUST) from None
 
 
 @functools.lru_cache(maxsize=256)
@@ -135,7 +132,7 @@ def _periods(ordinals: Any, frequency: Any) -> Any:
 
 @functools.lru_cache(maxsize=32)
 def _text_array(values: tuple[Any, ...], uses_nan: bool) -> Any:
-    """Remembered, because column labels are the same in each file and take pandas longer than all the numbers."""
+    """Cached, because column labels are the same in each file and take pandas longer than all the numbers."""
     items = [np.nan if item is None else item for item in values]
     return pd.Index(items, str, tupleize_cols=False).array if uses_nan else pd.array(items, "string")
 
@@ -150,7 +147,7 @@ def _extension(name: str, values: Any, dtype: Any) -> Any:
         return _periods(values, dtype)
     if name in ("StringArray", "ArrowStringArray", "StringArrayNumpySemantics", "ArrowStringArrayNumpySemantics"):
         uses_nan = "Numpy" in name or any(isinstance(argument, float) for argument in getattr(dtype, "arguments", ()))
-        make = _text_array if len(values) <= _MOST_REMEMBERED else _text_array.__wrapped__
+        make = _text_array if len(values) <= _MOST_CACHED else _text_array.__wrapped__
         return make(tuple(values), uses_nan).copy()
     if name in ("TimedeltaArray", "NumpyExtensionArray", "PandasArray"):
         return values
@@ -194,20 +191,15 @@ def _manager(arguments: _Arguments, state: Any) -> _Manager:
     return _Manager(parts["axes"], [(block["values"], block["mgr_locs"]) for block in parts["blocks"]])
 
 
-def _manager_of(state: Any) -> _Manager:
-    manager: _Manager = state["_mgr" if "_mgr" in state else "_data"]
-    return manager
-
-
 def _series(arguments: _Arguments, state: Any) -> Any:
-    (index,), ((values, _),) = _manager_of(state)
+    (index,), ((values, _),) = state["_mgr" if "_mgr" in state else "_data"]
     if len(_plain(values)) != len(index):
         raise ValueError("values that do not fit their index")
     return pd.Series(values, index, name=state.get("_name", state.get("name")), copy=False)
 
 
 def _frame(arguments: _Arguments, state: Any) -> Any:
-    (labels, index), blocks = _manager_of(state)
+    (labels, index), blocks = state["_mgr" if "_mgr" in state else "_data"]
     columns = [column for values, _ in blocks for column in _columns(_plain(values))]
     if len(columns) != len(labels) or set(map(len, columns)) - {len(index)}:
         raise ValueError("values that do not fit their axes")
@@ -216,9 +208,8 @@ def _frame(arguments: _Arguments, state: Any) -> Any:
         raise ValueError("blocks that do not cover the columns")
     if len(blocks) == 1 and getattr(blocks[0][0], "ndim", 1) == 2 and places == sorted(places):
         return pd.DataFrame(blocks[0][0].T, index, labels, copy=False)
-    frame = pd.DataFrame(
-        dict(sorted(zip(places, columns, strict=True), key=lambda pair: pair[0])), pd.RangeIndex(len(index))
-    )
+    by_place = dict(sorted(zip(places, columns, strict=True), key=lambda pair: pair[0]))
+    frame = pd.DataFrame(by_place, pd.RangeIndex(len(index)))
     return frame.set_axis(index).set_axis(labels, axis=1)
 
 
@@ -253,11 +244,8 @@ _BUILDERS: Builders = {
     **dict.fromkeys(("_unpickle_block", "new_block"), lambda arguments, _: arguments[:2]),
     **dict.fromkeys(("_new_Index", "_new_DatetimeIndex", "_new_TimedeltaIndex", "_new_IntervalIndex"), _index),
     **dict.fromkeys(("__pyx_unpickle_NDArrayBacked", "__pyx_unpickle_PeriodMixin"), _array_backed),
-    **{
-        name: _by_attributes(name)
-        for name in ("Categorical", "DatetimeArray", "TimedeltaArray", "PeriodArray", "StringArray", "ArrowStringArray")
-    },
-    "ArrowStringArrayNumpySemantics": _by_attributes("ArrowStringArrayNumpySemantics"),
+    **{name: _by_attributes(name) for name in ("Categorical", "DatetimeArray", "TimedeltaArray", "PeriodArray")},
+    **{name: _by_attributes(name) for name in ("StringArray", "ArrowStringArray", "ArrowStringArrayNumpySemantics")},
     **{name: _masked(name) for name in ("IntegerArray", "FloatingArray", "BooleanArray")},
     "CategoricalDtype": lambda _, state: pd.CategoricalDtype(state["categories"], bool(state["ordered"])),
     "DatetimeTZDtype": lambda _, state: pd.DatetimeTZDtype("ns", _zone(state["tz"])),

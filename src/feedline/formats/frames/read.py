@@ -10,20 +10,24 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from feedline.core.dtypes import NUMBERS, Array, cast, describe, inexact, object_array
 from feedline.core.errors import DataError, FeedlineWarning, PlanError, RowError, brief, suggestion, warn
+from feedline.core.lazy import LazyModule, pa, pq
 from feedline.core.schema import Schema
-from feedline.formats.frames.pandas_parts import read_pickle
 from feedline.formats.tables.csv import check_totals, read_table
 from feedline.formats.tables.dialect import CsvOptions
 from feedline.formats.text import decode_text
 from feedline.storage.compression import zip_members
 
-# Delimited text to a DataFrame. It is read as a manifest is, so that a header and stray quotes are treated alike.
+# Frame takes its options from here, and must be importable without pandas.
+pd, feather = LazyModule("pandas"), LazyModule("pyarrow.feather")
 
 _ARGUMENTS = ("names", "schema", "header", "delimiter", "quotes", "decimal", "encoding", "skip_lines", "skip_footer")
+
+# Protocol 2 and later state their number. The two before it begin by naming a class.
+_PICKLE_STARTS = (b"\x80", b"ccopy_reg\n", b"ccopyreg\n", b"cpandas")
+_MISSING = "Mend it, or pass missing='keep', missing='drop' or a number to fill in."
 
 
 def csv_options(given: Mapping[str, Any], missing: str | float, wanted: Collection[Any]) -> CsvOptions:
@@ -47,9 +51,8 @@ def _tell(message: str) -> None:
     warn(_for_frames(message))
 
 
-def read_csv(content: bytes, options: CsvOptions) -> Any:
-    import pandas as pd
-
+def _read_csv(content: bytes, options: CsvOptions) -> Any:
+    """As a manifest is read, so that a header and stray quotes are treated alike."""
     try:
         cells, dialect, _ = read_table("the table", decode_text("the table", content, options.encoding), options)
     except DataError as error:
@@ -64,10 +67,6 @@ def read_csv(content: bytes, options: CsvOptions) -> Any:
     check_totals(cells, columns, options)
     frame = pd.DataFrame({name: cells[name].with_gaps(column) for name, column in columns.items()})
     return frame.set_index(frame.columns[0]).rename_axis(None) if has_index else frame
-
-
-# Protocol 2 and later state their number. The two before it begin by naming a class.
-_PICKLE_STARTS = (b"\x80", b"ccopy_reg\n", b"ccopyreg\n", b"cpandas")
 
 
 def read_frame(content: bytes, trusted: bool, csv: CsvOptions | None = None) -> Any:
@@ -94,26 +93,20 @@ def _unpacked(content: bytes) -> bytes:
 
 def _parse(content: bytes, trusted: bool, csv: CsvOptions) -> Any:
     if content.startswith(_PICKLE_STARTS):
+        from feedline.formats.frames.pandas_parts import read_pickle
+
         return pd.read_pickle(io.BytesIO(content)) if trusted else read_pickle(content)
     if content.startswith(b"PAR1"):
-        import pyarrow.parquet
-
-        return _from_arrow(
-            pyarrow.parquet.read_table(io.BytesIO(content), use_threads=False, page_checksum_verification=True)
-        )
+        return _from_arrow(pq.read_table(io.BytesIO(content), use_threads=False, page_checksum_verification=True))
     if content.startswith((b"ARROW1", b"FEA1")):
-        import pyarrow.feather
-
-        return _from_arrow(pyarrow.feather.read_table(io.BytesIO(content), use_threads=False))
+        return _from_arrow(feather.read_table(io.BytesIO(content), use_threads=False))
     if re.match(rb".?[\x01-\x08\x0e-\x1f]", content):
         raise DataError(f"expected a pickle, Parquet, Feather or CSV file, found one that starts with {content[:12]!r}")
-    return read_csv(content, csv)
+    return _read_csv(content, csv)
 
 
 def _from_arrow(table: Any) -> Any:
     """Arrow makes floats of whole numbers beside a null. Where that may round them, they get a nullable dtype."""
-    import pyarrow as pa
-
     frame, nullable = table.to_pandas(), {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     if any(column.null_count and column.type in nullable for column in table.columns):
         exact = table.to_pandas(types_mapper=nullable.get)
@@ -121,9 +114,6 @@ def _from_arrow(table: Any) -> Any:
             if rounded.dtype.kind == "f" and whole.dtype.kind in "iu" and rounded.abs().max() >= 2**53:
                 frame.isetitem(number, whole.array)
     return frame
-
-
-_MISSING = "Mend it, or pass missing='keep', missing='drop' or a number to fill in."
 
 
 def to_array(data: Any, dtype: str | None, missing: str | float) -> Array:
@@ -139,20 +129,18 @@ def to_array(data: Any, dtype: str | None, missing: str | float) -> Array:
 
 def _alike_and_whole(frame: Any, dtype: str | None) -> Array | None:
     """The usual frame needs no look at each column. Anything else, and every error, is left to the other path."""
-    kinds = set(frame.dtypes)
-    if len(kinds) != 1 or not isinstance(kind := kinds.pop(), np.dtype) or kind.name not in NUMBERS:
+    dtypes = set(frame.dtypes)
+    if len(dtypes) != 1 or not isinstance(shared := dtypes.pop(), np.dtype) or shared.name not in NUMBERS:
         return None
     return if_whole(frame.to_numpy(), dtype)
 
 
 def if_whole(array: Array, dtype: str | None) -> Array | None:
     """A copy in that dtype, unless a value is missing or does not fit."""
+    if np.isnan(array).any():
+        return None
     try:
-        return (
-            None
-            if np.isnan(array).any()
-            else np.array(cast(array, dtype or array.dtype.name, rounding=True), order="C")
-        )
+        return np.array(cast(array, dtype or array.dtype.name, rounding=True), order="C")
     except RowError:
         return None
 

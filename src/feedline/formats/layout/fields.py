@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,23 @@ from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import PlanError, RowError, brief, suggestion
 from feedline.core.schema import QUOTED, ColumnType, Schema, Shape, default_of, literal
 
-# The sizes in a layout: whole numbers and earlier fields, joined by + - * / // % and brackets.
-
 # Sizes are computed in float64, which is exact below this and cannot wrap around above it.
 EXACT = 2**53
 _MOST_TOKENS = 100
+_OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "%": np.mod}
+
+REST = "*"
+_SKIP = "_"
+
+_DEEPEST_GROUP = 8
+_WHOLE_NUMBERS = [name for name in NUMPY_DTYPES if "int" in name]
+_OPENING = re.compile(r"(\w+)\s*:\s*(\{)?")
+_GAP = re.compile(r"[\s;\ufeff]*")
+_REST_OF_FIELD = re.compile(rf"(?:{QUOTED}|[^;\n\r{{}}])*")
+_VALUE = re.compile(
+    r"(?P<order>[<>])?\s*(?P<dtype>\w+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?(?:@\s*(?P<rate>\d{1,9})\s*(?:Hz\s*)?)?"
+    r"(?:==(?P<constant>.+))?"
+)
 
 
 class Operation(NamedTuple):
@@ -30,7 +42,8 @@ class Operation(NamedTuple):
 Size = int | str | Operation
 
 
-def parse_size(text: str) -> Size:
+def _parse_size(text: str) -> Size:
+    """Whole numbers and earlier fields, joined by + - * / // % and brackets."""
     tokens = re.findall(r"\w+|//|\S", text)[::-1]
     try:
         if len(tokens) <= _MOST_TOKENS:
@@ -40,9 +53,8 @@ def parse_size(text: str) -> Size:
     except (IndexError, ValueError):
         pass
     hint = " Write * for a size that takes the rest." if "?" in text else ""
-    raise PlanError(
-        f"Cannot read the size {brief(text.strip())}: use whole numbers, earlier fields and + - * / // %.{hint}"
-    )
+    remedy = "use whole numbers, earlier fields and + - * / // %"
+    raise PlanError(f"Cannot read the size {brief(text.strip())}: {remedy}.{hint}")
 
 
 def _sum(tokens: list[str]) -> Size:
@@ -112,9 +124,7 @@ def _evaluate(size: Size, known: Mapping[str, Array], count: int) -> Array:
             _refuse(right == 0, size, known, "divides by zero")
         if size.sign == "/":
             _refuse(left % right != 0, size, known, "is not a whole number")
-        values = {"+": np.add, "-": np.subtract, "*": np.multiply, "%": np.mod}.get(size.sign, np.floor_divide)(
-            left, right
-        )
+        values = _OPERATORS.get(size.sign, np.floor_divide)(left, right)
     _refuse(np.abs(values) >= EXACT, size, known, "is too large")
     return values
 
@@ -125,20 +135,6 @@ def _refuse(wrong: Array, size: Size, known: Mapping[str, Array], problem: str) 
         given = ", ".join(f"{name} = {known[name][row]}" for name in dict.fromkeys(names_in(size)))
         fact = f"the size {write_size(size)} {problem}" + (f" ({given})" if given else "")
         raise RowError(row, fact, remedy="Check the layout and its byte order.")
-
-
-REST = "*"
-SKIP = "_"
-
-_DEEPEST_GROUP = 8
-_WHOLE_NUMBERS = [name for name in NUMPY_DTYPES if "int" in name]
-_OPENING = re.compile(r"(\w+)\s*:\s*(\{)?")
-_GAP = re.compile(r"[\s;\ufeff]*")
-_REST_OF_FIELD = re.compile(rf"(?:{QUOTED}|[^;\n\r{{}}])*")
-_VALUE = re.compile(
-    r"(?P<order>[<>])?\s*(?P<dtype>\w+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?(?:@\s*(?P<rate>\d{1,9})\s*(?:Hz\s*)?)?"
-    r"(?:==(?P<constant>.+))?"
-)
 
 
 @dataclass(frozen=True)
@@ -159,11 +155,8 @@ class Value:
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
-        return (
-            np.dtype(np.uint8)
-            if self.is_string
-            else NUMPY_DTYPES[self.dtype].newbyteorder(">" if self.big_endian else "<")
-        )
+        order: Literal[">", "<"] = ">" if self.big_endian else "<"
+        return np.dtype(np.uint8) if self.is_string else NUMPY_DTYPES[self.dtype].newbyteorder(order)
 
     @property
     def kind(self) -> ColumnType:
@@ -189,7 +182,7 @@ class Group:
 
     @property
     def hidden(self) -> bool:
-        return self.name == SKIP
+        return self.name == _SKIP
 
     @property
     def dims(self) -> tuple[Size]:
@@ -219,8 +212,8 @@ def schema_of(fields: Fields) -> Schema:
         if isinstance(field, Value):
             types[field.name] = field.kind
             continue
-        for name, kind in schema_of(field.fields).items():
-            types[f"{field.name}.{name}"] = replace(kind, shape=(*_shape(field.dims), *kind.shape), sample_rate=None)
+        for name, spec in schema_of(field.fields).items():
+            types[f"{field.name}.{name}"] = replace(spec, shape=(*_shape(field.dims), *spec.shape), sample_rate=None)
     return Schema(types)
 
 
@@ -260,14 +253,14 @@ class _Parser:
                     f"Cannot read {found}: write each field as 'name: dtype[dims]', with a name like Python's."
                 )
             name = opening[1]
-            if name != SKIP and any(name == field.name for field in fields):
+            if name != _SKIP and any(name == field.name for field in fields):
                 raise PlanError(f"The layout names {name!r} twice.")
             try:
                 fields += self.group(name, sizes, depth) if opening[2] else self.value(name, sizes, depth)
             except PlanError as error:
                 raise PlanError(f"In {name!r}: {error}") from None
             last = fields[-1]
-            is_size = isinstance(last, Value) and last.dtype in _WHOLE_NUMBERS and not last.dims and name != SKIP
+            is_size = isinstance(last, Value) and last.dtype in _WHOLE_NUMBERS and not last.dims and name != _SKIP
             sizes = sizes | {name} if is_size else sizes - {name}
         return tuple(fields)
 
@@ -275,9 +268,8 @@ class _Parser:
         if depth == _DEEPEST_GROUP:
             raise PlanError(f"Groups may be nested {_DEEPEST_GROUP} deep.")
         inner = self.fields(sizes, depth + 1)
-        count = (
-            re.fullmatch(r"\s*\[([^\[\],]*)\]\s*", self.take(_REST_OF_FIELD)[0]) if self.take(re.compile("}")) else None
-        )
+        is_closed = self.take(re.compile("}"))
+        count = is_closed and re.fullmatch(r"\s*\[([^\[\],]*)\]\s*", self.take(_REST_OF_FIELD)[0])
         if not count or not inner:
             raise PlanError("Write a group as 'name: {field; field}[count]'.")
         prefixes, (size,) = self.dims(name, count[1], sizes, depth, self.big_endian)
@@ -298,7 +290,7 @@ class _Parser:
             raise PlanError("A layout has no paths. Read it as text.")
         if dtype in ("bytes", "text") and len(dims) != 1:
             raise PlanError(f"Give its length in bytes, as in {dtype}[8], {dtype}[n] or {dtype}[*].")
-        value = Value(name, dtype, dims, big_endian, constant, int(parts["rate"] or 0) or None, name == SKIP)
+        value = Value(name, dtype, dims, big_endian, constant, int(parts["rate"] or 0) or None, name == _SKIP)
         if constant is not None:
             _check_constant(value)
         yield from (*prefixes, value)
@@ -320,7 +312,7 @@ class _Parser:
 def _size(text: str, sizes: set[str]) -> Size:
     if text == REST:
         return REST
-    size = parse_size(text)
+    size = _parse_size(text)
     for name in names_in(size):
         if name not in sizes:
             raise PlanError(f"{name!r} is not an earlier field that holds one whole number.{suggestion(name, sizes)}")
@@ -332,13 +324,10 @@ def _size(text: str, sizes: set[str]) -> Size:
 
 def _check_constant(value: Value) -> None:
     try:
-        expected = value.expected.item() if value.is_string else value.expected
-        size = (
-            len(expected.encode() if isinstance(expected, str) else expected) if value.is_string else value.fixed_size
-        )
-        if value.fixed_size is not None and (
-            size == value.fixed_size or (value.dtype == "text" and (size or 0) < value.fixed_size)
-        ):
+        expected, room = value.expected, value.fixed_size
+        string = expected.item() if value.is_string else None
+        size = room if string is None else len(string.encode() if isinstance(string, str) else string)
+        if room is not None and (size == room or (value.dtype == "text" and (size or 0) < room)):
             return
     except PlanError:
         pass

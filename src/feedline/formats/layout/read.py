@@ -13,7 +13,11 @@ from feedline.core.schema import write_shape
 from feedline.formats.layout.fields import REST, Fields, Group, Value, evaluate, fixed_size, schema_of
 
 FOR_EXTRA_BYTES = "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True."
+_SHORT = "The file is cut short, or the layout or its byte order is wrong."
 _MOST_ELEMENTS = 2**48  # Counting a size of zero as one; NumPy cannot shape even an empty array beyond some limit.
+
+# The columns with a row for each repetition, how many each record has, and where they end.
+_Repetitions = tuple[dict[str, Column], Array, Array]
 
 
 @dataclass
@@ -53,31 +57,21 @@ def read_layout(
     columns |= _read_fields(fields[len(header) :], cursor)
     if not allow_extra and (spare := cursor.ends - cursor.at).any():
         row, last = int(spare.astype(bool).argmax()), fields[-1]
-        used = columns[last.name].slice(row, row + 1).rows()[0] if last.name in columns else None
-        remedy = (
-            _other_dtype(last, np.size(used), np.size(used) * _itemsize(last) + spare[row]) if used is not None else ""
-        )
+        remedy = ""
+        if isinstance(last, Value) and last.name in columns:
+            used = np.size(columns[last.name].slice(row, row + 1).rows()[0])
+            remedy = _other_dtype(last, used, used * last.stored_dtype.itemsize + spare[row])
         fact = f"expected the data to end here, found {plural(spare[row], 'more byte')}"
-        raise RowError(
-            row,
-            fact,
-            field=last.name,
-            remedy=remedy or FOR_EXTRA_BYTES,
-        )
+        raise RowError(row, fact, field=last.name, remedy=remedy or FOR_EXTRA_BYTES)
     return columns
 
 
-def _itemsize(field: Value | Group) -> int:
-    return field.stored_dtype.itemsize if isinstance(field, Value) else 0
-
-
-def _other_dtype(field: Value | Group, count: float, present: int) -> str:
+def _other_dtype(field: Value, count: float, present: int) -> str:
     """A remedy, if the bytes that are there would be just right in another width."""
-    if not isinstance(field, Value) or field.is_string or not count:
+    if field.is_string or not count:
         return ""
-    alike = {
-        dtype.itemsize * count: name for name, dtype in NUMPY_DTYPES.items() if dtype.kind == field.stored_dtype.kind
-    }
+    family = field.stored_dtype.kind
+    alike = {dtype.itemsize * count: name for name, dtype in NUMPY_DTYPES.items() if dtype.kind == family}
     if not field.dims:
         return "To read several values, give it a size, as in float32[3]."
     return f"The bytes would fit {alike[present]}. Is that the dtype?" if present in alike else ""
@@ -106,20 +100,14 @@ def _read_value(field: Value, cursor: _Cursor, kept_back: int) -> Column:
         column = _strings(field, Strings(cursor.data, starts, cursor.at))
     else:
         values = _numbers(field, cursor, starts)
-        column = (
-            Jagged(values, shapes)
-            if field.fixed_size is None
-            else Dense(values.reshape(len(starts), *field.kind.shape))
-        )
+        is_fixed = field.fixed_size is not None
+        column = Dense(values.reshape(len(starts), *field.kind.shape)) if is_fixed else Jagged(values, shapes)
         if not field.dims:
             cursor.known[field.name] = values
     if field.constant is not None:
         found, expected = as_dense(column).array, field.expected
-        if (
-            wrong := ((found != expected) & ((found == found) | (expected == expected))).any(
-                axis=tuple(range(1, found.ndim))
-            )
-        ).any():
+        differs = (found != expected) & ((found == found) | (expected == expected))  # NaN matches NaN.
+        if (wrong := differs.any(axis=tuple(range(1, found.ndim)))).any():
             value = found[wrong.argmax() :][:1].tolist()[0]
             remedy = "This may be another kind of file, or have the other byte order."
             raise RowError(wrong.argmax(), f"expected {brief(field.constant)}, found {brief(value)}", remedy=remedy)
@@ -145,9 +133,8 @@ def _measure(field: Value, cursor: _Cursor, kept_back: int) -> tuple[Array, Arra
         shape = [int(size) for size in shapes[row]]
         needed = int(np.prod(np.array(shape, object))) * itemsize
         fact = f"expected {plural(needed, 'byte')} for {field.dtype}{write_shape(shape)}, found {present[row]:,}"
-        usual = "The file is cut short, or the layout or its byte order is wrong."
         remedy = _other_dtype(field, needed // itemsize, present[row]) if field.dims else ""
-        raise RowError(row, fact if needed else f"the shape {write_shape(shape)} is too large", remedy=remedy or usual)
+        raise RowError(row, fact if needed else f"the shape {write_shape(shape)} is too large", remedy=remedy or _SHORT)
     return shapes.astype(np.int64), sizes.astype(np.int64)
 
 
@@ -184,12 +171,8 @@ def _read_group(group: Group, cursor: _Cursor, kept_back: int) -> dict[str, Colu
     bounded = replace(cursor, ends=np.maximum(cursor.ends - kept_back, cursor.at), is_own=False)
     counts = None if group.count == REST else evaluate(group.count, cursor.known, len(cursor.at)).astype(np.int64)
     columns, found, cursor.at = _even_repetitions(group, bounded, counts) or _uneven_repetitions(group, bounded, counts)
-    shapes = {name: kind.shape for name, kind in schema_of(group.fields).items()}
+    shapes = {name: spec.shape for name, spec in schema_of(group.fields).items()}
     return {name: _by_record(name, columns.get(name), found, shapes[name], group) for name in shapes}
-
-
-# The columns with a row for each repetition, how many each record has, and where they end.
-_Repetitions = tuple[dict[str, Column], Array, Array]
 
 
 def _even_repetitions(group: Group, cursor: _Cursor, counts: Array | None) -> _Repetitions | None:
@@ -227,8 +210,7 @@ def _even_repetitions(group: Group, cursor: _Cursor, counts: Array | None) -> _R
 def _too_few_bytes(present: Array, strides: Array, counts: Array | None) -> RowError:
     row = int((present % strides != 0 if counts is None else counts > present // strides).argmax())
     expected = f"a multiple of {strides[row]:,}" if counts is None else f"{counts[row]:,} x {strides[row]:,}"
-    remedy = "The file is cut short, or the layout or its byte order is wrong."
-    return RowError(row, f"expected {expected} bytes, found {present[row]:,}", remedy=remedy)
+    return RowError(row, f"expected {expected} bytes, found {present[row]:,}", remedy=_SHORT)
 
 
 def _uneven_repetitions(group: Group, cursor: _Cursor, counts: Array | None) -> _Repetitions:

@@ -16,18 +16,13 @@ from feedline.formats.layout.fields import REST, Fields, Group, Value, evaluate,
 
 def write_layout(fields: Fields, values: Mapping[str, Any]) -> bytes:
     if not isinstance(values, Mapping):
-        raise RowError(
-            0, f"expected a dict by field name, found {brief(values)}", remedy="Encode one record at a time."
-        )
+        remedy = "Encode one record at a time."
+        raise RowError(0, f"expected a dict by field name, found {brief(values)}", remedy=remedy)
     schema = schema_of(fields)
     for name in values:
         if name not in schema:
-            raise RowError(
-                0,
-                "the layout has no such field",
-                field=name,
-                remedy=f"The fields are {list(schema)}.{suggestion(name, schema)}",
-            )
+            remedy = f"The fields are {list(schema)}.{suggestion(name, schema)}"
+            raise RowError(0, "the layout has no such field", field=name, remedy=remedy)
     return b"".join(_write_fields(fields, values, {}))
 
 
@@ -50,9 +45,8 @@ def _implied_sizes(fields: Fields, values: Mapping[str, Any]) -> Iterator[tuple[
         if isinstance(field, Group):
             repetitions = _repetitions(field, values)
             own = {inner.name for inner in field.fields}
-            sizes = [
-                pair for first in repetitions[:1] for pair in _implied_sizes(field.fields, first) if pair[0] not in own
-            ]
+            within = _implied_sizes(field.fields, repetitions[0]) if repetitions else ()
+            sizes = [(name, size) for name, size in within if name not in own]
             yield from [(field.count, len(repetitions)), *sizes] if isinstance(field.count, str) else sizes
         elif field.name in values:
             try:
@@ -83,10 +77,9 @@ def _write_group(group: Group, values: Mapping[str, Any], known: dict[str, Array
 def _array(field: Value, value: Any) -> Array:
     if not field.is_string:
         return np.asarray(conform(value, ColumnType(field.dtype, (None,) * len(field.dims)), True))
-    string = as_string(
-        value.encode() if value is field.constant and field.dtype == "bytes" and isinstance(value, str) else value,
-        field.dtype,
-    )
+    if value is field.constant and field.dtype == "bytes" and isinstance(value, str):
+        value = value.encode()
+    string = as_string(value, field.dtype)
     try:
         data = string.encode() if isinstance(string, str) else string
     except UnicodeEncodeError:

@@ -14,9 +14,12 @@ from feedline.core.chunk import Chunk, blanks, join_chunks
 from feedline.core.columns import Column, Dense, Jagged, Strings, as_jagged, offsets_of
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
 from feedline.core.errors import PlanError, RowError
+from feedline.core.lazy import pa, pq
 from feedline.core.schema import ColumnType, Schema, declaration, with_default
 from feedline.core.values import check_encodable
 from feedline.storage.atomic import PendingFile
+
+_GROUP_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,10 @@ class TableColumn:
         return self.finish(self.stored.take(rows)) if self.finish else self.stored.take(rows)
 
 
-def missing_value(name: str, kind: ColumnType, found: str) -> RowError:
-    example = declaration(name, with_default(kind))
-    return RowError(
-        0, f"expected {kind}, found {found}", remedy=f"Fill it in, or declare a default: schema={example!r}."
-    )
+def missing_value(name: str, spec: ColumnType, found: str) -> RowError:
+    example = declaration(name, with_default(spec))
+    remedy = f"Fill it in, or declare a default: schema={example!r}."
+    return RowError(0, f"expected {spec}, found {found}", remedy=remedy)
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class Explanation:
         return RowError(0, self.own[row]) if row in self.own else self.usual()
 
 
-def as_missing(name: str, kind: ColumnType, found: str) -> Explanation:
-    return Explanation(functools.partial(missing_value, name, kind, found))
+def as_missing(name: str, spec: ColumnType, found: str) -> Explanation:
+    return Explanation(functools.partial(missing_value, name, spec, found))
 
 
 def unreadable_column(rows: int, fact: str) -> TableColumn:
@@ -79,8 +81,6 @@ def unreadable_column(rows: int, fact: str) -> TableColumn:
 
 
 def arrow_strings(array: Any, is_text: bool) -> Strings:
-    import pyarrow as pa
-
     array = array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
@@ -89,19 +89,14 @@ def arrow_strings(array: Any, is_text: bool) -> Strings:
 
 def to_arrow(strings: Strings) -> Any:
     """As binary, since file names need not be UTF-8."""
-    import pyarrow as pa
-
     offsets = offsets_of(strings.ends - strings.starts)
     packed = strings if np.array_equal(strings.starts, offsets[:-1]) else strings.take(np.arange(len(strings)))
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(packed), [None, pa.py_buffer(offsets), pa.py_buffer(packed.data)]
-    )
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(packed.data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(packed), buffers)
 
 
 def plain_arrow(array: Any) -> Any:
     """In one piece, and not dictionary-encoded."""
-    import pyarrow as pa
-
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
     if pa.types.is_string(array.type):  # Together, the pieces may be too large for 32-bit offsets.
@@ -109,16 +104,14 @@ def plain_arrow(array: Any) -> Any:
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
-def arrow_type(kind: Any) -> ColumnType | None:
+def arrow_type(dtype: Any) -> ColumnType | None:
     """None for what has no counterpart, such as dates and structs."""
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(kind):
-        return arrow_type(kind.value_type)
-    if _is_list(kind):
-        inner = arrow_type(kind.value_type)
-        return inner and ColumnType(inner.dtype, (getattr(kind, "list_size", None), *inner.shape))
-    name = str(kind)
+    if pa.types.is_dictionary(dtype):
+        return arrow_type(dtype.value_type)
+    if _is_list(dtype):
+        inner = arrow_type(dtype.value_type)
+        return inner and ColumnType(inner.dtype, (getattr(dtype, "list_size", None), *inner.shape))
+    name = str(dtype)
     if "string" in name and "<" not in name:
         return ColumnType("text")
     if "binary" in name and "<" not in name:
@@ -127,80 +120,66 @@ def arrow_type(kind: Any) -> ColumnType | None:
     return ColumnType(name) if name in NUMBERS else None
 
 
-def _is_list(kind: Any) -> bool:
-    import pyarrow as pa
-
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+def _is_list(dtype: Any) -> bool:
+    return bool(pa.types.is_list(dtype) or pa.types.is_large_list(dtype) or pa.types.is_fixed_size_list(dtype))
 
 
-def untyped_rank(kind: Any) -> int | None:
+def untyped_rank(dtype: Any) -> int | None:
     """For the types that Arrow gives to nothing but nulls or empty lists: how many lists deep. Otherwise None."""
-    if not _is_list(kind):
-        return 0 if str(kind) == "null" else None
-    inner = untyped_rank(kind.value_type)
+    if not _is_list(dtype):
+        return 0 if str(dtype) == "null" else None
+    inner = untyped_rank(dtype.value_type)
     return None if inner is None else inner + 1
 
 
-def arrow_column(array: Any, kind: ColumnType) -> Column | None:
+def arrow_column(array: Any, spec: ColumnType) -> Column | None:
     """None if the array has nulls, or lists in lists that may be uneven: those need a look at each value."""
-    if array.null_count or None in kind.shape[1:]:
+    if array.null_count or None in spec.shape[1:]:
         return None
-    if not kind.shape:
-        if kind.dtype in ("text", "bytes"):
-            return arrow_strings(array, kind.dtype == "text")
+    if not spec.shape:
+        if spec.dtype in ("text", "bytes"):
+            return arrow_strings(array, spec.dtype == "text")
         return Dense(array.to_numpy(zero_copy_only=False))
     flat = array
-    for _ in kind.shape:
+    for _ in spec.shape:
         flat = plain_arrow(flat.flatten())
         if flat.null_count:
             return None
     values = np.ascontiguousarray(flat.to_numpy(zero_copy_only=False))
-    if kind.shape[0] is not None:
-        return Dense(values.reshape(len(array), *kind.shape))
-    return Jagged.of_lengths(values, array.value_lengths().to_numpy(), [size or 0 for size in kind.shape[1:]])
+    if spec.shape[0] is not None:
+        return Dense(values.reshape(len(array), *spec.shape))
+    return Jagged.of_lengths(values, array.value_lengths().to_numpy(), [size or 0 for size in spec.shape[1:]])
 
 
 def arrow_schema(schema: Schema) -> Any:
-    import pyarrow as pa
-
     if not schema:
         raise PlanError("The records have no columns, so Arrow and Parquet would not count them.")
-    if odd := [name for name, kind in schema.items() if kind.dtype.startswith("complex")]:
+    if odd := [name for name, spec in schema.items() if spec.dtype.startswith("complex")]:
         raise PlanError(f"Arrow and Parquet have no type for {odd[0]!r}, which is complex. Split it into two columns.")
     return pa.schema({name: _array(column, schema[name]).type for name, column in blanks(schema).items()})
 
 
 def arrow_table(chunk: Chunk, schema: Schema) -> Any:
-    import pyarrow as pa
-
-    for name, kind in schema.items():
+    for name, spec in schema.items():
         try:
-            check_encodable(chunk.columns[name], ColumnType("text" if kind.dtype == "path" else kind.dtype))
+            check_encodable(chunk.columns[name], ColumnType("text" if spec.dtype == "path" else spec.dtype))
         except RowError as error:
             raise error.moved(field=name).at(chunk.origins.describe(error.row)) from None
-    return pa.table({name: _array(chunk.columns[name], kind) for name, kind in schema.items()})
+    return pa.table({name: _array(chunk.columns[name], spec) for name, spec in schema.items()})
 
 
-def _array(column: Column, kind: ColumnType) -> Any:
+def _array(column: Column, spec: ColumnType) -> Any:
     """A list for each axis, from the innermost out."""
-    import pyarrow as pa
-
-    rows, strings = (
-        as_jagged(column),
-        {"bytes": pa.large_binary(), "text": pa.large_string(), "path": pa.large_string()},
-    )
-    array = pa.array(rows.values, strings.get(kind.dtype) or pa.from_numpy_dtype(NUMPY_DTYPES[kind.dtype]))
-    for axis, size in reversed(list(enumerate(kind.shape))):
+    rows = as_jagged(column)
+    strings = {"bytes": pa.large_binary(), "text": pa.large_string(), "path": pa.large_string()}
+    array = pa.array(rows.values, strings.get(spec.dtype) or pa.from_numpy_dtype(NUMPY_DTYPES[spec.dtype]))
+    for axis, size in reversed(list(enumerate(spec.shape))):
         lengths: Array = np.repeat(rows.shapes[:, axis], rows.shapes[:, :axis].prod(axis=1))
-        array = (
-            pa.FixedSizeListArray.from_arrays(array, size)
-            if size
-            else pa.LargeListArray.from_arrays(offsets_of(lengths), array)
-        )
+        if size:
+            array = pa.FixedSizeListArray.from_arrays(array, size)
+        else:
+            array = pa.LargeListArray.from_arrays(offsets_of(lengths), array)
     return array
-
-
-_GROUP_BYTES = 64 << 20
 
 
 class _Sink(io.RawIOBase):
@@ -217,8 +196,6 @@ class _Sink(io.RawIOBase):
 
 def write_parquet(path: str, chunks: Iterable[Chunk], schema: Schema) -> int:
     """Returns the number of rows."""
-    import pyarrow.parquet as pq
-
     types = arrow_schema(schema)
     file, held, count = PendingFile(path), list[Chunk](), 0
     try:

@@ -15,6 +15,7 @@ import numpy as np
 from feedline.core.columns import Dense, as_dense
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, inexact
 from feedline.core.errors import PlanError, RowError, brief
+from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, declaration, default_of
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, as_missing, missing_value
 from feedline.formats.tables.spelling import (
@@ -30,17 +31,21 @@ from feedline.formats.tables.spelling import (
     respelled,
 )
 
-# Warnings about a column whose type or values may not be what its writer meant. Each is None if there is no doubt.
-
 _MOST_LABELS = 1000
+
+_INT64 = ColumnType("int64")
+_SAMPLE = 200
+_WITH_COMMA = r"[+-]?\d+(,\d+)?(e[+-]?\d+)?"
+_GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+_MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})*|0"
 
 
 def declaring(name: str, dtype: str, shape: tuple[int | None, ...] = ()) -> str:
     return f"schema={declaration(name, ColumnType(dtype, shape))!r}"
 
 
-def text_doubt(name: str, sample: list[str], row: int, cell: str, decimal: str | None) -> str | None:
-    """Of a column that is text because of this cell."""
+def _text_doubt(name: str, sample: list[str], row: int, cell: str, decimal: str | None) -> str | None:
+    """A warning, if there is cause, about a column that is text because of this cell."""
     if not are_meant_as_numbers(sample):
         return None
     as_text, as_numbers = declaring(name, "text"), declaring(name, "float64")
@@ -62,13 +67,11 @@ def text_doubt(name: str, sample: list[str], row: int, cell: str, decimal: str |
     return f"the cells look like numbers, but row {row} has {brief(cell)}, so the column is text. {remedy}"
 
 
-def rounding_doubt(name: str, cells: Any, values: Array) -> str | None:
+def _rounding_doubt(name: str, cells: Any, values: Array) -> str | None:
     """Of a column of floats: ids and precise times have more digits than those hold."""
     large = np.abs(values) >= 1e9
     if not large.any():
         return None
-    import pyarrow.compute as pc
-
     remedy = f"Declare {declaring(name, 'text')} to keep the cells, or {declaring(name, 'float64')} to accept that."
     long, seen = large & (np.asarray(pc.binary_length(cells)) >= 16), dict[float, str]()
     if np.abs(values[large]).max() < 2**53:  # Then only neighbours can merge, which few do.
@@ -90,10 +93,8 @@ def rounding_doubt(name: str, cells: Any, values: Array) -> str | None:
     return None
 
 
-def twin_doubt(name: str, cells: Any, sample: Any) -> str | None:
+def _twin_doubt(name: str, cells: Any, sample: Any) -> str | None:
     """Of a column of text: labels that look the same would count as different classes."""
-    import pyarrow.compute as pc
-
     if len(sample) < len(cells) and len(sample.unique()) > len(sample) / 4:
         return None
     distinct, seen = cells.unique()[:_MOST_LABELS], dict[str, str]()
@@ -107,13 +108,6 @@ def twin_doubt(name: str, cells: Any, sample: Any) -> str | None:
     return None
 
 
-_INT64 = ColumnType("int64")
-_SAMPLE = 200
-_WITH_COMMA = r"[+-]?\d+(,\d+)?(e[+-]?\d+)?"
-_GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
-_MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})*|0"
-
-
 @dataclass(frozen=True)
 class Cells:
     """The cells of one column. `decimal` is the file's decimal mark, if it is known."""
@@ -125,21 +119,21 @@ class Cells:
     decimal: str | None
     tell: Callable[[str], None]
 
-    def typed(self, kind: ColumnType | None) -> TableColumn:
-        if kind is not None and (kind.shape or kind.dtype.startswith("complex")):
+    def typed(self, spec: ColumnType | None) -> TableColumn:
+        if spec is not None and (spec.shape or spec.dtype.startswith("complex")):
             remedy = "Read it as text, and convert it with map."
-            raise PlanError(f"A cell holds one real number or string, so {self.name!r} cannot be {kind}. {remedy}")
-        if kind is not None and kind.dtype in STRINGS:
-            return self._strings(kind)
-        if kind is None and self._is_plainly_text():
-            self._tell(twin_doubt(self.name, self.raw, self._sample(self.raw)))
+            raise PlanError(f"A cell holds one real number or string, so {self.name!r} cannot be {spec}. {remedy}")
+        if spec is not None and spec.dtype in STRINGS:
+            return self._strings(spec)
+        if spec is None and self._is_plainly_text():
+            self._tell(_twin_doubt(self.name, self.raw, self._sample(self.raw)))
             return self._strings(ColumnType("text"))
-        if kind in (None, _INT64) and (counts := self._plain_counts()) is not None:
+        if spec in (None, _INT64) and (counts := self._plain_counts()) is not None:
             return TableColumn(_INT64, Dense(counts))
         numbers = self._with_points()
         absent = matching(numbers, NO_NUMBER)
-        if kind is not None:
-            return self._declared(kind, numbers, absent)
+        if spec is not None:
+            return self._declared(spec, numbers, absent)
         if (dtype := self._infer(numbers, absent)) == "text":
             return self._strings(ColumnType("text"))
         column = self._numbers(ColumnType(dtype), numbers, absent)
@@ -163,8 +157,6 @@ class Cells:
         return len(others) > 0.6 * len(sample)
 
     def _plain_counts(self) -> Array | None:
-        import pyarrow.compute as pc
-
         if not pc.all(pc.ascii_is_decimal(self.trimmed)).as_py():
             return None
         data, starts, ends = arrow_strings(self.trimmed, False).spans
@@ -184,8 +176,6 @@ class Cells:
 
     def _with_points(self) -> Any:
         """With a point for a decimal comma."""
-        import pyarrow.compute as pc
-
         if self.decimal != ",":
             return self.trimmed
         if matching(self.trimmed, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{NO_NUMBER}").all():
@@ -209,65 +199,57 @@ class Cells:
         if fitting.all() or not identifiers.any():
             row = int((fitting & ~identifiers).argmin())
             sample = self._sample(self.trimmed.filter(~absent)).to_pylist()
-            self._tell(text_doubt(self.name, sample, row, self.trimmed[row].as_py(), self.decimal))
+            self._tell(_text_doubt(self.name, sample, row, self.trimmed[row].as_py(), self.decimal))
         return "text"
 
     def _exact(self, column: TableColumn, numbers: Any, absent: Array) -> TableColumn:
         """Whole numbers that floats would round are int64, even if some are written like 7.0."""
         values = as_dense(column.values).array
-        if (doubt := rounding_doubt(self.name, numbers, values)) and np.abs(values).max() >= 2**53:
+        if (doubt := _rounding_doubt(self.name, numbers, values)) and np.abs(values).max() >= 2**53:
             whole = self._numbers(_INT64, numbers, absent)
             if whole.wrong is None or not whole.wrong.any():
                 return whole
         self._tell(doubt)
         return column
 
-    def _declared(self, kind: ColumnType, numbers: Any, absent: Array) -> TableColumn:
+    def _declared(self, spec: ColumnType, numbers: Any, absent: Array) -> TableColumn:
         """Once a column is said to hold numbers, other spellings of them are no guess."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        column = self._numbers(kind, numbers, absent)
+        column = self._numbers(spec, numbers, absent)
         if column.wrong is None or not column.wrong.any():
             return column
         cells = [respelled(cell, self.decimal) for cell in numbers.filter(column.wrong).to_pylist()]
-        return self._numbers(kind, pc.replace_with_mask(numbers, column.wrong, pa.array(cells, numbers.type)), absent)
+        return self._numbers(spec, pc.replace_with_mask(numbers, column.wrong, pa.array(cells, numbers.type)), absent)
 
-    def _strings(self, kind: ColumnType) -> TableColumn:
-        import pyarrow as pa
-        import pyarrow.compute as pc
+    def _strings(self, spec: ColumnType) -> TableColumn:
+        cells, empty = self.trimmed if spec.dtype == "path" else self.raw, pc.equal(self.trimmed, "")
+        if spec.default is not None:
+            cells = cells.cast(pa.large_binary()) if spec.dtype == "bytes" else cells
+            cells = pc.if_else(empty, default_of(spec).item(), cells)
+        bad = np.asarray(empty) if spec.default is None and pc.any(empty).as_py() else None
+        values = arrow_strings(cells, spec.dtype != "bytes")
+        return TableColumn(spec, values, bad, as_missing(self.name, spec, "an empty cell"))
 
-        cells, empty = self.trimmed if kind.dtype == "path" else self.raw, pc.equal(self.trimmed, "")
-        if kind.default is not None:
-            cells = pc.if_else(
-                empty, default_of(kind).item(), cells.cast(pa.large_binary()) if kind.dtype == "bytes" else cells
-            )
-        bad = np.asarray(empty) if kind.default is None and pc.any(empty).as_py() else None
-        values = arrow_strings(cells, kind.dtype != "bytes")
-        return TableColumn(kind, values, bad, as_missing(self.name, kind, "an empty cell"))
-
-    def _numbers(self, kind: ColumnType, numbers: Any, absent: Array) -> TableColumn:
-        parse = {"b": _truth_values, "f": _real_numbers}.get(NUMPY_DTYPES[kind.dtype].kind, _whole_numbers)
-        values, bad = parse(numbers, ~absent, kind.dtype)
-        if kind.default is None:
+    def _numbers(self, spec: ColumnType, numbers: Any, absent: Array) -> TableColumn:
+        parse = {"b": _truth_values, "f": _real_numbers}.get(NUMPY_DTYPES[spec.dtype].kind, _whole_numbers)
+        values, bad = parse(numbers, ~absent, spec.dtype)
+        if spec.default is None:
             bad |= absent
         else:
-            values[absent] = default_of(kind)
+            values[absent] = default_of(spec)
         if not bad.any():
-            return TableColumn(kind, Dense(values))
-        return TableColumn(
-            kind, Dense(values), bad, functools.partial(_explain, self.name, self.trimmed, kind, absent), bad & ~absent
-        )
+            return TableColumn(spec, Dense(values))
+        explain = functools.partial(_explain, self.name, self.trimmed, spec, absent)
+        return TableColumn(spec, Dense(values), bad, explain, bad & ~absent)
 
 
-def _explain(name: str, cells: Any, kind: ColumnType, absent: Array, row: int) -> RowError:
+def _explain(name: str, cells: Any, spec: ColumnType, absent: Array, row: int) -> RowError:
     cell = cells[row].as_py()
     if absent[row]:
-        return missing_value(name, kind, brief(cell) if cell else "an empty cell")
+        return missing_value(name, spec, brief(cell) if cell else "an empty cell")
     remedy = "Mend the cell, or declare another type."
     if "," in cell and is_like_a_number(cell):
         remedy = "Pass decimal=',' if the comma is a decimal mark, or decimal='.' if it separates thousands."
-    return RowError(0, f"expected {kind.dtype}, found {brief(cell)}", remedy=remedy)
+    return RowError(0, f"expected {spec.dtype}, found {brief(cell)}", remedy=remedy)
 
 
 @functools.lru_cache(1)
@@ -284,8 +266,6 @@ def _truth_values(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]
 
 
 def _real_numbers(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]:
-    import pyarrow.compute as pc
-
     valid = matching(cells, REAL)
     wide = np.asarray(pc.if_else(valid, pc.utf8_ltrim(cells, "+"), "0").cast("float64"))
     with np.errstate(over="ignore"):
@@ -295,8 +275,6 @@ def _real_numbers(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]
 
 
 def _whole_numbers(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]:
-    import pyarrow.compute as pc
-
     simple = matching(cells, r"-?\d{1,18}")
     wide = np.asarray(pc.if_else(simple, cells, "0").cast("int64"))
     values = wide.astype(dtype)
@@ -332,8 +310,6 @@ def has_doubtful_points(cells: Any) -> bool:
 
 def has_decimal_commas(cells: Any) -> bool:
     """Whether the column is numbers with a comma that cannot be separating thousands."""
-    import pyarrow.compute as pc
-
     if not pc.any(pc.match_substring(cells, ",")).as_py():
         return False
     numbers = matching(cells, f"{_WITH_COMMA}|{_GROUPED_BY_POINTS}|{NO_NUMBER}")

@@ -14,6 +14,7 @@ import numpy as np
 from feedline.core.columns import as_dense
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report, brief, plural
+from feedline.core.lazy import LazyModule, pa, pc
 from feedline.formats.tables.arrow import TableColumn, arrow_strings
 from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points, may_group_by_points
 from feedline.formats.tables.detect import blanked, find_bad_rows, find_dialect, second_header, settle_quotes
@@ -21,13 +22,17 @@ from feedline.formats.tables.dialect import CsvOptions, Dialect, bare
 from feedline.formats.tables.header import are_names
 from feedline.formats.tables.spelling import fits, is_like_a_number
 
+arrow_csv = LazyModule("pyarrow.csv")
+
 _BLOCK = 32 << 20  # A row must fit in one.
+_ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
+
+_LABEL = r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|[иИ]того|合计|合計|总计|합계)( ?:)?"
+_LEADING_LABEL = r"(average|mean|overall)( ?:)?"  # After another cell, these are more likely a rating or a method.
 
 
-def split_cells(text: str, dialect: Dialect, *, blank_lines: bool = False) -> list[Any]:
+def _split_cells(text: str, dialect: Dialect, *, blank_lines: bool = False) -> list[Any]:
     """An Arrow string array for each column. With `blank_lines`, those amid a single column are empty cells."""
-    import pyarrow as pa
-
     body = text[dialect.start(text) :]
     if not dialect.width or body.isspace() or not body:
         return [pa.array([], pa.large_string())] * dialect.width
@@ -42,10 +47,8 @@ def split_cells(text: str, dialect: Dialect, *, blank_lines: bool = False) -> li
     return [column.combine_chunks() for column in table.columns]
 
 
-def empty_rows(columns: list[Any]) -> Array | None:
+def _empty_rows(columns: list[Any]) -> Array | None:
     """Marks the rows without a value, unless there is plainly none."""
-    import pyarrow.compute as pc
-
     if not columns or _all_begin_with_a_sign(columns[0]):
         return None
     empty = np.asarray(functools.reduce(pc.and_, map(_is_blank, columns)))
@@ -59,37 +62,29 @@ def _all_begin_with_a_sign(cells: Any) -> bool:
 
 
 def _is_blank(cells: Any) -> Any:
-    import pyarrow.compute as pc
-
     return pc.or_(pc.utf8_is_space(cells), pc.equal(cells, ""))
 
 
 def _read(body: str, dialect: Dialect, blank_lines: bool) -> Any:
-    import pyarrow as pa
-    import pyarrow.csv
-
     def skip_blanks_and_comments(row: Any) -> str:
         parsed = next(Dialect(dialect.name, dialect.delimiter, False).rows(row.text.replace('"', "")), None)
         return "skip" if parsed is None or parsed.is_remark else "error"
 
     names = [str(number) for number in range(dialect.width)]
-    return pyarrow.csv.read_csv(
+    return arrow_csv.read_csv(
         pa.BufferReader(body.encode()),
-        pyarrow.csv.ReadOptions(
+        arrow_csv.ReadOptions(
             column_names=names, use_threads=len(body) > _BLOCK, block_size=min(len(body) * 4 + 64, _BLOCK)
         ),
-        pyarrow.csv.ParseOptions(
+        arrow_csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char='"' if dialect.quotes else False,
             newlines_in_values=dialect.quotes and '"' in body,
             ignore_empty_lines=not blank_lines,
             invalid_row_handler=skip_blanks_and_comments,
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
-
-
-_ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
 
 
 class Table(NamedTuple):
@@ -119,7 +114,7 @@ def read_table(name: str, text: str, options: CsvOptions, report: Report | None 
 
 def _has_all_defaults(dialect: Dialect, options: CsvOptions) -> bool:
     columns = len(options.names or list(filter(None, bare(dialect.header or ())))) or dialect.width
-    return dialect.width > 1 and sum(kind.default is not None for kind in options.schema.values()) >= columns
+    return dialect.width > 1 and sum(spec.default is not None for spec in options.schema.values()) >= columns
 
 
 def without_footer(text: str, lines: int | None) -> str:
@@ -131,10 +126,8 @@ def without_footer(text: str, lines: int | None) -> str:
 
 def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
     """The columns, with or without the rows that have no value."""
-    import pyarrow.compute as pc
-
-    columns = split_cells(text, dialect, blank_lines=options.empty_rows is not False)
-    if (empty := empty_rows(columns)) is None:
+    columns = _split_cells(text, dialect, blank_lines=options.empty_rows is not False)
+    if (empty := _empty_rows(columns)) is None:
         return columns
     end = len(np.trim_zeros(~empty, "b"))
     if options.empty_rows:
@@ -157,19 +150,13 @@ def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
 
 
 def _cells(text: str, dialect: Dialect, options: CsvOptions) -> dict[str, Cells]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     raw, names = _rows(text, dialect, options), options.names
     if not raw:
         if not names and not options.schema:
             raise DataError("the file has no header and no rows", place=dialect.name)
         raw = [pa.array([], pa.large_string())] * len(names or options.schema)
-    may_be_padded = (
-        not text.isascii()
-        or any(space in text for space in _ASCII_SPACES.replace(dialect.delimiter, ""))
-        or '"' in text
-    )
+    spaces = _ASCII_SPACES.replace(dialect.delimiter, "")
+    may_be_padded = not text.isascii() or any(space in text for space in spaces) or '"' in text
     trimmed = [pc.utf8_trim_whitespace(column) if may_be_padded else column for column in raw]
     titles = list(dialect.header or [""] * len(raw))
     # A delimiter at the end of each line makes a column with no name and no values.
@@ -190,14 +177,11 @@ def _cells(text: str, dialect: Dialect, options: CsvOptions) -> dict[str, Cells]
 
 def _is_padded(cells: Any, dialect: Dialect) -> bool:
     """Whether a space follows each delimiter, except perhaps before the few cells that need quotes."""
-    import pyarrow.compute as pc
-
     padded = pc.starts_with(cells, " ")
     if 2 * padded.true_count <= len(cells):
         return False
-    return all(
-        dialect.quotes and {'"', dialect.delimiter} & set(cell) for cell in cells.filter(pc.invert(padded)).to_pylist()
-    )
+    others = cells.filter(pc.invert(padded)).to_pylist()
+    return all(dialect.quotes and {'"', dialect.delimiter} & set(cell) for cell in others)
 
 
 def _find_decimal(dialect: Dialect, columns: list[Any], options: CsvOptions) -> str | None:
@@ -213,8 +197,6 @@ def _find_decimal(dialect: Dialect, columns: list[Any], options: CsvOptions) -> 
 
 
 def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:
-    import pyarrow.compute as pc
-
     if dialect.header and len(columns) > 1:
         pairs = list(zip(columns, bare(dialect.header), strict=False))
         alike = [pc.or_(pc.equal(column, title), pc.equal(column, f"\ufeff{title}")) for column, title in pairs[:1]]
@@ -233,18 +215,16 @@ def _names(dialect: Dialect, columns: list[Any], options: CsvOptions) -> list[st
         names = [title.strip() or f"column_{number}" for number, title in enumerate(titles)]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
-        raise DataError(
-            f"two columns are named {twice!r}", place=dialect.name, remedy="Rename them with names= and header=True."
-        )
+        remedy = "Rename them with names= and header=True."
+        raise DataError(f"two columns are named {twice!r}", place=dialect.name, remedy=remedy)
     return list(names)
 
 
 def _check_names(dialect: Dialect, columns: list[Any], names: Sequence[str], options: CsvOptions) -> None:
     if len(names) != len(columns):
         fact = f"expected {plural(len(names), 'column')}, as in names=, found {len(columns)}"
-        raise DataError(
-            fact, place=dialect.name, remedy=f"If {dialect.shown_delimiter} is not the delimiter, pass delimiter=."
-        )
+        remedy = f"If {dialect.shown_delimiter} is not the delimiter, pass delimiter=."
+        raise DataError(fact, place=dialect.name, remedy=remedy)
     first_row = [column[0].as_py().casefold() for column in columns if len(column)]
     repeats_a_name = any(cell == name.casefold() for cell, name in zip(first_row, names, strict=False))
     has_other_names = options.header is None and are_names(cell if len(cell) > 2 else "0" for cell in first_row)
@@ -253,10 +233,6 @@ def _check_names(dialect: Dialect, columns: list[Any], names: Sequence[str], opt
             f"The first row of {dialect.name} looks like a header, but with names= it is data. "
             "Pass header=True to leave it out."
         )
-
-
-_LABEL = r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|[иИ]того|合计|合計|总计|합계)( ?:)?"
-_LEADING_LABEL = r"(average|mean|overall)( ?:)?"  # After another cell, these are more likely a rating or a method.
 
 
 def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn], options: CsvOptions) -> None:
@@ -280,8 +256,6 @@ def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn],
 
 def _is_label(cell: str, column: Cells, is_leading: bool) -> bool:
     """A class may be called "average" too, but then it comes more than once."""
-    import pyarrow.compute as pc
-
     is_worded = fits(cell, _LABEL) or (is_leading and fits(cell, _LEADING_LABEL))
     return is_worded and pc.index(column.trimmed, cell).as_py() == len(column.trimmed) - 1
 
@@ -295,6 +269,5 @@ def _adds_up(values: Array) -> bool:
 
 def _are_telling(columns: list[Array]) -> bool:
     """A few small numbers often add up by chance."""
-    return all(np.count_nonzero(values[:-1]) > 2 for values in columns) and (
-        len(columns) > 1 or abs(columns[0][-1]) > 100
-    )
+    are_many = all(np.count_nonzero(values[:-1]) > 2 for values in columns)
+    return are_many and (len(columns) > 1 or abs(columns[0][-1]) > 100)

@@ -26,6 +26,7 @@ from feedline.formats.tables.header import MOST_TITLE_ROWS, Verdict, count_title
 _DELIMITERS = "\t|;,"  # On a tie the earlier wins, because it is less likely to be part of a value.
 _SAMPLE_ROWS = 200
 _HEAD = re.compile(rf"(?:.*\n?){{0,{_SAMPLE_ROWS}}}")
+_MOST_CELL_LINES = 100
 
 
 def find_dialect(name: str, text: str, options: CsvOptions) -> tuple[Dialect, str]:
@@ -117,11 +118,10 @@ def _find_table(dialect: Dialect, rows: list[Row], options: CsvOptions) -> Diale
         return dialect
     header = False if options.header is None and options.names is not None else options.header
     top = count_titles(rows) if header is not False else 0
-    verdict = (
-        judge(rows[top], rows[top + 1 :], options.known, numbered=options.numbered)
-        if header is None
-        else Verdict(header)
-    )
+    if header is None:
+        verdict = judge(rows[top], rows[top + 1 :], options.known, numbered=options.numbered)
+    else:
+        verdict = Verdict(header)
     if top == 1 and options.delimiter is None and may_name_one_column(rows[0], rows[1], rows[2:]):
         dialect = _doubting(dialect, _title_doubt(rows[0], dialect))
     if not verdict.is_sure:
@@ -149,9 +149,6 @@ def _header_doubt(row: Row, is_header: bool) -> str:
     )
 
 
-_MOST_CELL_LINES = 100
-
-
 def settle_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> Dialect:
     may_quote = dialect.quotes and '"' in text
     return replace(dialect, quotes=_uses_quotes(dialect, text, is_stated=is_stated)) if may_quote else dialect
@@ -168,9 +165,8 @@ def _uses_quotes(dialect: Dialect, text: str, *, is_stated: bool) -> bool:
         return False
     merged = spanning if spanning and _is_regular(literal, text) else list(_mostly_rows(dialect, text, spanning))
     if merged and not is_stated:
-        fact = (
-            f"a quote opens here and closes on line {merged[0].last_line}, yet the lines are whole rows by themselves"
-        )
+        closing = merged[0].last_line
+        fact = f"a quote opens here and closes on line {closing}, yet the lines are whole rows by themselves"
         remedy = "Pass quotes=False if quotes are ordinary text, or quotes=True if this is one cell."
         raise DataError(fact, place=f"{dialect.name}, line {merged[0].line}", remedy=remedy)
     return True

@@ -14,6 +14,12 @@ from feedline.core.errors import DataError, PlanError, brief, plural, warn, whol
 from feedline.core.schema import Schema
 from feedline.formats.tables.spelling import NO_NUMBER, REAL, fits, is_like_a_number
 
+# Spaces that lay a table out. They are taken from the text before it is parsed; lines keep their numbers.
+_ANY_GAP = r"[ \t]+"
+_WIDE_GAP = r"[ \t]{2,}|\t"  # Cells may then hold single spaces.
+_QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
 
 @dataclass(frozen=True)
 class CsvOptions:
@@ -41,34 +47,22 @@ class CsvOptions:
     tell: Callable[[str], None] = warn
 
     def __post_init__(self) -> None:
-        _check(self.names, self.header, self.delimiter, self.decimal)
+        names, header, delimiter = self.names, self.header, self.delimiter
+        if names is not None and (isinstance(names, str) or not all(isinstance(name, str) for name in names)):
+            raise PlanError(f"names must be a list of strings, like ['path', 'label'], not {brief(names)}.")
+        if header is not None and not isinstance(header, bool):
+            remedy = "To pass over lines, use skip_lines=."
+            raise PlanError(f"header must be True, False or None, not {brief(header)}. {remedy}")
+        is_character = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii()
+        if delimiter is not None and (not is_character or delimiter in '\0\r\n"'):
+            raise PlanError(f"delimiter must be one ASCII character, not {brief(delimiter)}.")
+        if self.decimal not in (None, ".", ","):
+            raise PlanError(f"decimal must be '.' or ',', not {brief(self.decimal)}.")
         whole_number(self.skip_lines, "skip_lines")
         whole_number(0 if self.skip_footer is None else self.skip_footer, "skip_footer")
 
 
-def _check(names: Sequence[str] | None, header: object, delimiter: str | None, decimal: str | None) -> None:
-    if names is not None and (isinstance(names, str) or not all(isinstance(name, str) for name in names)):
-        raise PlanError(f"names must be a list of strings, like ['path', 'label'], not {brief(names)}.")
-    if header is not None and not isinstance(header, bool):
-        raise PlanError(
-            f"header must be True, False or None, not {brief(header)}. To pass over lines, use skip_lines=."
-        )
-    if delimiter is not None and (
-        not isinstance(delimiter, str) or len(delimiter) != 1 or not delimiter.isascii() or delimiter in '\0\r\n"'
-    ):
-        raise PlanError(f"delimiter must be one ASCII character, not {brief(delimiter)}.")
-    if decimal not in (None, ".", ","):
-        raise PlanError(f"decimal must be '.' or ',', not {brief(decimal)}.")
-
-
-# Spaces that lay a table out. They are taken from the text before it is parsed; lines keep their numbers.
-
-ANY_GAP = r"[ \t]+"
-WIDE_GAP = r"[ \t]{2,}|\t"  # Cells may then hold single spaces.
-_QUOTED = r'"[^"]*(?:""[^"]*)*"'
-
-
-def unpadded(text: str, delimiter: str) -> str:
+def _unpadded(text: str, delimiter: str) -> str:
     """Without spaces around its cells, if some stand outside quotes, where parsers take those for text."""
     mark = re.escape(delimiter)
     hint = rf'"(?:(?<=[{mark}\n ] ")(?!"[^{mark}\n"])|(?<!"") +(?:[{mark}\n]|$))'
@@ -80,7 +74,7 @@ def unpadded(text: str, delimiter: str) -> str:
     return cell.sub(lambda found: found[0].strip(" "), text)
 
 
-def with_tabs(text: str, gap: str, quotes: bool) -> str:
+def _with_tabs(text: str, gap: str, quotes: bool) -> str:
     """With a tab for each gap between cells."""
     quoted = re.compile(rf"(?<![^ \t])({_QUOTED})(?![^ \t])|{gap}")
 
@@ -91,7 +85,7 @@ def with_tabs(text: str, gap: str, quotes: bool) -> str:
 
 
 def _split(head: str, gap: str) -> list[list[str]]:
-    return [with_tabs(line, gap, True).split("\t") for line in _lines(head)]
+    return [_with_tabs(line, gap, True).split("\t") for line in _lines(head)]
 
 
 def _lines(head: str) -> list[str]:
@@ -101,7 +95,7 @@ def _lines(head: str) -> list[str]:
 
 def even_gap(head: str) -> str | None:
     """The gap at which all lines have the same number of cells, and more than one."""
-    for gap in (ANY_GAP, WIDE_GAP):
+    for gap in (_ANY_GAP, _WIDE_GAP):
         widths = set(map(len, _split(head, gap)))
         if len(widths) == 1 and widths != {1}:
             return gap
@@ -141,13 +135,13 @@ def _is_aligned(lines: list[str], gap: str) -> bool:
 
 def has_other_delimiters(head: str) -> bool:
     """Outside quotes, and but for decimal commas."""
-    cells = (cell for row in _split(head, ANY_GAP) for cell in row)
+    cells = (cell for row in _split(head, _ANY_GAP) for cell in row)
     return any(re.search("[,;|]", cell) and not fits(cell, r'".*"|[+-]?\d+,\d+(e[+-]?\d+)?') for cell in cells)
 
 
 def may_be_table(head: str) -> bool:
     """Whether most lines split evenly, with a column of numbers."""
-    rows = _split(head, ANY_GAP)
+    rows = _split(head, _ANY_GAP)
     if len(rows) < 2 or all(is_like_a_number(" ".join(row)) for row in rows[1:]):
         return False
     if len(rows[0]) == 1 and not re.search(r"\S  +\S", head):  # One name above them all.
@@ -155,9 +149,6 @@ def may_be_table(head: str) -> bool:
     width, count = Counter(map(len, rows)).most_common(1)[0]
     even = [row for row in rows if len(row) == width]
     return width > 1 and count > max(len(rows) / 2, 1) and bool(_number_columns(even[1:]))
-
-
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class Row(NamedTuple):
@@ -213,8 +204,8 @@ class Dialect:
     def normalized(self, text: str) -> str:
         """The text as the other methods take it."""
         if self.gap:
-            return with_tabs(text, self.gap, self.quotes)
-        return unpadded(text, self.delimiter) if self.quotes else text
+            return _with_tabs(text, self.gap, self.quotes)
+        return _unpadded(text, self.delimiter) if self.quotes else text
 
     def rows(self, text: str) -> Iterator[Row]:
         """Those that are not blank."""

@@ -54,9 +54,8 @@ def count_titles(rows: list[Row]) -> int:
     if top == 0 or not judge(rows[top], rows[top + 1 :]).is_header:
         return 0
     first_cells = [row.cells[0].strip() for row in rows[top:]]
-    if any(
-        not row.is_comment and _is_like(row.cells[0].strip(), first_cells) for row in rows[:top] if len(row.cells) > 1
-    ):
+    wide = (row for row in rows[:top] if len(row.cells) > 1 and not row.is_comment)
+    if any(_is_like(row.cells[0].strip(), first_cells) for row in wide):
         return 0  # It is a row of data with empty cells.
     narrow = all(len(row.cells) < len(rows[top].cells) for row in rows[:top])
     is_named = are_names(rows[top].cells) and all(row.cells[0].strip() for row in rows[:top])
@@ -79,9 +78,8 @@ def judge(top: Row, below: list[Row], known: Collection[str] = (), *, numbered: 
             return Verdict(True, all(row.cells[0] == "0" or _kind(row.cells[0]) != "number" for row in below[:1]))
         return _judge_numbered(top, columns, numbered)
     words = [cell for cell, _ in columns if _kind(cell) == "word"]
-    is_conventional = any(cell.lower() in _USUAL_NAMES for cell in words) and (
-        len(words) == len(columns) or _has_scale(columns)
-    )
+    has_usual_name = any(cell.lower() in _USUAL_NAMES for cell in words)
+    is_conventional = has_usual_name and (len(words) == len(columns) or _has_scale(columns))
     standing_out = _standing_out(top, below)
     if not is_conventional and not standing_out and any(_is_like(*column) for column in columns):
         return Verdict(False, not _may_be_header(columns, known))
@@ -123,9 +121,8 @@ def _numbers(cells: Iterable[str]) -> list[float]:
 
 def _may_be_title(top: Row, below: list[Row]) -> bool:
     """A spreadsheet pads a title, or the names of groups of columns, with empty cells."""
-    is_padded = not all(bare(top.cells[1:])) and any(
-        values and not cell for cell, values in list(_columns(top, below))[1:]
-    )
+    others = itertools.islice(_columns(top, below), 1, None)
+    is_padded = not all(bare(top.cells[1:])) and any(values and not cell for cell, values in others)
     return is_padded and (top.filled == 1 or not any(re.search(r"\d", cell) for row in below[:1] for cell in row.cells))
 
 
@@ -169,14 +166,14 @@ def _is_likely_name(cell: str) -> bool:
 
 def _is_unlike(cell: str, values: list[str], row: list[str]) -> bool:
     """Whether all the values share something that the cell lacks."""
-    habits = [r"\d", "/", f"(?i)^({TRUTH})$"]
+    patterns = [r"\d", "/", f"(?i)^({TRUTH})$"]
     # Capitals and spaces alone prove nothing: a list of sentences often begins with a short one.
     if any(len(name) > 1 and _is_likely_name(name) for name in row):
         are_lower = all(name.islower() and " " not in name for name in row)
-        habits += ["^[^a-z]"] * are_lower + [" "] * (len(values) >= 8)
-    shared = (habit for habit in habits if values and all(re.search(habit, value) for value in values))
+        patterns += ["^[^a-z]"] * are_lower + [" "] * (len(values) >= 8)
+    shared = (pattern for pattern in patterns if values and all(re.search(pattern, value) for value in values))
     is_snake_case = bool(values) and "_" in cell and not any("_" in value for value in values)
-    return is_snake_case or _is_no_category(cell, values) or any(not re.search(habit, cell) for habit in shared)
+    return is_snake_case or _is_no_category(cell, values) or any(not re.search(pattern, cell) for pattern in shared)
 
 
 def _is_no_category(cell: str, values: list[str]) -> bool:

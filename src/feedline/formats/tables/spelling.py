@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.dtypes import Array
+from feedline.core.lazy import pc
 
 # These are read by both Python and Arrow, in any letter case.
 WHOLE = r"[+-]?\d+"
@@ -33,8 +34,6 @@ _LIKE_A_NUMBER = re.compile(
 
 def matching(cells: Any, pattern: str) -> Array:
     """`fits`, for an Arrow array."""
-    import pyarrow.compute as pc
-
     return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True))
 
 

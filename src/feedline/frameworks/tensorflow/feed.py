@@ -28,12 +28,10 @@ from feedline.frameworks.selection import Selection, active_distribution, check_
 from feedline.frameworks.tensorflow.graph import as_written
 from feedline.steps.graph import tf_dtype
 
-# Packs many elements into few arrays, and unpacks them in the graph. Each call from TensorFlow into Python costs about
-# 200 µs, and each array in it more, so a call carries a group.
-
 # From this size on, a call costs less than the copy that grouping takes.
 _LARGE_ELEMENT = 1 << 20
 _WORTH_A_LOOK = 32 << 10  # Smaller arrays are copied sooner than their addresses are compared.
+_KERAS = ("keras.", "tf_keras.")
 
 
 @dataclass(frozen=True)
@@ -53,16 +51,19 @@ class _Part:
 
 
 def _parts(schema: Schema) -> Iterator[_Part]:
-    for name, kind in schema.items():
-        if kind.ragged:
-            yield _Part(name, "values", kind.dtype, kind.shape[1:])
-            yield _Part(name, "offsets", "int64", (kind.shape[0] and kind.shape[0] + 1,))
+    for name, spec in schema.items():
+        if spec.ragged:
+            yield _Part(name, "values", spec.dtype, spec.shape[1:])
+            yield _Part(name, "offsets", "int64", (spec.shape[0] and spec.shape[0] + 1,))
         else:
-            yield _Part(name, None, kind.dtype, kind.shape)
+            yield _Part(name, None, spec.dtype, spec.shape)
 
 
-class Packing:
-    """Parts whose shape follows from the batch size are stacked, alike ones together. The others go flat.
+class _Packing:
+    """Packs many elements into few arrays, and unpacks them in the graph.
+
+    Each call from TensorFlow into Python costs about 200 µs, and each array in it more, so a call carries a group.
+    Parts whose shape follows from the batch size are stacked, alike ones together. The others go flat.
 
     A packed group is: the number of elements, each stack, each flat part, and a table with a row for each element
     that gives every flat part's start, size and shape. `one_a_record` names the columns whose first axis is known to
@@ -82,16 +83,9 @@ class Packing:
         self._stacked = [part for stack in self._stacks for part in stack]
         is_plain = (part.attribute and len(part.shape) == 1 and part.column in one_a_record for part in self._flat)
         self._needs_table = bool(sparse) or not all(is_plain)
-        self._dtypes = [
-            "int64",
-            *(stack[0].dtype for stack in self._stacks),
-            *(part.dtype for part in self._flat),
-            "int64",
-        ]
-
-    @property
-    def tf_dtypes(self) -> list[Any]:
-        return list(map(tf_dtype, self._dtypes))
+        first_parts = [*(stack[0] for stack in self._stacks), *self._flat]
+        self._dtypes = ["int64", *(part.dtype for part in first_parts), "int64"]
+        self.tf_dtypes = list(map(tf_dtype, self._dtypes))
 
     def end(self) -> list[Array]:
         return [np.zeros((), np.int64), *(np.empty(0, NUMPY_DTYPES[dtype]) for dtype in self._dtypes[1:])]
@@ -101,9 +95,8 @@ class Packing:
         if sum(size_of(each[0]) for each in arrays.values()) >= _LARGE_ELEMENT:
             keys: list[Any] = list(range(len(chunk)))
         else:
-            keys = list(
-                zip([0] * len(chunk), *(map(len, arrays[part]) for part in self._stacked if part.shape), strict=True)
-            )
+            lengths = [map(len, arrays[part]) for part in self._stacked if part.shape]
+            keys = list(zip([0] * len(chunk), *lengths, strict=True))
         start = 0
         for _, run in itertools.groupby(keys):
             stop = start + len(list(run))
@@ -136,7 +129,6 @@ class Packing:
         table.set_shape([None, sum(2 + len(part.shape) for part in self._flat)])
         widths = [width for part in self._flat for width in (1, 1, len(part.shape))]
 
-        @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def element(even: tuple[Any, ...], where: tuple[Any, ...]) -> Any:
             parts = dict(zip(stacked, even, strict=True))
             for i, (part, values) in enumerate(zip(self._flat, flat, strict=True)):
@@ -146,9 +138,8 @@ class Packing:
                 parts[part].set_shape(part.shape)
             return arrange(self._columns(parts))
 
-        return tf.data.Dataset.from_tensor_slices(
-            (tuple(stacked.values()), tuple(tf.split(table, widths, axis=1)))
-        ).map(element)
+        slices = tuple(stacked.values()), tuple(tf.split(table, widths, axis=1))
+        return tf.data.Dataset.from_tensor_slices(slices).map(as_written(element))
 
     def _whole_columns(self, stacked: dict[_Part, Any], flat: tuple[Any, ...]) -> dict[str, Any]:
         """Of the whole group, with one more axis."""
@@ -165,14 +156,14 @@ class Packing:
     def _columns(self, parts: dict[_Part, Any]) -> dict[str, Any]:
         by_key = {(part.column, part.attribute): tensor for part, tensor in parts.items()}
         columns = {}
-        for name, kind in self._schema.items():
-            if not kind.ragged:
+        for name, spec in self._schema.items():
+            if not spec.ragged:
                 columns[name] = by_key[name, None]
                 continue
             ragged = tf.RaggedTensor.from_row_splits(by_key[name, "values"], by_key[name, "offsets"], validate=False)
             columns[name] = ragged.to_sparse() if name in self._sparse else ragged
             if name in self._sparse:
-                columns[name].set_shape(kind.shape)
+                columns[name].set_shape(spec.shape)
         return columns
 
 
@@ -196,15 +187,12 @@ def _as_one_view(arrays: list[Array]) -> Array | None:
     return np.lib.stride_tricks.as_strided(first, [sum(array.size for array in arrays)], [first.itemsize])
 
 
-KERAS = ("keras.", "tf_keras.")
-
-
-def feed(passes: Epochs, selection: Selection, sparse: set[str], next_pass: Callable[[], int]) -> Any:
-    node = passes.node
-    packing = Packing(selection.schema_in(node), set(node.batch_columns), sparse)
+def feed(epochs: Epochs, selection: Selection, sparse: set[str], next_pass: Callable[[], int]) -> Any:
+    plan = epochs.node
+    packing = _Packing(selection.schema_in(plan), set(plan.batch_columns), sparse)
 
     def start() -> Array:
-        return _registry.open(passes.open(passes.position(next_pass())), packing)
+        return _registry.open(epochs.open(epochs.position(next_pass())), packing)
 
     def fetch(token: Any) -> tuple[Any, ...]:
         count, *arrays = tf.numpy_function(_registry.next_group, [token[0]], packing.tf_dtypes, name="feedline")
@@ -217,28 +205,26 @@ def feed(passes: Epochs, selection: Selection, sparse: set[str], next_pass: Call
 
     groups = tf.data.Dataset.from_tensors(0).flat_map(as_written(one_pass))
     elements = groups.flat_map(as_written(lambda *group: packing.unpack(group, selection.arrange)))
-    elements = _with_length(with_shard_policy(elements, node), passes)
-    elements.stats = passes.stats
+    elements = _with_length(_with_shard_policy(elements, plan), epochs)
+    elements.stats = epochs.stats
     return elements
 
 
-def _with_length(elements: Any, passes: Epochs) -> Any:
+def _with_length(elements: Any, epochs: Epochs) -> Any:
     """Keras miscounts epochs when it does not know the length."""
-    length = passes.length(1)
+    length = epochs.length(1)
     is_finite = length not in (None, ENDLESS)
-    stated: Any = (
-        length if is_finite else tf.data.UNKNOWN_CARDINALITY if length is None else tf.data.INFINITE_CARDINALITY
-    )
+    stated: Any = {None: tf.data.UNKNOWN_CARDINALITY, ENDLESS: tf.data.INFINITE_CARDINALITY}.get(length, length)
     # A dataset made from this one keeps an asserted length, also where a strategy makes more steps of it.
-    is_cut_up = is_finite and passes.node.world > 1 and (tf_config_place() or (0, 1))[1] > 1
-    if length is not None and passes.length(0) == length and not is_cut_up:
+    is_cut_up = is_finite and epochs.node.world > 1 and (tf_config_place() or (0, 1))[1] > 1
+    if length is not None and epochs.length(0) == length and not is_cut_up:
         elements = elements.apply(tf.data.experimental.assert_cardinality(stated))
 
-    start = _StartOfFit(passes)
+    start = _StartOfFit(epochs)
 
     def cardinality() -> Any:
         start.check()
-        return tf.constant(stated * (steps_for_a_batch(passes.node) if is_finite else 1), tf.int64)
+        return tf.constant(stated * (steps_for_a_batch(epochs.node) if is_finite else 1), tf.int64)
 
     elements.cardinality = cardinality
     return elements
@@ -247,23 +233,23 @@ def _with_length(elements: Any, passes: Epochs) -> Any:
 class _StartOfFit:
     """Keras asks for the length as `fit` begins, and again after any look at a batch to build the model."""
 
-    def __init__(self, passes: Epochs) -> None:
-        self._epochs, self._was_untouched = passes, False
+    def __init__(self, epochs: Epochs) -> None:
+        self._epochs, self._was_untouched = epochs, False
 
     def check(self) -> None:
-        fit = next((frame for frame in callers(*KERAS) if frame.f_code.co_name == "fit"), None)
-        if fit is None or is_called_from(*KERAS, function="evaluate"):
+        fit = next((frame for frame in callers(*_KERAS) if frame.f_code.co_name == "fit"), None)
+        if fit is None or is_called_from(*_KERAS, function="evaluate"):
             return
-        passes, epoch = self._epochs, fit.f_locals.get("initial_epoch")
-        was_untouched, self._was_untouched = self._was_untouched, passes.latest is None
-        if passes.latest is None and epoch and not passes.is_resumed and passes.node.varies_by_epoch:
+        epochs, epoch = self._epochs, fit.f_locals.get("initial_epoch")
+        was_untouched, self._was_untouched = self._was_untouched, epochs.latest is None
+        if epochs.latest is None and epoch and not epochs.is_resumed and epochs.node.varies_by_epoch:
             warn(f"fit starts at epoch {epoch}, but this dataset at epoch 0. Pass to_tf(..., epoch={epoch}).")
-        if passes.latest and was_untouched and passes.first.step and "epoch" not in fit.f_locals:
+        if epochs.latest and was_untouched and epochs.first.step and "epoch" not in fit.f_locals:
             warn("Keras looked at a batch first, which used up the rest of the resumed epoch. Use to_keras instead.")
 
 
 class _Feed:
-    def __init__(self, chunks: ChunkIterator, packing: Packing) -> None:
+    def __init__(self, chunks: ChunkIterator, packing: _Packing) -> None:
         self.chunks, self.packing = chunks, packing
         self._groups: Iterator[list[Array]] = iter(())
 
@@ -289,7 +275,7 @@ class _Registry:
         self._exiting = False
         self._last_call = 0.0
 
-    def open(self, chunks: ChunkIterator, packing: Packing) -> Array:
+    def open(self, chunks: ChunkIterator, packing: _Packing) -> Array:
         token = empty([1], np.dtype(np.int64)).view()
         token[0] = number = next(self._numbers)
         self._feeds[number] = _Feed(chunks, packing)
@@ -341,20 +327,20 @@ def _for_tensorflow(error: Exception) -> Exception:
     return copy
 
 
-def with_shard_policy(elements: Any, node: Op) -> Any:
+def _with_shard_policy(elements: Any, plan: Op) -> Any:
     """Without a shard, each worker runs the whole pipeline and keeps its part of each batch."""
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policies.OFF if node.world > 1 else policies.DATA
+    options.experimental_distribute.auto_shard_policy = policies.OFF if plan.world > 1 else policies.DATA
     return elements.with_options(options)
 
 
-def guard_from_keras_sharding(elements: Any, node: Op) -> None:
+def guard_from_keras_sharding(elements: Any, plan: Op) -> None:
     """`keras.distribution` heeds no option of the dataset, only its own switch."""
     if distribution := active_distribution():
-        distribution.auto_shard_dataset &= node.world == 1
+        distribution.auto_shard_dataset &= plan.world == 1
         if not distribution.auto_shard_dataset:
-            check_undivided(node, is_training=False)
-    if node.world == 1:
+            check_undivided(plan, is_training=False)
+    if plan.world == 1:
         return
     rebatch = elements.rebatch
 
@@ -369,12 +355,12 @@ def guard_from_keras_sharding(elements: Any, node: Op) -> None:
     elements.rebatch = checked_rebatch
 
 
-def steps_for_a_batch(node: Op) -> int:
+def steps_for_a_batch(plan: Op) -> int:
     """A strategy cuts each batch into a piece for each worker. Of a shard, one worker takes them all in turn."""
-    if node.world == 1 or not is_called_from(*KERAS):
+    if plan.world == 1 or not is_called_from(*_KERAS):
         return 1
-    named = (frame.f_locals.get("distribute_strategy") for frame in callers(*KERAS))
-    models = (getattr(frame.f_locals.get("self"), "_distribute_strategy", None) for frame in callers(*KERAS))
+    named = (frame.f_locals.get("distribute_strategy") for frame in callers(*_KERAS))
+    models = (getattr(frame.f_locals.get("self"), "_distribute_strategy", None) for frame in callers(*_KERAS))
     strategy = next(filter(None, (*named, *models)), tf.distribute.get_strategy())
     replicas: int = strategy.num_replicas_in_sync
     return replicas // len(strategy.extended.worker_devices) if replicas > 1 else 1

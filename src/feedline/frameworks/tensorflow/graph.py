@@ -15,7 +15,6 @@ from feedline.engine.step import Decoder, Kernel, Step
 from feedline.formats.mistyped import FIRST_PAIRS, MOST_PAIRS, complaint, is_ordinary, tests_for
 from feedline.ops.batch import Rule
 from feedline.ops.stand_ins import calls_for_graph
-from feedline.steps.binary.layout import Raw
 from feedline.steps.graph import Context, Tensor, padded_to, shape_of, tf_dtype
 
 as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
@@ -28,7 +27,7 @@ def _has_own_form(step: Any) -> bool:
     return isinstance(step, Kernel) and "_graph" in vars(type(step))
 
 
-def has_graph(step: Any) -> bool:
+def _has_graph(step: Any) -> bool:
     return _has_own_form(step) or (isinstance(step, Step) and hasattr(step, "graph"))
 
 
@@ -36,7 +35,7 @@ def graph_calls(calls: Iterable[Call]) -> list[Call]:
     """With their stand-ins in their place. Refuses what has no graph form."""
     found = []
     for call in calls:
-        if call.serve is None and (call.seed is not None or not has_graph(call.function)):
+        if call.serve is None and (call.seed is not None or not _has_graph(call.function)):
             remedy = "Give its map a stand-in with serve=, or make it a Step that defines graph."
             raise PlanError(f"{call.label('map')} runs in Python, so it cannot be part of a graph. {remedy}")
         found += calls_for_graph(call)
@@ -68,25 +67,25 @@ def apply_step(step: Any, context: Context, values: Sequence[Any], stated: Colum
         return _held_to(stated, context, result)
     if not isinstance(result, dict) or not result.keys() >= stated.keys():
         raise PlanError(f"The graph form of {brief(step)} must return a dict with {list(stated)}.")
-    return {name: _held_to(kind, context.at(name), result[name]) for name, kind in stated.items()}
+    return {name: _held_to(spec, context.at(name), result[name]) for name, spec in stated.items()}
 
 
 def _calling(function: Any, values: Sequence[Any]) -> Any:
     return function(*values)
 
 
-def _held_to(kind: ColumnType, context: Context, value: Any) -> Tensor:
+def _held_to(spec: ColumnType, context: Context, value: Any) -> Tensor:
     value = tf.convert_to_tensor(value)
-    if value.dtype != tf_dtype(kind.dtype) or not value.shape.is_compatible_with(kind.shape):
+    if value.dtype != tf_dtype(spec.dtype) or not value.shape.is_compatible_with(spec.shape):
         raise PlanError(
-            f"Expected {kind} from the graph for {context.field!r}, found {value.dtype.name} of shape {value.shape}."
+            f"Expected {spec} from the graph for {context.field!r}, found {value.dtype.name} of shape {value.shape}."
         )
-    value = tf.ensure_shape(value, [None] * kind.rank) if value.shape.rank is None else value
-    open_axes = [axis for axis, size in enumerate(kind.shape) if size is not None and value.shape[axis] is None]
+    value = tf.ensure_shape(value, [None] * spec.rank) if value.shape.rank is None else value
+    open_axes = [axis for axis, size in enumerate(spec.shape) if size is not None and value.shape[axis] is None]
     if open_axes:
-        fits = tf.gather(shape_of(value), open_axes) == [kind.shape[axis] for axis in open_axes]
-        value = context.checked(value, fits, f"expected the shape {write_shape(kind.shape)}, found", shape_of(value))
-        value.set_shape(kind.shape)
+        fits = tf.gather(shape_of(value), open_axes) == [spec.shape[axis] for axis in open_axes]
+        value = context.checked(value, fits, f"expected the shape {write_shape(spec.shape)}, found", shape_of(value))
+        value.set_shape(spec.shape)
     return value
 
 
@@ -94,11 +93,8 @@ def apply_call(call: Call, context: Context, columns: dict[str, Tensor], *, open
     """The columns that a map writes. Without `opens_paths`, a path column already holds the file's content."""
     step = call.function
     context = context.at(None if call.takes_record else call.inputs[0])
-    values = (
-        [{name: columns[name] for name in call.inputs}]
-        if call.takes_record
-        else [columns[name] for name in call.inputs]
-    )
+    values = [columns[name] for name in call.inputs]
+    values = [dict(zip(call.inputs, values, strict=True))] if call.takes_record else values
     if call.input_types[0].dtype == "path" and isinstance(step, Decoder) and opens_paths:
         context, values = context.within(values[0]), [tf.io.read_file(values[0])]
     if call.target is None:
@@ -116,7 +112,7 @@ def check_steps(steps: Sequence[Any]) -> None:
     for step in steps:
         if isinstance(step, type):
             raise PlanError(f"{step.__name__} is a class. Make the step first, as in {step.__name__}(...).")
-        if not isinstance(step, str) and not has_graph(step):
+        if not isinstance(step, str) and not _has_graph(step):
             name = step._label() if isinstance(step, Kernel) else getattr(step, "__name__", brief(step))
             raise PlanError(
                 f"{name} has no graph form. Only built-in steps other than Frame do, and Steps that define graph."
@@ -127,18 +123,18 @@ def apply_steps(
     steps: Sequence[Any], context: Context, value: Any, given: ColumnType
 ) -> tuple[Any, ColumnType | Schema]:
     """One after another. A name among them picks that field of the result so far."""
-    kind: ColumnType | Schema = given
+    spec: ColumnType | Schema = given
     for step in steps:
         if isinstance(step, str):
-            if not isinstance(kind, Schema) or step not in kind:
-                raise unknown_column(step, kind if isinstance(kind, Schema) else ())
-            value, kind, context = value[step], kind[step], context.at(step)
+            if not isinstance(spec, Schema) or step not in spec:
+                raise unknown_column(step, spec if isinstance(spec, Schema) else ())
+            value, spec, context = value[step], spec[step], context.at(step)
             continue
-        if isinstance(kind, Schema):
-            raise PlanError(f"{brief(step)} would get several columns, {list(kind)}. Put the name of one before it.")
-        kind = stated_type(step.output_type(kind) if callable(step.output_type) else step.output_type)
-        value = apply_step(step, context, [value], kind)
-    return value, kind
+        if isinstance(spec, Schema):
+            raise PlanError(f"{brief(step)} would get several columns, {list(spec)}. Put the name of one before it.")
+        spec = stated_type(step.output_type(spec) if callable(step.output_type) else step.output_type)
+        value = apply_step(step, context, [value], spec)
+    return value, spec
 
 
 def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> Callable[[Any], Any]:
@@ -152,12 +148,12 @@ def graph_function(steps: Sequence[Any], schema: ColumnType | Schema | None) -> 
         ]
 
     def function(tensor: Tensor) -> Any:
-        tensor = checked_input(steps[0], tensor, type_of(tensor)) if steps else tensor
-        raw = next((i + 1 for i, step in enumerate(steps) if type(step) is Raw and step.byte_order == "little"), 0)
-        value, kind = apply_steps(steps[:raw], Context(), tensor, type_of(tensor))
-        assert isinstance(kind, ColumnType)
-        value = checked_dtype(Context(), value, kind, ["float64"] if raw else [])
-        return apply_steps(steps[raw:], Context(), value, kind)[0]
+        tensor = _checked_input(steps[0], tensor, type_of(tensor)) if steps else tensor
+        raw = next((i + 1 for i, step in enumerate(steps) if getattr(step, "_raw_order", None) == "little"), 0)
+        value, spec = apply_steps(steps[:raw], Context(), tensor, type_of(tensor))
+        assert isinstance(spec, ColumnType)
+        value = checked_dtype(Context(), value, spec, ["float64"] if raw else [])
+        return apply_steps(steps[raw:], Context(), value, spec)[0]
 
     return as_written(lambda value: in_any_graph(function, tf.convert_to_tensor(value)))  # type: ignore[no-any-return]
 
@@ -184,14 +180,11 @@ def check_modern_graph() -> None:
         raise PlanError("This needs eager execution to be on. For an Estimator, use input_fn and serving_input_fn.")
 
 
-def checked_input(step: Any, tensor: Tensor, given: ColumnType) -> Tensor:
+def _checked_input(step: Any, tensor: Tensor, given: ColumnType) -> Tensor:
     if not isinstance(step, Kernel):
         return tensor
-    if (
-        given.shape
-        and (error := _refusal(step, given))
-        and not _refusal(step, ColumnType(given.dtype, given.shape[1:]))
-    ):
+    error = _refusal(step, given) if given.shape else None
+    if error and not _refusal(step, ColumnType(given.dtype, given.shape[1:])):
         raise PlanError(f"{error} If it is a batch, map the step before batch.")
     if tensor.dtype != tf.string or (pattern := getattr(step, "_name_pattern", None)) is None:
         return tensor
@@ -199,9 +192,9 @@ def checked_input(step: Any, tensor: Tensor, given: ColumnType) -> Tensor:
     return Context().checked(tensor, ~is_name, "expected a file's bytes, found its name. Map tf.io.read_file first")
 
 
-def checked_dtype(context: Context, values: Tensor, kind: ColumnType, others: Collection[str]) -> Tensor:
+def checked_dtype(context: Context, values: Tensor, spec: ColumnType, others: Collection[str]) -> Tensor:
     """Refuses raw values that look like one of the other dtypes."""
-    tests = [(other, test) for other, test in tests_for(kind) if other in others]
+    tests = [(other, test) for other, test in tests_for(spec) if other in others]
     if not tests:
         return values
     flat, pairs = tf.reshape(values, [-1]), tf.size(values, tf.int64) // 2
@@ -213,7 +206,7 @@ def checked_dtype(context: Context, values: Tensor, kind: ColumnType, others: Co
         low, high = (tf.gather(flat, places(MOST_PAIRS) + half) for half in (0, 1))
         checked = values
         for other, test in tests:
-            fact = ". ".join(complaint(kind, other))
+            fact = ". ".join(complaint(spec, other))
             checked = context.checked(checked, ~test(low, high, tf.math.count_nonzero), fact)
         return checked
 
@@ -256,6 +249,6 @@ def finish_batch(rule: Rule, context: Context, batch: Tensor, shapes: Tensor) ->
             inside = tf.range(target[axis + 1]) < shapes[:, axis, None]
             mask = mask[..., None] & inside[(slice(None), *[None] * done)]
         columns[rule.mask_name] = mask
-    for name, kind in rule.outputs.items():
-        columns[name].set_shape([None, *kind.shape])
+    for name, spec in rule.outputs.items():
+        columns[name].set_shape([None, *spec.shape])
     return columns

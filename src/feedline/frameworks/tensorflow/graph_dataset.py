@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Set
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -28,16 +29,12 @@ from feedline.frameworks.tensorflow.graph import (
     graph_calls,
 )
 from feedline.ops.batch import Batching
-from feedline.steps.binary.example import Example, batch_spec, example_in_graph
+from feedline.steps.binary.example import Example, batch_features
 from feedline.steps.graph import Context, Tensor, shape_of, tf_dtype
 
-if TYPE_CHECKING:
-    import tensorflow as tf
-
-
-MOST_SHUFFLED_BYTES = 4 << 30
-
+_MOST_SHUFFLED_BYTES = 4 << 30
 _SHAPE = "shape of {}"
+_LoadBatch = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
 class _Builder:
@@ -72,7 +69,7 @@ class _Builder:
         on_batches = self.batching is not None
 
         def change(dataset: Any) -> Any:
-            if op.window is None and (on_batches or self.source.held_bytes > MOST_SHUFFLED_BYTES):
+            if op.window is None and (on_batches or self.source.held_bytes > _MOST_SHUFFLED_BYTES):
                 held = "all batches" if on_batches else f"all records, which are {self.source.held_bytes >> 30} GiB"
                 remedy = "Shuffle records, before batch; give it window=; or leave out graph=True."
                 raise PlanError(f"In a graph, {op.label} would hold {held}. {remedy}")
@@ -89,11 +86,11 @@ class _Builder:
         while source.graph_form == "table" and orders and not (orders[0][0].resamples or orders[0][0].repeats):
             last = orders.pop(0)[0]  # Rows that are filtered out may have gaps, so only those that are left are read.
         if source.graph_form == "table":
-            self.source = table_source(source, all_origins(last.original).offsets, self._read.wanted)
+            self.source = _table_source(source, all_origins(last.original).offsets, self._read.wanted)
+        elif source.graph_form == "fixed":
+            self.source = _fixed_source(source)
         else:
-            self.source = (
-                fixed_source(source) if source.graph_form == "fixed" else tfrecord_source(source, self._read.wanted)
-            )
+            self.source = _tfrecord_source(source, self._read.wanted)
         if self._service and (counted := [op for op, _, counts in orders if counts]):
             raise PlanError(f"Each worker of the service would count {counted[0].label} by itself. Put it after batch.")
         self.source = self.source._replace(load_batch=None) if self._service else self.source
@@ -111,14 +108,11 @@ def graph_dataset(plan: Op, selection: Selection, sparse: Set[str], service: str
     for op in reversed(list(pruned.walk())):
         op.in_graph(graph)
     elements, after = graph.records(), graph.calls[1] if graph.batching else []
+    source, calls = graph.source, graph.calls[0]
     if graph.batching:
-        dataset = graph.ordered(
-            _batched(elements, graph.source, graph.calls[0], graph.batching, graph.batched_columns, service), 1
-        )
+        dataset = graph.ordered(_batched(elements, source, calls, graph.batching, graph.batched_columns, service), 1)
     else:
-        dataset = _served(
-            _mapped(elements, lambda *element: _record(graph.source, graph.calls[0], pruned.wanted, element)), service
-        )
+        dataset = _served(_mapped(elements, lambda *element: _record(source, calls, pruned.wanted, element)), service)
 
     def finish(columns: dict[str, Tensor]) -> Any:
         for call in after:
@@ -159,7 +153,9 @@ def _mapped(dataset: Any, function: Any) -> Any:
     return dataset.map(as_written(function), tf.data.AUTOTUNE)
 
 
-def _record(source: GraphSource, calls: list[Call], wanted: Set[str], element: tuple[Tensor, ...]) -> dict[str, Tensor]:
+def _record(
+    source: _GraphSource, calls: list[Call], wanted: Set[str], element: tuple[Tensor, ...]
+) -> dict[str, Tensor]:
     context, columns = source.load(*element)
     for call in calls:
         columns = columns | apply_call(call, context, columns, opens_paths=True)
@@ -167,7 +163,7 @@ def _record(source: GraphSource, calls: list[Call], wanted: Set[str], element: t
 
 
 def _batched(
-    elements: Any, source: GraphSource, calls: list[Call], batching: Batching, wanted: Set[str], service: str | None
+    elements: Any, source: _GraphSource, calls: list[Call], batching: Batching, wanted: Set[str], service: str | None
 ) -> Any:
     size, drop_last = batching.size, batching.drop_last
     rules = [rule for rule in batching.rules if rule.name in wanted]
@@ -195,7 +191,7 @@ def _batched(
     return records.padded_batch(size, padding_values=fills, drop_remainder=drop_last).map(as_written(finish))
 
 
-class GraphSource(NamedTuple):
+class _GraphSource(NamedTuple):
     """
     Attributes:
         elements: Pairs of a record's key, as in `Origins`, and whatever `load` needs.
@@ -208,17 +204,15 @@ class GraphSource(NamedTuple):
     elements: Any
     load: Callable[[Tensor, Tensor], tuple[Context, dict[str, Tensor]]]
     held_bytes: int = 0
-    load_batch: Callable[[Tensor, Tensor], dict[str, Tensor]] | None = None
-    in_order: Callable[[int, bool], tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]] | None = None
+    load_batch: _LoadBatch | None = None
+    in_order: Callable[[int, bool], tuple[Any, _LoadBatch]] | None = None
 
 
-def table_source(source: ColumnSource, rows: Array, wanted: Set[str]) -> GraphSource:
+def _table_source(source: ColumnSource, rows: Array, wanted: Set[str]) -> _GraphSource:
     """The given rows become constants of the graph."""
-    chunk = source.take(rows, np.zeros(len(rows), np.uint64), wanted) if len(rows) else None
-    if chunk is not None and chunk.error:
-        raise chunk.error
-    if chunk is None:
+    if not len(rows):
         raise PlanError("The dataset has no records.")
+    chunk = source.take(rows, np.zeros(len(rows), np.uint64), wanted).or_raise()
     getters = {name: _getter(chunk.columns[name], source.schema[name]) for name in wanted}
     numbers = tf.constant(rows)
 
@@ -226,36 +220,26 @@ def table_source(source: ColumnSource, rows: Array, wanted: Set[str]) -> GraphSo
         context = Context((f"{source.label}, row".replace("'", "`"), tf.gather(numbers, position)))
         return context, {name: get(position) for name, get in getters.items()}
 
-    return GraphSource(tf.data.Dataset.from_tensor_slices((chunk.origins.keys, np.arange(len(rows)))), load)
+    return _GraphSource(tf.data.Dataset.from_tensor_slices((chunk.origins.keys, np.arange(len(rows)))), load)
 
 
-def _getter(column: Column, kind: ColumnType) -> Callable[[Tensor], Tensor]:
+def _getter(column: Column, spec: ColumnType) -> Callable[[Tensor], Tensor]:
     if not isinstance(column, Jagged):
-        table = tf.constant(as_dense(column).array, tf_dtype(kind.dtype))
+        table = tf.constant(as_dense(column).array, tf_dtype(spec.dtype))
         return lambda row: tf.gather(table, row)
-    values, offsets, shapes = (
-        tf.constant(column.values, tf_dtype(kind.dtype)),
-        tf.constant(column.offsets),
-        tf.constant(column.shapes),
-    )
-    return lambda row: tf.ensure_shape(tf.reshape(values[offsets[row] : offsets[row + 1]], shapes[row]), kind.shape)
+    values = tf.constant(column.values, tf_dtype(spec.dtype))
+    offsets, shapes = tf.constant(column.offsets), tf.constant(column.shapes)
+    return lambda row: tf.ensure_shape(tf.reshape(values[offsets[row] : offsets[row + 1]], shapes[row]), spec.shape)
 
 
-def _records(
-    source: ColumnSource,
-    counts: list[int],
-    read: Callable[[Tensor, Tensor], Any],
-    kinds: list[str],
-    *,
-    keyed: bool = True,
-) -> Any:
-    def one_file(path: Tensor, kind: Tensor, first: Tensor, count: Tensor) -> Any:
+def _records(source: ColumnSource, counts: list[int], read: Any, compressions: list[str], keyed: bool = True) -> Any:
+    def one_file(path: Tensor, compression: Tensor, first: Tensor, count: Tensor) -> Any:
         # TensorFlow takes some damage for the end of a file, so the number of records is held to ours.
-        records = read(path, kind).apply(tf.data.experimental.assert_cardinality(count))
+        records = read(path, compression).apply(tf.data.experimental.assert_cardinality(count))
         return tf.data.Dataset.zip((tf.data.Dataset.range(first, first + count + 1), records)) if keyed else records
 
     firsts = np.arange(len(counts), dtype=np.int64) << RECORD_BITS
-    files = ([file.path for file in source.files], kinds, firsts, np.array(counts, np.int64))
+    files = ([file.path for file in source.files], compressions, firsts, np.array(counts, np.int64))
     return tf.data.Dataset.from_tensor_slices(files).flat_map(as_written(one_file))
 
 
@@ -267,24 +251,23 @@ def _place(source: ColumnSource, key: Tensor) -> Context:
     return Context((_file_of(source, key), "record", key % 2**RECORD_BITS))
 
 
-def fixed_source(source: Any) -> GraphSource:
-    if source.has_compressed_files:
+def _fixed_source(source: Any) -> _GraphSource:
+    if source.inflated:
         raise PlanError(f"{source.label} has compressed files, which the graph cannot read. Inflate them first.")
     counts, (size, header, footer) = source.part_lengths(), source.identity()
     elements = _records(
         source, counts, lambda path, _: tf.data.FixedLengthRecordDataset(path, size, header, footer), [""] * len(counts)
     )
-    return GraphSource(elements, lambda key, record: (_place(source, key), {RECORD: record}), sum(counts) * size)
+    return _GraphSource(elements, lambda key, record: (_place(source, key), {RECORD: record}), sum(counts) * size)
 
 
-def tfrecord_source(source: Any, wanted: Set[str]) -> GraphSource:
+def _tfrecord_source(source: Any, wanted: Set[str]) -> _GraphSource:
     counts, size = source.records.survey()
-    kinds = [(kind or "").upper() for kind in source.records.compressions]
-    elements = _records(source, counts, _tfrecords, kinds)
-    schema, lists = (
-        Schema({name: kind for name, kind in source.schema.items() if name in wanted}),
-        source.feature_lists(),
-    )
+    compressions = [(each or "").upper() for each in source.records.compressions]
+    read = functools.partial(tf.data.TFRecordDataset, buffer_size=1 << 20)
+    elements = _records(source, counts, read, compressions)
+    schema = Schema({name: spec for name, spec in source.schema.items() if name in wanted})
+    lists = source.feature_lists()
 
     def load(key: Tensor, record: Tensor) -> tuple[Context, dict[str, Tensor]]:
         context = _place(source, key)
@@ -293,17 +276,17 @@ def tfrecord_source(source: Any, wanted: Set[str]) -> GraphSource:
 
         def parse(data: Tensor) -> dict[str, Tensor]:
             if source.form == "tensors":
-                return {name: tf.io.parse_tensor(data, tf_dtype(kind.dtype)) for name, kind in schema.items()}
-            return example_in_graph(Example(schema), context, data, lists)
+                return {name: tf.io.parse_tensor(data, tf_dtype(spec.dtype)) for name, spec in schema.items()}
+            return Example(schema)._graph(context, data, lists)
 
         return context, apply_step(as_written(parse), context, [record], schema)
 
-    spec = batch_spec(schema) if source.form in ("ours", "foreign") and lists.isdisjoint(schema) else None
+    features = batch_features(schema) if source.form in ("ours", "foreign") and lists.isdisjoint(schema) else None
 
     def load_batch(keys: Tensor, records: Tensor) -> dict[str, Tensor]:
-        return dict(tf.io.parse_example(records, spec, example_names=_file_of(source, keys)))
+        return dict(tf.io.parse_example(records, features, example_names=_file_of(source, keys)))
 
-    def in_order(size: int, drop_last: bool) -> tuple[Any, Callable[[Tensor, Tensor], dict[str, Tensor]]]:
+    def in_order(size: int, drop_last: bool) -> tuple[Any, _LoadBatch]:
         """A key for each record costs as much as parsing it, so here their files are worked out for a batch."""
         firsts = offsets_of(np.array(counts, np.int64))[:-1]
 
@@ -311,11 +294,7 @@ def tfrecord_source(source: Any, wanted: Set[str]) -> GraphSource:
             rows = number * size + tf.range(tf.size(records, tf.int64))
             return load_batch((tf.searchsorted(firsts, rows, "right", tf.int64) - 1) * 2**RECORD_BITS, records)
 
-        batches = _records(source, counts, _tfrecords, kinds, keyed=False).batch(size, drop_last)
+        batches = _records(source, counts, read, compressions, keyed=False).batch(size, drop_last)
         return batches.enumerate(), load_numbered
 
-    return GraphSource(elements, load, size, load_batch, in_order) if spec else GraphSource(elements, load, size)
-
-
-def _tfrecords(paths: Any, kind: Any) -> Any:
-    return tf.data.TFRecordDataset(paths, kind, 1 << 20)
+    return _GraphSource(elements, load, size, load_batch, in_order) if features else _GraphSource(elements, load, size)

@@ -57,16 +57,16 @@ class Prepared:
             world, size, step, multiple, skipped, kept and tuple(kept), is_dispatched, loader.use_stateful_dataloader
         )
 
-    def ranks_to_read(self, node: Op) -> int:
+    def ranks_to_read(self, plan: Op) -> int:
         """Of a sharded dataset it must be given the rows of all ranks, since it takes them for the whole."""
-        if self.world > 1 and node.world not in (1, self.world):
+        if self.world > 1 and plan.world not in (1, self.world):
             raise PlanError(
-                f"Accelerate deals this dataset out to {self.world} ranks, but it is a shard of {node.world}. "
+                f"Accelerate deals this dataset out to {self.world} ranks, but it is a shard of {plan.world}. "
                 f"Leave out shard. {_OWN_LOOP}"
             )
-        return node.world if self.world > 1 else 1
+        return plan.world if self.world > 1 else 1
 
-    def check(self, node: Op, selection: Selection) -> None:
+    def check(self, plan: Op, selection: Selection) -> None:
         if self.world > 1 and self.is_stateful:
             raise PlanError(
                 "On several ranks, use_stateful_dataloader=True would resume this dataset at another place. "
@@ -74,22 +74,22 @@ class Prepared:
             )
         if self.world > 1 and not self.is_dispatched and self.batch_size is None:
             raise PlanError(f"With dispatch_batches=False, give the DataLoader records and a batch_size. {_OWN_LOOP}")
-        if node.batched and (self.batch_size or 1) > 1:
+        if plan.batched and (self.batch_size or 1) > 1:
             warn(f"The DataLoader stacks {self.batch_size} of these batches into one. Leave out batch() for it.")
-        if self.kept and VALID in selection.columns and VALID not in self.kept and may_have_fillers(node):
+        if self.kept and VALID in selection.columns and VALID not in self.kept and may_have_fillers(plan):
             warn(
                 f"The Trainer drops {VALID!r}, and so trains on the rows that only fill up a shard. "
                 "Use shard(remainder='drop'), after any filter and skip_errors."
             )
-        self._warn_of_repeats(node)
+        self._warn_of_repeats(plan)
 
-    def _warn_of_repeats(self, node: Op) -> None:
+    def _warn_of_repeats(self, plan: Op) -> None:
         """In evaluation, `gather_for_metrics` takes them out again, if they were dispatched."""
-        rows = node.known_length() if self.batch_size else _records_in(node)
+        rows = plan.known_length() if self.batch_size else _records_in(plan)
         is_evaluating = is_called_from("transformers.trainer", function="evaluation_loop")
         if rows is None or (is_evaluating and self.is_dispatched):
             return
-        rows *= self.ranks_to_read(node)
+        rows *= self.ranks_to_read(plan)
         if repeats := -rows % self.multiple:
             remedy = (
                 "shard(remainder='drop')" if self.is_dispatched else f"take({rows - rows % self.multiple}) and no shard"
@@ -111,14 +111,14 @@ class Prepared:
             )
 
 
-def _records_in(node: Op) -> int | None:
+def _records_in(plan: Op) -> int | None:
     """None if it is not plain from the plan."""
-    while node.keeps_count and node.inputs:
-        node = node.child
-    if node.batching is None:
+    while plan.keeps_count and plan.inputs:
+        plan = plan.child
+    if plan.batching is None:
         return None
-    records = node.child.known_length()
-    return records and records - (records % node.batching.size if node.batching.drop_last else 0)
+    records = plan.child.known_length()
+    return records and records - (records % plan.batching.size if plan.batching.drop_last else 0)
 
 
 def is_setting_epoch_unasked() -> bool:

@@ -38,11 +38,11 @@ def trainer_setting_up() -> Any:
     return loop.trainer if loop is not None and loop is loop.trainer.fit_loop else None
 
 
-def check_divided(trainer: Any, node: Op) -> None:
+def check_divided(trainer: Any, plan: Op) -> None:
     """All ranks are here at once, so they can compare their datasets."""
     world = (trainer.distributed_sampler_kwargs or {}).get("num_replicas", 1)
-    if world > 1 and not node.sharded:
-        own = plan_hashes(node)
+    if world > 1 and not plan.sharded:
+        own = plan_hashes(plan)
         if trainer.strategy.reduce_boolean_decision(trainer.strategy.broadcast(own) == own):
             raise PlanError(
                 f"Lightning does not divide this dataset, so all {world} ranks would get it whole. {ADD_SHARD}"
@@ -81,15 +81,15 @@ class Progress:
         begun = max(started, ended + (is_resuming and was_in_a_batch and not loop.restarted_mid_epoch))
         return cls(begun, 0 if is_over else done * batch_size, batch_size, drops_first_pass)
 
-    def position(self, node: Op) -> Position:
-        return position_at(node, epoch_start(node, self.epochs - bool(self.rows)), self.rows)
+    def position(self, plan: Op) -> Position:
+        return position_at(plan, epoch_start(plan, self.epochs - bool(self.rows)), self.rows)
 
-    def corrected(self, node: Op, saved: Position) -> Position:
+    def corrected(self, plan: Op, saved: Position) -> Position:
         """The loader saved what it had handed out. It never saw the end of an epoch whose length Lightning knew."""
         if not self.rows:
             _reopen_stateful_loader()
-            return epoch_start(node, saved.epoch + 1) if saved != epoch_start(node, saved.epoch) else saved
-        has_length = node.indexed and not node.endless
+            return epoch_start(plan, saved.epoch + 1) if saved != epoch_start(plan, saved.epoch) else saved
+        has_length = plan.indexed and not plan.endless
         return saved if has_length else replace(saved, step=max(saved.step - self.read_ahead, 0))
 
 

@@ -37,16 +37,14 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
     Those get copies of this object, so where each one's next pass starts is kept in shared memory.
     """
 
-    def __init__(self, passes: Epochs, selection: Selection, device: Any = None, pin_memory: bool = False) -> None:
-        self._starts, self._owner = (
-            _shared(torch.zeros((_MOST_WORKERS, 5), dtype=torch.int64, device="cpu")),
-            os.getpid(),
-        )
-        self._placement = Placement.of(device, pin_memory)
+    def __init__(self, epochs: Epochs, selection: Selection, device: Any = None, pin_memory: bool = False) -> None:
+        self._starts = torch.zeros((_MOST_WORKERS, 5), dtype=torch.int64, device="cpu").share_memory_()
+        self._owner = os.getpid()
+        self._placement = _Placement.of(device, pin_memory)
         self._prepared: accelerate.Prepared | None = None
         self._trained: lightning.Progress | None = None
         self._is_for_one_worker = self._is_first_pass_dropped = self._was_measured = False
-        super().__init__(passes, selection)
+        super().__init__(epochs, selection)
         _loaders.add(self)
 
     def _convert(self, name: str, value: Any, move: Callable[[Any], Any] = lambda tensor: tensor) -> Any:
@@ -80,7 +78,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         if _worker():
             return
         if self._owner != os.getpid():  # Ranks that were forked or spawned must not count each other's epochs.
-            self._starts, self._owner = _shared(self._starts.clone()), os.getpid()
+            self._starts, self._owner = self._starts.clone().share_memory_(), os.getpid()
         if place := self._epochs.node.misplaced():
             self._move_to(*place)
 
@@ -143,7 +141,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         if self._placement is None:
             return super()._open()
         warn_if_every_rank_gets_all(self._epochs.node)
-        rows = CopiedAhead(DatasetIterator(self._epochs, self._claim_pass()), self._placement, self._moved_element)
+        rows = _CopiedAhead(DatasetIterator(self._epochs, self._claim_pass()), self._placement, self._moved_element)
         self._latest = rows.progress
         return rows
 
@@ -164,7 +162,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         if (world := prepared.ranks_to_read(self._epochs.node)) == 1:
             return prepared.check_resumed_within(self._rows(position))
         ranks = [self._epochs.on_rank(rank, world) for rank in range(world)]
-        rows = [DatasetIterator(passes, position, convert=self._element) for passes in ranks]
+        rows = [DatasetIterator(epochs, position, convert=self._element) for epochs in ranks]
         self._epochs.latest = ranks[0].latest
         return prepared.check_resumed_within(itertools.chain.from_iterable(zip(*rows, strict=True)))
 
@@ -207,7 +205,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _epochs=pickle.loads(state["_epochs"]))
-        _shared(self._starts)  # A plain copy has lost its place in shared memory.
+        self._starts.share_memory_()  # A plain copy has lost its place in shared memory.
         _loaders.add(self)
 
 
@@ -219,10 +217,6 @@ def _data_loader() -> Any:
     return calling_object(*_DATA_LOADERS, having="batch_sampler")
 
 
-def _shared(tensor: Any) -> Any:
-    return tensor.share_memory_()
-
-
 def _before_fork() -> None:
     if _data_loader() is not None:
         for loader in list(_loaders):
@@ -232,16 +226,14 @@ def _before_fork() -> None:
 _loaders: weakref.WeakSet[TorchLoader] = weakref.WeakSet()
 os.register_at_fork(before=_before_fork)
 
-# Pins batches and copies them to a device, on a thread of its own, while the consumer works on the one before.
-
 
 @dataclass(frozen=True)
-class Placement:
+class _Placement:
     device: Any
     pins: bool
 
     @classmethod
-    def of(cls, device: Any, pin_memory: bool) -> Placement | None:
+    def of(cls, device: Any, pin_memory: bool) -> _Placement | None:
         try:
             device = None if device is None else torch.empty(0, device=device).device  # "cuda" gets its index.
         except (RuntimeError, TypeError, AssertionError, ImportError) as error:
@@ -260,10 +252,13 @@ class Placement:
         return getattr(self.device, "type", None) == "cuda"
 
 
-class CopiedAhead:
-    """Its own `progress` counts what the consumer has had, not what is copied."""
+class _CopiedAhead:
+    """Pins batches and copies them to a device, on a thread of its own, while the consumer works on the one before.
 
-    def __init__(self, rows: DatasetIterator, placement: Placement, element: Callable[..., Any]) -> None:
+    Its own `progress` counts what the consumer has had, not what is copied.
+    """
+
+    def __init__(self, rows: DatasetIterator, placement: _Placement, element: Callable[..., Any]) -> None:
         self.progress, self._device = replace(rows._progress), placement.device if placement.is_cuda else None
         self._thread = ThreadPoolExecutor(1, "feedline-device")
         self._copy = _Copy(rows, placement, element)
@@ -298,7 +293,7 @@ def _stop(rows: DatasetIterator, thread: ThreadPoolExecutor) -> None:
 class _Copy:
     """Gives the next element and its tensors. On CUDA it has a stream of its own, so that it overlaps the model."""
 
-    def __init__(self, rows: DatasetIterator, placement: Placement, element: Callable[..., Any]) -> None:
+    def __init__(self, rows: DatasetIterator, placement: _Placement, element: Callable[..., Any]) -> None:
         self._rows, self._placement, self._element = rows, placement, element
         self._stream = torch.cuda.Stream(placement.device) if placement.is_cuda else None
 

@@ -66,45 +66,31 @@ class RecordFiles:
         return other
 
     @property
-    def _index(self) -> _Index:
+    def index(self) -> _Index:
         if self._built is None:
             with _indexing:
                 self._built = self._built or _Index(self.files, self.is_salvaging)
         return self._built
 
-    def length(self) -> int:
-        return int(self._index.firsts[-1])
-
-    def counts(self) -> list[int]:
-        return list(np.diff(self._index.firsts).tolist())
-
-    def largest_record(self) -> int:
-        return self._index.largest
-
     def survey(self) -> tuple[list[int], int]:
         """How many records each file has, and the bytes of all. Raises if a file is cut short."""
         counts, size = [], 0
         for number, (file, compression) in enumerate(zip(self.files, self.compressions, strict=True)):
-            with self.reader(number) as reader:
-                blocks = (
-                    [(len(block), block.nbytes) for block in iter(lambda: reader.read(1 << 16), None)]
-                    if compression
-                    else []
-                )
-            counts.append(sum(count for count, _ in blocks) if compression else len(record_bounds(file)) - 1)
-            size += sum(nbytes for _, nbytes in blocks) if compression else file.size
+            if compression:
+                with self.reader(number) as reader:
+                    blocks = [(len(block), block.nbytes) for block in iter(lambda: reader.read(1 << 16), None)]
+            else:
+                blocks = [(len(record_bounds(file)) - 1, file.size)]
+            counts.append(sum(count for count, _ in blocks))
+            size += sum(nbytes for _, nbytes in blocks)
         return counts, size
-
-    def first_rows(self) -> Array:
-        """Of each file that has records."""
-        return np.unique(self._index.firsts)[:-1]
 
     def place(self, record_id: int, offset: int) -> str:
         number, record = divmod(record_id, 1 << RECORD_BITS)
         return tfrecord.record_place(self.files[number], record, offset)
 
     def read(self, rows: Array, epochs: Array) -> Chunk:
-        index = self._index
+        index = self.index
         numbers = np.searchsorted(index.firsts, rows, "right") - 1
         offsets = index.bounds.take(at := rows + numbers)
         sizes = index.bounds[1:].take(at) - offsets

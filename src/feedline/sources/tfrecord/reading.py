@@ -63,35 +63,27 @@ class TFRecordSource(ColumnSource):
         names = find_shards(paths, r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zz|\.zlib)?$")
         if is_part(names[0]):
             warn_of_partitions(names[0])
-        self._files, self._raw, self.is_declared = RecordFiles(names), raw, declared is not None
-        self.label, self.files = f"from_tfrecord({describe_files(names)})", self._files.files
+        self.records, self.is_declared = RecordFiles(names), declared is not None
+        self.label, self.files = f"from_tfrecord({describe_files(names)})", self.records.files
         self.part_count = len(names)
-        if any(self._files.compressions):
+        if any(self.records.compressions):
             self.streamed_by = "compressed files can only be read from their start. cache() makes them indexed."
         if declared is not None:
             check_storable(declared)
-            found = reconcile(declared, self._files)
+            found = reconcile(declared, self.records)
         else:
-            found = Finding(Schema({RECORD: "bytes"}), "foreign") if raw else find_schema(self._files)
-        self.schema, self._form, self._doubtful = found
+            found = Finding(Schema({RECORD: "bytes"}), "raw") if raw else find_schema(self.records)
+        self.schema, self.form, self._doubtful = found
 
     def place(self, record_id: int, offset: int) -> str:
-        return self._files.place(record_id, offset)
-
-    @property
-    def records(self) -> RecordFiles:
-        return self._files
-
-    @property
-    def form(self) -> str:
-        return "raw" if self._raw else self._form
+        return self.records.place(record_id, offset)
 
     def feature_lists(self) -> frozenset[str]:
         """The names that are feature lists in the sample."""
-        return frozenset() if self.form in ("raw", "tensors") else sampled_lists(self._files, list(self.schema))
+        return frozenset() if self.form in ("raw", "tensors") else sampled_lists(self.records, list(self.schema))
 
     def identity(self) -> object:
-        return self._raw
+        return self.form == "raw"
 
     def salvaging(self) -> TFRecordSource:
         if self._doubtful:
@@ -100,36 +92,36 @@ class TFRecordSource(ColumnSource):
                 f"with it. They are inferred as {str(self.schema)!r}; pass schema= to confirm or correct that."
             )
         other = copy.copy(self)
-        other._files = self._files.salvaging()
+        other.records = self.records.salvaging()
         return other
 
     def part_lengths(self) -> list[int] | None:
-        return None if self.streamed_by else self._files.counts()
+        return None if self.streamed_by else list(np.diff(self.records.index.firsts).tolist())
 
     def length(self) -> int:
-        return self._files.length()
+        return int(self.records.index.firsts[-1])
 
     def largest_record(self) -> int:
-        return self._files.largest_record()
+        return self.records.index.largest
 
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         if self._clash:
             return empty_chunk(self._clash)
-        return self._decoded(self._files.read(rows, epochs), only(self.schema, wanted))
+        return self._decoded(self.records.read(rows, epochs), only(self.schema, wanted))
 
     def scan(
         self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
     ) -> Tasks:
         schema = only(self.schema, wanted)
         decode = functools.partial(self._decoded, schema=schema)
-        stage = leaving_holes(decode, schema) if self._files.is_salvaging else decode
+        stage = leaving_holes(decode, schema) if self.records.is_salvaging else decode
 
         def run(group: Group) -> Chunk:
             chunk = join_chunks(list(map(stage, group.parts)))
             group.work_ahead()
             return chunk
 
-        with contextlib.closing(self._files.scan(parts, epoch, next_size, multiple)) as groups:
+        with contextlib.closing(self.records.scan(parts, epoch, next_size, multiple)) as groups:
             for group in groups:
                 yield Task(sum(map(len, group.parts)), functools.partial(run, group))
 
@@ -137,12 +129,12 @@ class TFRecordSource(ColumnSource):
         def decode(chunk: Chunk) -> dict[str, Column]:
             payloads = as_strings(chunk.columns[RECORD], False)
             verify(payloads)
-            return chunk.columns if self._raw else self._parse(payloads, schema)
+            return chunk.columns if self.form == "raw" else self._parse(payloads, schema)
 
         return attempt(records, decode)
 
     def _parse(self, payloads: Strings, schema: Schema) -> dict[str, Column]:
-        if self._form == "tensors":
+        if self.form == "tensors":
             return decode_tensors(payloads, schema)
         # A user who named no columns expects all of them, so one that the sample missed must not vanish.
         expects_all = not self.is_declared and len(schema) == len(self.schema)
@@ -172,7 +164,7 @@ class TFRecordSource(ColumnSource):
     def _paste(self, found: Schema) -> str:
         # A feature that the sample lacks needs a default, or it would be taken for a misspelling.
         types = covering(self.schema, found).items()
-        wider = Schema({name: kind if name in self.schema else with_default(kind) for name, kind in types})
+        wider = Schema({name: spec if name in self.schema else with_default(spec) for name, spec in types})
         return f"The schema comes from a sample of the records. To read this one too, pass schema={str(wider)!r}."
 
     def _check_note(self, note: bytes) -> None:
@@ -182,9 +174,9 @@ class TFRecordSource(ColumnSource):
     @functools.cached_property
     def _clash(self) -> DataError | None:
         """A shuffle may reach a file's records long before the first one, which holds its schema."""
-        firsts = self._files.first_rows() if self._form == "ours" else np.empty(0, np.int64)
+        firsts = np.unique(self.records.index.firsts)[:-1] if self.form == "ours" else np.empty(0, np.int64)
         for row in firsts.reshape(-1, 1):
-            chunk = self._files.read(row, np.zeros(1, np.uint64))
+            chunk = self.records.read(row, np.zeros(1, np.uint64))
             try:
                 verify(payloads := as_strings(chunk.columns[RECORD], False) if len(chunk) else Strings.of([]))
                 notes = parse_features(payloads, [], Others.IGNORE).notes

@@ -22,10 +22,7 @@ from feedline.formats.tfrecord import RECORD, verify
 from feedline.sources.tfrecord.files import RecordFiles
 from feedline.storage.store import for_each_path
 
-SAMPLE_FILES, SAMPLE_RECORDS, SAMPLE_BYTES = 32, 1024, 32 << 20
-
-
-TENSOR = "tensor"
+_SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 32, 1024, 32 << 20
 _TENSOR_START = re.compile(rb"\x08.\x12", re.DOTALL)
 
 
@@ -36,7 +33,7 @@ class Finding(NamedTuple):
     """
 
     schema: Schema
-    form: Literal["ours", "foreign", "tensors"]
+    form: Literal["ours", "foreign", "tensors", "raw"]
     doubtful: str | None = None
 
 
@@ -45,11 +42,8 @@ def find_schema(files: RecordFiles) -> Finding:
     found: list[tuple[Schema, Chunk]] = []
     foreign, doubt = [], None
     samples = _samples(files)
-    if (
-        tensors := _tensor_schema(
-            join_chunks([sample.with_error(None) for sample in samples if len(sample)] or [empty_chunk()])
-        )
-    ) is not None:
+    joined = join_chunks([sample.with_error(None) for sample in samples if len(sample)] or [empty_chunk()])
+    if (tensors := _tensor_schema(joined)) is not None:
         return Finding(tensors, "tensors")
     for sample in filter(len, samples):
         if (embedded := _embedded_schema(sample)) is None:
@@ -90,11 +84,11 @@ def _lacks_first(sample: Chunk) -> bool:
 def _tensor_schema(sample: Chunk) -> Schema | None:
     """If the records are bare serialized tensors. Those begin with a dtype and a shape, and an Example never does."""
     payloads = _payloads(sample).rows() if len(sample) and _TENSOR_START.match(_payloads(sample).view(0)) else []
-    kinds: list[ColumnType] = []
+    specs: list[ColumnType] = []
     with contextlib.suppress(RowError):
         for array in map(tensor_proto.parse, payloads):
-            kinds.append(ColumnType("bytes" if array.dtype.hasobject else array.dtype.name, array.shape))
-    return Schema({TENSOR: functools.reduce(lambda a, b: widest(a, b) or a, kinds)}) if kinds else None
+            specs.append(ColumnType("bytes" if array.dtype.hasobject else array.dtype.name, array.shape))
+    return Schema({"tensor": functools.reduce(lambda a, b: widest(a, b) or a, specs)}) if specs else None
 
 
 def reconcile(declared: Schema, files: RecordFiles) -> Finding:
@@ -112,21 +106,20 @@ def reconcile(declared: Schema, files: RecordFiles) -> Finding:
             )
         return Finding(declared, form)
     types = {}
-    for name, kind in declared.items():
+    for name, spec in declared.items():
         if found and name not in found:
-            _warn_if_misspelt(name, kind, [other for other in found if other not in declared])
-        types[name] = replace(
-            kind, sample_rate=kind.sample_rate or (found[name].sample_rate if name in found else None)
-        )
+            _warn_if_misspelt(name, spec, [other for other in found if other not in declared])
+        rate = spec.sample_rate or (found[name].sample_rate if name in found else None)
+        types[name] = replace(spec, sample_rate=rate)
     return Finding(Schema(types), form)
 
 
-def _warn_if_misspelt(name: str, kind: ColumnType, unused: list[str]) -> None:
+def _warn_if_misspelt(name: str, spec: ColumnType, unused: list[str]) -> None:
     """A type that allows a record to lack the feature would hide a typing mistake."""
     opening, hint = f"None of the first records has a feature {name!r}", suggestion(name, unused)
-    if kind.default is None and None in kind.shape:
+    if spec.default is None and None in spec.shape:
         warn(f"{opening}, so it is empty there.{hint} If it is just rare, end its type with '= []'.")
-    elif kind.default is not None and hint:
+    elif spec.default is not None and hint:
         warn(f"{opening}, so it has its default there.{hint}")
 
 
@@ -156,9 +149,8 @@ def covering(first: Schema, second: Schema) -> Schema:
             remedy = "Read these files apart, or name the features that they share with schema=."
             raise RowError(0, f"expected {known}, as in the other records, found {other}", field=name, remedy=remedy)
         else:
-            kind = known or second[name]
-            shape = (None, *kind.shape[1:])
-            types[name] = ColumnType(kind.dtype, shape, sample_rate=kind.sample_rate)
+            spec = known or second[name]
+            types[name] = ColumnType(spec.dtype, (None, *spec.shape[1:]), sample_rate=spec.sample_rate)
     return Schema(types)
 
 
@@ -174,9 +166,9 @@ def sampled_lists(files: RecordFiles, names: list[str]) -> frozenset[str]:
 
 def _samples(files: RecordFiles) -> list[Chunk]:
     filled = [number for number, file in enumerate(files.files) if file.size]
-    picks = np.unique(np.linspace(0, len(filled) - 1, min(len(filled), SAMPLE_FILES)).round().astype(int))
+    picks = np.unique(np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_FILES)).round().astype(int))
     numbers = {files.files[filled[pick]]: filled[pick] for pick in picks}
-    shares = SAMPLE_RECORDS // max(len(picks), 1), SAMPLE_BYTES // max(len(picks), 1)
+    shares = _SAMPLE_RECORDS // max(len(picks), 1), _SAMPLE_BYTES // max(len(picks), 1)
     return for_each_path(lambda file: _sample(files, numbers[file], *shares), list(numbers))
 
 
@@ -190,7 +182,7 @@ def _sample(files: RecordFiles, number: int, records: int, size: int) -> Chunk:
 
     parts, checked = [], leaving_holes(lambda chunk: attempt(chunk, check), {})
     with files.salvaging().reader(number) as reader:
-        reader.most_searched = SAMPLE_BYTES
+        reader.most_searched = _SAMPLE_BYTES
         while records > 0 and size > 0 and (block := reader.read(records)):
             parts.append(checked(files.chunk_of(number, block, 0)))
             records, size = records - len(block), size - block.nbytes

@@ -7,7 +7,6 @@ import functools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,10 @@ from feedline.storage.files import PathLike, path_text
 from feedline.storage.shards import shard_paths
 from feedline.storage.store import StorageOptions, Store, current_store
 
-GROUP_RECORDS, GROUP_BYTES = 1024, 4 << 20
+_GROUP_RECORDS, _GROUP_BYTES = 1024, 4 << 20
 
 
-class Destination:
+class _Destination:
     """Deals records to shards: in runs if their number is known, so that reading keeps their order; else in turn."""
 
     def __init__(
@@ -119,13 +118,14 @@ def write_on_ray(
 
     if not isinstance(data, Dataset):
         raise PlanError(f"With ray=True, the data must be a dataset, not {describe(data)}.")
-    names, kind = shard_paths(path_text(path), shards), choose_compression(path_text(path), compression) or "none"
+    names = shard_paths(path_text(path), shards)
+    compression = choose_compression(path_text(path), compression) or "none"
     targets, store = list(map(writable, names)), current_store()
     hidden = list(map(hidden_name, targets))
 
     def write(name: str, piece: Op) -> int:
         with store.in_use():
-            return write_and_count(name, Dataset(piece, 1), schema, 1, kind, raw)[1]
+            return write_and_count(name, Dataset(piece, 1), schema, 1, compression, raw)[1]
 
     try:
         counts = run_pieces(data._node, [functools.partial(write, name) for name in hidden])
@@ -143,7 +143,7 @@ def write_and_count(
         raise PlanError(f"Expected dicts, a dataset or a dict of arrays to write, found {describe(data)}.")
     if is_table(data):
         data = from_arrays(data, schema, paths=())
-    output = Destination(path, schema, shards, compression, raw)
+    output = _Destination(path, schema, shards, compression, raw)
     try:
         if isinstance(data, Dataset):
             _write_dataset(output, data)
@@ -155,40 +155,40 @@ def write_and_count(
     return output.files.paths, output.count
 
 
-def _write_dataset(output: Destination, dataset: Dataset) -> None:
-    node = dataset._node
-    if node.batched or node.endless:
-        raise PlanError(f"Cannot write a dataset that {'is batched' if node.batched else 'repeats without end'}.")
-    marks = [VALID] if node.sharded and VALID in dataset.schema else []  # Only real records are written.
-    own = Schema({name: kind for name, kind in dataset.schema.items() if name not in marks})
+def _write_dataset(output: _Destination, dataset: Dataset) -> None:
+    plan = dataset._node
+    if plan.batched or plan.endless:
+        raise PlanError(f"Cannot write a dataset that {'is batched' if plan.batched else 'repeats without end'}.")
+    marks = [VALID] if plan.sharded and VALID in dataset.schema else []  # Only real records are written.
+    own = Schema({name: spec for name, spec in dataset.schema.items() if name not in marks})
     schema = output.schema = own if output.schema is None else output.schema
-    node.check_columns(tuple(schema))
+    plan.check_columns(tuple(schema))
     if left_out := [name for name in own if name not in schema]:
         raise PlanError(f"The schema lacks {left_out[0]!r}. Declare it too, or leave it out with select.")
-    output.total = len(dataset) if node.indexed and not marks and len(output.files.paths) > 1 else None
+    output.total = len(dataset) if plan.indexed and not marks and len(output.files.paths) > 1 else None
     with dataset._chunks([*schema, *marks]).shown("Writing") as chunks:
         for chunk in chunks:
             chunk = chunk.take(np.flatnonzero(as_dense(chunk.columns[VALID]).array)) if marks else chunk
             try:
                 columns = {
-                    name: _storable(name, chunk.columns[name], kind, kind != dataset.schema[name])
-                    for name, kind in schema.items()
+                    name: _storable(name, chunk.columns[name], spec, spec != dataset.schema[name])
+                    for name, spec in schema.items()
                 }
             except RowError as error:
                 raise error.at(chunk.origins.describe(error.row)) from None
             output.write(columns, len(chunk))
 
 
-def _storable(name: str, column: Column, kind: ColumnType, is_retyped: bool) -> Column:
+def _storable(name: str, column: Column, spec: ColumnType, is_retyped: bool) -> Column:
     try:
-        column = collect(column.rows(), kind, True) if is_retyped else column
-        check_encodable(column, kind)
+        column = collect(column.rows(), spec, True) if is_retyped else column
+        check_encodable(column, spec)
         return column
     except RowError as error:
         raise error.moved(field=name) from None
 
 
-def _write_records(output: Destination, records: Iterable[Any]) -> None:
+def _write_records(output: _Destination, records: Iterable[Any]) -> None:
     output.total = len(records) if isinstance(records, Sequence) else None
     with progress("Writing", output.total) as advance:
         for group in _slices(records) if isinstance(records, list | tuple) else _groups(records):
@@ -204,9 +204,9 @@ def _slices(records: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """They are in memory already, so a sample tells well enough how many to encode at once."""
     start = 0
     while start < len(records):
-        most = 4 * GROUP_RECORDS if start else GROUP_RECORDS  # The first group decides the types.
+        most = 4 * _GROUP_RECORDS if start else _GROUP_RECORDS  # The first group decides the types.
         largest = max(map(_size_of, records[start : start + most : most // 16]))
-        count = min(most, GROUP_BYTES // max(largest, 1) + 1)
+        count = min(most, _GROUP_BYTES // max(largest, 1) + 1)
         yield records[start : start + count]
         start += count
 
@@ -216,7 +216,7 @@ def _groups(records: Iterable[Any]) -> Iterator[Sequence[Any]]:
     for record in records:
         group.append(keep(record))  # A generator may reuse its arrays.
         size += _size_of(record)
-        if len(group) >= GROUP_RECORDS or size >= GROUP_BYTES:
+        if len(group) >= _GROUP_RECORDS or size >= _GROUP_BYTES:
             yield group
             group, size = [], 0
     if group:
@@ -242,7 +242,7 @@ class TFRecordWriter:
         storage_options: StorageOptions = None,
     ) -> None:
         with Store.of(storage_options).in_use():
-            self._output = Destination(path, schema, shards, compression, raw)
+            self._output = _Destination(path, schema, shards, compression, raw)
         self._waiting: list[dict[str, Column]] = []
         self._bytes = 0
         self._lock = threading.RLock()
@@ -263,7 +263,7 @@ class TFRecordWriter:
             columns = self._output.columns_of([keep(record)], self._output.count + len(self._waiting))
             self._waiting.append(columns)
             self._bytes += sum(column.nbytes for column in columns.values())
-            if len(self._waiting) >= GROUP_RECORDS or self._bytes >= GROUP_BYTES:
+            if len(self._waiting) >= _GROUP_RECORDS or self._bytes >= _GROUP_BYTES:
                 with self._all_or_nothing():
                     self._flush()
 
@@ -298,9 +298,7 @@ class TFRecordWriter:
     def __enter__(self) -> TFRecordWriter:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self.close()
         else:

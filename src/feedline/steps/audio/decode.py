@@ -21,6 +21,8 @@ from feedline.steps.graph import Context, Tensor, length_of, little_endian, piec
 _CONTENT = rb"(RIFF|RIFX|RF64)....WAVE|fLaC|OggS|ID3[\x02-\x04]|NIST_1A|FORM....AIF|caff|\.snd|riff\x2e\x91"
 _CONTENT += rb"|....ftypM4[AB] |#!AMR|wvpk"
 _ENDINGS = "wav|flac|ogg|opus|mp3|aiff?|sph|m4[ab]|aac|webm|mka|oga|wma|amr|ac3|wv"
+_GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
+_MOST_CHUNKS = 1000
 
 
 @public
@@ -65,7 +67,7 @@ class Audio(Decoder):
     def _decode(self, contents: Strings) -> Column:
         samples, rates = decode_audio(contents, bool(self.mono))
         if self.sample_rate is None:
-            note_rates(self._rates, set(rates.tolist()))
+            _note_rates(self._rates, set(rates.tolist()))
         if self.sample_rate is None or (rates == self.sample_rate).all():
             return samples
         clips = samples.rows()
@@ -80,19 +82,17 @@ class Audio(Decoder):
         """Datasets that are joined fill one column, though each has a step of its own, which meets only one rate."""
         samples = Decoder._apply(self, rows)
         if len(self._rates) == 1:  # With more, it has warned.
-            note_rates(rows.shared.setdefault("sample rates", set()), self._rates)
+            _note_rates(rows.shared.setdefault("sample rates", set()), self._rates)
         return samples
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
         """The commonest file, 16-bit mono at the wanted rate with nothing but its samples, takes a tenth of the ops."""
         if self.sample_rate is None or self.sample_rate >= 2**30 or not self.mono:
             return _any_wav(self, context, data)
-        middle = (
-            b"WAVEfmt " + struct.pack("<IHHIIHH", 16, 1, 1, self.sample_rate, 2 * self.sample_rate, 2, 16) + b"data"
-        )
+        fields = struct.pack("<IHHIIHH", 16, 1, 1, self.sample_rate, 2 * self.sample_rate, 2, 16)
         head = tf.io.decode_raw(tf.strings.substr(tf.strings.substr(data, 0, 44) + bytes(44), 0, 44), tf.int32)
         size = tf.strings.length(data) - 44
-        fixed = tf.gather(head, [0, *range(2, 10)]) == np.frombuffer(b"RIFF" + middle, "<i4")
+        fixed = tf.gather(head, [0, *range(2, 10)]) == np.frombuffer(b"RIFFWAVEfmt " + fields + b"data", "<i4")
         return tf.cond(
             tf.reduce_all(fixed) & (head[10] == size) & (size > 0) & (size % 2 == 0),
             lambda: tf.cast(tf.io.decode_raw(data, tf.int16)[22:], tf.float32) * 2.0**-15,
@@ -100,7 +100,7 @@ class Audio(Decoder):
         )
 
 
-def note_rates(seen: set[int], rates: set[int]) -> None:
+def _note_rates(seen: set[int], rates: set[int]) -> None:
     """Adds them, and warns when that first makes a mix."""
     if rates <= seen:
         return
@@ -113,10 +113,6 @@ def note_rates(seen: set[int], rates: set[int]) -> None:
         )
 
 
-_GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
-_MOST_CHUNKS = 1000
-
-
 def _any_wav(step: Audio, context: Context, data: Tensor) -> Tensor:
     is_wav = (piece(data, 0, 4) == "RIFF") & (piece(data, 8, 4) == "WAVE")
     data = context.checked(data, is_wav, "expected a PCM or float WAV file, the only audio that the graph decodes")
@@ -124,11 +120,8 @@ def _any_wav(step: Audio, context: Context, data: Tensor) -> Tensor:
     encoding, channels, rate, block, bits = (
         little_endian(data, format_at + offset, size) for offset, size in [(8, 2), (10, 2), (12, 4), (20, 2), (22, 2)]
     )
-    is_extensible = (
-        (encoding == 0xFFFE)
-        & (little_endian(data, format_at + 4, 4) >= 40)
-        & (piece(data, format_at + 34, 14) == _GUID_TAIL)
-    )
+    is_extensible = (encoding == 0xFFFE) & (little_endian(data, format_at + 4, 4) >= 40)
+    is_extensible &= piece(data, format_at + 34, 14) == _GUID_TAIL
     encoding, width = tf.where(is_extensible, little_endian(data, format_at + 32, 2), encoding), (bits + 7) // 8
     is_known = ((encoding == 1) & (width >= 1) & (width <= 4)) | ((encoding == 3) & ((width == 4) | (width == 8)))
     is_known &= (channels > 0) & (rate > 0) & (block == channels * width)

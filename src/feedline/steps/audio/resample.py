@@ -12,15 +12,20 @@ import numpy as np
 from feedline.core.columns import Column, Jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, map_rows, whole_number
+from feedline.core.lazy import LazyModule
 from feedline.core.limits import DECODED_VALUES
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.engine.step import Kernel
 from feedline.steps.graph import Context, Tensor, shape_of, tf
 
+_signal = LazyModule("scipy.signal")
+
 # The filter has 20 taps for each unit of the reduced ratio. A damaged header must not make it, or the result, huge.
-LARGEST_TERM = 400_000
-MOST_GROWTH = 256
+_LARGEST_TERM = 400_000
+_MOST_GROWTH = 256
+MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
+_PRODUCTS_AT_ONCE = 1 << 21
 
 
 @public
@@ -52,9 +57,8 @@ class Resample(Kernel):
 
     def _graph(self, context: Context, samples: Tensor) -> Tensor:
         columns = tf.cast(samples if samples.shape.rank == 2 else samples[:, None], tf.float32)
-        result = resampled_in_graph(
-            context, columns, tf.constant(self.from_rate, tf.int64), tf.constant(self.to_rate, tf.int64)
-        )
+        rates = tf.constant(self.from_rate, tf.int64), tf.constant(self.to_rate, tf.int64)
+        result = resampled_in_graph(context, columns, *rates)
         return result if samples.shape.rank == 2 else result[:, 0]
 
 
@@ -75,16 +79,14 @@ def resample(clip: Array, from_rate: int, to_rate: int) -> Array:
         raise DECODED_VALUES.passed(f"at {to_rate} Hz, the audio would have")._in_row(0)
     if up == down or not clip.size:
         return np.resize(clip, (-(-len(clip) * up // down), *clip.shape[1:]))
-    import scipy.signal
-
-    return np.asarray(scipy.signal.resample_poly(clip, up, down, window=_low_pass(max(up, down))))
+    return np.asarray(_signal.resample_poly(clip, up, down, window=_low_pass(max(up, down))))
 
 
 def _ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
     divisor = math.gcd(from_rate, to_rate)
     up, down = to_rate // divisor, from_rate // divisor
-    if max(up, down) > LARGEST_TERM or up > MOST_GROWTH * down:
-        limits = f"at most {MOST_GROWTH} times the samples, and terms up to {LARGEST_TERM:,}"
+    if max(up, down) > _LARGEST_TERM or up > _MOST_GROWTH * down:
+        limits = f"at most {_MOST_GROWTH} times the samples, and terms up to {_LARGEST_TERM:,}"
         raise RowError(
             0, f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})"
         )
@@ -94,14 +96,7 @@ def _ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
 @functools.lru_cache(maxsize=8)
 def _low_pass(term: int) -> Array:
     """SciPy's default filter, which it would otherwise design again for each clip."""
-    import scipy.signal
-
-    return np.asarray(scipy.signal.firwin(20 * term + 1, 1 / term, window=("kaiser", 5.0)), np.float32)
-
-
-MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
-
-_PRODUCTS_AT_ONCE = 1 << 21
+    return np.asarray(_signal.firwin(20 * term + 1, 1 / term, window=("kaiser", 5.0)), np.float32)
 
 
 def resampled_in_graph(context: Context, samples: Tensor, from_rate: Tensor, to_rate: Tensor) -> Tensor:
@@ -110,7 +105,7 @@ def resampled_in_graph(context: Context, samples: Tensor, from_rate: Tensor, to_
     def convert() -> Tensor:
         divisor, _ = tf.while_loop(lambda _, b: b > 0, lambda a, b: (b, a % b), (from_rate, to_rate))
         up, down = to_rate // divisor, from_rate // divisor
-        is_modest = (tf.maximum(up, down) <= LARGEST_TERM) & (up <= MOST_GROWTH * down)
+        is_modest = (tf.maximum(up, down) <= _LARGEST_TERM) & (up <= _MOST_GROWTH * down)
         up = context.checked(
             up, is_modest, "cannot go from", from_rate, "Hz to", to_rate, "Hz: the ratio is past the limits"
         )

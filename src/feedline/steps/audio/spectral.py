@@ -23,9 +23,11 @@ from feedline.steps.graph import Context, Tensor, tf
 
 Convention = Literal["tensorflow", "librosa"]
 
-LARGEST_FFT = 1 << 16
-MOST_BANDS = 1024
-LOG_OFFSET = 1e-6
+_LARGEST_FFT = 1 << 16
+_MOST_BANDS = 1024
+_LOG_OFFSET = 1e-6
+# Slaney's scale is linear up to 1 kHz, which is 15 mel, and logarithmic above.
+_SLANEY_STEP = np.log(6.4) / 27
 
 
 class _Spectral(Kernel):
@@ -40,9 +42,9 @@ class _Spectral(Kernel):
 
     def __post_init__(self) -> None:
         one_of(self.convention, "convention", ("tensorflow", "librosa"))
-        whole_number(self.window, "window, in samples,", 1, LARGEST_FFT)
+        whole_number(self.window, "window, in samples,", 1, _LARGEST_FFT)
         whole_number(self.hop, "hop, in samples,", 1, 2**31)
-        whole_number(self._fft, "fft", self.window, LARGEST_FFT)
+        whole_number(self._fft, "fft", self.window, _LARGEST_FFT)
 
     @property
     def _fft(self) -> int:
@@ -92,6 +94,15 @@ class _Spectral(Kernel):
         power = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, frames)
         return Jagged.of_lengths(self._finish(power.reshape(-1, width), frames), frames, (self._width,))
 
+    def _graph_power(self, wave: Tensor) -> Tensor:
+        length = tf.size(wave)
+        count = tf.maximum(0, 1 + (length - self._span) // self.hop)
+        # There is always one frame, because the FFT refuses none.
+        tail = tf.maximum(tf.maximum(count - 1, 0) * self.hop + self.window - self._lead - length, 0)
+        frames = tf.signal.frame(tf.pad(tf.cast(wave, tf.float32), [[self._lead, tail]]), self.window, self.hop)
+        spectrum = tf.signal.rfft(frames * _hann_window(self.window, self.convention), [self._fft])[:count]
+        return tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2
+
 
 class _Plan(NamedTuple):
     kernel: _native.SpectralPlan
@@ -102,7 +113,7 @@ class _Plan(NamedTuple):
 @functools.lru_cache(maxsize=32)
 def _plan(step: _Spectral) -> _Plan:
     filters = step._filters()
-    plan = _native.SpectralPlan(hann_window(step.window, step.convention), step._fft, step.hop, step._lead, filters)
+    plan = _native.SpectralPlan(_hann_window(step.window, step.convention), step._fft, step.hop, step._lead, filters)
     return _Plan(plan, filters.shape[0] or filters.shape[1], int((~filters.any(axis=1)).sum()))
 
 
@@ -142,7 +153,7 @@ class Spectrogram(_Spectral):
         return power if self.power == 2 else np.sqrt(power, out=power)
 
     def _graph(self, context: Context, wave: Tensor) -> Tensor:
-        return _power(self, wave) if self.power == 2 else tf.sqrt(_power(self, wave))
+        return self._graph_power(wave) if self.power == 2 else tf.sqrt(self._graph_power(wave))
 
 
 @dataclass(frozen=True)
@@ -160,7 +171,7 @@ class _Mel(_Spectral):
     def __post_init__(self) -> None:
         super().__post_init__()
         whole_number(self.sample_rate, "sample_rate", 1)
-        whole_number(self.bands, "bands", 1, MOST_BANDS)
+        whole_number(self.bands, "bands", 1, _MOST_BANDS)
         are_numbers = isinstance(self.fmin, numbers.Real) and isinstance(self._fmax, numbers.Real)
         if not are_numbers or not 0 <= self.fmin < self._fmax <= self.sample_rate / 2:
             found = f"fmin={self.fmin} and fmax={self._fmax}"
@@ -181,11 +192,14 @@ class _Mel(_Spectral):
         return self.sample_rate / 2 if self.fmax is None else self.fmax
 
     def _filters(self) -> Array:
-        return mel_filters(self.sample_rate, self._fft, self.bands, self.fmin, self._fmax, self.convention)
+        return _mel_filters(self.sample_rate, self._fft, self.bands, self.fmin, self._fmax, self.convention)
+
+    def _graph_mel(self, wave: Tensor) -> Tensor:
+        return self._graph_power(wave) @ self._filters().T
 
 
 def _log(mel: Array) -> Array:
-    mel += np.float32(LOG_OFFSET)
+    mel += np.float32(_LOG_OFFSET)
     return np.log(mel, out=mel)
 
 
@@ -205,8 +219,8 @@ class LogMel(_Mel):
     def _finish(self, power: Array, frames: Array) -> Array:
         return _log(power)
 
-    def _graph(self, context: Context, value: Tensor) -> Tensor:
-        return _log_mel(self, context, value)
+    def _graph(self, context: Context, wave: Tensor) -> Tensor:
+        return tf.math.log(self._graph_mel(wave) + _LOG_OFFSET)
 
 
 @public
@@ -242,9 +256,9 @@ class MFCC(_Mel):
         angles = np.pi * np.outer(np.arange(self.bands) + 0.5, np.arange(self._width)) / self.bands
         cosines = (np.cos(angles) * np.sqrt(2 / self.bands)).astype(np.float32)
         if self.convention != "librosa":
-            return _log_mel(self, context, wave) @ cosines
+            return tf.math.log(self._graph_mel(wave) + _LOG_OFFSET) @ cosines
         cosines[:, 0] /= np.sqrt(2)
-        levels = tf.math.log(tf.maximum(_power(self, wave) @ self._filters().T, 1e-10)) * np.float32(10 / np.log(10))
+        levels = tf.math.log(tf.maximum(self._graph_mel(wave), 1e-10)) * np.float32(10 / np.log(10))
         return tf.maximum(levels, tf.reduce_max(levels) - 80) @ cosines
 
 
@@ -256,18 +270,14 @@ def _decibels(mel: Array, frames: Array) -> Array:
     return levels
 
 
-# Slaney's scale is linear up to 1 kHz, which is 15 mel, and logarithmic above.
-_SLANEY_STEP = np.log(6.4) / 27
-
-
-def hann_window(size: int, convention: str) -> Array:
+def _hann_window(size: int, convention: str) -> Array:
     if size == 1:
         return np.ones(1, np.float32)
     period = size - 1 if convention == "tensorflow" and size % 2 else size  # tf.signal's odd windows are symmetric.
     return np.asarray(0.5 - 0.5 * np.cos(2 * np.pi * np.arange(size) / period), np.float32)
 
 
-def mel_filters(sample_rate: int, fft: int, bands: int, fmin: float, fmax: float, convention: str) -> Array:
+def _mel_filters(sample_rate: int, fft: int, bands: int, fmin: float, fmax: float, convention: str) -> Array:
     """Weights of shape [bands, bins]."""
     bins, limits = fft // 2 + 1, np.array([fmin, fmax], np.float64)
     if convention == "tensorflow":
@@ -295,20 +305,3 @@ def _slaney_mel(hertz: Array) -> Array:
 
 def _slaney_hertz(mel: Array) -> Array:
     return np.where(mel < 15, mel / 0.015, 1000 * np.exp((mel - 15) * _SLANEY_STEP))
-
-
-def _power(step: Spectrogram | LogMel | MFCC, wave: Tensor) -> Tensor:
-    length, lead = tf.size(wave), step._lead
-    count = tf.maximum(0, 1 + (length - step._span) // step.hop)
-    # There is always one frame, because the FFT refuses none.
-    padded = tf.pad(
-        tf.cast(wave, tf.float32),
-        [[lead, tf.maximum(tf.maximum(count - 1, 0) * step.hop + step.window - lead - length, 0)]],
-    )
-    frames = tf.signal.frame(padded, step.window, step.hop)
-    spectrum = tf.signal.rfft(frames * hann_window(step.window, step.convention), [step._fft])[:count]
-    return tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2
-
-
-def _log_mel(step: LogMel | MFCC, context: Context, wave: Tensor) -> Tensor:
-    return tf.math.log(_power(step, wave) @ step._filters().T + LOG_OFFSET)

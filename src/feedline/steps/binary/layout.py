@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import re
 from abc import abstractmethod
@@ -50,10 +49,12 @@ from feedline.storage.files import read_split_files, split_strings
 # Any bytes pass for numbers, but random ones look this much like a path less than once in 10**8.
 _PLAIN_PATH = r"(?:[\w .:/-]{2,}/[\w .-]+|[\w.]?/[\w .-]{2,})\.[a-z][a-z0-9]{2,4}"
 
-
 ByteOrder = Literal["little", "big"]
 
 _MAY_BEGIN_A_STREAM = np.array([byte in FIRST_BYTES for byte in range(256)])
+_IS_BASE64 = np.array([re.fullmatch(rb"[\w+/-]", bytes([byte])) is not None for byte in range(256)])
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "%": operator.mod}
+_BASE64 = r"(?:[\w+/-]{14,}={0,2}|[\w+/-]{10,}=|[\w+/-]{6,}==|(?:[\w+/-]{16,}\r?\n)+[\w+/-]*={0,2})\s*"
 
 
 class _Binary(Decoder):
@@ -67,7 +68,7 @@ class _Binary(Decoder):
 
     @property
     def _name_pattern(self) -> str | None:  # type: ignore[override]
-        may_be_text = any(kind.dtype in (*STRINGS, "uint8", "int8") for kind in schema_of(self._fields).values())
+        may_be_text = any(spec.dtype in (*STRINGS, "uint8", "int8") for spec in schema_of(self._fields).values())
         return None if may_be_text else _PLAIN_PATH
 
     def _from_files(self, paths: Strings, rows: Rows) -> Output:
@@ -88,6 +89,16 @@ class _Binary(Decoder):
 
     @abstractmethod
     def _read(self, headers: Strings, bodies: Strings, is_own: bool) -> Output: ...
+
+    def _read_in_graph(self, context: Context, data: Tensor, allows_extra: bool) -> dict[str, Tensor]:
+        data = inflated(context, data) if self.compression == "auto" else data
+        end = length_of(data)
+        values, at = _Reader(context, data, {}, "").fields(self._fields, tf.constant(0, tf.int64), end)
+        spare = 0 * at if allows_extra else end - at  # Either way it waits for the checks of skipped fields.
+        last = context.at(self._fields[-1].name)
+        done = last.checked(spare, spare == 0, "expected the data to end here, found", spare, "more bytes")
+        with tf.control_dependencies([done]):
+            return {name: tf.identity(value) for name, value in values.items()}
 
 
 def _first_bytes(strings: Strings) -> Array:
@@ -162,7 +173,7 @@ class Layout(_Binary):
             raise error.at(None) from None
 
     def _graph(self, context: Context, value: Tensor) -> dict[str, Tensor]:
-        return _layout_in_graph(self, context, value)
+        return self._read_in_graph(context, value, self.allow_extra)
 
 
 @public
@@ -180,17 +191,22 @@ class Raw(_Binary):
 
     def __post_init__(self) -> None:
         self._check_options()
-        kind = self._decoded_type()
-        if kind.dtype in STRINGS or kind.shape.count(None) > 1 or kind.default is not None or kind.ragged:
-            raise PlanError(f"Raw reads numbers, with at most one '?' and no default, like 'float32[?]'; found {kind}.")
-        dims = tuple(REST if size is None else size for size in kind.shape)
-        object.__setattr__(self, "_fields", (Value("", kind.dtype, dims, self.byte_order == "big"),))
+        spec = self._decoded_type()
+        if spec.dtype in STRINGS or spec.shape.count(None) > 1 or spec.default is not None or spec.ragged:
+            raise PlanError(f"Raw reads numbers, with at most one '?' and no default, like 'float32[?]'; found {spec}.")
+        dims = tuple(REST if size is None else size for size in spec.shape)
+        object.__setattr__(self, "_fields", (Value("", spec.dtype, dims, self.byte_order == "big"),))
+
+    @property
+    def _raw_order(self) -> ByteOrder:
+        """Only a step for bare values has this. They carry no dtype, so a graph must look for mistaken ones."""
+        return self.byte_order
 
     def _decoded_type(self) -> ColumnType:
         return self.type if isinstance(self.type, ColumnType) else ColumnType.parse(str(self.type))
 
     def _read(self, headers: Strings, bodies: Strings, is_own: bool) -> Column:
-        if self._decoded_type().dtype not in ("uint8", "int8"):
+        if (spec := self._decoded_type()).dtype not in ("uint8", "int8"):
             _refuse_base64(bodies)
         try:
             column = read_layout(self._fields, headers, bodies, allow_extra=False, is_own=is_own)[""]
@@ -200,9 +216,8 @@ class Raw(_Binary):
                 error.remedy = "If its length varies, write '?' for one size."
             raise
         # Files of one set are of one dtype, so the first will do.
-        kind = self._decoded_type()
-        if isinstance(column, Jagged) and look_like("float64", kind, column.values, column.offsets[:2]).any():
-            warn(f"Raw reads {kind}, but the values look like float64. Declare that, or else use a Layout.")
+        if isinstance(column, Jagged) and look_like("float64", spec, column.values, column.offsets[:2]).any():
+            warn(f"Raw reads {spec}, but the values look like float64. Declare that, or else use a Layout.")
         return column
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
@@ -210,40 +225,19 @@ class Raw(_Binary):
             remedy = "Send it as a b64 object, encoded once" if context.is_served else "Decode it with Base64() first"
             is_text = tf.strings.regex_full_match(data, _BASE64)
             data = context.checked(data, ~is_text, f"expected raw numbers, found base64 text. {remedy}")
-        return _layout_in_graph(self, context, data)[""]
-
-
-@functools.cache
-def _base64_bytes() -> Array:
-    return np.array([re.fullmatch(rb"[\w+/-]", bytes([byte])) is not None for byte in range(256)])
+        return self._read_in_graph(context, data, allows_extra=False)[""]
 
 
 def _refuse_base64(contents: Strings) -> None:
     """Any text of the right length would pass for numbers. Random bytes are this much like base64 once in 2**28."""
     rows = np.flatnonzero(contents.ends - contents.starts >= 8)
     for offset in range(6):
-        rows = rows[_base64_bytes()[contents.data[contents.starts[rows] + offset]]]
+        rows = rows[_IS_BASE64[contents.data[contents.starts[rows] + offset]]]
     for row in rows.tolist():
         found = re.fullmatch(rb"([\w+/\r\n-]+)(={0,2})\s*", contents.view(row))
         if found and 2 * len(found[1]) + 8 * len(found[2]) >= 28:
             remedy = "Decode it with Base64() first. If these really are numbers, read them with a Layout."
             raise RowError(row, "expected raw numbers, found base64 text", remedy=remedy)
-
-
-_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "%": operator.mod}
-_BASE64 = r"(?:[\w+/-]{14,}={0,2}|[\w+/-]{10,}=|[\w+/-]{6,}==|(?:[\w+/-]{16,}\r?\n)+[\w+/-]*={0,2})\s*"
-
-
-def _layout_in_graph(step: Layout | Raw, context: Context, data: Tensor) -> dict[str, Tensor]:
-    data = inflated(context, data) if step.compression == "auto" else data
-    end = length_of(data)
-    values, at = _Reader(context, data, {}, "").fields(step._fields, tf.constant(0, tf.int64), end)
-    allows_extra = isinstance(step, Layout) and step.allow_extra
-    spare = 0 * at if allows_extra else end - at  # Either way it waits for the checks of skipped fields.
-    last = context.at(step._fields[-1].name)
-    done = last.checked(spare, spare == 0, "expected the data to end here, found", spare, "more bytes")
-    with tf.control_dependencies([done]):
-        return {name: tf.identity(value) for name, value in values.items()}
 
 
 class _Reader:
@@ -270,11 +264,9 @@ class _Reader:
     def size(self, context: Context, size: Size) -> Tensor:
         """In float64, as in the engine: exact below its limit, and unable to wrap around above it."""
         value = self._evaluate(context, size)
-        return (
-            value
-            if isinstance(size, int)
-            else context.checked(value, value >= 0, f"the size {write_size(size)} is negative")
-        )
+        if isinstance(size, int):
+            return value
+        return context.checked(value, value >= 0, f"the size {write_size(size)} is negative")
 
     def _evaluate(self, context: Context, size: Size) -> Tensor:
         if isinstance(size, int):
@@ -315,11 +307,9 @@ class _Reader:
             values, at = self._fixed_group(context, group, count, at, end, stride)
         else:
             values, at = self._any_group(context, group, count, at, end)
-        for name, kind in schema_of(group.fields).items():
-            values[name] = tf.ensure_shape(
-                values[name], [group.count if isinstance(group.count, int) else None, *kind.shape]
-            )
-        return values, at
+        length = group.count if isinstance(group.count, int) else None
+        shapes = {name: [length, *spec.shape] for name, spec in schema_of(group.fields).items()}
+        return {name: tf.ensure_shape(values[name], shape) for name, shape in shapes.items()}, at
 
     def _fixed_group(self, context: Context, group: Group, count: Tensor, at: Tensor, end: Tensor, stride: int) -> Any:
         """All repetitions at once."""
@@ -341,9 +331,8 @@ class _Reader:
         schema = schema_of(group.fields)
 
         def repetition(number: Tensor, at: Tensor, arrays: dict[str, Any], shapes: dict[str, Tensor]) -> Any:
-            values, after = _Reader(self.context, self.data, self.known, f"{context.field}.").fields(
-                group.fields, at, end
-            )
+            reader = _Reader(self.context, self.data, self.known, f"{context.field}.")
+            values, after = reader.fields(group.fields, at, end)
             after = context.checked(after, after > at, "a repetition takes no bytes")
             for name, value in values.items():
                 alike = (number == 0) | tf.reduce_all(shape_of(value) == shapes[name])
@@ -355,10 +344,10 @@ class _Reader:
             return number + 1, after, written, {name: shape_of(value) for name, value in values.items()}
 
         arrays = {
-            name: tf.TensorArray(tf_dtype(kind.dtype), 0, dynamic_size=True, infer_shape=False, element_shape=[None])
-            for name, kind in schema.items()
+            name: tf.TensorArray(tf_dtype(spec.dtype), 0, dynamic_size=True, infer_shape=False, element_shape=[None])
+            for name, spec in schema.items()
         }
-        shapes = {name: tf.constant([size or 0 for size in kind.shape], tf.int64) for name, kind in schema.items()}
+        shapes = {name: tf.constant([size or 0 for size in spec.shape], tf.int64) for name, spec in schema.items()}
         number, at, arrays, shapes = tf.while_loop(
             lambda number, at, *_: at < end if count is None else number < count,
             repetition,

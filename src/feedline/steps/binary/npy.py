@@ -39,7 +39,7 @@ class Npy(Sampled):
             names.append(name)
             return name == self.name if self.name is not None else declared is None or name in declared
 
-        found = read_npy(content, is_wanted)
+        found = _read_npy(content, is_wanted)
         if self.name is None:
             return found
         if self.name not in names:
@@ -47,8 +47,8 @@ class Npy(Sampled):
         return found[self.name]
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
-        kind = self._expected
-        if not isinstance(kind, ColumnType) or self.name is not None or kind.dtype in STRINGS:
+        spec = self._expected
+        if not isinstance(spec, ColumnType) or self.name is not None or spec.dtype in STRINGS:
             raise PlanError(
                 "In a graph, Npy reads one numeric .npy file of a known type. Give to_graph that type, with schema=."
             )
@@ -57,23 +57,23 @@ class Npy(Sampled):
         is_short = little_endian(data, 6, 1) == 1
         start = tf.where(is_short, tf.constant(10, tf.int64), 12)
         header = piece(data, start, tf.where(is_short, little_endian(data, 8, 2), little_endian(data, 8, 4)))
-        code, dims = NUMPY_DTYPES[kind.dtype].str[1:], r",\s*".join([r"\d{1,12}"] * kind.rank)
+        code, dims = NUMPY_DTYPES[spec.dtype].str[1:], r",\s*".join([r"\d{1,12}"] * spec.rank)
         pattern = rf"\{{'descr': '[<>|]{code}', 'fortran_order': (?:True|False), 'shape': \(({dims}),?\),? ?\}}\s*"
-        expected = f"expected {kind.dtype}{write_shape(kind.shape)}, found"
+        expected = f"expected {spec.dtype}{write_shape(spec.shape)}, found"
         header = context.checked(
             header, tf.strings.regex_full_match(header, pattern), expected, tf.strings.strip(header)
         )
         sizes = tf.strings.split(tf.strings.regex_replace(tf.strings.regex_replace(header, pattern, r"\1"), ",", " "))
-        shape = tf.ensure_shape(tf.strings.to_number(sizes, tf.int64), [kind.rank])
+        shape = tf.ensure_shape(tf.strings.to_number(sizes, tf.int64), [spec.rank])
         body = piece(data, start + length_of(header), length_of(data))
-        needed = tf.reduce_prod(tf.cast(shape, tf.float64)) * NUMPY_DTYPES[kind.dtype].itemsize
+        needed = tf.reduce_prod(tf.cast(shape, tf.float64)) * NUMPY_DTYPES[spec.dtype].itemsize
         body = context.checked(
             body, needed == tf.cast(length_of(body), tf.float64), "expected", needed, "bytes, found", length_of(body)
         )
         flat = tf.cond(
             tf.strings.regex_full_match(header, r"(?s).*'>.*"),
-            lambda: decoded_numbers(context, body, kind.dtype, True),
-            lambda: decoded_numbers(context, body, kind.dtype, False),
+            lambda: decoded_numbers(context, body, spec.dtype, True),
+            lambda: decoded_numbers(context, body, spec.dtype, False),
         )
         is_fortran = tf.strings.regex_full_match(header, r"(?s).*True.*")
         return tf.cond(
@@ -81,15 +81,12 @@ class Npy(Sampled):
         )
 
 
-def read_npy(content: bytes, wanted: Callable[[str], bool]) -> Array | dict[str, Array]:
+def _read_npy(content: bytes, wanted: Callable[[str], bool]) -> Array | dict[str, Array]:
     """An archive, or an array with named fields, gives a dict of those that are wanted."""
     if content[:2] != b"PK":
         array = _array(content)
-        return (
-            array
-            if array.dtype.names is None
-            else {name: _plain(array[name]) for name in array.dtype.names if wanted(name)}
-        )
+        names = array.dtype.names
+        return array if names is None else {name: _plain(array[name]) for name in names if wanted(name)}
     arrays = {}
     for member, data in zip_members(content).items():
         if wanted(name := member.removesuffix(".npy")):

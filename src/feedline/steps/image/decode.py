@@ -28,6 +28,12 @@ from feedline.steps.graph import Context, Tensor, byte_values, length_of, little
 from feedline.storage.compression import decompressed
 
 _CONTENT = rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|P[1-6]\s+[\d#]"
+_MOST_PIXELS = 178_956_970  # Pillow's limit.
+_MOST_SEGMENTS = 50_000
+_PLAIN_HEADER_BYTES = 8192  # Tables and a colour profile.
+# Arbitrary code, after each restart marker that a decoder may be waiting for, and then the closing marker.
+_MORE = b"".join(b"\0\x5a\xa5\x33" * 16 + bytes([0xFF, marker]) for marker in [*range(0xD0, 0xD8), 0xD9])
+_XMP_IN_JPEG, _XMP_IN_PNG = b"http://ns.adobe.com/xap/1.0/\0", b"XML:com.adobe.xmp\0"
 
 
 @public
@@ -137,14 +143,6 @@ def _colour(given: Any) -> tuple[int, ...]:
     return tuple(whole_number(level, "A level of background", 0, 255) for level in levels)
 
 
-_MOST_PIXELS = 178_956_970  # Pillow's limit.
-_MOST_SEGMENTS = 50_000
-_PLAIN_HEADER_BYTES = 8192  # Tables and a colour profile.
-# Arbitrary code, after each restart marker that a decoder may be waiting for, and then the closing marker.
-_MORE = b"".join(b"\0\x5a\xa5\x33" * 16 + bytes([0xFF, marker]) for marker in [*range(0xD0, 0xD8), 0xD9])
-_XMP_IN_JPEG, _XMP_IN_PNG = b"http://ns.adobe.com/xap/1.0/\0", b"XML:com.adobe.xmp\0"
-
-
 def _big_endian(data: Tensor, start: Tensor, size: int) -> Tensor:
     return tf.reduce_sum(byte_values(data, start, size) * [256**place for place in reversed(range(size))])
 
@@ -204,11 +202,8 @@ def _walk_jpeg(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         marker, size = little_endian(data, at + 1, 1), _big_endian(data, at + 2, 2)
         body = piece(data, at + 4, tf.where(marker == 0xE1, tf.maximum(size - 2, 0), 0))
         exif = tf.where(_starts(body, b"Exif\0\0"), exif + piece(body, 6, size), exif)
-        return (
-            at + tf.where(marker == 0xFF, tf.ones_like(at), size + 2),
-            exif,
-            tf.where(_starts(body, _XMP_IN_JPEG), body, xmp),
-        )
+        xmp = tf.where(_starts(body, _XMP_IN_JPEG), body, xmp)
+        return at + tf.where(marker == 0xFF, tf.ones_like(at), size + 2), exif, xmp
 
     at, exif, xmp = tf.while_loop(
         lambda at, *_: (piece(data, at, 1) == b"\xff") & (piece(data, at + 1, 1) != b"\xda"),
@@ -296,9 +291,8 @@ def _stated_orientation(exif: Tensor, xmp: Tensor) -> Tensor:
         return tf.reduce_sum(values * tf.where(is_big, weights[::-1], weights), axis=-1)
 
     start = number(tf.ensure_shape(byte_values(exif, 4, 4), [4]))
-    count = number(tf.ensure_shape(byte_values(exif, start, 2), [2])) * tf.cast(
-        is_big | (piece(exif, 0, 4) == b"II*\0"), tf.int64
-    )
+    is_tiff = is_big | (piece(exif, 0, 4) == b"II*\0")
+    count = number(tf.ensure_shape(byte_values(exif, start, 2), [2])) * tf.cast(is_tiff, tf.int64)
     entries = tf.reshape(byte_values(exif, start + 2, count * 12), [-1, 12])
     stated = tf.boolean_mask(number(entries[:, 8:10]), number(entries[:, :2]) == 0x0112)
     rest = tf.concat([tf.strings.split(xmp, "tiff:Orientation", 1), [b""]], 0)[1]

@@ -14,7 +14,7 @@ from feedline.core.errors import DataError, PlanError, RowError, brief, one_of, 
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import conform, infer_type, keep
-from feedline.formats.frames.read import csv_options
+from feedline.formats.frames.read import csv_options, if_whole, pd, read_frame, to_array
 from feedline.formats.tables.dialect import CsvOptions
 from feedline.steps.sampled import Sampled
 
@@ -58,11 +58,8 @@ class Frame(Sampled):
         if isinstance(self.columns, set | frozenset):
             raise PlanError("A set has no order. Give the columns as a list.")
         if not isinstance(self.columns, Hashable):
-            object.__setattr__(
-                self,
-                "columns",
-                list(self.columns or ()) if not hasattr(self.columns, "tolist") else self.columns.tolist(),
-            )
+            labels = self.columns.tolist() if hasattr(self.columns, "tolist") else list(self.columns or ())
+            object.__setattr__(self, "columns", labels)
         self._csv_options()
 
     def _csv_options(self) -> CsvOptions:
@@ -78,8 +75,8 @@ class Frame(Sampled):
         labels = _labels(self._select(content))
         step = super()._like(content)
 
-        def sized(kind: ColumnType, name: str | None) -> ColumnType:
-            return replace(kind, shape=(None, len(labels[name]))) if name in labels else kind
+        def sized(spec: ColumnType, name: str | None) -> ColumnType:
+            return replace(spec, shape=(None, len(labels[name]))) if name in labels else spec
 
         found = step._decoded_type()
         expected = (
@@ -104,8 +101,6 @@ class Frame(Sampled):
         return self._array(selected)
 
     def _select(self, content: bytes) -> Any:
-        from feedline.formats.frames.read import read_frame
-
         frame = read_frame(content, self.trusted, self._csv_options())
         if self.columns is None:
             return frame
@@ -117,20 +112,14 @@ class Frame(Sampled):
                 hint = _unknown(error.args[0], frame) if isinstance(error, KeyError) and error.args else None
                 raise DataError(f"{name} raised {type(error).__name__}: {error}", remedy=hint) from error
         frame = frame if hasattr(frame, "columns") else frame.to_frame()
-        is_several = isinstance(self.columns, list | range) or (
-            isinstance(self.columns, tuple) and self.columns not in frame
-        )
         wanted: Any = self.columns
+        is_several = isinstance(wanted, list | range) or (isinstance(wanted, tuple) and wanted not in frame)
         for label in wanted if is_several else [wanted]:
             if not isinstance(label, Hashable) or label not in frame:
                 raise DataError(f"the frame has no column {label!r}", remedy=_unknown(label, frame))
         return frame[list(wanted) if is_several else wanted]
 
     def _array(self, value: Any) -> Any:
-        import pandas as pd
-
-        from feedline.formats.frames.read import if_whole, to_array
-
         if isinstance(value, pd.DataFrame | pd.Series):
             return to_array(value, self.dtype, self.missing)
         if isinstance(value, pd.api.extensions.ExtensionArray | pd.Index):
@@ -140,11 +129,10 @@ class Frame(Sampled):
                 value = conform(value, infer_type(value) or ColumnType("float32", (None,)), False)
             except RowError as error:
                 raise error.at(None) from None
-        if value.dtype.name not in NUMBERS and (
-            value.dtype.kind != "O" or all(isinstance(v, str | bytes) for v in value.flat)
-        ):
-            return keep(value)
-        if value.dtype.name in NUMBERS and (array := if_whole(value, self.dtype)) is not None:
+        if value.dtype.name not in NUMBERS:
+            if value.dtype.kind != "O" or all(isinstance(item, str | bytes) for item in value.flat):
+                return keep(value)
+        elif (array := if_whole(value, self.dtype)) is not None:
             return array[()]
         # An array from the function meets the same rules, row by row.
         table = pd.DataFrame(value.reshape(len(value), -1) if value.ndim and value.size else value.reshape(-1, 1))

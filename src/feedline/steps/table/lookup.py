@@ -17,15 +17,7 @@ from feedline.steps.graph import Context, Tensor, tf
 
 
 def _family(dtype: str) -> type | None:
-    return (
-        str
-        if dtype in ("text", "path")
-        else bytes
-        if dtype == "bytes"
-        else int
-        if "int" in dtype or dtype == "bool"
-        else None
-    )
+    return int if "int" in dtype else {"text": str, "path": str, "bytes": bytes, "bool": int}.get(dtype)
 
 
 @public
@@ -50,7 +42,7 @@ class Lookup(Kernel):
                 f"Lookup takes the labels in order, as a list, not {brief(self.classes)}. See also Lookup.fit."
             )
         classes = tuple(label.item() if isinstance(label, np.generic) else label for label in self.classes)
-        if not any(classes and all(isinstance(label, kind) for label in classes) for kind in (str, bytes, int)):
+        if not any(classes and all(isinstance(label, cls) for label in classes) for cls in (str, bytes, int)):
             raise PlanError(
                 f"The classes must be all text, all bytes or all whole numbers; found {brief(list(classes))}."
             )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk
-from feedline.core.columns import Column, Jagged, as_jagged, with_values
+from feedline.core.columns import Column, as_jagged, with_values
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import PlanError, RowError, brief, warn
 from feedline.core.public import public
@@ -46,13 +46,13 @@ class Normalize(Kernel):
 
         Where all values are equal, the std is taken as 1.
         """
-        kind = type_to_fit(dataset, column)
-        cls(0, 1).output_type(kind)
-        width = kind.shape[-1] if kind.shape else None
+        spec = type_to_fit(dataset, column)
+        cls(0, 1).output_type(spec)
+        width = spec.shape[-1] if spec.shape else None
         count, mean, squares = 0, np.zeros(width or 1), np.zeros(width or 1)
         last_sizes: set[int] = set()
         low, high = np.full(width or 1, np.inf), np.full(width or 1, -np.inf)
-        for block in dataset._blocks(column, 32 if kind.rank > 1 or None in kind.shape else 1024):
+        for block in dataset._blocks(column, 32 if spec.rank > 1 or None in spec.shape else 1024):
             last_sizes.update(as_jagged(block.columns[column]).shapes[:, -1:].ravel().tolist())
             if len(values := _finite_values(block, column).reshape(-1, width or 1)):
                 # Joins the block's mean and squared deviations to the total, without losing digits to a large mean.
@@ -62,9 +62,9 @@ class Normalize(Kernel):
                 low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
         if not count:
             raise PlanError(f"There are no values in {column!r} to fit on.")
-        if width is None and len(last_sizes) == 1 and max(last_sizes) > 1 and not kind.sample_rate:
+        if width is None and len(last_sizes) == 1 and max(last_sizes) > 1 and not spec.sample_rate:
             warn(
-                f"{column!r} is {kind}, so one mean is fitted for all its values, though its last size is always "
+                f"{column!r} is {spec}, so one mean is fitted for all its values, though its last size is always "
                 f"{max(last_sizes)}. For a mean for each position, declare that size with schema= where it is made."
             )
         std = np.where(low < high, np.sqrt(squares / count), 1)
@@ -86,9 +86,8 @@ class Normalize(Kernel):
     def _run(self, column: Column, given: ColumnType) -> Column:
         flat, width = as_jagged(column), np.size(self.mean)
         if isinstance(self.mean, tuple) and (wrong := flat.shapes[:, -1] != width).any():
-            raise RowError(
-                wrong.argmax(), f"expected a last axis of size {width}, found {flat.shapes[wrong.argmax(), -1]}"
-            )
+            row = wrong.argmax()
+            raise RowError(row, f"expected a last axis of size {width}, found {flat.shapes[row, -1]}")
         # Wide values are centred before they are narrowed, since their mean may dwarf their spread.
         dtype = self._working_dtype(given.dtype)
         values = flat.values.reshape(-1, width) - np.array(self.mean, dtype)
@@ -110,15 +109,10 @@ class Normalize(Kernel):
 
 
 def _finite_values(block: Chunk, column: str) -> Array:
-    flat: Jagged = as_jagged(block.columns[column])
+    flat = as_jagged(block.columns[column])
     values = flat.values.astype(np.float64)
     if not (finite := np.isfinite(values)).all():
         row = flat.row_of(int(finite.argmin()))
-        error = RowError(
-            row,
-            f"cannot fit on the value {values[finite.argmin()]}",
-            field=column,
-            remedy="Filter it out or fill it in.",
-        )
-        raise error.at(block.origins.describe(row))
+        fact, remedy = f"cannot fit on the value {values[finite.argmin()]}", "Filter it out or fill it in."
+        raise RowError(row, fact, field=column, remedy=remedy).at(block.origins.describe(row))
     return values

@@ -59,6 +59,5 @@ class OneHot(Kernel):
     def _graph(self, context: Context, value: Tensor) -> Tensor:
         numbers = tf.cast(value, tf.int64)
         fits = (numbers >= 0) & (numbers < self.depth)
-        return tf.one_hot(
-            context.checked(numbers, fits, f"expected a number from 0 to {self.depth - 1}, found", numbers), self.depth
-        )
+        numbers = context.checked(numbers, fits, f"expected a number from 0 to {self.depth - 1}, found", numbers)
+        return tf.one_hot(numbers, self.depth)
