@@ -65,7 +65,8 @@ def test_exit_with_open_iterators_is_clean(shuffle):
             @contextlib.contextmanager
             def for_thread(self): yield self
 
-        datasets = fl.from_parquet("*.parquet").{shuffle}.repeat(), fl.from_source(Endless()).shuffle(window=9, parts=True)
+        endless = fl.from_source(Endless()).shuffle(window=9, parts=True)
+        datasets = fl.from_parquet("*.parquet").{shuffle}.repeat(), endless
         iterators = [iter(each.batch(8).options(workers=workers)) for each in datasets for workers in (0, 2)]
         print([len(next(each)["n"]) for each in iterators])
     """)

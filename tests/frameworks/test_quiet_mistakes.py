@@ -142,7 +142,7 @@ def test_a_bad_record_is_still_skipped_after_an_import_that_was_handled():
 
 
 def test_a_step_with_one_worker_may_wait_for_another_datasets(monkeypatch):
-    monkeypatch.setattr("feedline.core.locks.STUCK_SECONDS", 0.1)
+    monkeypatch.setattr("feedline.core.threads.STUCK_SECONDS", 0.1)
     results, inner = queue.Queue(), numbers(1).map(abs, "n", workers=1)
 
     def wait(n):

@@ -198,11 +198,13 @@ def test_a_made_column_is_not_made_for_records_that_were_left_out(workers):
     assert sorted((row["m"], row["w"]) for row in rows(dataset)) == [(3, "w4"), (4, "w3"), (12, "w1")]
 
 
-@pytest.mark.parametrize("use", [lambda ds: ds.filter(lambda m: m > 0, "m"), lambda ds: ds.bucket("m", 1)])
+@pytest.mark.parametrize(
+    "use", [lambda ds: ds.filter(lambda m: m > 0, "m"), lambda ds: ds.filter(bool, "m").shuffle(0)]
+)
 def test_a_bad_cell_does_not_lend_or_take_a_made_value(use, tmp_path):
     (path := tmp_path / "t.csv").write_text("n\n5\nx\n7\nx\n9\n")
     made = fl.from_csv(path, schema="n: int64").map(lambda n: n * 2, "n", into="m")
-    assert np.ravel(column(use(made).skip_errors(report=id), "m")).tolist() == [10, 14, 18]
+    assert sorted(column(use(made).skip_errors(report=id), "m")) == [10, 14, 18]
 
 
 def test_a_random_step_cannot_be_a_stand_in():

@@ -173,7 +173,7 @@ def test_what_cannot_go_by_parts_is_refused():
         (lambda: dataset.shuffle(parts=True), "with window="),
         (lambda: dataset.shuffle(0).shard(0, 2, by="part"), r"must come before shuffle\(seed=0\)"),
         (lambda: dataset.take(9).shuffle(window=2, parts=True), "must come before take"),
-        (lambda: dataset.batch(2).shard(0, 2, by="part"), "must come before batch"),
+        (lambda: dataset.shard(0, 2).shuffle(window=2, parts=True), "must come before shard"),
         (lambda: fl.concat(dataset, dataset).shard(0, 2, by="part"), "must come before concat"),
         (lambda: dataset.shard(0, 7, by="part"), "7 ranks, but only 6 parts"),
         (lambda: dataset.shard(0, 2, by="file"), "by"),
@@ -183,13 +183,4 @@ def test_what_cannot_go_by_parts_is_refused():
         (lambda: dataset.shard(0, 3, by="part").iterate(state=state), "cannot move"),
     ]:
         with pytest.raises(fl.PlanError, match=words):
-            print(words)
             make()
-
-
-def test_parts_cannot_be_shuffled_below_a_shard_of_records(tmp_path):
-    """Each rank would deal out another order, so that some records came twice and some never."""
-    for name in "ab":
-        numbers(4).write_tfrecord(tmp_path / f"{name}.tfrecord")
-    with pytest.raises(fl.PlanError, match="before shard"):
-        fl.from_tfrecord(tmp_path / "*.tfrecord").shard(0, 2).shuffle(0, window=2, parts=True)

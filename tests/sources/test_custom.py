@@ -191,7 +191,7 @@ def test_a_failure_of_take_is_one_records_and_of_scan_is_the_end(workers):
         (lambda block: None, "expected a dict with"),
         (lambda block: {"n": block["n"]}, r"found \['n'\]"),
         (lambda block: block | {"word": [*block["word"], "more"]}, "one value for each"),
-        (lambda block: block | {"n": 5}, "one value for each"),
+        (lambda block: block | {"n": 5}, "several records"),
         (lambda block: block | {"n": np.array(5)}, "one value for each"),
     ],
 )

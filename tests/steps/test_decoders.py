@@ -140,7 +140,7 @@ def test_a_plain_jpeg_gives_what_pillow_gives_even_if_damaged(data):
     def outcome(decode, content):
         try:
             return decode(content).tolist()
-        except fl.DataError as error:
+        except (fl.DataError, fl.FeedlineWarning) as error:
             return str(error)
 
     at = data.draw(st.integers(0, len(sound) - 1))

@@ -201,7 +201,8 @@ class Run:
         has_bytes = self._held_bytes < (self.workers + 2) * _BYTES_FOR_A_WORKER
         for queue in queues:
             is_free = not (queue.is_drawing or queue.is_exhausted or queue.closed)
-            has_room = queue.drawn - queue.delivered < (max(self._pool_size, 1) + 2 if has_bytes else 1)
+            ahead = max(self._pool_size, 1) + min(queue.delivered // 2, 2)  # Less at first: it may be just a look.
+            has_room = queue.drawn - queue.delivered < (ahead if has_bytes else 1)
             if is_free and has_room and (queue is own or not queue.has_own_thread):
                 queue.is_drawing = True
                 return queue

@@ -35,7 +35,7 @@ ANY_FILE_NAME = r"[^\x00-\x1f]+\.[a-zA-Z]\w{1,5}"  # For a format none of whose 
 class Step(ABC):
     """A step that knows its output type. Subclass it with `output_type` and `__call__`.
 
-    The arguments that it keeps are its settings: they show in the plan, and a saved state knows it by them. It may have:
+    The arguments that it keeps are its settings, by which the plan and a saved state know it. It may also have:
 
     - `random = True`, so that it needs `seed=`, and `__call__` gets a NumPy generator after the values.
     - `stand_in(self)`: the step, or list of steps, that takes a random one's place in `eval()` and `export`.

@@ -58,10 +58,13 @@ class _Adapter(ColumnSource):
         self._parts, self._length = list(own.parts()) if has_scan else [], len(own) if has_take else None
         self.part_count, self.scannable, self.one_thread = len(self._parts), has_scan, has_scan
         self.streamed_by = None if has_take else f"{self._name} has no take. cache() makes it indexed."
-        # Just the code: the fingerprint answers for what that names, such as a connection.
-        codes = (getattr(getattr(source, name, None), "__code__", None) for name in ("take", "scan"))
-        self.functions = [types.SimpleNamespace(__code__=code) for code in codes]
         self._settings = {name: value for name, value in fields_of(source).items() if isinstance(value, _SIMPLE)}
+
+    @property
+    def functions(self) -> Sequence[Any]:  # type: ignore[override]
+        """Just the code: the fingerprint answers for what that names, such as a connection."""
+        methods = (getattr(self._source, name, None) for name in ("take", "scan"))
+        return [types.SimpleNamespace(__code__=getattr(method, "__code__", None)) for method in methods]
 
     def place(self, record_id: int, offset: int) -> str:
         """The offset is 0 for a record that was taken, and else leads to its part."""
