@@ -71,8 +71,8 @@ class Dataset:
             raise PlanError("Make a dataset with from_csv, from_arrays or another from_* function.")
         self._node, self._workers, self._finished = _node, _workers, False
 
-    def _then(self, node: Op) -> Dataset:
-        return Dataset(node, self._workers)
+    def _then(self, plan: Op) -> Dataset:
+        return Dataset(plan, self._workers)
 
     @property
     def schema(self) -> Schema:
@@ -366,10 +366,10 @@ class Dataset:
         self, x: Selector, y: Selector, weight: Selector, epoch: int | None, step: int, state: State
     ) -> tuple[Epochs, Selection]:
         Selection.of(self._node, x, y, weight)  # Refuses unknown names.
-        node, weight = (self._node, weight) if y is None else weighed_by_validity(self._node, weight)
-        selection, first = Selection.of(node, x, y, weight), self._first_position(epoch, step, state)
-        warn_of_unmarked_fillers(node, selection)
-        return Epochs(node, selection.columns, self._workers, first, self._node), selection
+        plan, weight = (self._node, weight) if y is None else weighed_by_validity(self._node, weight)
+        selection, first = Selection.of(plan, x, y, weight), self._first_position(epoch, step, state)
+        warn_of_unmarked_fillers(plan, selection)
+        return Epochs(plan, selection.columns, self._workers, first, self._node), selection
 
     def to_tf(
         self,
@@ -396,24 +396,24 @@ class Dataset:
             epoch, step, state: Where the first pass starts, as in `iterate`.
         """
         require("tensorflow", "tensorflow")
-        passes, selection = self._bridge(x, y, weight, epoch, step, state)
+        epochs, selection = self._bridge(x, y, weight, epoch, step, state)
         if problem := text_labels(self._node, y):  # Only a warning, since a map in tf.data may still number them.
             warn(problem)
-        names = sparse_columns(selection.schema_in(passes.node), sparse)
+        names = sparse_columns(selection.schema_in(epochs.plan), sparse)
         if graph:
             from feedline.frameworks.tensorflow.graph_dataset import graph_dataset
 
             if epoch or step or state:
                 raise PlanError("With graph=True, TensorFlow keeps the position. Save it with tf.train.Checkpoint.")
-            return graph_dataset(passes.node, selection, names, service)
+            return graph_dataset(epochs.plan, selection, names, service)
         if service is not None:
             raise PlanError("The workers of a tf.data service run only stock ops. Add graph=True.")
         from feedline.frameworks.tensorflow.feed import feed, guard_from_keras_sharding
 
-        if passes.first.step and not self._node.indexed and not self._node.endless:
+        if epochs.first.step and not self._node.indexed and not self._node.endless:
             warn("Keras would take this shorter first epoch for the length of all. For fit, use to_keras instead.")
-        elements = feed(passes, selection, names, itertools.count().__next__)
-        guard_from_keras_sharding(elements, passes.node)
+        elements = feed(epochs, selection, names, itertools.count().__next__)
+        guard_from_keras_sharding(elements, epochs.plan)
         return elements
 
     def to_keras(
@@ -508,13 +508,13 @@ class Dataset:
         from feedline.frameworks.tensorflow.feed import feed
 
         selection, numbers = Selection.of(self._node, x, y, None), itertools.count()
-        passes = Epochs(self._node, selection.columns, self._workers, self._first_position(epoch, step, state))
+        epochs = Epochs(self._node, selection.columns, self._workers, self._first_position(epoch, step, state))
         warn_of_unmarked_fillers(self._node, selection)
 
         def input_fn() -> tf.data.Dataset:
-            return feed(passes, selection, set(), numbers.__next__)
+            return feed(epochs, selection, set(), numbers.__next__)
 
-        input_fn.stats = passes.stats  # type: ignore[attr-defined]
+        input_fn.stats = epochs.stats  # type: ignore[attr-defined]
         return input_fn
 
     def serving_input_fn(self, x: Selector, inputs: Inputs) -> Callable[[], Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 from feedline.engine.identity import code_of, data_of, digest_of
 from feedline.engine.op import Op
-from feedline.engine.optimize import optimize
 
 
 def hashes_of_version_1(plan: Op) -> dict[str, str]:
@@ -30,6 +29,7 @@ OLDER_HASHES = {1: hashes_of_version_1}
 
 
 def _settings(op: Any) -> Any:
+    was_a_stream = any(getattr(each, "reads_made_column", False) for each in op.walk())
     match type(op).__name__:
         case "Cache":
             return "cache"
@@ -37,7 +37,7 @@ def _settings(op: Any) -> Any:
             return str(op.schema)
         case "Shard":
             return "shard", op.pads
-        case "Filter" if op.indexed and not op.masks and not any(map(_was_a_stream, op.walk())):
+        case "Filter" if op.indexed and not op.masks and not was_a_stream:
             return _label(op), op.describe().settings[1]
         case "Part":
             return op.rows
@@ -48,12 +48,6 @@ def _settings(op: Any) -> Any:
         case "SkipErrors":
             return "skip_errors", 1
     return _label(op), len(op.inputs)
-
-
-def _was_a_stream(op: Any) -> bool:
-    """True of a filter on a column that a function made."""
-    is_filter = type(op).__name__ == "Filter" and not op.masks
-    return is_filter and any(each.writes for each in optimize(op.child, op.call.inputs, improve=False).walk())
 
 
 def _label(op: Op) -> str:

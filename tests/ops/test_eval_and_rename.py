@@ -64,6 +64,7 @@ def test_eval_puts_stand_ins_for_seeded_steps_and_drops_shuffles(case):
     assert column(train.batch(4).eval().eval().cache(), name) == [expected.tolist()]
 
 
+@pytest.mark.filterwarnings("ignore:In training")  # These stand-ins are meant to show.
 @pytest.mark.parametrize("case", STAND_INS)
 def test_export_serves_what_eval_gives(tf, case):
     step, options, expected = STAND_INS[case]

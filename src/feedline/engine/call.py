@@ -138,16 +138,16 @@ class Call:
 
     def with_rates(self) -> Call:
         """Python code is taken to keep the sample rate of the audio that it is given."""
-        return replace(self, outputs=Schema({name: self._rated(name, kind) for name, kind in self.outputs.items()}))
+        return replace(self, outputs=Schema({name: self._rated(name, spec) for name, spec in self.outputs.items()}))
 
-    def _rated(self, name: str, kind: ColumnType) -> ColumnType:
+    def _rated(self, name: str, spec: ColumnType) -> ColumnType:
         given = dict(zip(self.inputs, self.input_types, strict=True))
         sources = [given[name]] if name in given else given.values()
         mono_rank = 2 if self.on_batches else 1
-        rates = {s.sample_rate for s in sources if s.sample_rate and kind.rank in (mono_rank, s.rank)}
-        if kind.sample_rate or not rates or not kind.dtype.startswith("float"):
-            return kind
-        return replace(kind, sample_rate=rates.pop() if len(rates) == 1 else "?")
+        rates = {s.sample_rate for s in sources if s.sample_rate and spec.rank in (mono_rank, s.rank)}
+        if spec.sample_rate or not rates or not spec.dtype.startswith("float"):
+            return spec
+        return replace(spec, sample_rate=rates.pop() if len(rates) == 1 else "?")
 
 
 def misfit_of(function: Any, arguments: Sequence[Any]) -> str | None:

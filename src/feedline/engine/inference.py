@@ -81,13 +81,13 @@ def _try(call: Call, row: Chunk, declared: Schema) -> Call | None:
         call = _with_target(call, results, declared)
         types = {}
         for name, value in (results if isinstance(results, Mapping) else {call.target or "": results}).items():
-            kind = declared.get(name) or unchanged.get(name) or _type_of(call, name, value)
-            if kind is None:
+            spec = declared.get(name) or unchanged.get(name) or _type_of(call, name, value)
+            if spec is None:
                 return None
-            types[name] = kind
+            types[name] = spec
     except RowError as error:
         raise error.at(row.origins.describe(0)) from error.__cause__
-    watches = watches_for({name: kind for name, kind in types.items() if name not in declared})
+    watches = watches_for({name: spec for name, spec in types.items() if name not in declared})
     return replace(call, outputs=Schema(types), declared=frozenset(declared), watches=watches)
 
 
@@ -136,16 +136,16 @@ def _with_target(call: Call, result: Any, declared: Schema) -> Call:
 
 def _type_of(call: Call, name: str, value: Any) -> ColumnType | None:
     try:
-        kind = infer_type(value)
+        spec = infer_type(value)
     except RowError as error:
         error.remedy = error.remedy or f"Make {call.name} return such a value."
         raise error.moved(field=name) from None
-    if kind and kind.ragged and not call.on_batches:
+    if spec and spec.ragged and not call.on_batches:
         raise PlanError(f"{call.name} returned a Ragged for one record. Return its values and lengths, in a dict.")
     # A function that edits a path in place gives a path.
     replaced = dict(zip(call.inputs, call.input_types, strict=True)).get(name)
     return (
-        replace(kind, dtype="path") if kind and kind.dtype == "text" and replaced and replaced.dtype == "path" else kind
+        replace(spec, dtype="path") if spec and spec.dtype == "text" and replaced and replaced.dtype == "path" else spec
     )
 
 
@@ -191,11 +191,11 @@ def _rows_to_try(child: Op, call: Call, name: str) -> list[Chunk]:
     return [row for row in first_rows(spread, call.inputs) if len(row)]
 
 
-def _labelled(row: Chunk, node: Op, name: str, number: int) -> Chunk:
+def _labelled(row: Chunk, plan: Op, name: str, number: int) -> Chunk:
     old = np.asarray(row.columns[name].rows()[0])
-    is_one_hot = old.dtype.kind == "f" and old.ndim > node.batched and old.shape[-1] > number
+    is_one_hot = old.dtype.kind == "f" and old.ndim > plan.batched and old.shape[-1] > number
     new = np.zeros_like(old) + (np.arange(old.shape[-1]) == number) if is_one_hot else np.full_like(old, number)
-    column = Listed([new]) if node.batched else collect([new], node.schema[name], True)
+    column = Listed([new]) if plan.batched else collect([new], plan.schema[name], True)
     return row.with_columns(row.columns | {name: column})
 
 

@@ -127,7 +127,7 @@ class Epochs:
         latest: The figures of the last pass that was opened.
     """
 
-    node: Op
+    plan: Op
     columns: tuple[str, ...]
     workers: int | None
     first: Position
@@ -135,38 +135,38 @@ class Epochs:
     latest: Recorder | None = field(default=None, init=False)
 
     @property
-    def plan(self) -> Op:
-        return self.built or self.node
+    def as_built(self) -> Op:
+        return self.built or self.plan
 
     @property
     def is_resumed(self) -> bool:
         """Whether the user said where to start."""
-        return self.first != epoch_start(self.node, 0)
+        return self.first != epoch_start(self.plan, 0)
 
     def on_rank(self, rank: int, world: int) -> Epochs:
-        node, built = on_rank(self.node, rank, world), self.built and on_rank(self.built, rank, world)
-        return replace(self, node=node, built=built, first=in_world(node, self.first))
+        plan, built = on_rank(self.plan, rank, world), self.built and on_rank(self.built, rank, world)
+        return replace(self, plan=plan, built=built, first=in_world(plan, self.first))
 
     def position(self, number: int) -> Position:
-        return epoch_start(self.node, self.first.epoch + number) if number else self.first
+        return epoch_start(self.plan, self.first.epoch + number) if number else self.first
 
     def state(self, position: Position) -> dict[str, Any]:
-        return state_of(self.plan, position)
+        return state_of(self.as_built, position)
 
     def length(self, number: int) -> int | None:
         """None if it cannot be known."""
-        return rest_of(self.node, self.position(number)).length() if self.node.indexed else None
+        return rest_of(self.plan, self.position(number)).length() if self.plan.indexed else None
 
     def open(self, position: Position, share: tuple[int, int] = (0, 1)) -> ChunkIterator:
-        if place := self.node.misplaced():
+        if place := self.plan.misplaced():
             raise PlanError(
                 f"shard() was called before this process became rank {place[0]} of {place[1]}, so it has another. "
                 "Call it after the process group is made, or pass rank and world."
             )
-        if reason := self.node.unmet:
+        if reason := self.plan.unmet:
             raise PlanError(reason)
-        rest = rest_of(self.node, position, *share)
-        chunks = ChunkIterator(rest, self.columns, position.epoch, self.workers, is_whole=rest is self.node)
+        rest = rest_of(self.plan, position, *share)
+        chunks = ChunkIterator(rest, self.columns, position.epoch, self.workers, is_whole=rest is self.plan)
         self.latest = chunks.stats
         return chunks
 
@@ -192,14 +192,14 @@ class DatasetIterator:
 
     def __init__(
         self,
-        passes: Epochs,
+        epochs: Epochs,
         start: Position,
         on_end: Callable[[], None] | None = None,
         share: tuple[int, int] = (0, 1),
         convert: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
-        self._epochs, self._on_end, self._convert = passes, on_end, convert
-        self._chunks = passes.open(start, share)
+        self._epochs, self._on_end, self._convert = epochs, on_end, convert
+        self._chunks = epochs.open(start, share)
         self._records: Iterator[Any] = iter(())
         self._progress = Progress(start)
 

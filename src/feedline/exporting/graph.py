@@ -48,7 +48,7 @@ class ServingGraph:
     @property
     def may_be_uneven(self) -> bool:
         """Whether the instances of one call may differ in shape at the model. A tensor of numbers has just one."""
-        return any(None in rule.kind.shape for rule in self.plan.rules) and (
+        return any(None in rule.spec.shape for rule in self.plan.rules) and (
             any(spec.dtype == tf.string for spec in self.specs.values())
             or not all(call.is_built_in for call in self._calls)
         )
@@ -124,7 +124,7 @@ class ServingGraph:
             return number + 1, features, shapes.write(number, sizes)
 
         array = functools.partial(tf.TensorArray, size=count, infer_shape=False, clear_after_read=False)
-        specs = {rule.name: rule.kind for rule in self.plan.rules}
+        specs = {rule.name: rule.spec for rule in self.plan.rules}
         features = {name: array(tf_dtype(spec.dtype), element_shape=spec.shape) for name, spec in specs.items()}
         _, features, shapes = tf.while_loop(
             lambda number, *_: number < count, instance, (0, features, tf.TensorArray(tf.int64, count))
@@ -135,7 +135,7 @@ class ServingGraph:
         columns: Columns = {}
         for rule in self.plan.rules:
             batch = features[rule.name].gather(members)
-            batch.set_shape([None, *rule.kind.shape])
+            batch.set_shape([None, *rule.spec.shape])
             columns |= finish_batch(rule, Context(), batch, tf.tile(shape_of(batch)[None, 1:], [tf.size(members), 1]))
         return columns
 

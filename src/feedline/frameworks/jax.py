@@ -29,7 +29,7 @@ class JaxLoader(Loader):
         self._device, self._is_spread = device, isinstance(device, jax.sharding.Sharding)
         if not (device is None or self._is_spread or isinstance(device, jax.Device)):
             raise PlanError(f"device must be a jax.Device or a Sharding, not {brief(device)}.")
-        for name, spec in selection.schema_in(epochs.node).items():
+        for name, spec in selection.schema_in(epochs.plan).items():
             if spec.dtype not in STRINGS and np.dtype(spec.dtype).kind in "fc" and _held_as(spec.dtype) != spec.dtype:
                 raise PlanError(
                     f"JAX would round {name!r} from {spec.dtype}. Declare it as {_held_as(spec.dtype)}. {_X64}"

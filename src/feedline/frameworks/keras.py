@@ -37,7 +37,7 @@ def _past_a_finished_epoch(epochs: Epochs) -> Epochs:
     if not (epochs.first.step or epochs.first.start):
         return epochs
     with epochs.open(epochs.first) as chunks:
-        has_more = epochs.length(0) if epochs.node.indexed else next(chunks, None)
+        has_more = epochs.length(0) if epochs.plan.indexed else next(chunks, None)
     return epochs if has_more else replace(epochs, first=epochs.position(1))
 
 
@@ -62,7 +62,7 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
     def __init__(self, epochs: Epochs, selection: Selection) -> None:
         self._epochs, self._selection = _past_a_finished_epoch(epochs), selection
         self._started, self._is_open = 0, False
-        ragged = [name for name, spec in selection.schema_in(epochs.node).items() if spec.ragged]
+        ragged = [name for name, spec in selection.schema_in(epochs.plan).items() if spec.ragged]
         if ragged and keras.backend.backend() != "tensorflow":
             raise PlanError(f"{ragged[0]!r} is ragged, which Keras takes only on TensorFlow. Pad it instead.")
 
@@ -87,22 +87,22 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         self._is_open &= is_called_from("keras.", function="_symbolic_build")  # A look may reach a short pass's end.
 
     def _steps(self, number: int) -> int | None:
-        batches = rest_of(self._epochs.node, self._epochs.position(number)).known_length()
-        if not batches or self._epochs.node.world == 1 or keras.backend.backend() != "tensorflow":
+        batches = rest_of(self._epochs.plan, self._epochs.position(number)).known_length()
+        if not batches or self._epochs.plan.world == 1 or keras.backend.backend() != "tensorflow":
             return batches
         from feedline.frameworks.tensorflow.feed import steps_for_a_batch
 
-        return batches * steps_for_a_batch(self._epochs.node)
+        return batches * steps_for_a_batch(self._epochs.plan)
 
     @property
     def num_batches(self) -> int | None:
         """Of a whole epoch."""
         _refuse_ignored_arguments(sys._getframe(1))
-        check_undivided(self._epochs.node, is_training=_fit_frame() is not None)
+        check_undivided(self._epochs.plan, is_training=_fit_frame() is not None)
         # Keras looks at a batch to build the model, and then asks this again. That look must not use up an epoch.
         self._started, self._is_open = self._started - self._is_open, False
         if (steps := self._steps(1)) == 0:
-            warn_if_all_are_dropped(self._epochs.node)
+            warn_if_all_are_dropped(self._epochs.plan)
         return steps
 
     def stats(self) -> Stats:
@@ -110,11 +110,11 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         return self._epochs.stats()
 
     def __len__(self) -> int:
-        return length_for_len(self._epochs.node)
+        return length_for_len(self._epochs.plan)
 
     def __iter__(self) -> Iterator[Any]:
         if active_distribution() is None:
-            warn_if_every_rank_gets_all(self._epochs.node)
+            warn_if_every_rank_gets_all(self._epochs.plan)
         with DatasetIterator(self._epochs, self._epochs.position(self._next_pass())) as rows:
             for row in rows:
                 batch = self._selection.arrange(row)

@@ -33,7 +33,7 @@ class Loader(ABC):
 
     def _claim_pass(self) -> Position:
         position = self._next
-        self._go_to(epoch_start(self._epochs.node, position.epoch + 1))
+        self._go_to(epoch_start(self._epochs.plan, position.epoch + 1))
         return position
 
     def __iter__(self) -> Iterator[Any]:
@@ -41,7 +41,7 @@ class Loader(ABC):
         return StartedOnDemand(self._open)
 
     def _open(self) -> Iterator[Any]:
-        warn_if_every_rank_gets_all(self._epochs.node)
+        warn_if_every_rank_gets_all(self._epochs.plan)
         return self._rows(self._claim_pass())
 
     def _rows(self, position: Position, share: tuple[int, int] = (0, 1)) -> DatasetIterator:
@@ -51,12 +51,12 @@ class Loader(ABC):
 
     def __len__(self) -> int:
         """Of a whole epoch."""
-        return length_for_len(self._epochs.node)
+        return length_for_len(self._epochs.plan)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch. If it was to resume within that epoch, it still does."""
         if whole_number(epoch, "epoch") != self._next.epoch:
-            self._go_to(epoch_start(self._epochs.node, epoch))
+            self._go_to(epoch_start(self._epochs.plan, epoch))
 
     def state(self) -> dict[str, Any]:
         """Where the latest pass stands; or once that has ended, the start of the next epoch."""

@@ -38,7 +38,7 @@ class Rule:
     """For one column. The fields after `how` are for padding; `axes` are those of a record that get padded."""
 
     name: str
-    kind: ColumnType
+    spec: ColumnType
     how: Literal["stack", "pad", "ragged"]
     fill: Any = None
     axes: tuple[int, ...] = ()
@@ -57,14 +57,14 @@ class Rule:
     @property
     def outputs(self) -> dict[str, ColumnType]:
         """The types of what it gives, without the batch's own axis."""
-        kind = replace(self.kind, default=None)
+        spec = replace(self.spec, default=None)
         if self.how != "pad":
-            return {self.name: kind}
-        shape = list(kind.shape)
+            return {self.name: spec}
+        shape = list(spec.shape)
         for i, axis in enumerate(self.axes):
             shape[axis] = self.padded_size(i, shape[axis])
-        sizes = ColumnType("int64", () if len(self.axes) == 1 else (kind.rank,))
-        types = {self.name: replace(kind, shape=tuple(shape)), self.sizes_name: sizes}
+        sizes = ColumnType("int64", () if len(self.axes) == 1 else (spec.rank,))
+        types = {self.name: replace(spec, shape=tuple(shape)), self.sizes_name: sizes}
         return types | (
             {self.mask_name: ColumnType("bool", tuple(shape[axis] for axis in self.axes))} if self.mask else {}
         )
@@ -100,8 +100,8 @@ class Batching:
         rows = self.size if self.drop_last else None
         types: dict[str, ColumnType] = {}
         for rule in self.rules:
-            for name, kind in rule.outputs.items():
-                types[name] = replace(kind, shape=(rows, *kind.shape), ragged=rule.how == "ragged")
+            for name, spec in rule.outputs.items():
+                types[name] = replace(spec, shape=(rows, *spec.shape), ragged=rule.how == "ragged")
         return Schema(types)
 
 
@@ -202,7 +202,7 @@ def plan_batching(
     fills = (
         pad
         if isinstance(pad, Mapping)
-        else {name: pad for name, kind in schema.items() if pad is not None and None in kind.shape}
+        else {name: pad for name, spec in schema.items() if pad is not None and None in spec.shape}
     )
     for name in fills:
         if name not in schema:
@@ -220,10 +220,10 @@ def plan_batching(
                 f"{option} has no effect, because no column's type has a '?'. Name the columns, as in pad={{'x': 0}}."
             )
     rules = tuple(
-        _padding(name, kind, fills[name], mask, pad_to, pad_multiple)
+        _padding(name, spec, fills[name], mask, pad_to, pad_multiple)
         if name in fills
-        else Rule(name, kind, "ragged" if ragged and kind.shape[:1] == (None,) else "stack")
-        for name, kind in schema.items()
+        else Rule(name, spec, "ragged" if ragged and spec.shape[:1] == (None,) else "stack")
+        for name, spec in schema.items()
     )
     options = {
         "pad": pad,
@@ -250,18 +250,18 @@ def _check_options(pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes, rag
         raise PlanError("A column is either padded or ragged. To have both, name the padded ones, as in pad={'x': 0}.")
 
 
-def _padding(name: str, kind: ColumnType, pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes) -> Rule:
-    if not kind.shape:
-        raise PlanError(f"Cannot pad {name!r}: its type, {kind}, has no axis.")
+def _padding(name: str, spec: ColumnType, pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes) -> Rule:
+    if not spec.shape:
+        raise PlanError(f"Cannot pad {name!r}: its type, {spec}, has no axis.")
     try:
-        fill = fill_value(pad, kind)
+        fill = fill_value(pad, spec)
     except PlanError as error:
         raise PlanError(f"{name!r}: {error} Give each column its own value, as in pad={{{name!r}: 0}}.") from None
-    axes = tuple(axis for axis, size in enumerate(kind.shape) if size is None) or (0,)
+    axes = tuple(axis for axis, size in enumerate(spec.shape) if size is None) or (0,)
     to, multiple = _per_axis(pad_to, "pad_to", name, axes), _per_axis(pad_multiple, "pad_multiple", name, axes)
     if to and multiple:
         raise PlanError(f"{name!r} has both pad_to and pad_multiple. Choose one.")
-    return Rule(name, kind, "pad", fill, axes, to, multiple, bool(mask))
+    return Rule(name, spec, "pad", fill, axes, to, multiple, bool(mask))
 
 
 def _per_axis(sizes: Sizes, option: str, name: str, axes: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -327,7 +327,7 @@ def _stacked(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[A
 def _ragged(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[Any]:
     rows = as_jagged(column)
     values, offsets = rows.values, rows.offsets
-    if rule.kind.rank == 1:
+    if rule.spec.rank == 1:
         return [trusted_ragged(values[offsets[a] : offsets[b]], offsets[a : b + 1] - offsets[a]) for a, b in cuts]
     _check_alike(rows, 1, cuts, origins, "A Ragged varies only in its first axis. Pad this column instead.")
     batches = []

@@ -43,9 +43,9 @@ class Bucket(Batch):
         super().__post_init__()
         if self.child.in_step:
             raise PlanError("Each rank would fill another number of buckets. Put shard after bucket.")
-        kind = self.child.schema[self.by]
-        if not kind.shape and (kind.dtype in STRINGS or kind.dtype.startswith("complex")):
-            raise PlanError(f"bucket takes an array, or a number that is its length, but {self.by!r} is {kind}.")
+        spec = self.child.schema[self.by]
+        if not spec.shape and (spec.dtype in STRINGS or spec.dtype.startswith("complex")):
+            raise PlanError(f"bucket takes an array, or a number that is its length, but {self.by!r} is {spec}.")
 
     @cached_property
     def schema(self) -> Schema:
@@ -149,36 +149,36 @@ def _arranged(op: Bucket, epoch: int) -> tuple[Array, Array]:
     return arrange(op, np.concatenate(parts))
 
 
-def buckets_of(node: Bucket, chunk: Chunk) -> tuple[Array, BaseException | None]:
+def buckets_of(op: Bucket, chunk: Chunk) -> tuple[Array, BaseException | None]:
     """For each row, as far as the first failure."""
     if not len(chunk):
         return np.empty(0, np.int64), chunk.error
-    column = chunk.columns[node.by]
-    lengths = as_jagged(column).shapes[:, 0] if node.original.child.schema[node.by].shape else as_dense(column).array
-    buckets = np.searchsorted(node.edges, lengths)
-    if not (wrong := (buckets == len(node.edges)) | (lengths < 0)).any():
+    column = chunk.columns[op.by]
+    lengths = as_jagged(column).shapes[:, 0] if op.original.child.schema[op.by].shape else as_dense(column).array
+    buckets = np.searchsorted(op.edges, lengths)
+    if not (wrong := (buckets == len(op.edges)) | (lengths < 0)).any():
         return buckets, chunk.error
     row = int(wrong.argmax())
-    fact = f"expected a length from 0 to {node.edges[-1]:,.10g}, found {lengths[row]:,}"
-    fault = RowError(row, fact, field=node.by, remedy="Raise the budget, or filter such records out.")
+    fact = f"expected a length from 0 to {op.edges[-1]:,.10g}, found {lengths[row]:,}"
+    fault = RowError(row, fact, field=op.by, remedy="Raise the budget, or filter such records out.")
     return buckets[:row], chunk.until(fault).error
 
 
-def arrange(node: Bucket, buckets: Array) -> tuple[Array, Array]:
+def arrange(op: Bucket, buckets: Array) -> tuple[Array, Array]:
     """The positions of an epoch's records, batch after batch; and where each batch begins and ends among them."""
-    order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets, minlength=len(node.edges))
-    firsts, capacities = offsets_of(counts), np.array(node.capacities)
-    starts = np.concatenate([np.arange(firsts[n], firsts[n + 1], size) for n, size in enumerate(node.capacities)])
+    order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets, minlength=len(op.edges))
+    firsts, capacities = offsets_of(counts), np.array(op.capacities)
+    starts = np.concatenate([np.arange(firsts[n], firsts[n + 1], size) for n, size in enumerate(op.capacities)])
     own = buckets[order[starts]]
     sizes = np.minimum(capacities[own], firsts[own + 1] - starts)
     is_full = sizes == capacities[own]
     turns = np.argsort(np.where(is_full, order[starts + sizes - 1], len(buckets) + own))
-    turns = turns[: is_full.sum()] if node.batching.drop_last else turns
+    turns = turns[: is_full.sum()] if op.batching.drop_last else turns
     return order[runs(starts[turns], sizes[turns])], offsets_of(sizes[turns])
 
 
-def bucketed(node: Bucket, chunks: Chunks, stage: Callable[[Chunk, list[int]], Chunk]) -> Chunks:
-    held: list[list[Chunk]] = [[] for _ in node.edges]
+def bucketed(op: Bucket, chunks: Chunks, stage: Callable[[Chunk, list[int]], Chunk]) -> Chunks:
+    held: list[list[Chunk]] = [[] for _ in op.edges]
 
     def batch(bucket: int) -> Chunk:
         records, held[bucket] = join_chunks(held[bucket]), []
@@ -187,7 +187,7 @@ def bucketed(node: Bucket, chunks: Chunks, stage: Callable[[Chunk, list[int]], C
     def fill(chunk: Chunk, buckets: Array) -> Chunks:
         finished = []
         for bucket in np.unique(buckets).tolist():
-            rows, capacity = np.flatnonzero(buckets == bucket), node.capacities[bucket]
+            rows, capacity = np.flatnonzero(buckets == bucket), op.capacities[bucket]
             *full, rest = np.split(rows, range(capacity - sum(map(len, held[bucket])), len(rows) + 1, capacity))
             for part in full:
                 held[bucket].append(chunk.take(part))
@@ -197,9 +197,9 @@ def bucketed(node: Bucket, chunks: Chunks, stage: Callable[[Chunk, list[int]], C
 
     with contextlib.closing(chunks):
         for chunk in chunks:
-            buckets, error = buckets_of(node, chunk)
+            buckets, error = buckets_of(op, chunk)
             yield from fill(chunk.with_error(None), buckets)
             yield empty_chunk(error)
             if error:
                 return
-    yield from (batch(bucket) for bucket, parts in enumerate(held) if parts and not node.batching.drop_last)
+    yield from (batch(bucket) for bucket, parts in enumerate(held) if parts and not op.batching.drop_last)

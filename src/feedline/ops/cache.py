@@ -68,23 +68,23 @@ _ORIGINS = "origins"
 class CacheSource(ColumnSource):
     in_memory = True
 
-    def __init__(self, node: Op, folder: str | None, key: Any, workers: int | None) -> None:
-        if cause := node.varies_by_epoch:
+    def __init__(self, op: Op, folder: str | None, key: Any, workers: int | None) -> None:
+        if cause := op.varies_by_epoch:
             remedy = "Take away its epoch parameter." if cause.source else "Put cache() before it."
             raise PlanError(f"A cache would freeze {cause.label} at its first epoch. {remedy}")
-        if node.endless:
+        if op.endless:
             raise PlanError("A cache needs an end. Put cache() before repeat().")
         if folder is not None:
             if is_uri(folder) or (os.path.exists(folder) and not os.path.isdir(folder)):
                 raise PlanError(f"cache takes a local folder, but {folder!r} is a file or a URI.")
-            cache_key(node, key)  # Refuses now what cannot be hashed. The key that counts is made just before filling.
+            cache_key(op, key)  # Refuses now what cannot be hashed. The key that counts is made just before filling.
         elif key is not None:
             raise PlanError("key= is for a cache on disk. Give cache a folder.")
-        self.label, self.schema = f"cache({'' if folder is None else repr(folder)})", node.schema
-        self._node, self._key, self._workers = node, key, workers
+        self.label, self.schema = f"cache({'' if folder is None else repr(folder)})", op.schema
+        self._node, self._key, self._workers = op, key, workers
         self._folder = None if folder is None else os.path.abspath(folder)
         self._path: str | None = None
-        self._store = Store() if folder is None else store_of(node, "cache")
+        self._store = Store() if folder is None else store_of(op, "cache")
         self._reader: CacheReader | None = None
         self._length: int | None = None
         self._lock = Lock()
@@ -176,17 +176,17 @@ class CacheSource(ColumnSource):
         # Repetitions of a record differ only in their epoch, which is not stored.
         keys = np.where(origins.epochs == 0, origins.keys, mix_keys(origins.keys, origins.epochs))
         columns: dict[str, Column] = {_ORIGINS: Dense(np.column_stack([origins.ids, origins.offsets, keys]))}
-        for number, (name, kind) in enumerate(self.schema.items()):
+        for number, (name, spec) in enumerate(self.schema.items()):
             column = chunk.columns[name]
-            if kind.ragged:
+            if spec.ragged:
                 columns[f"{number} offsets"] = Jagged.of_arrays(
                     [row.offsets for row in column.rows()], np.dtype(np.int64), 1
                 )
             if isinstance(column, Listed):
-                dtype = NUMPY_DTYPES[kind.dtype]
-                arrays = [np.asarray(row.values if kind.ragged else row, dtype) for row in column.rows()]
-                column = Jagged.of_arrays(arrays, dtype, kind.rank - kind.ragged)
-                column = column if kind.shape else as_dense(column)
+                dtype = NUMPY_DTYPES[spec.dtype]
+                arrays = [np.asarray(row.values if spec.ragged else row, dtype) for row in column.rows()]
+                column = Jagged.of_arrays(arrays, dtype, spec.rank - spec.ragged)
+                column = column if spec.shape else as_dense(column)
             columns[str(number)] = column
         return columns
 
@@ -222,9 +222,9 @@ class CacheSource(ColumnSource):
 
 def _stored_schema(schema: Schema) -> Schema:
     types = {_ORIGINS: ColumnType("int64", (3,))}
-    for number, kind in enumerate(schema.values()):
-        types[str(number)] = ColumnType(kind.dtype, kind.shape[kind.ragged :])
-        if kind.ragged:
+    for number, spec in enumerate(schema.values()):
+        types[str(number)] = ColumnType(spec.dtype, spec.shape[spec.ragged :])
+        if spec.ragged:
             types[f"{number} offsets"] = ColumnType("int64", (None,))
     return Schema(types)
 
@@ -235,10 +235,10 @@ Stamps = Mapping[str, list[Any]]  # By path: the size, the version and, if the s
 class Notes:
     """Watches the pass that fills a cache."""
 
-    def __init__(self, node: Op) -> None:
+    def __init__(self, op: Op) -> None:
         self.stamps: dict[str, list[Any]] = {}
         self.errors: list[list[Any]] = []  # The number of the skip_errors, and the parts of the message.
-        self._policies = _policies(node)
+        self._policies = _policies(op)
 
     def opened(self, files: Sequence[File]) -> None:
         self.stamps.update(zip((file.path for file in files), for_each_path(_stamp, files), strict=True))
@@ -251,10 +251,10 @@ class Notes:
     def skipped(self, policy: Any, error: DataError) -> None:
         self.errors.append([self._policies.index(policy), error.fact, error.place, error.field, error.remedy])
 
-    def include(self, node: Op, inner: CacheReader) -> None:
+    def include(self, op: Op, inner: CacheReader) -> None:
         """Takes over the notes of a cache further up, which holds `node`."""
         self.stamps.update(inner.notes)
-        for policy, error in _skipped(node, inner):
+        for policy, error in _skipped(op, inner):
             self.skipped(policy, error)
 
 
@@ -262,20 +262,20 @@ def _policies(plan: Op) -> list[Any]:
     return [op.error_policy for op in plan.walk(through_caches=True) if op.error_policy]
 
 
-def _skipped(node: Op, cache: CacheReader) -> list[tuple[Any, DataError]]:
-    policies = _policies(node)
+def _skipped(op: Op, cache: CacheReader) -> list[tuple[Any, DataError]]:
+    policies = _policies(op)
     return [
         (policies[number], DataError(fact, place=place, field=field, remedy=remedy))
         for number, fact, place, field, remedy in cache.skipped or ()
     ]
 
 
-def knows_skipped(node: Op, cache: CacheReader) -> bool:
-    return cache.skipped is not None or not _policies(node)
+def knows_skipped(op: Op, cache: CacheReader) -> bool:
+    return cache.skipped is not None or not _policies(op)
 
 
-def repeat_skipped(node: Op, cache: CacheReader, path: str) -> None:
-    for policy, error in _skipped(node, cache):
+def repeat_skipped(op: Op, cache: CacheReader, path: str) -> None:
+    for policy, error in _skipped(op, cache):
         policy.tell(error, f" That was when the cache was filled. To try it again, delete {path}.")
 
 

@@ -83,9 +83,9 @@ class Stacked(Combined):
             if part.schema.keys() != types.keys():
                 fact = f"dataset {number} has {list(part.schema)}, but the first has {list(types)}"
                 raise PlanError(f"{self.label} needs the same columns in each; {fact}. Use select.")
-            for name, kind in part.schema.items():
-                if (wider := widest(types[name], kind)) is None:
-                    fact = f"{name!r} is {kind} in dataset {number}, but {types[name]} before"
+            for name, spec in part.schema.items():
+                if (wider := widest(types[name], spec)) is None:
+                    fact = f"{name!r} is {spec} in dataset {number}, but {types[name]} before"
                     raise PlanError(f"{self.label} needs the same types in each; {fact}. Declare one with schema=.")
                 types[name] = wider
             self._check_classes(number, part.classes, types)

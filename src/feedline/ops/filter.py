@@ -16,7 +16,7 @@ from feedline.core.schema import ColumnType
 from feedline.engine.apply import VERDICT, judge_stage
 from feedline.engine.call import Call
 from feedline.engine.op import VALID, Description, Op, Reader
-from feedline.engine.optimize import all_origins, each_record_once, memoized, read_at
+from feedline.engine.optimize import all_origins, each_record_once, memoized, optimize, read_at
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
 from feedline.ops.map import bind
@@ -70,6 +70,10 @@ class Filter(Dropping):
     def _is_judged_once(self) -> bool:
         return self.indexed and not self.masks
 
+    @property
+    def reads_made_column(self) -> bool:
+        return not self.masks and any(op.writes for op in optimize(self.child, self.call.inputs, improve=False).walk())
+
     def length(self) -> int:
         return self.child.length() if self.masks else len(kept_rows(self, 0))
 
@@ -109,7 +113,7 @@ class Filter(Dropping):
         return read
 
     def in_graph(self, graph: Any) -> None:
-        if not self._is_judged_once:
+        if not self._is_judged_once or self.original.reads_made_column:
             super().in_graph(graph)
         graph.keep(self)
 

@@ -55,7 +55,7 @@ class Shard(Op):
             raise PlanError(
                 f"shard adds {VALID!r}, but that column exists. Filter on it, and leave it out with select."
             )
-        if self.child.batched and not any(kind.shape for kind in self.child.schema.values()):
+        if self.child.batched and not any(spec.shape for spec in self.child.schema.values()):
             raise PlanError("No column of these batches has a row for each record. Put shard before batch.")
 
     @property

@@ -139,10 +139,10 @@ def _checked_limit(limit: object) -> int | float | None:
 class _ErrorCounter:
     """Reports the bad records of one epoch, and holds them to the limit."""
 
-    def __init__(self, node: SkipErrors, total: int | None, run: Run) -> None:
-        self._node, self._total, self._stats, self._watch = node, total, run.stats, run.watch
+    def __init__(self, op: SkipErrors, total: int | None, run: Run) -> None:
+        self._node, self._total, self._stats, self._watch = op, total, run.stats, run.watch
         self._seen = self._bad = 0
-        self._limit = _ALL_BUT_ONE if node.error_policy.limit is None and node.endless else node.error_policy.limit
+        self._limit = _ALL_BUT_ONE if op.error_policy.limit is None and op.endless else op.error_policy.limit
         self._lock = threading.Lock()
 
     def count(self, chunk: Chunk, rows: Array) -> Chunk:

@@ -52,60 +52,60 @@ class Part(Reindex):
 
 
 def split(
-    node: Op, shares: Mapping[str, float], seed: int, stratify: str | None, group: str | None, key: str | None
+    plan: Op, shares: Mapping[str, float], seed: int, stratify: str | None, group: str | None, key: str | None
 ) -> dict[str, Part]:
     seed = seed_of(seed)
-    _check(node, shares)
+    _check(plan, shares)
     names = sorted(shares, key=str)  # A settings file that reorders its keys must not move records.
     ends = np.cumsum([shares[name] for name in names], dtype=float)[:-1]
     if key is None:
-        everyone = np.arange(node.length())
-        units = everyone if group is None else _numbered(node, group)
-        strata = np.zeros_like(everyone) if stratify is None else _numbered(node, stratify)
+        everyone = np.arange(plan.length())
+        units = everyone if group is None else _numbered(plan, group)
+        strata = np.zeros_like(everyone) if stratify is None else _numbered(plan, stratify)
         parts = _dealt(units, strata, ends, seed)
     elif stratify is None and group is None:
-        parts = np.searchsorted(ends, _hashed(node, key, seed), "right")
+        parts = np.searchsorted(ends, _hashed(plan, key, seed), "right")
     else:
         raise PlanError("With key=, a record's part depends on that value alone, so stratify and group do not apply.")
-    result = {name: Part(node, name, np.flatnonzero(parts == names.index(name))) for name in shares}
+    result = {name: Part(plan, name, np.flatnonzero(parts == names.index(name))) for name in shares}
     if empty := [name for name, part in result.items() if shares[name] and len(parts) and not len(part.rows)]:
         units_name = "groups" if group or key else "records"
         warn(f"The part {empty[0]!r} is empty: there are too few {units_name} for its share.")
     return result
 
 
-def _check(node: Op, shares: Mapping[str, float]) -> None:
+def _check(plan: Op, shares: Mapping[str, float]) -> None:
     is_share = isinstance(shares, Mapping) and all(isinstance(v, numbers.Real) and v >= 0 for v in shares.values())
     if not is_share or not math.isclose(sum(shares.values()), 1, abs_tol=1e-6):
         raise PlanError(
             f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}."
         )
-    for below in node.walk(through_caches=True):
+    for below in plan.walk(through_caches=True):
         if below.resamples or below.repeats or below.batching or below.shard is below:
             raise PlanError(f"split must come before {below.label}, so that each record stays in one part.")
-    if reason := node.why_no_positions("split"):
+    if reason := plan.why_no_positions("split"):
         raise PlanError(reason)
 
 
-def _values(node: Op, column: str) -> Array:
-    node.check_columns((column,))
-    kind = node.schema[column]
-    if None in kind.shape:
-        raise PlanError(f"split needs one value of one shape for each record, but {column!r} is {kind}.")
-    with ChunkIterator(node, [column], 0, None).shown("Splitting") as chunks:
+def _values(plan: Op, column: str) -> Array:
+    plan.check_columns((column,))
+    spec = plan.schema[column]
+    if None in spec.shape:
+        raise PlanError(f"split needs one value of one shape for each record, but {column!r} is {spec}.")
+    with ChunkIterator(plan, [column], 0, None).shown("Splitting") as chunks:
         return np.concatenate([as_dense(chunk.columns[column]).array for chunk in chunks] or [np.empty(0)])
 
 
-def _numbered(node: Op, column: str) -> Array:
+def _numbered(plan: Op, column: str) -> Array:
     """Equal values get equal numbers, in the order in which they first appear."""
-    values, known = _values(node, column), dict[Any, int]()
+    values, known = _values(plan, column), dict[Any, int]()
     labels = map(repr, values.tolist()) if values.ndim > 1 or values.dtype.kind in "fc" else values.tolist()
     return np.array([known.setdefault(label, len(known)) for label in labels], np.int64)
 
 
-def _hashed(node: Op, column: str, seed: int) -> Array:
+def _hashed(plan: Op, column: str, seed: int) -> Array:
     """A number from 0 to 1 for each record. A path counts by its file's name, so the data may move."""
-    values, is_path = _values(node, column), node.schema[column].dtype == "path"
+    values, is_path = _values(plan, column), plan.schema[column].dtype == "path"
 
     if is_path and len(set(map(os.path.basename, values))) < len(set(values)) / 2:
         warn(f"Most files in {column!r} share their name, and so their part. Use another column as the key.")

@@ -95,7 +95,7 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
         return _from_arrow(name, plain_arrow(values), declared)
     if isinstance(values, np.ma.MaskedArray):
         rows = [None if np.ma.is_masked(row) else np.asarray(row) for row in values]
-        return _from_values(name, rows, declared or table_column(name, values.data, None).kind, True)
+        return _from_values(name, rows, declared or table_column(name, values.data, None).spec, True)
     if hasattr(values, "__array__") and not isinstance(values, Ragged):
         values = np.asarray(values)
     if not (values.ndim if isinstance(values, np.ndarray) else isinstance(values, list | tuple | range | Ragged)):

@@ -80,7 +80,7 @@ def _csv_source(
     columns = {}
     for name, column in cells.items():
         typed = column.typed(declared.get(name, ColumnType("path") if name in stated else None))
-        if paths is None and name not in declared and typed.kind.dtype == "text" and is_named_like_a_path(name):
+        if paths is None and name not in declared and typed.spec.dtype == "text" and is_named_like_a_path(name):
             stated.add(name)
             typed = column.typed(ColumnType("path"))
         columns[name] = as_paths(name, typed, folder) if name in stated else typed

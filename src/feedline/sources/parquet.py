@@ -162,7 +162,7 @@ class ParquetSource(ColumnSource):
         spec, values = self._declared.get(name, self.schema[name]), self._values(group, name)
         other = partner(name) if partner(name) in self.schema and not spec.shape else None
         if other and name.endswith(".path") and spec.dtype in STRINGS:  # A file that is embedded needs no name.
-            column = replace(lenient_column(name, values, with_default(spec)), kind=spec)
+            column = replace(lenient_column(name, values, with_default(spec)), spec=spec)
         else:
             column = lenient_column(name, values, spec)
         if column.bad is not None and column.wrong is None:

@@ -31,7 +31,7 @@ class TableSource(ColumnSource):
 
     def __init__(self, label: str, columns: dict[str, TableColumn], place: Callable[[int, int], str]) -> None:
         self.label, self._columns, self._place = label, columns, place
-        self.schema = Schema({name: column.kind for name, column in columns.items()})
+        self.schema = Schema({name: column.spec for name, column in columns.items()})
 
     def place(self, record_id: int, offset: int) -> str:
         return self._place(record_id, offset)
@@ -41,7 +41,7 @@ class TableSource(ColumnSource):
 
     def contents(self) -> Any:
         return [
-            _file_names(column.values) if column.kind.dtype == "path" else column.values.contents()
+            _file_names(column.values) if column.spec.dtype == "path" else column.values.contents()
             for column in self._columns.values()
         ]
 
@@ -103,15 +103,15 @@ def path_columns(
 def mark_paths(
     columns: dict[str, TableColumn], paths: PathColumns, declared: Schema, root: str | None
 ) -> dict[str, TableColumn]:
-    chosen = path_columns({name: column.kind for name, column in columns.items()}, paths, declared, columns)
+    chosen = path_columns({name: column.spec for name, column in columns.items()}, paths, declared, columns)
     return {name: as_paths(name, column, root) if name in chosen else column for name, column in columns.items()}
 
 
 def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     """Makes the column's type `path`, and starts its relative paths at `root`."""
-    if column.kind.dtype not in ("text", "path") or column.kind.shape:
-        raise PlanError(f"{name!r} cannot hold paths: its type is {column.kind}.")
-    column = replace(column, kind=replace(column.kind, dtype="path"))
+    if column.spec.dtype not in ("text", "path") or column.spec.shape:
+        raise PlanError(f"{name!r} cannot hold paths: its type is {column.spec}.")
+    column = replace(column, spec=replace(column.spec, dtype="path"))
     return column if root is None else replace(column, finish=functools.partial(_rooted, absolute(root)))
 
 

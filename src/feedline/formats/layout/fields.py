@@ -159,12 +159,12 @@ class Value:
         return np.dtype(np.uint8) if self.is_string else NUMPY_DTYPES[self.dtype].newbyteorder(order)
 
     @property
-    def kind(self) -> ColumnType:
+    def spec(self) -> ColumnType:
         return ColumnType(self.dtype, () if self.is_string else _shape(self.dims), sample_rate=self.sample_rate)
 
     @property
     def expected(self) -> Array:
-        return default_of(replace(self.kind, default=self.constant))
+        return default_of(replace(self.spec, default=self.constant))
 
     @property
     def fixed_size(self) -> int | None:
@@ -210,7 +210,7 @@ def schema_of(fields: Fields) -> Schema:
     types = {}
     for field in (field for field in fields if not field.hidden):
         if isinstance(field, Value):
-            types[field.name] = field.kind
+            types[field.name] = field.spec
             continue
         for name, spec in schema_of(field.fields).items():
             types[f"{field.name}.{name}"] = replace(spec, shape=(*_shape(field.dims), *spec.shape), sample_rate=None)

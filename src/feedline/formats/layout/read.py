@@ -101,7 +101,7 @@ def _read_value(field: Value, cursor: _Cursor, kept_back: int) -> Column:
     else:
         values = _numbers(field, cursor, starts)
         is_fixed = field.fixed_size is not None
-        column = Dense(values.reshape(len(starts), *field.kind.shape)) if is_fixed else Jagged(values, shapes)
+        column = Dense(values.reshape(len(starts), *field.spec.shape)) if is_fixed else Jagged(values, shapes)
         if not field.dims:
             cursor.known[field.name] = values
     if field.constant is not None:

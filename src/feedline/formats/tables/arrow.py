@@ -31,7 +31,7 @@ class TableColumn:
         finish: Turns stored values into real ones, for work that can wait until a row is read.
     """
 
-    kind: ColumnType
+    spec: ColumnType
     stored: Column
     bad: Array | None = None
     explain: Callable[[int], RowError] | None = None

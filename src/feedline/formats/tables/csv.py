@@ -244,7 +244,7 @@ def check_totals(cells: Mapping[str, Cells], columns: Mapping[str, TableColumn],
     numbers = [
         as_dense(column.values).array
         for cell, column in zip(last, columns.values(), strict=True)
-        if cell and column.kind.dtype.startswith(("int", "uint", "float"))
+        if cell and column.spec.dtype.startswith(("int", "uint", "float"))
     ]
     is_sum = bool(numbers) and all(map(_adds_up, numbers))
     if (has_label and any(map(is_like_a_number, last))) or (is_sum and ("" in last or _are_telling(numbers))):

@@ -188,7 +188,7 @@ def _as_one_view(arrays: list[Array]) -> Array | None:
 
 
 def feed(epochs: Epochs, selection: Selection, sparse: set[str], next_pass: Callable[[], int]) -> Any:
-    plan = epochs.node
+    plan = epochs.plan
     packing = _Packing(selection.schema_in(plan), set(plan.batch_columns), sparse)
 
     def start() -> Array:
@@ -216,7 +216,7 @@ def _with_length(elements: Any, epochs: Epochs) -> Any:
     is_finite = length not in (None, ENDLESS)
     stated: Any = {None: tf.data.UNKNOWN_CARDINALITY, ENDLESS: tf.data.INFINITE_CARDINALITY}.get(length, length)
     # A dataset made from this one keeps an asserted length, also where a strategy makes more steps of it.
-    is_cut_up = is_finite and epochs.node.world > 1 and (tf_config_place() or (0, 1))[1] > 1
+    is_cut_up = is_finite and epochs.plan.world > 1 and (tf_config_place() or (0, 1))[1] > 1
     if length is not None and epochs.length(0) == length and not is_cut_up:
         elements = elements.apply(tf.data.experimental.assert_cardinality(stated))
 
@@ -224,7 +224,7 @@ def _with_length(elements: Any, epochs: Epochs) -> Any:
 
     def cardinality() -> Any:
         start.check()
-        return tf.constant(stated * (steps_for_a_batch(epochs.node) if is_finite else 1), tf.int64)
+        return tf.constant(stated * (steps_for_a_batch(epochs.plan) if is_finite else 1), tf.int64)
 
     elements.cardinality = cardinality
     return elements
@@ -242,7 +242,7 @@ class _StartOfFit:
             return
         epochs, epoch = self._epochs, fit.f_locals.get("initial_epoch")
         was_untouched, self._was_untouched = self._was_untouched, epochs.latest is None
-        if epochs.latest is None and epoch and not epochs.is_resumed and epochs.node.varies_by_epoch:
+        if epochs.latest is None and epoch and not epochs.is_resumed and epochs.plan.varies_by_epoch:
             warn(f"fit starts at epoch {epoch}, but this dataset at epoch 0. Pass to_tf(..., epoch={epoch}).")
         if epochs.latest and was_untouched and epochs.first.step and "epoch" not in fit.f_locals:
             warn("Keras looked at a batch first, which used up the rest of the resumed epoch. Use to_keras instead.")

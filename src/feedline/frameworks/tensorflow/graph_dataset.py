@@ -50,7 +50,7 @@ class _Builder:
         self._read = op
 
     def apply(self, call: Call) -> None:
-        self.calls[-1] += graph_calls([call])
+        self.calls[-1].append(call)
 
     def batch(self, batching: Batching, wanted: Set[str]) -> None:
         self.batching, self.batched_columns = batching, wanted
@@ -107,8 +107,8 @@ def graph_dataset(plan: Op, selection: Selection, sparse: Set[str], service: str
     pruned, graph = optimize(plan, selection.columns, improve=False), _Builder(service)
     for op in reversed(list(pruned.walk())):
         op.in_graph(graph)
-    elements, after = graph.records(), graph.calls[1] if graph.batching else []
-    source, calls = graph.source, graph.calls[0]
+    calls, after = graph_calls(graph.calls[0]), graph_calls(graph.calls[1] if graph.batching else [])
+    elements, source = graph.records(), graph.source
     if graph.batching:
         dataset = graph.ordered(_batched(elements, source, calls, graph.batching, graph.batched_columns, service), 1)
     else:
@@ -167,7 +167,7 @@ def _batched(
 ) -> Any:
     size, drop_last = batching.size, batching.drop_last
     rules = [rule for rule in batching.rules if rule.name in wanted]
-    uneven = [rule for rule in rules if rule.how != "stack" or None in rule.kind.shape]
+    uneven = [rule for rule in rules if rule.how != "stack" or None in rule.spec.shape]
     if source.load_batch and not calls and all(rule.how == "ragged" for rule in uneven):
         if source.in_order and elements is source.elements:
             return _mapped(*source.in_order(size, drop_last))
@@ -187,7 +187,7 @@ def _batched(
     if not uneven:
         return records.batch(size, drop_last)
     fills = {name: tf.zeros([], spec.dtype) for name, spec in records.element_spec.items()}
-    fills |= {rule.name: tf.constant(rule.fill, tf_dtype(rule.kind.dtype)) for rule in uneven if rule.how == "pad"}
+    fills |= {rule.name: tf.constant(rule.fill, tf_dtype(rule.spec.dtype)) for rule in uneven if rule.how == "pad"}
     return records.padded_batch(size, padding_values=fills, drop_remainder=drop_last).map(as_written(finish))
 
 

@@ -79,15 +79,15 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
             return
         if self._owner != os.getpid():  # Ranks that were forked or spawned must not count each other's epochs.
             self._starts, self._owner = self._starts.clone().share_memory_(), os.getpid()
-        if place := self._epochs.node.misplaced():
+        if place := self._epochs.plan.misplaced():
             self._move_to(*place)
 
     def _move_to(self, rank: int, world: int) -> None:
         if self._was_measured:
             warn(f"len() was taken before the {world} ranks were known, so it was too large. Take it afterwards.")
         self._epochs = self._epochs.on_rank(rank, world)
-        self._go_to(in_world(self._epochs.node, self._next))
-        warn_of_unmarked_fillers(self._epochs.node, self._selection)
+        self._go_to(in_world(self._epochs.plan, self._next))
+        warn_of_unmarked_fillers(self._epochs.plan, self._selection)
 
     def _before_copying(self) -> None:
         """A worker cannot see who started it."""
@@ -105,21 +105,21 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         if trainer := lightning.trainer_setting_up():
             self._follow(trainer)
         prepared, self._was_measured = accelerate.Prepared.calling(), True
-        return super().__len__() * (prepared.ranks_to_read(self._epochs.node) if prepared else 1)
+        return super().__len__() * (prepared.ranks_to_read(self._epochs.plan) if prepared else 1)
 
     def _follow(self, trainer: Any) -> None:
-        lightning.check_divided(trainer, self._epochs.plan)
+        lightning.check_divided(trainer, self._epochs.as_built)
         self._trained = lightning.Progress.of(trainer, getattr(_data_loader(), "batch_size", None) or 1)
         self._is_first_pass_dropped = self._trained.drops_first_pass
         if self._trained.epochs and not self._epochs.is_resumed:
-            self._go_to(self._trained.position(self._epochs.node))
+            self._go_to(self._trained.position(self._epochs.plan))
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch. If it was to resume within that epoch, it still does."""
         self._settle()
         if prepared := accelerate.Prepared.calling():
-            prepared.ranks_to_read(self._epochs.node)
-            prepared.check(self._epochs.node, self._selection)
+            prepared.ranks_to_read(self._epochs.plan)
+            prepared.check(self._epochs.plan, self._selection)
         may_go_back = not prepared or not (accelerate.is_setting_epoch_unasked() or self._epochs.is_resumed)
         if may_go_back or epoch > self._next.epoch:
             super().set_epoch(epoch)
@@ -140,7 +140,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
             return self._rows_to_deal(self._prepared, self._claim_pass())
         if self._placement is None:
             return super()._open()
-        warn_if_every_rank_gets_all(self._epochs.node)
+        warn_if_every_rank_gets_all(self._epochs.plan)
         rows = _CopiedAhead(DatasetIterator(self._epochs, self._claim_pass()), self._placement, self._moved_element)
         self._latest = rows.progress
         return rows
@@ -154,12 +154,12 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         if self._prepared:
             rows = self._rows_to_deal(self._prepared, position)
         else:
-            warn_if_every_rank_gets_all(self._epochs.node)
+            warn_if_every_rank_gets_all(self._epochs.plan)
             rows = self._rows(position, (0, 1) if self._is_for_one_worker else (worker.id, worker.num_workers))
-        return warning_of_copied_generators(self._epochs.node, rows)
+        return warning_of_copied_generators(self._epochs.plan, rows)
 
     def _rows_to_deal(self, prepared: accelerate.Prepared, position: Position) -> Iterator[Any]:
-        if (world := prepared.ranks_to_read(self._epochs.node)) == 1:
+        if (world := prepared.ranks_to_read(self._epochs.plan)) == 1:
             return prepared.check_resumed_within(self._rows(position))
         ranks = [self._epochs.on_rank(rank, world) for rank in range(world)]
         rows = [DatasetIterator(epochs, position, convert=self._element) for epochs in ranks]
@@ -190,9 +190,9 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from the state."""
         self._settle()
-        position = read_state(self._epochs.plan, state, OLDER_HASHES)
+        position = read_state(self._epochs.as_built, state, OLDER_HASHES)
         if self._trained and (_worker() or lightning.is_calling()):
-            position = self._trained.corrected(self._epochs.node, position)
+            position = self._trained.corrected(self._epochs.plan, position)
         self._is_for_one_worker |= bool(_worker())
         self._go_to(position)
 

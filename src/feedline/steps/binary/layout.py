@@ -371,7 +371,7 @@ def _decode(context: Context, field: Value, pieces: Tensor, shape: Any) -> Tenso
     else:
         sizes = [tf.convert_to_tensor(size, tf.int64) for size in shape] or tf.constant([], tf.int64)
         value = tf.reshape(decoded_numbers(context, pieces, field.dtype, field.big_endian), sizes)
-        value = value if pieces.shape.rank else tf.ensure_shape(value, field.kind.shape)
+        value = value if pieces.shape.rank else tf.ensure_shape(value, field.spec.shape)
     if field.constant is None:
         return value
     expected = tf.constant(field.expected, tf_dtype(field.dtype))
