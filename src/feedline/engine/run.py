@@ -27,6 +27,7 @@ Job = Callable[[], Chunk]
 Jobs = Generator[Job | None, None, None]  # None says that there is no job just yet.
 
 _BYTES_FOR_A_WORKER = 32 << 20  # Of finished chunks that wait for their reader.
+_BYTES_AT_FIRST = 8 << 20  # The reader may want just a look.
 _SPARE_WORKERS = 4  # They start if workers wait for a network, so that reading runs ahead of decoding.
 _LONGEST_WAIT = 0.05  # Then a thread goes back up, in case a stage that it left has a chunk to pass on.
 # A user's function cannot be interrupted, so Ctrl-C leaves it to finish alone. Native code must not outlive Python.
@@ -198,11 +199,10 @@ class Run:
 
     def _claim(self, queues: Iterable[_Queue], own: _Queue | None = None) -> _Queue | None:
         """The first from which this thread may draw."""
-        has_bytes = self._held_bytes < (self.workers + 2) * _BYTES_FOR_A_WORKER
         for queue in queues:
             is_free = not (queue.is_drawing or queue.is_exhausted or queue.closed)
-            ahead = max(self._pool_size, 1) + min(queue.delivered // 2, 2)  # Less at first: it may be just a look.
-            has_room = queue.drawn - queue.delivered < (ahead if has_bytes else 1)
+            budget = _BYTES_AT_FIRST if queue.delivered < 2 else (self.workers + 2) * _BYTES_FOR_A_WORKER
+            has_room = queue.drawn - queue.delivered < (max(self._pool_size, 1) + 2 if self._held_bytes < budget else 1)
             if is_free and has_room and (queue is own or not queue.has_own_thread):
                 queue.is_drawing = True
                 return queue

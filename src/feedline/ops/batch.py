@@ -110,6 +110,7 @@ class Batch(Regroup):
     child: Op
     batching: Batching = field()
     alignment = "keeps"
+    can_change_world = True
 
     def __post_init__(self) -> None:
         if self.child.batched:
@@ -140,10 +141,6 @@ class Batch(Regroup):
     def why_empty(self) -> str | None:
         is_to_blame = self.batching.drop_last and not (self.indexed and (self.length() or not self.child.length()))
         return f"there are too few records for {self.label}, which drops them all" if is_to_blame else None
-
-    @property
-    def can_change_world(self) -> bool:
-        return True
 
     def dealt_before(self, step: int) -> tuple[int, int]:
         return self.child.dealt_before(min(step * self.batching.size, self.child.length()))  # The last may be short.

@@ -27,7 +27,7 @@ class Dropping(RowWise):
     """
 
     masks: bool
-    keeps_values = True
+    keeps_values, prefers_scan = True, False
 
     def _check_masking(self) -> None:
         if self.masks and self.child.batched:
@@ -43,10 +43,6 @@ class Dropping(RowWise):
     @property
     def adds_fillers(self) -> bool:
         return self.masks
-
-    @property
-    def prefers_scan(self) -> bool:
-        return False
 
     @cached_property
     def schema(self) -> Schema:

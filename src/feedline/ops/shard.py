@@ -40,7 +40,7 @@ class Shard(Op):
     remainder: Remainder
     is_automatic: bool = False
     start: int = 0
-    keeps_values = True
+    keeps_values = can_change_world = True
 
     @staticmethod
     def of(child: Op, rank: int | None, world: int | None, remainder: Remainder, by: str) -> Op:
@@ -122,10 +122,6 @@ class Shard(Op):
     def unsharded(self) -> Op:
         return replace(self, rank=0, world=1, remainder="pad", start=0)
 
-    @property
-    def can_change_world(self) -> bool:
-        return True
-
     def dealt_before(self, step: int) -> tuple[int, int]:
         return min(self.start + step * self.world, self.child.length()), 0
 
@@ -177,6 +173,8 @@ class Shard(Op):
 class PartShard(Shard):
     """Every `world`th part of the source, so that no rank reads them all."""
 
+    can_change_world = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if (count := check_has_parts(self.child, "shard(by='part')").part_count) < self.world:
@@ -225,10 +223,6 @@ class PartShard(Shard):
             f"{self.label} cannot tell how many rows each part gives, so the ranks would get unequal numbers. "
             "Add repeat() and count the steps yourself, or pass remainder='uneven'."
         )
-
-    @property
-    def can_change_world(self) -> bool:
-        return False
 
     @property
     def parted_source(self) -> ColumnSource | None:
