@@ -23,19 +23,21 @@ endif()
 
 add_library(kernels STATIC
   native/arrays.cpp native/base64.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
-  native/example_writer.cpp native/files.cpp native/permutation.cpp native/spectral.cpp
+  native/example_writer.cpp native/files.cpp native/images.cpp native/permutation.cpp native/spectral.cpp
   native/tfrecord.cpp native/wav.cpp)
 target_compile_options(kernels PRIVATE ${KERNEL_OPTIONS})
 target_include_directories(kernels PUBLIC native)
 
-# One source, compiled for each instruction set; cpu.cpp chooses among them at run time.
+# Two sources, compiled for each instruction set; cpu.cpp chooses among them at run time.
 function(add_vector_kernels name lanes)
-  add_library(${name} OBJECT native/vector_kernels.cpp)
-  target_compile_definitions(${name} PRIVATE KERNEL_TABLE=${name} LANES=${lanes})
+  add_library(${name} OBJECT native/vector_kernels.cpp native/image_kernels.cpp)
+  target_compile_definitions(${name} PRIVATE KERNEL_TABLE=${name} IMAGE_TABLE=${name}_for_images LANES=${lanes})
   target_compile_options(${name} PRIVATE ${KERNEL_OPTIONS} ${ARGN})
   target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
+# It lets the compiler make vector code of choices between floats, and changes no value.
+set_source_files_properties(native/image_kernels.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_vector_kernels(portable_kernels 4)
 include(CheckCXXSourceCompiles)
 check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" TARGET_IS_X86_64)
@@ -56,6 +58,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
   native/python/module.cpp native/python/bind_arrays.cpp native/python/bind_audio.cpp
-  native/python/bind_files.cpp native/python/bind_records.cpp native/python/bind_values.cpp)
+  native/python/bind_files.cpp native/python/bind_images.cpp native/python/bind_records.cpp
+  native/python/bind_values.cpp)
 target_link_libraries(_native PRIVATE kernels)
 install(TARGETS _native LIBRARY DESTINATION feedline/core)

@@ -4,7 +4,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*
 CLANG ?= clang++
 # The commit that `make bench` runs beside the working tree.
 RELEASE ?= 560380f
-NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example fuzz_targets layout requests tfrecord_writing))
+NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example fuzz_targets geometry layout requests tfrecord_writing))
 MAKEFLAGS += --jobs=2
 # Modules are compiled when first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
@@ -89,7 +89,12 @@ $(UV):
 	touch $@
 
 # It asks for the package tensorflow, which would overwrite the CPU build.
-AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras
+AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras && $(TORCHVISION_ON_CPU)
+
+# PyPI's torchvision needs CUDA for its C++ ops. Beside the CPU build of torch it cannot be imported, because one module
+# registers those for torch.compile. The transforms use neither, so that module is replaced by an empty one.
+TORCHVISION_ON_CPU = { .venv-test/bin/python -c 'import torchvision' 2>/dev/null || \
+	{ module=$$(echo .venv-test/lib/*/site-packages/torchvision/_meta_registrations.py); rm $$module; touch $$module; }; }
 
 # These two peers exist for Linux only, so the benchmark goes on without them. DALI runs on the CPU without the
 # CUDA packages that it asks for, and tfx-bsl needs a TensorFlow of its own.

@@ -24,6 +24,8 @@ TARGETS |= {
     "audio_fft400": 1,
     "write_dicts": 5,
     "write_arrays": 30,
+    "photos": 1.05,
+    "video": 1,
 }
 
 
@@ -74,7 +76,8 @@ def race(workload, options):
             else:
                 workers.append(worker)
                 if options.release_python and name.startswith("feedline"):
-                    workers.append(Worker(options.release_python, folder, workload, name, stack, RELEASE))
+                    released = Worker(options.release_python, folder, workload, name, stack, RELEASE)
+                    workers += [released] * ("missing" not in released.greeting)
         check_values(workers)
         rounds = [[worker.measure() for worker in workers] for _ in range(options.rounds)]
         return dict(zip((worker.name for worker in workers), zip(*rounds, strict=True), strict=True))
@@ -93,6 +96,7 @@ def report(workload, rates):
     peers = [name for name in medians if not name.startswith(("feedline", "floor", RELEASE))]
     ratio("feedline", peers, TARGETS[workload])
     ratio("feedline, from its cache", peers, 50)
+    ratio("feedline, cached pixels", peers, 5)
     ratio(
         "feedline to_tf()", [name for name in medians if name.startswith("tf.data")], 1 if workload == "frames" else 1.5
     )

@@ -144,6 +144,44 @@ def audio_fft400(out, rng):
     audio(out, rng)
 
 
+def _canvas(rng, side):
+    """Noise whose spectrum falls as a photograph's does, with less detail in the colours."""
+    import PIL.Image
+
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)) + 1 / side
+    planes = [np.fft.irfft2(np.fft.rfft2(rng.standard_normal((side, side))) / frequency**k) for k in (0.9, 1.3, 1.3)]
+    levels = np.dstack(
+        [128 + plane * (spread / plane.std()) for plane, spread in zip(planes, (50, 15, 15), strict=True)]
+    )
+    return PIL.Image.frombytes("YCbCr", (side, side), levels.clip(0, 255).astype("u1").tobytes()).convert("RGB")
+
+
+def photos(out, rng):
+    """1,280 JPEGs of ImageNet's usual sizes and 110 kB, in ten folders. Half have their colours at full size."""
+    canvas = _canvas(rng, 1024)
+    for i in range(1280):
+        (width, height), (left, top) = [(500, 375), (500, 333), (375, 500)][i % 3], rng.integers(0, 524, 2)
+        (folder := out / f"class{i % 10}").mkdir(exist_ok=True)
+        photo = canvas.crop((left, top, left + width, top + height))
+        photo.save(folder / f"{i:05}.jpg", quality=92, subsampling=i % 2 * 2)
+
+
+def video(out, rng):
+    """64 copies of ten seconds of H.264 at 340 x 256, like Kinetics', with the encoder's defaults."""
+    import av
+
+    canvas = np.asarray(_canvas(rng, 1024))
+    with av.open(file := io.BytesIO(), "w", "mp4") as container:
+        track = container.add_stream("libx264", 30, width=340, height=256)
+        for i in range(300):
+            pixels = canvas[i:, 2 * i :][:256, :340].copy()
+            pixels[80:180, 100:220] = canvas[900 - 2 * i :, i:][:100, :120]
+            container.mux(track.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(track.encode())
+    for i in range(64):
+        (out / f"{i:02}.mp4").write_bytes(file.getvalue())
+
+
 WRITERS = {
     write.__name__: write
     for write in [
@@ -160,6 +198,8 @@ WRITERS = {
         records_text,
         audio_44k,
         audio_fft400,
+        photos,
+        video,
     ]
 }
 

@@ -9,7 +9,18 @@ from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS
 
-for module in ("audio", "flow", "frames", "python_steps", "records", "request", "strings", "writing"):
+for module in (
+    "audio",
+    "flow",
+    "frames",
+    "photos",
+    "python_steps",
+    "records",
+    "request",
+    "strings",
+    "video",
+    "writing",
+):
     importlib.import_module(f"benchmarks.{module}")
 
 

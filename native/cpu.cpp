@@ -48,4 +48,12 @@ const VectorKernels& vector_kernels() {
   return portable_kernels;
 }
 
+const ImageKernels& image_kernels() {
+#ifdef __x86_64__
+  if (simd_level() == Simd::kAvx512) return avx512_kernels_for_images;
+  if (simd_level() == Simd::kAvx2) return avx2_kernels_for_images;
+#endif
+  return portable_kernels_for_images;
+}
+
 }  // namespace feedline

@@ -1,6 +1,7 @@
 // The choice of instruction set, made once at run time.
 #pragma once
 
+#include "image_kernels.h"
 #include "vector_kernels.h"
 
 namespace feedline {
@@ -11,5 +12,6 @@ enum class Simd { kPortable, kAvx2, kAvx512 };
 Simd simd_level();
 const char* simd_name();
 const VectorKernels& vector_kernels();
+const ImageKernels& image_kernels();
 
 }  // namespace feedline

@@ -54,6 +54,16 @@ def test_optical_flow():
     assert "Mean motion: 5.000 pixels" in run_example("optical_flow.py")
 
 
+def test_flow_pairs():
+    along, without = re.search(r"([\d.]+) levels along the flow, ([\d.]+)", run_example("flow_pairs.py")).groups()
+    assert float(along) < 1 and float(without) > 20
+
+
+def test_the_image_classifier():
+    images, percent = accuracy(run_example("image_classifier.py", "--figure", "shown.png"))
+    assert images == 120 and percent >= 95 and Path("shown.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_pickled_frames():
     frames, percent = accuracy(run_example("pickled_frames.py"))
     assert frames == 60 and percent >= 95
@@ -124,7 +134,9 @@ def test_the_code_in_the_docs(page):
 
 def test_the_docstrings():
     finder, runner = doctest.DocTestFinder(), doctest.DocTestRunner()
-    for name in dir(feedline):
-        for session in finder.find(getattr(feedline, name), name, module=False, globs=dict(vars(feedline))):
+    public = {name: getattr(module, name) for module in (feedline, feedline.augment) for name in module.__all__}
+    del public["augment"]
+    for name, value in public.items():
+        for session in finder.find(value, name, module=False, globs=public | {"np": np}):
             runner.run(session)
     assert runner.tries > 0 and runner.failures == 0

@@ -6,6 +6,7 @@ again with `python tests/test_public_names.py`.
 
 import dataclasses
 import inspect
+import operator
 import re
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from feedline.engine.stats import StageStats, Stats
 from feedline.frameworks.loader import Loader
 
 SNAPSHOT = Path(__file__).parent / "data/public.txt"
+NAMES = [*(name for name in dir(fl) if name != "augment"), *(f"augment.{name}" for name in fl.augment.__all__)]
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 
 
@@ -40,8 +42,8 @@ def members(kind):
 def python_lines():
     from feedline.frameworks.torch.loader import TorchLoader
 
-    for name in dir(fl):
-        value = getattr(fl, name)
+    for name in NAMES:
+        value = operator.attrgetter(name)(fl)
         if inspect.isclass(value) and issubclass(value, Exception):
             yield f"{name}: {value.__base__.__name__}"
         else:
@@ -81,7 +83,7 @@ def test_type_checkers_see_the_same_names_and_classes_go_by_them():
 
 def test_the_reference_has_each_name():
     page = (Path(__file__).parent.parent / "docs/api.md").read_text()
-    assert sorted(re.findall(r"(?m)^::: feedline\.(\w+)$", page)) == dir(fl)
+    assert sorted(re.findall(r"(?m)^::: feedline\.([\w.]+)$", page)) == sorted(NAMES)
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ inline void check_offsets(const Ints& offsets, size_t rows, size_t values) {
 void bind_arrays(nb::module_& module);
 void bind_audio(nb::module_& module);
 void bind_files(nb::module_& module);
+void bind_images(nb::module_& module);
 void bind_records(nb::module_& module);
 void bind_values(nb::module_& module);
 

@@ -8,6 +8,7 @@ NB_MODULE(_native, module) {
   feedline::bind_arrays(module);
   feedline::bind_audio(module);
   feedline::bind_files(module);
+  feedline::bind_images(module);
   feedline::bind_records(module);
   feedline::bind_values(module);
 }

@@ -1,4 +1,5 @@
 # The public names. lazy-loader reads this file too, and needs the imports to be relative.
+from . import augment as augment
 from .core.columns import Ragged as Ragged
 from .core.errors import DataError as DataError
 from .core.errors import FeedlineWarning as FeedlineWarning
@@ -39,11 +40,17 @@ from .steps.binary.example import Example as Example
 from .steps.binary.layout import Layout as Layout
 from .steps.binary.layout import Raw as Raw
 from .steps.binary.npy import Npy as Npy
+from .steps.image.center_crop import CenterCrop as CenterCrop
 from .steps.image.decode import Image as Image
+from .steps.image.drop_empty_boxes import DropEmptyBoxes as DropEmptyBoxes
+from .steps.image.resize import Resize as Resize
+from .steps.image.video import Video as Video
+from .steps.table.cast import Cast as Cast
 from .steps.table.fix_length import FixLength as FixLength
 from .steps.table.frame import Frame as Frame
 from .steps.table.lookup import Lookup as Lookup
 from .steps.table.normalize import Normalize as Normalize
 from .steps.table.one_hot import OneHot as OneHot
+from .steps.table.transpose import Transpose as Transpose
 
 __version__: str

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar, cast
 
 import numpy as np
@@ -301,7 +302,20 @@ class Dataset:
         """The first records, or batches, of epoch 0."""
         return list(self._first(count))
 
-    def _first(self, count: int) -> Iterator[dict[str, Any]]:
+    def show(self, count: int = 8) -> Any:
+        """Draws the first records as the model gets them, and returns Matplotlib's figure. It needs the `plot` extra.
+
+        Masks, boxes, points and flow are drawn over the image, and labels go by their class's name. The figure appears
+        in a notebook, with a player for each sound, or in a window if there is a display.
+        """
+        require("matplotlib", "plot")
+        from feedline.plots.records import Sheet, records_of
+        from feedline.plots.showing import show
+
+        with contextlib.closing(self._first(whole_number(count, "count", 1, 100))) as rows:
+            return show(Sheet(self._node, itertools.islice(records_of(self._node, rows), count)))
+
+    def _first(self, count: int) -> Generator[dict[str, Any], None, None]:
         with ChunkIterator(Slice.take(self._node, count), self.schema, 0, 0, is_whole=count > 0) as chunks:
             yield from (row for chunk in chunks for row in chunk.records())
 
@@ -388,8 +402,8 @@ class Dataset:
 
         Args:
             x, y, weight: Each is a column name (for a tensor), a sequence of names (a tuple), or a dict from
-                input name to column (a dict). Without them, each element is a dict of all columns. After `shard`,
-                there is always a weight with `y`, and it is zero for rows that are not `_valid`.
+                input name to column (a dict); these may be nested. Without them, each element is a dict of all columns.
+                After `shard`, there is always a weight with `y`, and it is zero for rows that are not `_valid`.
             sparse: Gives all ragged columns, or the named ones, as SparseTensors rather than RaggedTensors.
             graph: Uses stock TensorFlow ops alone, or raises PlanError for what needs Python.
             service: With `graph`, the address of a tf.data service whose workers do the reading and the steps.

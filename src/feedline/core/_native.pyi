@@ -29,6 +29,24 @@ def parse_examples(
 ) -> tuple[list[tuple[Any, ...]], list[tuple[int, bytes]], int, int]: ...
 def write_examples(features: list[tuple[Any, ...]], count: int, note: str, limit: int, /) -> _Array: ...
 def decode_wavs(data: _Array, starts: _Array, ends: _Array, mono: bool, /) -> tuple[_Array, _Array]: ...
+def view_images(
+    data: _Array,
+    frames: _Array,
+    views: _Array,
+    channels: int,
+    size: int,
+    method: int,
+    scaling: _Array,
+    planar: bool,
+    out: _Array,
+    /,
+) -> None: ...
+def warp_images(
+    data: _Array, frames: _Array, matrices: _Array, channels: int, size: int, method: int, fill: _Array, out: _Array, /
+) -> None: ...
+def adjust_colours(
+    data: _Array, frames: _Array, channels: int, kinds: _Array, factors: _Array, out: _Array, /
+) -> None: ...
 
 class RangeReader:
     def __init__(self, data: _Array, starts: _Array, ends: _Array, stamps: _Array, /) -> None: ...

@@ -187,6 +187,10 @@ class Jagged(Column):
     def contents(self) -> Any:
         return self.values, self.shapes
 
+    def in_place(self) -> tuple[Array, Array]:
+        """Bytes that hold its numbers, and the one at which each row begins. It copies nothing."""
+        return self.values.view(np.uint8), self.offsets[:-1] * self.values.itemsize
+
     def row_of(self, position: int) -> int:
         """The row that holds `values[position]`."""
         return int(np.searchsorted(self.offsets, position, "right")) - 1
@@ -203,6 +207,33 @@ class Jagged(Column):
         bounds, element = self.offsets * dtype.itemsize, np.array(fill, dtype).tobytes()
         data = _native.pad(self.values.view(np.uint8), bounds[:-1], bounds[1:], self.shapes, target, element)
         return data.view(dtype).reshape(len(self), *target)
+
+
+class Scattered(Jagged):
+    """Rows that lie here and there in a larger block. They are copied together only if `values` is asked for."""
+
+    __slots__ = ("_dtype", "_spans")
+
+    def __init__(self, spans: tuple[Array, Array, Array], dtype: np.dtype[Any], shapes: Array) -> None:
+        self._spans, self._dtype, self.shapes = spans, dtype, shapes
+        self.offsets = offsets_of((spans[2] - spans[1]) // dtype.itemsize)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "values":
+            raise AttributeError(name)
+        self.values = _native.gather(*self._spans).view(self._dtype)
+        return self.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jagged, (self.values, self.shapes)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.offsets[-1]) * self._dtype.itemsize + self.shapes.nbytes
+
+    def in_place(self) -> tuple[Array, Array]:
+        is_aligned = self._dtype.itemsize == 1
+        return self._spans[:2] if is_aligned else super().in_place()
 
 
 class Strings(Column):

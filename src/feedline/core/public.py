@@ -52,6 +52,12 @@ def public(cls: _Class) -> _Class:
     return cls
 
 
+def augmenting(cls: _Class) -> _Class:
+    """Like `public`, for a name in `feedline.augment`."""
+    cls.__module__ = "feedline.augment"
+    return cls
+
+
 class FileKind(NamedTuple):
     """
     Attributes:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, object_array
-from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
+from feedline.core.errors import PlanError, RowError, brief, one_of, suggestion, whole_number
 from feedline.core.public import public
 
 QUOTED = r'"(?:[^"\\\n]|\\.)*"' + r"|'(?:[^'\\\n]|\\.)*'"
@@ -24,7 +24,7 @@ _GAP = re.compile(r"[\s;\ufeff]*")
 _BARE_NAME = re.compile(r"""[^\s:;"'][^:;]*(?<!\s)""")
 _TYPE = re.compile(
     r"(?:(?P<ragged>ragged)\s+)?(?P<dtype>[\w.]+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?"
-    r"(?:@\s*(?P<rate>\?|[0-9][0-9_]{0,12})\s*(?:Hz\s*)?)?(?:=\s*(?P<default>.+))?",
+    r"(?:@\s*(?:(?P<rate>\?|[0-9][0-9_]{0,12})\s*(?:Hz\s*)?|(?P<meaning>[a-z]+)\s*))?(?:=\s*(?P<default>.+))?",
     re.IGNORECASE,
 )
 _WORDS = {"nan": float("nan"), "inf": float("inf"), "true": True, "false": False}
@@ -33,6 +33,13 @@ _LONGEST_LITERAL = 100_000
 Shape = tuple[int | None, ...]
 
 MOST_DIMENSIONS = 30
+# For each meaning: its usual type, its least rank, and the sizes that its last axis may have.
+MEANINGS = {
+    "mask": ("uint8[?, ?]", 2, ()),
+    "flow": ("float32[?, ?, 2]", 3, (2,)),
+    "boxes": ("float32[?, 4]", 1, (4,)),
+    "points": ("float32[?, 2]", 1, (2, 3)),
+}
 _MOST_ELEMENTS = 2**40
 _OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
 _FOR_FEATURES = " FixedLenFeature([3], tf.int64) is 'int64[3]', and VarLenFeature(tf.string) is 'bytes[?]'."
@@ -99,6 +106,7 @@ class ColumnType:
         shape: One size for each axis; None where it varies.
         default: The value for records that lack one; None makes that an error.
         sample_rate: Of audio, in Hz; "?" if it differs between records; None if it is not known.
+        meaning: "mask", "flow", "boxes" or "points", by which a geometric step knows how to move it; or None.
         ragged: Whether the value is a `Ragged`, as in a batch.
     """
 
@@ -107,6 +115,7 @@ class ColumnType:
     default: Any = field(default=None, kw_only=True)
     sample_rate: int | Literal["?"] | None = field(default=None, kw_only=True)
     ragged: bool = field(default=False, kw_only=True)
+    meaning: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.dtype not in NUMBERS + STRINGS:
@@ -125,6 +134,11 @@ class ColumnType:
             raise PlanError("A ragged type has a second dimension that varies, like 'ragged int64[?, ?]'.")
         if self.sample_rate not in (None, "?"):
             object.__setattr__(self, "sample_rate", whole_number(self.sample_rate, "A sample rate", 1))
+        if self.meaning is not None:
+            one_of(self.meaning, "A meaning", tuple(MEANINGS))
+            if not can_mean(self, self.meaning):
+                usual = f"{MEANINGS[self.meaning][0]} @ {self.meaning}"
+                raise PlanError(f"{self.dtype}{write_shape(shape)} cannot be {self.meaning}, which is like {usual!r}.")
         if self.default is not None:
             default_of(self)
 
@@ -142,6 +156,7 @@ class ColumnType:
             default=None if parts["default"] is None else _default(parts["default"], dtype),
             sample_rate=None if rate is None else "?" if rate == "?" else int(rate.replace("_", "")),
             ragged=parts["ragged"] is not None,
+            meaning=parts["meaning"] and parts["meaning"].lower(),
         )
 
     @property
@@ -150,7 +165,7 @@ class ColumnType:
 
     def __str__(self) -> str:
         text = ("ragged " if self.ragged else "") + self.dtype + write_shape(self.shape)
-        text += "" if self.sample_rate is None else f" @ {self.sample_rate}"
+        text += f" @ {mark}" if (mark := self.sample_rate or self.meaning) else ""
         return text if self.default is None else f"{text} = {_write_literal(self.default)}"
 
     def __repr__(self) -> str:
@@ -162,6 +177,18 @@ class ColumnType:
 
     def __hash__(self) -> int:
         return hash(str(self))
+
+
+def can_mean(spec: ColumnType, meaning: str) -> bool:
+    _, rank, last_sizes = MEANINGS[meaning]
+    is_real = spec.dtype not in STRINGS and not spec.dtype.startswith("complex") and not spec.sample_rate
+    return is_real and spec.rank >= rank and (not last_sizes or spec.shape[-1] in (None, *last_sizes))
+
+
+def meaning_like(spec: ColumnType, other: ColumnType | None) -> ColumnType:
+    """With the meaning of `other`, if it has none of its own, and can have that."""
+    takes_it = other and other.meaning and not spec.meaning and other.rank == spec.rank
+    return replace(spec, meaning=other.meaning) if takes_it and other and can_mean(spec, other.meaning or "") else spec
 
 
 def _dimension(text: str) -> int | None:
@@ -220,9 +247,13 @@ def widest(first: ColumnType, second: ColumnType) -> ColumnType | None:
     """The type that covers both, if they differ only in sizes and rates."""
     if (first.dtype, first.rank, first.ragged) != (second.dtype, second.rank, second.ragged):
         return None
-    shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    meanings = {first.meaning, second.meaning} - {None}
     rate = first.sample_rate if first.sample_rate == second.sample_rate else "?"
-    return replace(first, shape=shape, sample_rate=rate, default=first.default if shape == first.shape else None)
+    if len(meanings) + bool(rate) > 1:
+        return None
+    shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    default = first.default if shape == first.shape else None
+    return replace(first, shape=shape, sample_rate=rate, default=default, meaning=first.meaning or second.meaning)
 
 
 @public

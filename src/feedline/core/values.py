@@ -54,7 +54,14 @@ def keep(value: Any) -> Any:
         return {name: keep(item) for name, item in value.items()}
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    return np.asarray(value).copy() if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
+    return np.asarray(value).copy() if _is_array(value) and not isinstance(value, np.generic) else value
+
+
+def _is_array(value: Any) -> bool:
+    """A PIL image has only the second, and makes its pixels when that is asked for."""
+    return hasattr(value, "__array__") or hasattr(
+        value if isinstance(value, type) else type(value), "__array_interface__"
+    )
 
 
 def infer_type(value: Any) -> ColumnType | None:
@@ -81,7 +88,7 @@ def _read(value: Any) -> tuple[Array, str | None, bool]:
     """The value as an array that loses nothing, its dtype, and whether it is made of plain Python values."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise RowError(0, "found an array with masked values", remedy="Fill them in with .filled().")
-    if hasattr(value, "__array__") and not isinstance(value, Ragged):
+    if _is_array(value) and not isinstance(value, Ragged):
         array = np.asarray(value)
         if array.dtype.name in NUMBERS:
             return array, array.dtype.name, False
@@ -119,7 +126,7 @@ def _uneven(value: Any) -> RowError:
 
 
 def _read_numbers(value: Any, shape: list[int], leaves: list[Any], classes: set[type]) -> tuple[Array, str, bool]:
-    if any(hasattr(cls, "__array__") for cls in classes):
+    if any(map(_is_array, classes)):
         if np.ma.MaskedArray in classes:
             leaves = [_read(leaf)[0] for leaf in leaves]
         try:
@@ -191,7 +198,7 @@ def _rounded(array: Array, dtype: str, watch: Watch) -> Array:
 
 
 def _bare(spec: ColumnType) -> ColumnType:
-    return replace(spec, default=None, sample_rate=None)
+    return replace(spec, default=None, sample_rate=None, meaning=None)
 
 
 def _converts(found: str | None, wanted: str, is_plain: bool, declared: bool) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any, cast
@@ -123,7 +122,10 @@ def _kernel(call: Call, wanted: Set[str], run: Run) -> Stage:
     step, shared = cast(Kernel, call.function)._only(wanted), run.keep(("shared", *call.outputs), dict[str, Any])
 
     def apply(columns: list[Column], origins: Origins) -> dict[str, Column]:
-        rows = Rows(columns, call.input_types, functools.partial(random_keys, call, origins), shared)
+        is_seeded = call.seed is not None
+        rows = Rows(
+            columns, call.input_types, lambda own=call: random_keys(own, origins), shared, call.inputs, is_seeded
+        )
         return cast(dict[str, Column], _named(call, run.for_thread(step)._apply(rows)))
 
     def each_batch(chunk: Chunk) -> dict[str, Column]:

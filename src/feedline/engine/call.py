@@ -14,7 +14,7 @@ from feedline.core.chunk import Origins, mix_keys
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, brief
 from feedline.core.rounding import RoundingWatch
-from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.core.schema import ColumnType, Schema, SchemaLike, meaning_like
 from feedline.core.threads import Lock
 from feedline.engine.step import Kernel, Step, fields_of, label_of, settings_of
 from feedline.storage.store import Store
@@ -136,16 +136,18 @@ class Call:
             raise PlanError(f"{self.name} has one result and no column to replace. Name one with into=.")
         return replace(self, outputs=Schema({self.target: stated}), declared=frozenset([self.target]))
 
-    def with_rates(self) -> Call:
-        """Python code is taken to keep the sample rate of the audio that it is given."""
-        return replace(self, outputs=Schema({name: self._rated(name, spec) for name, spec in self.outputs.items()}))
+    def with_marks(self) -> Call:
+        """Python code is taken to keep the sample rate of the audio that it is given, and a column's meaning."""
+        given = dict(zip(self.inputs, self.input_types, strict=True))
+        types = {name: self._rated(name, meaning_like(spec, given.get(name))) for name, spec in self.outputs.items()}
+        return replace(self, outputs=Schema(types))
 
     def _rated(self, name: str, spec: ColumnType) -> ColumnType:
         given = dict(zip(self.inputs, self.input_types, strict=True))
         sources = [given[name]] if name in given else given.values()
         mono_rank = 2 if self.on_batches else 1
         rates = {s.sample_rate for s in sources if s.sample_rate and spec.rank in (mono_rank, s.rank)}
-        if spec.sample_rate or not rates or not spec.dtype.startswith("float"):
+        if spec.sample_rate or spec.meaning or not rates or not spec.dtype.startswith("float"):
             return spec
         return replace(spec, sample_rate=rates.pop() if len(rates) == 1 else "?")
 

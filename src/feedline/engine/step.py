@@ -59,18 +59,31 @@ class Step(ABC):
         """The result for one record."""
 
 
+class Wrapper(ABC):
+    """Stands between `map` and another library's random function. It needs a seed, and runs in worker processes."""
+
+    random = True
+
+    @abstractmethod
+    def _for_columns(self, types: Mapping[str, ColumnType], into: str | None) -> Wrapper:
+        """The one to call with these columns, and then a generator."""
+
+
 class Rows(NamedTuple):
     """What a built-in step is applied to.
 
     Attributes:
         keys: Gives a random `uint64` for each row, which follows from the seed, the step, the epoch and the record.
+            A fused step passes it the `Call` whose keys it wants.
         shared: For what the steps that write one column must agree on, during a run.
     """
 
     columns: Sequence[Column]
     types: Sequence[ColumnType]
-    keys: Callable[[], Array]
+    keys: Callable[..., Array]
     shared: dict[str, Any]
+    names: Sequence[str | None]
+    is_seeded: bool
 
 
 class Kernel(Step):
@@ -85,10 +98,12 @@ class Kernel(Step):
         _takes_sound: Whether a request's input must be audio of at least one frame.
         _learns_its_type: Whether that is in the files, or in `schema=`, rather than in the step.
         _rescales: Whether its results may pass for its inputs, so that a request might skip it unnoticed.
+        _may_draw: Whether it takes `seed=`, though it works without.
+        _keeps_classes: Whether the numbers in its results stand for what they did.
     """
 
     _takes: ClassVar[Literal["records", "batches", "both"]] = "records"
-    _rounds = _takes_sound = _rescales = _learns_its_type = False
+    _rounds = _takes_sound = _rescales = _learns_its_type = _may_draw = _keeps_classes = False
 
     @abstractmethod
     def output_type(self, *inputs: Any, **_: Any) -> OutputType: ...
@@ -103,6 +118,13 @@ class Kernel(Step):
     def _only(self, wanted: Set[str]) -> Kernel:
         """A step with several outputs may spare itself those that nobody wants."""
         return self
+
+    def _inputs_for(self, wanted: Set[str], types: Mapping[str, ColumnType]) -> Sequence[str]:
+        """If it replaces several columns: those that it must be given, to replace the wanted ones."""
+        return list(types)
+
+    def _check_others(self, name: str, others: Mapping[str, ColumnType]) -> None:
+        """It is shown the columns that go past it and are used later. `name` is its call's label."""
 
     def _fused(self, own: Any, later: Any) -> Kernel | None:
         """Given its own `Call` and the next, a step for the inputs of the first that gives the results of the second.
@@ -125,8 +147,10 @@ class Kernel(Step):
         """What to take a value for when the step is called alone."""
         return infer_type(value) or ColumnType("float32", (None,))
 
-    def __call__(self, value: Any, /) -> Any:
-        return self._alone([value], None)
+    def __call__(self, value: Any, /, *more: Any) -> Any:
+        if more and isinstance(more[-1], np.random.Generator):
+            return self._alone([value, *more[:-1]], more[-1])
+        return self._alone([value, *more], None)
 
     def _alone(self, values: Sequence[Any], generator: np.random.Generator | None) -> Any:
         """One record is a column of one."""
@@ -135,9 +159,10 @@ class Kernel(Step):
         try:
             self.output_type(*(types := list(map(self._type_of, values))))
             columns = [collect([value], given, True) for value, given in zip(values, types, strict=True)]
-            result = self._apply(
-                Rows(columns, types, lambda: np.random.default_rng(generator).bit_generator.random_raw(1), {})
+            rows = Rows(
+                columns, types, functools.partial(_one_key, generator), {}, [None] * len(types), bool(generator)
             )
+            result = self._apply(rows)
         except RowError as error:
             raise error.at(None) from error.__cause__
         if isinstance(result, dict):
@@ -154,12 +179,16 @@ class Kernel(Step):
         )
 
 
+def _one_key(generator: np.random.Generator | None) -> Array:
+    return np.random.default_rng(generator).integers(2**64, size=1, dtype=np.uint64)
+
+
 def _shown(value: Any) -> str:
     return str(getattr(value, "__name__", None) or repr(value))
 
 
 def is_random(step: Any) -> bool:
-    return isinstance(step, Step) and getattr(type(step), "random", False) is True
+    return isinstance(step, Step | Wrapper) and getattr(type(step), "random", False) is True
 
 
 def fields_of(step: Any) -> dict[str, Any]:

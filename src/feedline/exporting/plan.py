@@ -130,9 +130,16 @@ def _served_calls(op: Op, needed: Set[str]) -> list[Call]:
     """The same calls that `eval()` runs."""
     if op.writes and op.keeps_count and is_left_out(op.call_for(needed)):
         return []
+    if op.batched and op.call and op.call.stand_in and not _stand_in_writes(op.call, needed):
+        return []
     if op.batched or not (op.writes and op.keeps_count):
         raise PlanError(f"{op.label} cannot be served: only steps that take one record to one record can.")
     return calls_for_serving(op.call_for(needed))
+
+
+def _stand_in_writes(call: Call, needed: Set[str]) -> bool:
+    """One that mixes a batch has a stand-in for the labels alone."""
+    return any(not needed.isdisjoint(each.outputs) for each in calls_for_serving(call))
 
 
 def _not_given(names: set[str]) -> PlanError:

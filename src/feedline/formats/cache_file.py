@@ -16,7 +16,18 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Dense, Jagged, Strings, as_dense, as_jagged, as_strings, gather, offsets_of
+from feedline.core.columns import (
+    Column,
+    Dense,
+    Jagged,
+    Scattered,
+    Strings,
+    as_dense,
+    as_jagged,
+    as_strings,
+    gather,
+    offsets_of,
+)
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, object_array
 from feedline.core.errors import DataError
 from feedline.core.lazy import LazyModule
@@ -122,7 +133,7 @@ class CacheReader:
         table = raw.view(np.int64).reshape(len(within), size // 8)
         spans = Strings(self._data, table[:, 0].copy(), table[:, 1].copy(), spec.dtype != "bytes" and not spec.shape)
         if spec.dtype not in STRINGS:
-            return Jagged(gather(*spans.spans).view(dtype), table[:, 2:].copy())
+            return Scattered(spans.spans, dtype, table[:, 2:].copy())
         if not spec.shape:
             return spans
         column = Jagged.of_arrays(tensor_proto.parse_all(spans.rows()), dtype, spec.rank)

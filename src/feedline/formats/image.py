@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,11 +26,21 @@ _END = b"\xff\xd9"
 _DAMAGE = re.compile(r"Corrupt JPEG data|Premature end|Inconsistent progression")
 _MOST_SPARE_BYTES = 16  # Some cameras leave a few after a sound picture.
 
-FOR_OTHER_DEPTH = "Read 16-bit grey with Image(channels=1, dtype='uint16'), and 8-bit images without those."
+FOR_OTHER_DEPTH = (
+    "Read 16-bit grey with Image(channels=1, dtype='uint16'), a TIFF of floats with dtype='float32', "
+    "and 8-bit images without those. Normalize(0, 255) makes floats of them."
+)
+_FOR_FLOATS = "Image(dtype='float32') is for a TIFF of floats. For floats of another image, add Normalize(0, 255)."
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript to run.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _BITS_PER_SAMPLE, _ORIENTATION = 258, 274
+
+_UNDOING = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"], 2
+    )
+)
 
 Colour = tuple[int, int, int]
 
@@ -113,9 +123,22 @@ def _bare(content: bytes) -> bytes:
     return b"".join([*kept, scans[: len(scans.rstrip(b"\0")) + ZEROS_KEPT], _END])
 
 
-def decode_image(
-    content: bytes, size: tuple[int, int] | None, channels: int, dtype: str, background: Colour | None = None
-) -> Array:
+class Decoding(NamedTuple):
+    """The arguments of `Image`."""
+
+    size: tuple[int, int] | None = None
+    channels: int = 3
+    dtype: str = "uint8"
+    background: Colour | None = None
+    mask: bool = False
+    exif: bool = True
+
+
+def decode_image(content: bytes, how: Decoding) -> Array:
+    """It has an axis for channels, even if it is a mask."""
+    size, channels, dtype = how.size, how.channels, how.dtype
+    if dtype == "float32" and channels > 1:
+        return _float_tiff(content, how)
     pillow, operations = require("PIL.Image", "image"), require("PIL.ImageOps", "image")
     try:
         if content.startswith(b"\x89PNG"):  # Loading alone skips its checksums.
@@ -129,24 +152,87 @@ def decode_image(
         largest = _largest_value(image, content)
         is_scaled = image.format == "PPM" and largest not in (255, 65535)
         if image.format in ("JPEG", "MPO") and (pixels := _decode_checked_jpeg(content, image.mode)) is not None:
-            if (size, channels, image.mode, image.getexif().get(_ORIENTATION, 1)) == (None, 3, "RGB", 1):
+            is_upright = not how.exif or image.getexif().get(_ORIENTATION, 1) == 1
+            if is_upright and (size, channels, image.mode, dtype) == (None, 3, "RGB", "uint8"):
                 return pixels
             image = _with_pixels(image, pixels)
-        image.load()
-        operations.exif_transpose(image, in_place=True)
-        if dtype == "uint16":
+        image = _upright(image, operations) if how.exif else _as_stored(image, pillow)
+        if how.mask:
+            image = _as_mask(_as_uint16(image, largest, True) if is_scaled else image, content, dtype)
+        elif dtype == "uint8":
+            image = _as_uint8(image, largest, channels, how.background)
+        elif dtype == "uint16":
             image = _as_uint16(image, largest, is_scaled)
-        else:
-            image = _as_uint8(image, largest, channels, background)
+        elif image.mode != "F":
+            raise _other_depth(image, dtype)
         if size is not None and image.size != size[::-1]:
-            image = image.resize(size[::-1], pillow.Resampling.BILINEAR)
+            image = image.resize(size[::-1], pillow.Resampling.NEAREST if how.mask else pillow.Resampling.BILINEAR)
     except (DataError, FeedlineWarning):  # The user may have made warnings errors.
         raise
     except pillow.UnidentifiedImageError:
-        raise DataError(f"expected an image, found a file that starts with {brief(content[:12])}") from None
+        remedy = _FOR_FLOATS if content.startswith((b"II*\0", b"MM\0*")) else None
+        raise DataError(
+            f"expected an image, found a file that starts with {brief(content[:12])}", remedy=remedy
+        ) from None
     except Exception as error:  # Each of Pillow's decoders has its own way to fail.
         raise DataError(f"cannot decode the image ({error})") from None
     return np.asarray(image, dtype).reshape(image.height, image.width, channels)
+
+
+def _upright(image: Any, operations: Any) -> Any:
+    image.load()
+    operations.exif_transpose(image, in_place=True)
+    return image
+
+
+def _as_stored(image: Any, pillow: Any) -> Any:
+    """Pillow turns a TIFF upright as it loads it, so that is undone."""
+    stated = image.getexif().get(_ORIENTATION) if image.format == "TIFF" else None
+    image.load()
+    return image.transpose(pillow.Transpose[_UNDOING[stated]]) if stated in _UNDOING else image
+
+
+def _as_mask(image: Any, content: bytes, dtype: str) -> Any:
+    """Its numbers as they are stored: a palette is not looked up, and few bits are not stretched to 255."""
+    values = np.asarray(image)
+    if image.mode in ("LA", "PA", "RGB", "RGBA"):
+        colours = values[..., : 3 if image.mode.startswith("RGB") else 1]
+        if (colours != colours[..., :1]).any():
+            remedy = "Decode it without mask=True, turn its colours into numbers in a function, and add Cast('@ mask')."
+            raise DataError("expected a mask with a palette or grey values, found colours", remedy=remedy)
+        values = values[..., 0]
+    if image.mode == "L" and content.startswith(b"\x89PNG") and content[24] < 8:
+        values = values // (255 // (2 ** content[24] - 1))
+    numbers = (values != 0 if image.mode == "1" else values).astype(dtype)
+    if image.mode != "1" and not np.array_equal(numbers, values):
+        fact = f"expected a mask of {dtype}, found values from {values.min()} to {values.max()}"
+        raise DataError(fact, remedy="For more than 256 classes, use Image(mask=True, dtype='uint16').")
+    return require("PIL.Image", "image").fromarray(numbers)
+
+
+def _float_tiff(content: bytes, how: Decoding) -> Array:
+    """Pillow reads floats only as grey."""
+    tifffile = require("tifffile", "image")
+    try:
+        with tifffile.TiffFile(io.BytesIO(content)) as file:
+            page = file.pages.first
+            DECODED_VALUES.check(page.size, "the image has")
+            is_as_asked = page.dtype in ("float16", "float32") and page.samplesperpixel == how.channels
+            if (
+                not is_as_asked
+                or page.axes not in ("YXS", "SYX")
+                or sum(not each.is_reduced for each in file.pages) > 1
+            ):
+                found = f"{len(file.pages)} of {page.dtype}{list(page.shape)}"
+                fact = f"expected one picture of floats with {how.channels} channels, found {found}"
+                raise DataError(fact, remedy=FOR_OTHER_DEPTH)
+            if how.exif and page.tags.valueof(_ORIENTATION, 1) != 1:
+                raise DataError("the picture is not stored upright", remedy="To read it as it is, pass exif=False.")
+            return np.ascontiguousarray(np.moveaxis(page.asarray(maxworkers=1), page.axes.index("S"), 2), np.float32)
+    except DataError:
+        raise
+    except Exception as error:
+        raise DataError(f"expected a TIFF of floats ({error})", remedy=_FOR_FLOATS) from None
 
 
 def _with_pixels(image: Any, pixels: Array) -> Any:

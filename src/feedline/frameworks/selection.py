@@ -18,7 +18,7 @@ from feedline.engine.op import VALID, Op
 from feedline.engine.ranks import joined_place
 from feedline.ops.map import mapped
 
-Selector = str | Sequence[str] | Mapping[str, str] | None
+Selector = str | Sequence["Selector"] | Mapping[str, "Selector"] | None
 
 ADD_SHARD = (
     "Add shard() after shuffle and before batch. "
@@ -56,13 +56,13 @@ def _names(part: Selector) -> list[str]:
         return [part]
     if not isinstance(part, Mapping | Sequence) or not part:
         raise PlanError(f"Expected a column name, a list of names or a dict of them, found {brief(part)}.")
-    return list(part.values() if isinstance(part, Mapping) else part)
+    return [name for each in (part.values() if isinstance(part, Mapping) else part) for name in _names(each)]
 
 
 def _filled(part: Selector, values: Mapping[str, Any]) -> Any:
     if isinstance(part, Mapping):
-        return {key: values[name] for key, name in part.items()}
-    return values[part] if isinstance(part, str) else tuple(values[name] for name in part or ())
+        return {key: _filled(each, values) for key, each in part.items()}
+    return values[part] if isinstance(part, str) else tuple(_filled(each, values) for each in part or ())
 
 
 def sparse_columns(schema: Schema, sparse: bool | str | Iterable[str]) -> set[str]:

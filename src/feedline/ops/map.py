@@ -23,7 +23,7 @@ from feedline.engine.op import VALID, Classes, Description, Op, RowWise, store_o
 from feedline.engine.optimize import all_origins, memoized
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
-from feedline.engine.step import Decoder, Kernel, Step, is_random, label_of
+from feedline.engine.step import Decoder, Kernel, Step, Wrapper, is_random, label_of
 from feedline.engine.streams import seed_of
 from feedline.ops.read import needs_decoded_values
 from feedline.ops.select import Select
@@ -58,6 +58,10 @@ class _Writing(RowWise):
         known, step = dict(self.child.classes), self.call.function
         if isinstance(step, Kernel) and (labels := step._classes(known.get(self.call.inputs[0]))):
             return known | {self.call.target or "": labels}
+        if isinstance(step, Kernel) and step._keeps_classes:
+            return known | {
+                name: known[old] for name, old in zip(self.writes, self.call.inputs, strict=True) if old in known
+            }
         kept = [name for name in known if name not in self.writes or keeps_numbering(self.child, self.call, name)]
         return {name: known[name] for name in kept}
 
@@ -109,25 +113,35 @@ class Map(_Writing):
 
     def call_for(self, wanted: Set[str]) -> Call:
         """So that a request need not hold the label that lay beside the features in training."""
-        if self.call.target is not None or not isinstance(self.call.function, Decoder):
-            return self.call
-        outputs = Schema({name: spec for name, spec in self.call.outputs.items() if name in wanted})
-        return replace(self.call, function=self.call.function._only(wanted), outputs=outputs)
+        call, step = self.call, self.call.function
+        if call.target is None and isinstance(step, Decoder):
+            outputs = Schema({name: spec for name, spec in call.outputs.items() if name in wanted})
+            return replace(call, function=step._only(wanted), outputs=outputs)
+        if call.target is None and isinstance(step, Kernel) and call.returns_tuple:
+            types = dict(zip(call.inputs, call.input_types, strict=True))
+            names = tuple(step._inputs_for(wanted, types))
+            fewer = replace(call, inputs=names, input_types=tuple(map(types.__getitem__, names)), target=names[0])
+            return call if names == call.inputs else replace(fewer, returns_tuple=False).with_steps_type()
+        return call
 
     def improved(self) -> Op:
-        """A fused step gets one key for each row, so at most one of the two may be random."""
         child, later = self.child, self.call
         if not isinstance(child, Map) or not isinstance(step := child.call.function, Kernel) or self.once or child.once:
             return self
         earlier = child.call
         is_passed_on = child.writes >= set(later.inputs) and self.wanted.isdisjoint(child.writes - self.writes)
-        can_fuse = is_passed_on and earlier.tolerant == later.tolerant and None in (earlier.seed, later.seed)
-        if not can_fuse or not (fused := step._fused(earlier, later)):
+        if not is_passed_on or earlier.tolerant != later.tolerant or not (fused := step._fused(earlier, later)):
             return self
         taken = ["target", "outputs", "returns_tuple", *(() if later.seed is None else ("seed", "stream"))]
         changes = {name: getattr(later, name) for name in taken}
         call = replace(earlier, function=fused, name=f"{earlier.name} and {later.name}", **changes)
         return cast(Op, self.copy_to_run(child.inputs, self.wanted, call=call).improved())
+
+    def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
+        if isinstance(step := self.call.function, Kernel) and not changes:
+            used = {*self.call.inputs, *self.writes}
+            step._check_others(self.label, {name: spec for name, spec in self.schema.items() if name in wanted - used})
+        return super().copy_to_run(inputs, wanted, **changes)
 
     def stage(self, run: Run) -> Stage:
         if self.once and self.child.indexed:
@@ -219,6 +233,9 @@ def mapped(
 ) -> Op:
     """From the arguments of `map` or `flat_map`."""
     _check_arguments(child, step, into, seed, batched, flat)
+    if isinstance(step, Wrapper):
+        child.check_columns(columns)
+        step, processes = step._for_columns({name: child.schema[name] for name in columns}, into), True
     takes_columns = isinstance(step, Step) and hasattr(step, "apply_column") and (seed is None or is_random(step))
     call = bind(
         child,
@@ -247,7 +264,7 @@ def mapped(
     if not call.on_batches and any(spec.ragged for spec in call.outputs.values()):
         raise PlanError("Only batches are ragged. Declare the type of one record.")
     call = replace(call, replaced=Schema({name: child.schema[name] for name in call.outputs if name in child.schema}))
-    return (FlatMap if flat else Map)(child, call if call.is_built_in else call.with_rates())
+    return (FlatMap if flat else Map)(child, call if call.is_built_in else call.with_marks())
 
 
 def _check_arguments(child: Op, step: Any, into: Any, seed: int | None, batched: bool, flat: bool) -> None:
@@ -277,7 +294,7 @@ def _check_built_in(call: Call, step: Kernel, has_options: bool) -> None:
         raise PlanError(f"{name} works on records, not batches. Put it before batch(); it is just as fast there.")
     if step._takes == "batches" and not call.on_batches:
         raise PlanError(f"{name} works on batches. Put it after batch().")
-    if has_options or (call.seed is not None and not is_random(step)):
+    if has_options or (call.seed is not None and not (is_random(step) or step._may_draw)):
         raise PlanError(f"seed, batched, workers and processes are for Python functions; {name} takes none of them.")
 
 
@@ -285,10 +302,10 @@ def _typed(child: Op, call: Call, stated: ColumnType | Schema | None) -> Call:
     step = call.function
     if isinstance(step, Kernel):
         typed = call.with_steps_type()  # Refuses the wrong kind of column before a file is opened.
-        if step._takes == "both" and set(call.inputs) <= set(child.batch_columns):  # It must suit one record too.
-            step.output_type(*(replace(spec, shape=spec.shape[1:]) for spec in call.input_types))
         with contextlib.closing(first_rows(child, call.inputs)) as rows:
             settled = step._settled(rows, call.input_types[0], stated)
+        if step._takes == "both" and set(call.inputs) <= set(child.batch_columns):  # It must suit one record too.
+            settled.output_type(*(replace(spec, shape=spec.shape[1:]) for spec in call.input_types))
         return typed if settled is step else replace(call, function=settled).with_steps_type()
     if not isinstance(step, Step):
         return (

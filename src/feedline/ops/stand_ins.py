@@ -11,7 +11,7 @@ from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.schema import ColumnType, Schema, fits, write_shape
 from feedline.core.values import first_misfit
 from feedline.engine.call import Call, misfit_of
-from feedline.engine.step import Kernel, Output, Rows, Step, is_random, label_of
+from feedline.engine.step import Kernel, Output, Rows, Step, Wrapper, is_random, label_of
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def checked_stand_in(serve: Any) -> Any:
 
 def is_left_out(call: Call) -> bool:
     """Whether it is seeded, and nothing takes its place. Sizes do not count: a Python step's are seldom known."""
-    says_nothing = call.stand_in is None or call.stand_in == []
+    says_nothing = call.stand_in == [] or (call.stand_in is None and not isinstance(call.function, Wrapper))
     is_in_place = all(
         name in call.replaced and _are_alike(call.replaced[name], spec) for name, spec in call.outputs.items()
     )
@@ -79,7 +79,7 @@ def calls_for_serving(call: Call) -> list[Call]:
     """What the engine runs in its place, outside training. A random step has no one right result, so that is all."""
     if call.seed is None or is_left_out(call):
         return [call] if call.seed is None else []
-    if call.stand_in is None and not is_random(call.function):
+    if call.stand_in is None and not (is_random(call.function) and isinstance(call.function, Step)):
         remedy = "Give its map a stand-in with serve=: a step, a list of steps, or [] for a copy of its input."
         raise PlanError(f"{call.label('map')} runs in Python and is random, so nothing can take its place. {remedy}")
     return _chain(call, checked_stand_in(call.stand_in) or [])
@@ -124,6 +124,8 @@ def _chain(call: Call, stand_in: Any) -> list[Call]:
 
 def _columns_for(step: Step, columns: Sequence[str]) -> list[Sequence[str]]:
     """A step for one column, in place of one that replaces several, is applied to each."""
+    if getattr(step, "_is_for_last_column", False):
+        return [columns[-1:]]
     takes_one = len(columns) > 1 and callable(step.output_type) and misfit_of(step.output_type, columns)
     return [[name] for name in columns] if takes_one and isinstance(step, Kernel) else [columns]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from feedline.core.public import with_remedies
 from feedline.core.schema import ColumnType
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.tables.arrow import TableColumn
+from feedline.sources.named_files import joined_files
 from feedline.sources.table import TableSource
 from feedline.storage.files import PathLike, describe_files, path_text
 from feedline.storage.listing import bookkeeping, data_files, entries, find_files
@@ -23,9 +24,18 @@ from feedline.storage.store import StorageOptions, Store, is_uri
 
 
 @with_remedies
-def from_files(path: PathLike | Iterable[PathLike], *, storage_options: StorageOptions = None) -> Dataset:
-    """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth."""
+def from_files(
+    path: PathLike | Iterable[PathLike] | Mapping[str, PathLike], *, storage_options: StorageOptions = None
+) -> Dataset:
+    """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth.
+
+    A dict of patterns, like `{"image": "img/{id}.jpg", "mask": "masks/{id}.png"}`, gives a column of files for each.
+    They are joined by their fields, which become columns of text. A file without its partner is an error.
+    """
     with Store.of(storage_options).in_use():
+        # Any other dict, such as one from files to their labels, is a list of its keys.
+        if isinstance(path, Mapping) and any(set(str(pattern)) & set("{*") for pattern in path.values()):
+            return dataset_of(_joined_source(path))
         names = find_files(path)
         return dataset_of(_listing(f"from_files({describe_files(names)})", names))
 
@@ -49,10 +59,21 @@ def from_folders(
 
 
 def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
+    return TableSource(label, {"path": _paths(names), **others}, functools.partial(_place, Strings.of(names, True)))
+
+
+def _paths(names: list[str]) -> TableColumn:
     here = os.getcwd()
     paths = Strings.of([name if is_uri(name) else os.path.join(here, name) for name in names], True)
-    columns = {"path": TableColumn(ColumnType("path"), paths), **others}
-    return TableSource(label, columns, functools.partial(_place, Strings.of(names, True)))
+    return TableColumn(ColumnType("path"), paths)
+
+
+def _joined_source(patterns: Mapping[str, PathLike]) -> TableSource:
+    joined = joined_files(patterns)
+    columns = {name: _paths(names) for name, names in joined.files.items()}
+    columns |= {name: TableColumn(ColumnType("text"), Strings.of(own, True)) for name, own in joined.fields.items()}
+    label = f"from_files({ {name: path_text(pattern) for name, pattern in patterns.items()} })"
+    return TableSource(label, columns, functools.partial(_place, Strings.of(joined.files[joined.leading], True)))
 
 
 def _place(names: Strings, row: int, _: int) -> str:

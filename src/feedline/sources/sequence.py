@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-import numpy as np
-
 from feedline.core.chunk import Chunk, Origins
 from feedline.core.columns import Dense
 from feedline.core.dtypes import Array, describe
@@ -66,19 +64,14 @@ class _Fetch:
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         item = self._items[int(record[_POSITION])]
         if isinstance(item, Mapping):
-            return {name: _as_value(item[name]) for name in self._names or item}
+            return {name: item[name] for name in self._names or item}
         is_several = isinstance(item, tuple | list) and len(self._names) > 1 if self._names else isinstance(item, tuple)
         values = item if is_several else [item]
         numbered = [f"item_{n}" for n in range(len(item))] if is_several else ["item"]
         names = self._names or getattr(item, "_fields", numbered)
         if len(values) != len(names):
             raise DataError(f"expected {plural(len(names), 'value')} for {list(names)}, found {len(values)}")
-        return dict(zip(names, map(_as_value, values), strict=True))
-
-
-def _as_value(value: Any) -> Any:
-    """Many a torch Dataset gives PIL images."""
-    return np.asarray(value) if hasattr(value, "__array_interface__") and not hasattr(value, "__array__") else value
+        return dict(zip(names, values, strict=True))
 
 
 class _Positions(ColumnSource):

@@ -9,6 +9,7 @@ from typing import Any
 
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import require
+from feedline.core.schema import ColumnType
 
 Tensor = Any
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these.
@@ -36,12 +37,14 @@ class Context:
         place: The start of a message, as text and tensors.
         is_served: Whether the data is a request's, which must not grow without bound: gzip is not opened.
         input_of: For a column, the input of the request from which it was made.
+        types: Of the tensors that the step gets.
     """
 
     place: tuple[Any, ...] = ()
     field: str | None = None
     is_served: bool = False
     input_of: Mapping[str, str] | None = None
+    types: tuple[ColumnType, ...] = ()
 
     def at(self, field: str | None) -> Context:
         return replace(self, field=(self.input_of or {}).get(field or "", field) or self.field)

@@ -21,7 +21,7 @@ from feedline.core.errors import DataError, RowError, warn
 from feedline.core.schema import ColumnType, Schema, widest, with_default
 from feedline.dataset import Dataset
 from feedline.formats.audio import decode_audio
-from feedline.formats.image import decode_image
+from feedline.formats.image import Decoding, decode_image
 from feedline.formats.tables.arrow import TableColumn
 from feedline.ops.split import Part
 from feedline.storage.files import read_files
@@ -314,7 +314,7 @@ def _samples_in(chunk: Chunk, name: str, summary: _ColumnSummary) -> list[Sample
 def _sample_of_bytes(title: str, content: bytes) -> list[Sample]:
     with contextlib.suppress(DataError, RowError, ModuleNotFoundError):
         if kind_by_content(content) == "images":
-            return [Sample(title, decode_image(content, None, 3, "uint8"))]
+            return [Sample(title, decode_image(content, Decoding()))]
         if kind_by_content(content) == "audio":
             clips = decode_audio(Strings.of([content]), True)
             return [Sample(title, clips.samples.values, int(clips.rates[0]))]

@@ -28,8 +28,8 @@ _OPENING = re.compile(r"(\w+)\s*:\s*(\{)?")
 _GAP = re.compile(r"[\s;\ufeff]*")
 _REST_OF_FIELD = re.compile(rf"(?:{QUOTED}|[^;\n\r{{}}])*")
 _VALUE = re.compile(
-    r"(?P<order>[<>])?\s*(?P<dtype>\w+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?(?:@\s*(?P<rate>\d{1,9})\s*(?:Hz\s*)?)?"
-    r"(?:==(?P<constant>.+))?"
+    r"(?P<order>[<>])?\s*(?P<dtype>\w+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?"
+    r"(?:@\s*(?:(?P<rate>\d{1,9})\s*(?:Hz\s*)?|(?P<meaning>[A-Za-z]+)\s*))?(?:==(?P<constant>.+))?"
 )
 
 
@@ -148,6 +148,7 @@ class Value:
     constant: Any = None
     sample_rate: int | None = None
     hidden: bool = False
+    meaning: str | None = None
 
     @property
     def is_string(self) -> bool:
@@ -160,7 +161,8 @@ class Value:
 
     @property
     def spec(self) -> ColumnType:
-        return ColumnType(self.dtype, () if self.is_string else _shape(self.dims), sample_rate=self.sample_rate)
+        shape = () if self.is_string else _shape(self.dims)
+        return ColumnType(self.dtype, shape, sample_rate=self.sample_rate, meaning=self.meaning)
 
     @property
     def expected(self) -> Array:
@@ -290,7 +292,8 @@ class _Parser:
             raise PlanError("A layout has no paths. Read it as text.")
         if dtype in ("bytes", "text") and len(dims) != 1:
             raise PlanError(f"Give its length in bytes, as in {dtype}[8], {dtype}[n] or {dtype}[*].")
-        value = Value(name, dtype, dims, big_endian, constant, int(parts["rate"] or 0) or None, name == _SKIP)
+        rate, meaning = int(parts["rate"] or 0) or None, parts["meaning"] and parts["meaning"].lower()
+        value = Value(name, dtype, dims, big_endian, constant, rate, name == _SKIP, meaning)
         if constant is not None:
             _check_constant(value)
         yield from (*prefixes, value)

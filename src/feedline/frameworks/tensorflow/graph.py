@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -92,7 +93,7 @@ def _held_to(spec: ColumnType, context: Context, value: Any) -> Tensor:
 def apply_call(call: Call, context: Context, columns: dict[str, Tensor], *, opens_paths: bool) -> dict[str, Tensor]:
     """The columns that a map writes. Without `opens_paths`, a path column already holds the file's content."""
     step = call.function
-    context = context.at(None if call.takes_record else call.inputs[0])
+    context = replace(context.at(None if call.takes_record else call.inputs[0]), types=call.input_types)
     values = [columns[name] for name in call.inputs]
     values = [dict(zip(call.inputs, values, strict=True))] if call.takes_record else values
     if call.input_types[0].dtype == "path" and isinstance(step, Decoder) and opens_paths:
@@ -115,7 +116,8 @@ def check_steps(steps: Sequence[Any]) -> None:
         if not isinstance(step, str) and not _has_graph(step):
             name = step._label() if isinstance(step, Kernel) else getattr(step, "__name__", brief(step))
             raise PlanError(
-                f"{name} has no graph form. Only built-in steps other than Frame do, and Steps that define graph."
+                f"{name} has no graph form. Only built-in steps other than Frame, Video and the random ones do, "
+                "and Steps that define graph."
             )
 
 
@@ -132,6 +134,7 @@ def apply_steps(
             continue
         if isinstance(spec, Schema):
             raise PlanError(f"{brief(step)} would get several columns, {list(spec)}. Put the name of one before it.")
+        context = replace(context, types=(spec,))
         spec = stated_type(step.output_type(spec) if callable(step.output_type) else step.output_type)
         value = apply_step(step, context, [value], spec)
     return value, spec

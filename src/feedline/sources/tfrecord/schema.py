@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, attempt, empty_chunk, holes_in, join_chunks, leaving_holes
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.errors import DataError, PlanError, RowError, suggestion, warn
-from feedline.core.schema import ColumnType, Schema, widest
+from feedline.core.schema import ColumnType, Schema, meaning_like, widest
 from feedline.engine.source import RECORD_BITS
 from feedline.formats import tensor_proto
 from feedline.formats.example.encode import needs_tensor, read_note
@@ -92,7 +92,7 @@ def _tensor_schema(sample: Chunk) -> Schema | None:
 
 
 def reconcile(declared: Schema, files: RecordFiles) -> Finding:
-    """Holds a declared schema against the sample, and adds the sample rates that the files state."""
+    """Holds a declared schema against the sample, and adds the sample rates and meanings that the files state."""
     try:
         found, form, _ = find_schema(files)
     except DataError as error:
@@ -109,8 +109,8 @@ def reconcile(declared: Schema, files: RecordFiles) -> Finding:
     for name, spec in declared.items():
         if found and name not in found:
             _warn_if_misspelt(name, spec, [other for other in found if other not in declared])
-        rate = spec.sample_rate or (found[name].sample_rate if name in found else None)
-        types[name] = replace(spec, sample_rate=rate)
+        rate = spec.sample_rate or (found[name].sample_rate if name in found and not spec.meaning else None)
+        types[name] = meaning_like(replace(spec, sample_rate=rate), found.get(name))
     return Finding(Schema(types), form)
 
 
@@ -150,7 +150,9 @@ def covering(first: Schema, second: Schema) -> Schema:
             raise RowError(0, f"expected {known}, as in the other records, found {other}", field=name, remedy=remedy)
         else:
             spec = known or second[name]
-            types[name] = ColumnType(spec.dtype, (None, *spec.shape[1:]), sample_rate=spec.sample_rate)
+            types[name] = meaning_like(
+                ColumnType(spec.dtype, (None, *spec.shape[1:]), sample_rate=spec.sample_rate), spec
+            )
     return Schema(types)
 
 

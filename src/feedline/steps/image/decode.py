@@ -1,8 +1,9 @@
-"""Image: decodes images. Its graph form reads JPEG and PNG."""
+"""Image: decodes images."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, cast
 
@@ -13,71 +14,86 @@ from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, map_rows, one_of, require, whole_number
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType
-from feedline.engine.step import ANY_FILE_NAME, Decoder
+from feedline.engine.call import Call
+from feedline.engine.step import ANY_FILE_NAME, Decoder, Kernel
 from feedline.formats.image import (
     FOR_OTHER_DEPTH,
     MODES,
-    ZEROS_KEPT,
     Colour,
+    Decoding,
     decode_image,
     decode_plain_jpeg,
     most_plain_jpeg_pixels,
     plain_jpeg_shape,
 )
-from feedline.steps.graph import Context, Tensor, byte_values, length_of, little_endian, piece, tf
+from feedline.steps.graph import Context, Tensor
+from feedline.steps.image.decode_graph import decode_in_graph
+from feedline.steps.image.fused import Fused
+from feedline.steps.image.pictures import size_pair
 from feedline.storage.compression import decompressed
 
-_CONTENT = rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|P[1-6]\s+[\d#]"
-_MOST_PIXELS = 178_956_970  # Pillow's limit.
-_MOST_SEGMENTS = 50_000
-_PLAIN_HEADER_BYTES = 8192  # Tables and a colour profile.
-# Arbitrary code, after each restart marker that a decoder may be waiting for, and then the closing marker.
-_MORE = b"".join(b"\0\x5a\xa5\x33" * 16 + bytes([0xFF, marker]) for marker in [*range(0xD0, 0xD8), 0xD9])
-_XMP_IN_JPEG, _XMP_IN_PNG = b"http://ns.adobe.com/xap/1.0/\0", b"XML:com.adobe.xmp\0"
+_CONTENT = rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|P[1-6]\s+[\d#]|....ftypavif"
 
 
 @public
-@detected_as("images", _CONTENT, "jpe?g|png|webp|bmp|gif|tiff?", column="image")
+@detected_as("images", _CONTENT, "jpe?g|png|webp|avif|bmp|gif|tiff?", column="image")
 @dataclass(frozen=True)
 class Image(Decoder):
-    """Decodes JPEG, PNG, WebP, BMP, GIF, TIFF or PPM to `uint8[height, width, channels]`, upright as EXIF says.
+    """Decodes JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF or PPM to `uint8[height, width, channels]`.
 
     Args:
-        size: (height, width) to resize to, bilinearly and with antialiasing.
+        size: (height, width) to resize to, bilinearly and with antialiasing; a mask by the nearest value.
         channels: 3 for RGB, 1 for grey or 4 for RGBA.
-        dtype: "uint16" reads grey of up to 16 bits, as it is stored.
+        dtype: "uint16" reads grey of up to 16 bits, and "float32" a TIFF of floats, as they are stored.
         background: What shows through transparent pixels: a grey level from 0 to 255, (red, green, blue), or a name
             like "white". With None, alpha is dropped, which warns if there are such pixels.
+        mask: Gives `uint8[height, width] @ mask`: a palette's indexes, or grey values.
+        exif: Whether to turn it upright as EXIF says. Boxes and masks are often for the pixels as they are stored.
     """
 
     size: tuple[int, int] | None = None
     _: KW_ONLY
     channels: Literal[1, 3, 4] = 3
-    dtype: Literal["uint8", "uint16"] = "uint8"
+    dtype: Literal["uint8", "uint16", "float32"] = "uint8"
     background: int | Colour | str | None = None
+    mask: bool = False
+    exif: bool = True
 
     _rounds, _name_pattern = True, ANY_FILE_NAME
 
     def __post_init__(self) -> None:
         require("PIL", "image")
         one_of(self.channels, "channels", tuple(MODES))
-        if self.dtype != "uint8" and (self.dtype, self.channels) != ("uint16", 1):
-            raise PlanError("dtype must be 'uint8', or 'uint16' with channels=1. For floats, add Normalize(0, 255).")
+        if self.dtype not in ("uint8", "float32") and (self.dtype, self._how.channels) != ("uint16", 1):
+            raise PlanError(
+                "dtype must be 'uint8', 'uint16' with channels=1, or 'float32' for a TIFF of floats. "
+                "To make floats of other images, add Normalize(0, 255)."
+            )
+        if self.mask and (self.channels == 4 or self.dtype == "float32" or self.background is not None):
+            raise PlanError("A mask has one whole number for each pixel, so it takes no alpha, floats or background.")
         if self.size is not None:
-            if not isinstance(self.size, Sequence) or len(self.size) != 2:
-                raise PlanError(f"size is (height, width), not {brief(self.size)}.")
-            object.__setattr__(self, "size", tuple(whole_number(side, "A side", 1, 1 << 15) for side in self.size))
+            if np.ndim(self.size) == 0:
+                raise PlanError(f"size is (height, width), not {brief(self.size)}. For the shorter side, use Resize.")
+            if self.dtype == "float32":
+                raise PlanError("Floats are read at their own size. Add Resize after it.")
+            object.__setattr__(self, "size", size_pair(self.size))
         if self.background is not None:
             if self.channels == 4 or self.dtype != "uint8":
                 raise PlanError("background= takes the place of alpha, so it needs channels=1 or 3, and uint8.")
             object.__setattr__(self, "background", _colour(self.background))
 
     @property
-    def _canvas(self) -> Colour | None:
-        return cast("Colour | None", self.background)
+    def _how(self) -> Decoding:
+        channels, background = 1 if self.mask else self.channels, cast("Colour | None", self.background)
+        return Decoding(self.size, channels, self.dtype, background, self.mask, self.exif)
 
     def _decoded_type(self) -> ColumnType:
-        return ColumnType(self.dtype, (*(self.size or (None, None)), self.channels))
+        size = self.size or (None, None)
+        return (
+            ColumnType(self.dtype, size, meaning="mask")
+            if self.mask
+            else ColumnType(self.dtype, (*size, self.channels))
+        )
 
     def _check_file(self, path: str) -> None:
         try:
@@ -87,48 +103,48 @@ class Image(Decoder):
                 raise
 
     def _decode(self, contents: Strings) -> Column:
-        files = list(map(contents.view, range(len(contents))))
-        most = most_plain_jpeg_pixels() if self.size is None and self.channels == 3 else 0
-
-        def look(file: memoryview) -> tuple[tuple[int, ...], Array | None]:
-            """The shape; and the pixels, unless they can wait for their place in the column."""
-            if shape := plain_jpeg_shape(file, most):
-                return shape, None
-            return (pixels := self._by_pillow(file)).shape, pixels
-
-        looks = map_rows(look, files)
-        shapes = np.array([shape for shape, _ in looks], np.int64).reshape(-1, 3)
+        shapes, pixels_of = self._opened(contents)
         column = Jagged(empty([shapes.prod(axis=1).sum()], NUMPY_DTYPES[self.dtype]), shapes)
-        places = column.rows()
 
-        def fill(row: int) -> None:
-            if (pixels := looks[row][1]) is not None:
-                places[row][...] = pixels
-            elif not decode_plain_jpeg(files[row], places[row]):
-                places[row][...] = self._by_pillow(files[row])
+        def fill(job: tuple[int, Array]) -> None:
+            if (pixels := pixels_of(*job)) is not job[1]:
+                job[1][...] = pixels
 
-        map_rows(fill, range(len(files)))
-        return column
+        map_rows(fill, enumerate(column.rows()))
+        return Jagged(column.values, shapes[:, :2].copy()) if self.mask else column
+
+    def _opened(self, contents: Strings, most_bytes: float = np.inf) -> tuple[Array, Callable[[int, Array], Array]]:
+        """The shapes of the first files; and a function that gives a row's pixels, in the array passed if it can.
+
+        Any but a plain JPEG is decoded at once. It opens no more files when those take `most_bytes`.
+        """
+        is_plain_rgb = (self.size, self._how.channels, self.dtype) == (None, 3, "uint8")
+        most_pixels, decoded, held = most_plain_jpeg_pixels() if is_plain_rgb else 0, dict[int, Array](), 0
+
+        def shape_of(row: int) -> tuple[int, ...]:
+            nonlocal held
+            if shape := plain_jpeg_shape(contents.view(row), most_pixels):
+                return shape
+            decoded[row] = self._by_pillow(contents.view(row))
+            held += decoded[row].nbytes
+            return decoded[row].shape
+
+        def pixels_of(row: int, room: Array) -> Array:
+            if row in decoded:
+                return decoded.pop(row)
+            return room if decode_plain_jpeg(contents.view(row), room) else self._by_pillow(contents.view(row))
+
+        rows = itertools.takewhile(lambda _: held < most_bytes, range(len(contents)))
+        return np.array(map_rows(shape_of, rows), np.int64).reshape(-1, 3), pixels_of
 
     def _by_pillow(self, file: memoryview) -> Array:
-        return decode_image(decompressed(bytes(file)), self.size, self.channels, self.dtype, self._canvas)
+        return decode_image(decompressed(bytes(file)), self._how)
+
+    def _fused(self, own: Call, later: Call) -> Kernel | None:
+        return Fused(self)._fused(own, later)
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
-        if self.size is not None and self.channels == 4:
-            raise PlanError(
-                "In a graph, Image cannot resize with 4 channels: Pillow weighs colours by alpha; TensorFlow does not."
-            )
-        is_png, is_jpeg = piece(data, 0, 8) == b"\x89PNG\r\n\x1a\n", piece(data, 0, 3) == b"\xff\xd8\xff"
-        data = context.checked(data, is_png | is_jpeg, "expected JPEG or PNG, the only images that the graph decodes")
-        pixels, orientation = tf.cond(is_png, lambda: _png(self, context, data), lambda: _jpeg(self, context, data))
-        pixels = tf.ensure_shape(pixels, [None, None, 1 if self.dtype == "uint16" else max(self.channels, 3)])
-        if self.channels == 1 and self.dtype == "uint8":  # Pillow's weights, in its fixed point.
-            weighed = tf.cast(pixels, tf.int32) * [19595, 38470, 7471]
-            pixels = (tf.reduce_sum(weighed, axis=2, keepdims=True) + 0x8000) // 0x10000
-        pixels = _upright(pixels, orientation)
-        if self.size is not None:
-            pixels = tf.round(tf.image.resize(pixels, self.size, antialias=True))
-        return tf.cast(pixels, self.dtype)
+        return decode_in_graph(self._how, context, data)
 
 
 def _colour(given: Any) -> tuple[int, ...]:
@@ -141,173 +157,3 @@ def _colour(given: Any) -> tuple[int, ...]:
     if len(levels) != 3:
         raise PlanError(f"background is a grey level, (red, green, blue) or a name like 'white', not {brief(given)}.")
     return tuple(whole_number(level, "A level of background", 0, 255) for level in levels)
-
-
-def _big_endian(data: Tensor, start: Tensor, size: int) -> Tensor:
-    return tf.reduce_sum(byte_values(data, start, size) * [256**place for place in reversed(range(size))])
-
-
-def _starts(data: Tensor, start: bytes) -> Tensor:
-    return piece(data, 0, len(start)) == start
-
-
-def _png(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
-    def next_chunk(at: Tensor, exif: Tensor, xmp: Tensor, is_plain: Tensor, has_key: Tensor) -> tuple[Tensor, ...]:
-        size, kind = _big_endian(data, at, 4), piece(data, at + 4, 4)
-        body = piece(data, at + 8, tf.where(kind == "IDAT", tf.zeros_like(size), size))
-        is_text = tf.reduce_any(kind == ["tEXt", "zTXt", "iTXt"])
-        is_xmp = is_text & _starts(body, _XMP_IN_PNG)
-        is_packed = is_xmp & ((kind == "zTXt") | ((kind == "iTXt") & ~_starts(body, _XMP_IN_PNG + b"\0")))
-        is_exif_text = is_text & (_starts(body, b"Raw profile type exif\0") | _starts(body, b"exif\0"))
-        is_plain &= ~(is_packed | is_exif_text | (kind == "acTL"))
-        exif, xmp = tf.where(kind == "eXIf", body, exif), tf.where(is_xmp, body, xmp)
-        return at + size + 12, exif, xmp, is_plain, has_key | (kind == "tRNS")
-
-    at, exif, xmp, is_plain, has_key = tf.while_loop(
-        lambda at, *_: (at < length_of(data)) & (piece(data, at + 4, 4) != "IEND"),
-        next_chunk,
-        tuple(map(tf.constant, (8, "", "", True, False), (tf.int64, None, None, None, None))),
-        maximum_iterations=_MOST_SEGMENTS,
-    )
-    data = context.checked(data, piece(data, at + 4, 4) == "IEND", "the PNG file is cut short")
-    data = context.checked(data, is_plain, "the PNG file is animated, or has its orientation in packed text")
-    area = tf.cast(_big_endian(data, 16, 4), tf.float64) * tf.cast(_big_endian(data, 20, 4), tf.float64)
-    depth, colour = little_endian(data, 24, 1), little_endian(data, 25, 1)
-    fits = ((depth == 16) & (colour == 0) if step.dtype == "uint16" else depth < 16) & (area <= _MOST_PIXELS)
-    fits &= ~(has_key & (depth < 8) & (colour == 0) & (step.channels == 4 or step.background is not None))
-    data = context.checked(data, fits, f"the PNG file is too large, or does not have plain {step.dtype} pixels")
-
-    def decoded(channels: int) -> Tensor:
-        return tf.io.decode_png(data, channels, tf.as_dtype(step.dtype))
-
-    if step.channels == 4:  # TensorFlow fills in the alpha of a picture with few bits wrongly.
-        pixels = tf.cond(has_key | (colour >= 4), lambda: decoded(4), lambda: _opaque(decoded(3)))
-    elif (canvas := step._canvas) is not None:
-        pixels = tf.cond(has_key | (colour >= 4), lambda: _laid_on(decoded(4), canvas), lambda: decoded(3))
-    else:
-        pixels = decoded(1 if step.dtype == "uint16" else 3)
-    return pixels, _orientation(exif, xmp)
-
-
-def _laid_on(pixels: Tensor, canvas: Colour) -> Tensor:
-    """Rounded as in Pillow."""
-    colours, alpha = tf.split(tf.cast(pixels, tf.int32), [3, 1], axis=2)
-    return tf.cast((colours * alpha + (255 - alpha) * list(canvas) + 127) // 255, tf.uint8)
-
-
-def _walk_jpeg(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Whether it has an end, its orientation, and where its scans begin."""
-
-    def next_segment(at: Tensor, exif: Tensor, xmp: Tensor) -> tuple[Tensor, ...]:
-        marker, size = little_endian(data, at + 1, 1), _big_endian(data, at + 2, 2)
-        body = piece(data, at + 4, tf.where(marker == 0xE1, tf.maximum(size - 2, 0), 0))
-        exif = tf.where(_starts(body, b"Exif\0\0"), exif + piece(body, 6, size), exif)
-        xmp = tf.where(_starts(body, _XMP_IN_JPEG), body, xmp)
-        return at + tf.where(marker == 0xFF, tf.ones_like(at), size + 2), exif, xmp
-
-    at, exif, xmp = tf.while_loop(
-        lambda at, *_: (piece(data, at, 1) == b"\xff") & (piece(data, at + 1, 1) != b"\xda"),
-        next_segment,
-        (tf.constant(2, tf.int64), tf.constant(""), tf.constant("")),
-        maximum_iterations=_MOST_SEGMENTS,
-    )
-    scans = piece(data, at, length_of(data))
-    is_whole = _starts(scans, b"\xff\xda") & _contains(scans, b"\xff\xd9")
-    return is_whole, _orientation(exif, xmp), at
-
-
-def _jpeg(step: Image, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
-    # The walk takes hundreds of ops. A file without EXIF or XMP that ends with the closing marker needs none.
-    is_plain = ~_contains(data, b"\xff\xe1") & (tf.strings.substr(data, -2, 2) == b"\xff\xd9")
-    unwalked = True, tf.constant(1, tf.int64), tf.constant(_PLAIN_HEADER_BYTES, tf.int64)
-    is_whole, orientation, header_size = tf.cond(is_plain, lambda: unwalked, lambda: _walk_jpeg(data))
-    data = context.checked(data, is_whole, "the JPEG file is cut short or damaged")
-    height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
-    fits = (channels != 4) & (height * width <= _MOST_PIXELS) & (step.dtype == "uint8")
-    data = context.checked(data, fits, f"the JPEG file is CMYK, too large, or does not have {step.dtype} pixels")
-    pixels = _decoded_jpeg(data)
-    # Code that runs out leaves the last pixels mid-grey, unless zeros took its place or the file is progressive.
-    is_suspect = tf.reduce_all(pixels[-1, -8:] == 128) | (tf.strings.substr(data, -5, 5) == b"\0\0\0\xff\xd9")
-    is_whole = tf.cond(is_suspect, lambda: _has_all_its_code(data, pixels), lambda: True)
-    is_progressive = _contains(tf.strings.substr(data, tf.constant(0, tf.int64), header_size), b"\xff\xc2\0")
-    is_whole &= tf.cond(is_progressive, lambda: _has_all_its_scans(data, channels), lambda: True)
-    pixels = tf.cast(context.checked(pixels, is_whole, "the JPEG file is cut short or damaged"), step.dtype)
-    return _opaque(pixels) if step.channels == 4 else pixels, orientation
-
-
-def _decoded_jpeg(data: Tensor) -> Tensor:
-    return tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE")
-
-
-def _contains(data: Tensor, part: bytes) -> Tensor:
-    return tf.size(tf.strings.split(data, part, 1)) == 2
-
-
-def _scans(data: Tensor) -> tuple[Tensor, Tensor]:
-    """Where they begin, and all from there to the closing marker."""
-    at = _walk_jpeg(data)[2]
-    return at, tf.strings.split(piece(data, at, length_of(data)), b"\xff\xd9", 1)[0]
-
-
-def _has_all_its_code(data: Tensor, pixels: Tensor) -> Tensor:
-    """TensorFlow hides libjpeg's warnings. But more code after the end changes nothing, unless some was missing."""
-    at, scans = _scans(data)
-    size, last = length_of(scans), tf.reduce_max(tf.where(tf.io.decode_raw(scans, tf.uint8) != 0))
-
-    def is_enough(count: Tensor) -> Tensor:
-        return tf.reduce_all(_decoded_jpeg(piece(data, 0, at + tf.clip_by_value(count, 0, size)) + _MORE) == pixels)
-
-    # Zeros at the end must be padding, or else just the code that the picture needs.
-    return tf.cond(is_enough(last + 1 + ZEROS_KEPT), lambda: True, lambda: is_enough(size) & ~is_enough(size - 3))
-
-
-def _has_all_its_scans(data: Tensor, channels: Tensor) -> Tensor:
-    """Each coefficient of a progressive file has a first scan, and then one for each bit that this left out."""
-    parts = tf.strings.split(_scans(data)[1], b"\xff\xda")[1:]
-    headers = tf.cast(tf.io.decode_raw(parts, tf.uint8, fixed_length=14), tf.int64)
-    components = tf.minimum(headers[:, 2], 4)
-    first, last, bits = (tf.gather(headers, 3 + 2 * components + place, batch_dims=1) for place in range(3))
-    sizes, high, low = components * (last - first + 1), bits // 16, bits % 16
-    begun = tf.reduce_sum(sizes * tf.cast(high == 0, tf.int64))
-    # The marker may have been in a thumbnail, or there by chance.
-    is_sequential = (tf.size(parts) == 1) | tf.reduce_any(last - first == 63)
-    return is_sequential | ((begun == 64 * channels) & (tf.reduce_sum(sizes * (low - high)) == 0))
-
-
-def _opaque(pixels: Tensor) -> Tensor:
-    return tf.pad(pixels, [[0, 0], [0, 0], [0, 1]], constant_values=255)
-
-
-def _orientation(exif: Tensor, xmp: Tensor) -> Tensor:
-    return tf.cond((exif == "") & (xmp == ""), lambda: tf.constant(1, tf.int64), lambda: _stated_orientation(exif, xmp))
-
-
-def _stated_orientation(exif: Tensor, xmp: Tensor) -> Tensor:
-    """From the first directory of the EXIF data, or else from XMP, as in Pillow."""
-    is_big = piece(exif, 0, 4) == b"MM\0*"
-
-    def number(values: Tensor) -> Tensor:
-        weights = tf.constant([256**place for place in range(values.shape[-1])], tf.int64)
-        return tf.reduce_sum(values * tf.where(is_big, weights[::-1], weights), axis=-1)
-
-    start = number(tf.ensure_shape(byte_values(exif, 4, 4), [4]))
-    is_tiff = is_big | (piece(exif, 0, 4) == b"II*\0")
-    count = number(tf.ensure_shape(byte_values(exif, start, 2), [2])) * tf.cast(is_tiff, tf.int64)
-    entries = tf.reshape(byte_values(exif, start + 2, count * 12), [-1, 12])
-    stated = tf.boolean_mask(number(entries[:, 8:10]), number(entries[:, :2]) == 0x0112)
-    rest = tf.concat([tf.strings.split(xmp, "tiff:Orientation", 1), [b""]], 0)[1]
-    digits = byte_values(rest, 1, 2) - ord("0")  # After =" or after >.
-    found = tf.concat([stated, tf.boolean_mask(digits, (digits >= 1) & (digits <= 8)), [1]], 0)[0]
-    return tf.where((found >= 1) & (found <= 8), found, 1)
-
-
-def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
-    def is_among(*values: int) -> Tensor:
-        return tf.reduce_any(orientation == tf.constant(values, tf.int64))
-
-    def turn() -> Tensor:
-        turned = tf.cond(orientation >= 5, lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
-        mirrored = tf.cond(is_among(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
-        return tf.cond(is_among(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
-
-    return tf.cond(orientation == 1, lambda: pixels, turn)

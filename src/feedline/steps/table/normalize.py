@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, as_jagged, with_values
 from feedline.core.dtypes import STRINGS, Array
-from feedline.core.errors import PlanError, RowError, brief, warn
+from feedline.core.errors import PlanError, RowError, brief, warn, whole_number
 from feedline.core.public import public
-from feedline.core.schema import ColumnType
+from feedline.core.schema import MOST_DIMENSIONS, ColumnType
 from feedline.engine.step import Fittable, Kernel, type_to_fit
 from feedline.steps.graph import Context, Tensor, tf, tf_dtype
 
@@ -20,12 +21,13 @@ from feedline.steps.graph import Context, Tensor, tf, tf_dtype
 @public
 @dataclass(frozen=True)
 class Normalize(Kernel):
-    """`(x - mean) / std`, as float32. Each of the two is one number, or one for each position on the last axis."""
+    """`(x - mean) / std`, as float32. Each of the two is one number, or one for each position on `axis`."""
 
     mean: Any
     std: Any
+    axis: int = -1
 
-    _takes, _rescales = "both", True
+    _takes, _rescales, _is_fitted = "both", True, False
 
     def __post_init__(self) -> None:
         try:
@@ -37,6 +39,7 @@ class Normalize(Kernel):
             raise PlanError(
                 "mean and std must be finite numbers, or equally long lists of them, and std must be above 0."
             )
+        object.__setattr__(self, "axis", whole_number(self.axis, "axis", -MOST_DIMENSIONS, MOST_DIMENSIONS))
         for name, values in (("mean", mean), ("std", std)):
             object.__setattr__(self, name, tuple(values.tolist()) if values.ndim else values.item())
 
@@ -68,16 +71,34 @@ class Normalize(Kernel):
                 f"{max(last_sizes)}. For a mean for each position, declare that size with schema= where it is made."
             )
         std = np.where(low < high, np.sqrt(squares / count), 1)
-        return cls(mean, std) if width else cls(mean[0], std[0])
+        fitted = cls(mean, std) if width else cls(mean[0], std[0])
+        object.__setattr__(fitted, "_is_fitted", True)
+        return fitted
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
         if given.dtype in STRINGS or given.dtype.startswith("complex"):
             raise self._refuse(given, "real numbers")
         if not isinstance(self.mean, tuple):
             return ColumnType("float32", given.shape, sample_rate=given.sample_rate)
-        if not given.shape or given.shape[-1] not in (None, len(self.mean)):
-            raise self._refuse(given, f"arrays whose last axis has size {len(self.mean)}")
-        return ColumnType("float32", (*given.shape[:-1], len(self.mean)), sample_rate=given.sample_rate)
+        shape = list(given.shape)
+        if not -given.rank <= self.axis < given.rank or shape[self.axis] not in (None, len(self.mean)):
+            others = [axis for axis, size in enumerate(shape) if size == len(self.mean)]
+            remedy = f"For channels that come first, pass axis={others[0]}." if others and given.rank > 2 else ""
+            raise self._refuse(given, f"arrays whose {self._axis_name} has size {len(self.mean)}", remedy)
+        shape[self.axis] = len(self.mean)
+        return ColumnType("float32", tuple(shape), sample_rate=given.sample_rate)
+
+    @property
+    def _axis_name(self) -> str:
+        return "last axis" if self.axis == -1 else f"axis {self.axis}"
+
+    def _settled(self, first_rows: Iterator[Chunk], given: ColumnType, declared: Any) -> Kernel:
+        """An axis that counts from the end is the same for a record and for a batch."""
+        are_shares = np.min(self.mean) > 0 and np.max([self.mean, self.std]) < 1 and not self._is_fitted
+        if given.dtype == "uint8" and given.rank > 1 and are_shares:
+            warn(f"{self._label()} has constants for pixels from 0 to 1, but these go to 255. Multiply both by 255.")
+        super()._settled(first_rows, given, declared)
+        return replace(self, axis=self.axis - given.rank) if 0 <= self.axis < given.rank else self
 
     def _working_dtype(self, given: str) -> np.dtype[Any]:
         is_extreme = np.min(self.std) < 1e-30 or np.abs([self.mean, self.std]).max() > 1e30
@@ -85,27 +106,39 @@ class Normalize(Kernel):
 
     def _run(self, column: Column, given: ColumnType) -> Column:
         flat, width = as_jagged(column), np.size(self.mean)
-        if isinstance(self.mean, tuple) and (wrong := flat.shapes[:, -1] != width).any():
+        if isinstance(self.mean, tuple) and (wrong := flat.shapes[:, self.axis] != width).any():
             row = wrong.argmax()
-            raise RowError(row, f"expected a last axis of size {width}, found {flat.shapes[row, -1]}")
+            raise RowError(row, f"{self._expected} {flat.shapes[row, self.axis]}")
         # Wide values are centred before they are narrowed, since their mean may dwarf their spread.
         dtype = self._working_dtype(given.dtype)
-        values = flat.values.reshape(-1, width) - np.array(self.mean, dtype)
-        values /= np.array(self.std, dtype)
-        return with_values(column, values.astype(np.float32, copy=False).reshape(-1))
+        mean, std = (np.array(each, dtype).reshape(-1, 1) for each in (self.mean, self.std))
+        inner = flat.shapes[:, self.axis % max(given.rank, 1) + 1 :].prod(axis=1) if width > 1 else np.ones(1, int)
+        values = np.empty(len(flat.values), dtype)
+        is_even = (inner == inner[0]).all()
+        bounds = [0, len(values)] if is_even else flat.offsets.tolist()
+        for start, stop, size in zip(bounds, bounds[1:], inner.tolist(), strict=False):
+            own = values[start:stop].reshape(-1, width, size or 1)
+            np.subtract(flat.values[start:stop].reshape(own.shape), mean, out=own)
+            own /= std
+        return with_values(column, values.astype(np.float32, copy=False))
+
+    @property
+    def _expected(self) -> str:
+        return f"expected {'a ' * (self.axis == -1)}{self._axis_name} of size {np.size(self.mean)}, found"
 
     def _label(self) -> str:
-        return f"Normalize(mean={brief(self.mean, 30)}, std={brief(self.std, 30)})"
+        axis = "" if self.axis == -1 else f", axis={self.axis}"
+        return f"Normalize(mean={brief(self.mean, 30)}, std={brief(self.std, 30)}{axis})"
 
     def _graph(self, context: Context, value: Tensor) -> Tensor:
-        if isinstance(self.mean, tuple):
-            width = tf.shape(value)[-1]
-            value = context.checked(
-                value, width == len(self.mean), f"expected a last axis of size {len(self.mean)}, found", width
-            )
         dtype = self._working_dtype(value.dtype.name)
-        centred = tf.cast(value, tf_dtype(dtype.name)) - np.array(self.mean, dtype)
-        return tf.cast(centred / np.array(self.std, dtype), tf.float32)
+        mean, std = np.array(self.mean, dtype), np.array(self.std, dtype)
+        if mean.ndim:
+            width = tf.shape(value)[self.axis]
+            value = context.checked(value, width == len(mean), self._expected, width)
+            later_axes = (-self.axis - 1) % value.shape.rank
+            mean, std = (each.reshape(-1, *[1] * later_axes) for each in (mean, std))
+        return tf.cast((tf.cast(value, tf_dtype(dtype.name)) - mean) / std, tf.float32)
 
 
 def _finite_values(block: Chunk, column: str) -> Array:

@@ -1,0 +1,126 @@
+"""Joins files by the `{fields}` in their names."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from feedline.core.errors import DataError, PlanError, brief, plural
+from feedline.storage.files import PathLike, path_text
+from feedline.storage.listing import matches, without_bookkeeping
+from feedline.storage.store import is_uri
+
+_SPECIAL = re.compile(r"(\{[^{}]*\}|\*\*/|\*)")
+_Key = tuple[str, ...]
+
+
+class _Pattern:
+    """A field matches within one name of a file or folder. `*` and `**/` match as in a glob, and all else as it is."""
+
+    def __init__(self, name: str, given: PathLike) -> None:
+        text = path_text(given)
+        self.name, self.text = name, text if is_uri(text) else re.sub("/+", "/", text)
+        self.fields: list[str] = []
+        pieces = _SPECIAL.split(self.text)
+        self._regex = re.compile("".join(map(self._as_regex, pieces, range(len(pieces)))), re.DOTALL)
+        # Two stars in a row would stand for folders, so a field ends in a mark for one character.
+        wild = [glob.escape(each) if n % 2 == 0 else "*?" if each[0] == "{" else each for n, each in enumerate(pieces)]
+        self._glob, self.letters = "".join(wild), sum(map(len, pieces[::2]))
+
+    def _as_regex(self, piece: str, number: int) -> str:
+        if number % 2 == 0:
+            return re.escape(piece)
+        if piece[0] == "*":
+            return "[^/]*" if piece == "*" else "(?:.*/)?"
+        if not (field := piece[1:-1]).isidentifier():
+            raise PlanError(f"A field is a name in braces, like {{id}}, not {piece!r} in {self.text!r}.")
+        if field in self.fields:
+            return f"(?P={field})"
+        self.fields.append(field)
+        return f"(?P<{field}>[^/]+?)"
+
+    def files(self) -> dict[str, dict[str, str]]:
+        """Each with its fields."""
+        names = without_bookkeeping(matches(self._glob), self._glob)
+        return {name: found.groupdict() for name in names if (found := self._regex.fullmatch(name))}
+
+    def key(self, fields: Mapping[str, str]) -> _Key:
+        return tuple(fields[field] for field in self.fields)
+
+    def filled(self, fields: Mapping[str, str]) -> str:
+        return re.sub(r"\{(\w+)\}", lambda field: fields.get(field[1], field[0]), self.text)
+
+
+class Joined(NamedTuple):
+    """Columns of equal length: the names of files, and the fields. `leading` is the one with a file for each record."""
+
+    files: dict[str, list[str]]
+    fields: dict[str, list[str]]
+    leading: str
+
+
+def joined_files(given: Mapping[str, PathLike]) -> Joined:
+    """A pattern with fewer fields than another gives its file to each record that agrees with it."""
+    if not given or not all(isinstance(name, str) for name in given):
+        raise PlanError(f"Give a pattern for each column, as in {{'image': 'img/{{id}}.jpg'}}, not {brief(given)}.")
+    patterns = [_Pattern(name, text) for name, text in given.items()]
+    leader = max(patterns, key=lambda pattern: len(pattern.fields))
+    _check_fields(patterns, leader)
+    found = _shared_out({pattern: pattern.files() for pattern in patterns})
+    by_key = {pattern: _by_key(pattern, files) for pattern, files in found.items()}
+    records = found[leader]
+    for pattern in patterns:
+        keys = set(map(pattern.key, records.values()))
+        _check_partners(
+            pattern, records, {name for name, own in records.items() if pattern.key(own) not in by_key[pattern]}
+        )
+        _check_partners(leader, found[pattern], {name for key, name in by_key[pattern].items() if key not in keys})
+    return Joined(
+        {pattern.name: [by_key[pattern][pattern.key(own)] for own in records.values()] for pattern in patterns},
+        {field: [own[field] for own in records.values()] for field in leader.fields},
+        leader.name,
+    )
+
+
+def _check_fields(patterns: list[_Pattern], leader: _Pattern) -> None:
+    if not leader.fields:
+        raise PlanError("Files are joined by the fields in their names, so write one, as in 'images/{id}.jpg'.")
+    for pattern in patterns:
+        if others := [field for field in pattern.fields if field not in leader.fields]:
+            raise PlanError(
+                f"{pattern.text!r} has {{{others[0]}}}, but {leader.text!r} does not. One must have them all."
+            )
+        if pattern.name in leader.fields:
+            raise PlanError(f"{pattern.name!r} names both a column of files and a field. Rename one of them.")
+
+
+def _shared_out(found: dict[_Pattern, dict[str, dict[str, str]]]) -> dict[_Pattern, dict[str, dict[str, str]]]:
+    """Of `{id}.png` and `{id}_mask.png`, the one that spells out more of a file's name gets it."""
+
+    def is_own(name: str, pattern: _Pattern) -> bool:
+        return not any(name in files and other.letters > pattern.letters for other, files in found.items())
+
+    return {each: {name: own for name, own in files.items() if is_own(name, each)} for each, files in found.items()}
+
+
+def _by_key(pattern: _Pattern, files: dict[str, dict[str, str]]) -> dict[_Key, str]:
+    if not files:
+        hint = None if is_uri(pattern.text) else f"The working folder is {os.getcwd()}."
+        raise DataError("no file matches", place=pattern.text, remedy=hint)
+    names: dict[_Key, str] = {}
+    for name, fields in files.items():
+        if (first := names.setdefault(pattern.key(fields), name)) != name:
+            remedy = "Put a field in place of the *, so that each file has its own, or remove one of the two."
+            raise DataError(f"it has the same fields as {first}", place=name, field=pattern.name, remedy=remedy)
+    return names
+
+
+def _check_partners(lacking: _Pattern, files: dict[str, dict[str, str]], alone: set[str]) -> None:
+    if alone:
+        more = f", as {plural(len(alone) - 1, 'other file')} do" if len(alone) > 2 else ""
+        fact = f"it lacks its partner {lacking.filled(files[min(alone)])}{more}"
+        remedy = "Add that file, or move this one away. To use only some files, list them in a manifest."
+        raise DataError(fact, place=min(alone), field=lacking.name, remedy=remedy)

@@ -1,0 +1,45 @@
+"""CenterCrop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+from feedline.core.public import public
+from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.image.geometric import Geometric, Keys, Sides, by, check_crop_fits
+from feedline.steps.image.motion import View
+from feedline.steps.image.pictures import Size, checked_size, size_pair
+from feedline.steps.image.view_graph import cropped_in_graph, size_in_graph
+
+
+@public
+@dataclass(frozen=True)
+class CenterCrop(Geometric):
+    """Keeps the middle: a square of `size`, or (height, width). A smaller image is an error.
+
+    >>> CenterCrop(4)(np.zeros((8, 12, 3), "uint8")).shape
+    (4, 4, 3)
+    """
+
+    size: Size
+
+    _only_picks = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", checked_size(self.size))
+
+    def _new_size(self, sides: Sides) -> Sides:
+        return size_pair(self.size)
+
+    def _motion(self, sizes: Array, keys: Keys) -> View:
+        """Half a pixel goes to the even side, as in torchvision."""
+        check_crop_fits(sizes, size := size_pair(self.size))
+        return View.whole(sizes).cropped(np.rint((sizes - size) / 2).astype(np.int64), size)
+
+    def _graph(self, context: Context, *values: Tensor) -> tuple[Tensor, ...]:
+        size, length = size_in_graph(context, values), size_pair(self.size)
+        size = context.checked(size, size >= length, f"expected at least {by(length)} pixels to crop from, found", size)
+        return cropped_in_graph(context, values, tf.cast(tf.round((size - length) / 2), tf.int64), length)

@@ -1,0 +1,81 @@
+"""ColorJitter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.columns import Column
+from feedline.core.errors import RowError
+from feedline.core.public import augmenting
+from feedline.core.schema import ColumnType
+from feedline.engine.step import Kernel, Output, Rows
+from feedline.steps.draws import Range, between, number_range, uniforms
+from feedline.steps.image.pictures import Pictures, is_image, packed, why_no_image
+
+
+@augmenting
+@dataclass(frozen=True)
+class ColorJitter(Kernel):
+    """Changes the colours of uint8 images, in a random order; those of several columns alike. `eval()` leaves it out.
+
+    >>> ColorJitter(brightness=(2, 2))(np.array([[[10, 20, 200]]], "uint8"), np.random.default_rng(0)).tolist()
+    [[[20, 40, 255]]]
+
+    Args:
+        brightness, contrast, saturation: A factor's (least, most), or how far from 1 it may be.
+        hue: A shift's (least, most), or the most to either side, as a share of the circle up to 0.5.
+    """
+
+    brightness: float | Range = 0
+    contrast: float | Range = 0
+    saturation: float | Range = 0
+    hue: float | Range = 0
+
+    random = True
+
+    def __post_init__(self) -> None:
+        self._ranges()
+
+    def _ranges(self) -> dict[int, Range]:
+        """Of those that change anything, by their numbers in native/image_kernels.h."""
+        names = ("brightness", "contrast", "saturation")
+        ranges = [number_range(getattr(self, name) or 0, name, 0, 1000, 1) for name in names]
+        ranges.append(number_range(self.hue or 0, "hue", -0.5, 0.5, 0))
+        return {number: own for number, own in enumerate(ranges) if own != (number < 3, number < 3)}
+
+    def output_type(self, *given: ColumnType, **_: Any) -> ColumnType | tuple[ColumnType, ...]:
+        for spec in given:
+            if not is_image(spec):
+                remedy = "Name only the images." if spec.meaning else why_no_image(spec)
+                raise self._refuse(spec, "images", remedy)
+            if spec.dtype != "uint8" or spec.shape[-1] == 4:
+                raise self._refuse(
+                    spec, "grey or RGB images of uint8", "Put it before Normalize." * (spec.dtype != "uint8")
+                )
+        types = tuple(replace(spec, default=None) for spec in given)
+        return types if len(types) > 1 else types[0]
+
+    def _apply(self, rows: Rows) -> Output:
+        ranges, draws = self._ranges(), uniforms(rows.keys(), 8).T
+        kinds, bounds = np.array(list(ranges), np.int64), np.array(list(ranges.values())).reshape(-1, 2)
+        order = draws[:, kinds].argsort(axis=1)
+        factors = np.take_along_axis(between(draws[:, 4 + kinds], *bounds.T), order, axis=1)
+
+        def adjusted(column: Column, spec: ColumnType, name: str | None) -> Column:
+            pictures = Pictures.of(column, spec)
+            if not pictures.sizes.all():
+                raise RowError(pictures.sizes.all(axis=1).argmin(), "expected a picture, found no pixels", field=name)
+            out, frames = pictures.target(pictures.sizes, np.uint8)
+            own = (np.ascontiguousarray(pictures.for_frames(each)) for each in (kinds[order], factors))
+            _native.adjust_colours(pictures.data, frames, pictures.channels, next(own), next(own), out.values)
+            return packed(out, spec)
+
+        results = tuple(map(adjusted, rows.columns, rows.types, rows.names))
+        return results if len(results) > 1 else results[0]
+
+    def _type_of(self, value: Any) -> ColumnType:
+        return replace(super()._type_of(value), shape=np.shape(value))

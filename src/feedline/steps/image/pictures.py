@@ -1,0 +1,124 @@
+"""Columns with a value for each pixel: images, masks and flow. Axes before the height hold frames of one size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.columns import Column, Dense, Jagged, as_jagged, empty, offsets_of
+from feedline.core.dtypes import STRINGS, Array
+from feedline.core.errors import PlanError, RowError, brief, whole_number
+from feedline.core.schema import MEANINGS, ColumnType, write_shape
+
+CHANNELS = (1, 3, 4)
+LONGEST_SIDE = 1 << 15
+
+Size = int | tuple[int, int]
+
+
+def size_pair(size: Any) -> tuple[int, int]:
+    """One number stands for both sides."""
+    sides = size if isinstance(size, Sequence | np.ndarray) and not isinstance(size, str) else (size, size)
+    if len(sides) != 2:
+        raise PlanError(f"size is (height, width), not {brief(size)}.")
+    return whole_number(sides[0], "A side", 1, LONGEST_SIDE), whole_number(sides[1], "A side", 1, LONGEST_SIDE)
+
+
+def checked_size(size: Any) -> Size:
+    """One number stays one."""
+    return size_pair(size) if np.ndim(size) else size_pair(size)[0]
+
+
+def is_image(spec: ColumnType) -> bool:
+    is_real = spec.dtype not in (*STRINGS, "bool") and not spec.dtype.startswith("complex")
+    return is_real and not spec.meaning and spec.rank >= 3 and spec.shape[-1] in CHANNELS
+
+
+def is_picture(spec: ColumnType) -> bool:
+    return is_image(spec) or spec.meaning in ("mask", "flow")
+
+
+def why_no_image(spec: ColumnType) -> str:
+    """The remedy for a column that is no image."""
+    if spec.dtype in ("path", "bytes"):
+        return "Decode it first, with Image() or Video()."
+    if spec.rank == 3 and spec.shape[0] in CHANNELS:
+        return "Its channels seem to come first. Put Transpose(2, 0, 1) last, or Transpose(1, 2, 0) before this."
+    if spec.rank >= 3 and spec.shape[-1] is None:
+        example = f"{spec.dtype}{write_shape((*spec.shape[:-1], 3))}"
+        return f"If it is an image, state its channels, with schema={example!r} where it is made, or Cast({example!r})."
+    grey = f" A grey image needs a last axis of 1, which Cast('{spec.dtype}[?, ?, 1]') adds." * (spec.rank == 2)
+    return f"Say what it is with Cast, as in Cast('@ mask'); or '@ flow', '@ boxes' or '@ points'.{grey}"
+
+
+def height_axis(spec: ColumnType) -> int:
+    """Counted from the end. A mask has no channels, unless its type has a last axis of 1."""
+    return -2 if spec.meaning == "mask" and (spec.rank == 2 or spec.shape[-1] != 1) else -3
+
+
+def with_size(spec: ColumnType, size: Sequence[int | None]) -> ColumnType:
+    axis = spec.rank + height_axis(spec)
+    return replace(spec, shape=(*spec.shape[:axis], *size, *spec.shape[axis + 2 :]), default=None)
+
+
+def check_last_axis(flat: Jagged, spec: ColumnType, field: str | None) -> None:
+    """Its type may leave that size open."""
+    usual, _, sizes = MEANINGS[spec.meaning or "mask"]
+    if sizes and (wrong := ~np.isin(flat.shapes[:, -1], sizes) & flat.shapes.all(axis=1)).any():
+        found = write_shape(flat.shapes[wrong.argmax()])
+        raise RowError(wrong.argmax(), f"expected {spec.meaning} like {usual}, found the shape {found}", field=field)
+
+
+class Pictures(NamedTuple):
+    """A column as the kernels take it.
+
+    Attributes:
+        data: Bytes, in which each row's values begin at its `starts`.
+        axis: That of the height, counted from the end.
+    """
+
+    data: Array
+    starts: Array
+    shapes: Array
+    dtype: np.dtype[Any]
+    axis: int
+
+    @classmethod
+    def of(cls, column: Column, spec: ColumnType) -> Pictures:
+        flat = as_jagged(column)
+        return cls(*flat.in_place(), flat.shapes, np.dtype(spec.dtype), height_axis(spec))
+
+    @property
+    def sizes(self) -> Array:
+        return self.shapes[:, self.axis :][:, :2]
+
+    @property
+    def channels(self) -> int:
+        return int(self.shapes[0, -1]) if self.axis == -3 else 1
+
+    @property
+    def counts(self) -> Array:
+        """Of the frames in each row."""
+        return np.asarray(self.shapes[:, : self.axis].prod(axis=1))
+
+    def target(self, sizes: Array, dtype: Any) -> tuple[Jagged, Array]:
+        """A column for the same frames at other sizes; and for each frame, its start, size and place in that."""
+        shapes, counts = self.shapes.copy(), self.counts
+        shapes[:, self.axis :][:, :2] = sizes
+        out = Jagged(empty([shapes.prod(axis=1).sum()], np.dtype(dtype)), shapes)
+        rows = np.repeat(np.arange(len(counts)), counts)
+        values_before = (np.arange(len(rows)) - offsets_of(counts)[rows]) * self.channels
+        starts = self.starts[rows] + values_before * self.sizes[rows].prod(axis=1) * self.dtype.itemsize
+        places = (out.offsets[rows] + values_before * sizes[rows].prod(axis=1)) * out.values.itemsize
+        return out, np.column_stack([starts, self.sizes[rows], places])
+
+    def for_frames(self, table: Array) -> Array:
+        """From a table with a line for each row."""
+        return np.repeat(table, self.counts, axis=0)
+
+
+def packed(column: Jagged, spec: ColumnType) -> Column:
+    return column if None in spec.shape else Dense(column.values.reshape(len(column), *column.shapes[0]))

@@ -1,0 +1,64 @@
+"""RandomCrop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, RowError, brief, whole_number
+from feedline.core.public import augmenting
+from feedline.engine.step import Step
+from feedline.steps.draws import uniforms, up_to
+from feedline.steps.image.center_crop import CenterCrop
+from feedline.steps.image.geometric import Geometric, Keys, Sides, check_crop_fits
+from feedline.steps.image.motion import View
+from feedline.steps.image.pictures import LONGEST_SIDE, Size, checked_size, size_pair
+
+
+@augmenting
+@dataclass(frozen=True)
+class RandomCrop(Geometric):
+    """Keeps `size`, a square or (height, width), from a random place. In `eval()`: `CenterCrop`.
+
+    >>> RandomCrop(32, padding=4)(np.ones((32, 32, 3), "uint8"), np.random.default_rng(0)).shape
+    (32, 32, 3)
+
+    Args:
+        padding: Pixels of zeros around the image: on each side; or (left and right, top and bottom); or
+            (left, top, right, bottom).
+    """
+
+    size: Size
+    padding: int | tuple[int, ...] = 0
+
+    random = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", checked_size(self.size))
+        if np.size(self.padding) not in (1, 2, 4):
+            raise PlanError(f"padding is one, two or four numbers, not {brief(self.padding)}.")
+        sides = tuple(whole_number(side, "padding", 0, LONGEST_SIDE) for side in np.ravel(self.padding).tolist())
+        object.__setattr__(self, "padding", sides if len(sides) > 1 else sides[0])
+
+    def stand_in(self) -> Step:
+        """What takes its place in `eval()` and `export`."""
+        return CenterCrop(self.size)
+
+    @property
+    def _only_picks(self) -> bool:  # type: ignore[override]
+        return not np.any(self.padding)
+
+    def _new_size(self, sides: Sides) -> Sides:
+        return size_pair(self.size)
+
+    def _motion(self, sizes: Array, keys: Keys) -> View:
+        before, after = np.resize(self.padding, (2, 2))[:, ::-1]
+        size, padded = size_pair(self.size), sizes + before + after
+        try:
+            check_crop_fits(padded, size)
+        except RowError as error:
+            error.fact += "" if self._only_picks else " with the padding"
+            raise
+        return View.whole(sizes).cropped(up_to(uniforms(keys(), 2).T, padded - size) - before, size)

@@ -1,0 +1,57 @@
+"""Resize."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+from feedline.core.public import public
+from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.image.geometric import Geometric, Keys, Sides
+from feedline.steps.image.motion import View, method_named
+from feedline.steps.image.pictures import Size, checked_size
+from feedline.steps.image.view_graph import resized_in_graph, size_in_graph
+
+
+@public
+@dataclass(frozen=True)
+class Resize(Geometric):
+    """Resizes images, and any masks, flow, boxes and points that are named with them.
+
+    >>> Resize(4)(np.zeros((8, 12, 3), "uint8")).shape
+    (4, 6, 3)
+
+    Args:
+        size: The shorter side, or (height, width).
+        method: The first two are antialiased, and within one level of Pillow's. Masks take the nearest value.
+    """
+
+    size: Size
+    method: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+
+    _rounds = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", checked_size(self.size))
+        object.__setattr__(self, "method", method_named(self.method, "method"))
+
+    def _new_size(self, sides: Sides) -> Sides:
+        if isinstance(self.size, tuple):
+            return self.size
+        height, width = sides
+        shorter = min(height or 0, width or 0)
+        return (height * self.size // shorter, width * self.size // shorter) if height and width else (None, None)
+
+    def _motion(self, sizes: Array, keys: Keys) -> View:
+        is_pair = isinstance(self.size, tuple)
+        scaled = self.size if is_pair else sizes * self.size // np.min(sizes, axis=1, keepdims=True)
+        return View.whole(sizes).resized(scaled, self.method)
+
+    def _graph(self, context: Context, *values: Tensor) -> tuple[Tensor, ...]:
+        size = size_in_graph(context, values)
+        is_pair = isinstance(self.size, tuple)
+        scaled = tf.constant(self.size, tf.int64) if is_pair else size * self.size // tf.reduce_min(size)
+        return resized_in_graph(context, values, size, scaled, self.method)

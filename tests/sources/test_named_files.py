@@ -1,0 +1,69 @@
+"""from_files with a pattern for each column."""
+
+import os
+from pathlib import Path
+
+import pytest
+from helpers import rows
+
+import feedline as fl
+
+
+def touch(*names):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+
+
+def joined(**patterns):
+    return [
+        [os.path.relpath(value) if name in patterns else value for name, value in row.items()]
+        for row in rows(fl.from_files(patterns))
+    ]
+
+
+def test_files_are_joined_by_their_fields_and_not_by_their_order():
+    touch("a/1.png", "a/1-2.png", "b/m1_x.png", "b/m1-2_x.png", "a/.hidden.png", "a/notes.txt")
+    expected = [["a/1-2.png", "b/m1-2_x.png", "1-2"], ["a/1.png", "b/m1_x.png", "1"]]
+    assert (
+        joined(x="a/{id}.png", y="b/m{id}_x.png")
+        == joined(x=Path.cwd() / "a/{id}.png", y="./b//m{id}_*.png")
+        == expected
+    )
+    assert str(fl.from_files({"x": "a/{id}.png"}).schema) == "x: path; id: text"
+
+
+def test_the_longer_pattern_gets_a_file_that_both_match():
+    touch("[d]/a.png", "[d]/a_mask.png", "[d]/b_c.png", "[d]/b_c_mask.png")
+    assert [row[2] for row in joined(x="[d]/{id}.png", y="[d]/{id}_mask.png")] == ["a", "b_c"]
+
+
+def test_fields_may_repeat_span_folders_or_be_shared():
+    touch("s1/s1_0.png", "s1/s1_1.png", "s2/s2_0.png", "s2/s1_9.png", "deep/er/s1.txt", "deep/s2.txt")
+    assert joined(notes="deep/**/{scene}.txt", x="{scene}/{scene}_{n}.png") == [
+        ["deep/er/s1.txt", "s1/s1_0.png", "s1", "0"],
+        ["deep/er/s1.txt", "s1/s1_1.png", "s1", "1"],
+        ["deep/s2.txt", "s2/s2_0.png", "s2", "0"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        ("2.jpg", r"2\.jpg, 'y': it lacks its partner 2_\*\.png.\nAdd that file"),
+        ("2_a.png", r"2_a\.png, 'x': it lacks its partner 2\.jpg"),
+        ("1_b.png", r"1_b\.png, 'y': it has the same fields as 1_a\.png"),
+    ],
+)
+def test_a_file_without_its_one_partner_is_an_error(extra, words):
+    touch("1.jpg", "1_a.png", extra)
+    with pytest.raises(fl.DataError, match=words):
+        joined(x="{id}.jpg", y="{id}_*.png")
+
+
+@pytest.mark.parametrize(
+    "patterns", [{}, {"x": "*.jpg"}, {"x": "{a}.jpg", "y": "{b}.png"}, {"id": "{id}.jpg"}, {"x": "{1..3}.jpg"}]
+)
+def test_patterns_that_cannot_be_joined_are_refused(patterns):
+    with pytest.raises(fl.PlanError):
+        fl.from_files(patterns)
