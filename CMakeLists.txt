@@ -23,15 +23,16 @@ endif()
 
 add_library(kernels STATIC
   native/arrays.cpp native/base64.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
-  native/example_writer.cpp native/files.cpp native/images.cpp native/permutation.cpp native/spectral.cpp
+  native/example_writer.cpp native/files.cpp native/images.cpp native/jpeg.cpp native/permutation.cpp native/spectral.cpp
   native/tfrecord.cpp native/wav.cpp)
 target_compile_options(kernels PRIVATE ${KERNEL_OPTIONS})
 target_include_directories(kernels PUBLIC native)
 
-# Two sources, compiled for each instruction set; cpu.cpp chooses among them at run time.
+# These sources are compiled for each instruction set; cpu.cpp chooses among them at run time.
 function(add_vector_kernels name lanes)
-  add_library(${name} OBJECT native/vector_kernels.cpp native/image_kernels.cpp)
-  target_compile_definitions(${name} PRIVATE KERNEL_TABLE=${name} IMAGE_TABLE=${name}_for_images LANES=${lanes})
+  add_library(${name} OBJECT native/vector_kernels.cpp native/image_kernels.cpp native/jpeg_kernels.cpp)
+  target_compile_definitions(${name} PRIVATE
+    KERNEL_TABLE=${name} IMAGE_TABLE=${name}_for_images JPEG_TABLE=${name}_for_jpeg LANES=${lanes})
   target_compile_options(${name} PRIVATE ${KERNEL_OPTIONS} ${ARGN})
   target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
@@ -42,12 +43,12 @@ add_vector_kernels(portable_kernels 4)
 include(CheckCXXSourceCompiles)
 check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" TARGET_IS_X86_64)
 if(TARGET_IS_X86_64)
-  add_vector_kernels(avx2_kernels 8 -mavx2 -mbmi -mpopcnt)
-  add_vector_kernels(avx512_kernels 16 -mbmi -mpopcnt -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_vector_kernels(avx2_kernels 8 -mavx2 -mbmi -mbmi2 -mpopcnt)
+  add_vector_kernels(avx512_kernels 16 -mbmi -mbmi2 -mpopcnt -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()
 
 if(FEEDLINE_FUZZ)
-  foreach(name base64 example tfrecord wav)
+  foreach(name base64 example jpeg tfrecord wav)
     add_executable(${name} fuzz/native/${name}.cpp)
     target_link_libraries(${name} PRIVATE kernels -fsanitize=fuzzer)
   endforeach()

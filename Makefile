@@ -4,7 +4,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*
 CLANG ?= clang++
 # The commit that `make bench` runs beside the working tree.
 RELEASE ?= 560380f
-NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example fuzz_targets geometry layout requests tfrecord_writing))
+NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example fuzz_targets geometry jpeg layout requests tfrecord_writing))
 MAKEFLAGS += --jobs=2
 # Modules are compiled when first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
@@ -98,7 +98,8 @@ TORCHVISION_ON_CPU = { .venv-test/bin/python -c 'import torchvision' 2>/dev/null
 
 # These two peers exist for Linux only, so the benchmark goes on without them. DALI runs on the CPU without the
 # CUDA packages that it asks for, and tfx-bsl needs a TensorFlow of its own.
-AFTER_bench = -$(UV) pip install --quiet --python .venv-bench --no-deps nvidia-dali-cuda120 nvtx makefun astunparse gast
+AFTER_bench = -$(UV) pip install --quiet --python .venv-bench --no-deps nvidia-dali-cuda120 nvidia-nvimgcodec-cu12 \
+	nvtx makefun astunparse gast
 
 .venv-release/$(RELEASE): | $(UV)
 	$(PYTHON) -m venv --clear --without-pip .venv-release

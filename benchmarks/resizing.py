@@ -76,7 +76,8 @@ def best_microseconds(work, count):
     times = []
     for _ in range(5):
         start = time.perf_counter()
-        work()
+        for _ in work():
+            pass
         times.append((time.perf_counter() - start) / count * 1e6)
     return min(times)
 
@@ -94,13 +95,13 @@ def main(folder="build/workloads"):
     crops = [np.asarray(image.crop(random_box(*image.size))) for image in map(Image.open, map(io.BytesIO, contents))]
     expected = list(map(pillow(), crops))
     ours = fl.from_arrays({"x": crops}, schema="x: uint8[?, ?, 3]").cache().map(fl.Resize((SIDE, SIDE)), "x")
-    report("feedline", lambda: (row["x"] for row in list(ours.options(workers=0))), expected)
+    report("feedline", lambda: (row["x"] for row in ours.options(workers=0)), expected)
     for library in (pillow, opencv, opencv_without_antialiasing, pic_scale, cykooz, kornia, pyvips):
         try:
             resize = library()
         except ModuleNotFoundError:
             continue
-        report(library.__name__, lambda resize=resize: list(map(resize, crops)), expected)
+        report(library.__name__, lambda resize=resize: map(resize, crops), expected)
     # At an eighth of the size and in grey, little is left but the Huffman code, which a crop cannot spare.
     for name, options in [("JPEG, whole", {}), ("JPEG, its code alone", {"colorspace": "GRAY", "min_width": 1})]:
         work = lambda options=options: [simplejpeg.decode_jpeg(each, **options).shape for each in contents]  # noqa: E731

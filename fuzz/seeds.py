@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import soundfile
 
 import feedline as fl
@@ -21,6 +22,12 @@ def _saved(write):
 def _sounds(container, subtypes):
     wave = np.linspace(-1, 1, 24).reshape(-1, 2)
     return [_saved(lambda out, s=s: soundfile.write(out, wave, 8000, s, format=container)) for s in subtypes]
+
+
+def _jpegs():
+    image = PIL.Image.fromarray(np.arange(24 * 33 * 3, dtype="u1").reshape(24, 33, 3))
+    options = [{"subsampling": 0}, {"subsampling": 1, "optimize": True}, {"restart_marker_blocks": 2}]
+    return [_saved(lambda out, own=own: image.save(out, "JPEG", **own)) for own in options]
 
 
 def _wavs():
@@ -58,6 +65,7 @@ SEEDS = {
     ],
     "example": _examples,
     "tfrecord": _tfrecords,
+    "jpeg": _jpegs,
     "wav": _wavs,
     "notation": lambda: [b"a: int64[?, 3] = []; 'b c': text = 'x'\nw: float32[?] @ 16000; r: ragged bool[?, ?]"],
     "layout": lambda: [

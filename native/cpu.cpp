@@ -12,7 +12,7 @@ constexpr const char* kNames[] = {"portable", "avx2", "avx512"};
 
 Simd supported() {
 #ifdef __x86_64__
-  if (!__builtin_cpu_supports("bmi")) return Simd::kPortable;
+  if (!__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("bmi2")) return Simd::kPortable;
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     return Simd::kAvx512;
@@ -40,20 +40,17 @@ Simd simd_level() {
 
 const char* simd_name() { return kNames[static_cast<int>(simd_level())]; }
 
-const VectorKernels& vector_kernels() {
 #ifdef __x86_64__
-  if (simd_level() == Simd::kAvx512) return avx512_kernels;
-  if (simd_level() == Simd::kAvx2) return avx2_kernels;
+#define CHOSEN(ending)                             \
+  (simd_level() == Simd::kAvx512 ? avx512_##ending \
+   : simd_level() == Simd::kAvx2 ? avx2_##ending   \
+                                 : portable_##ending)
+#else
+#define CHOSEN(ending) portable_##ending
 #endif
-  return portable_kernels;
-}
 
-const ImageKernels& image_kernels() {
-#ifdef __x86_64__
-  if (simd_level() == Simd::kAvx512) return avx512_kernels_for_images;
-  if (simd_level() == Simd::kAvx2) return avx2_kernels_for_images;
-#endif
-  return portable_kernels_for_images;
-}
+const VectorKernels& vector_kernels() { return CHOSEN(kernels); }
+const ImageKernels& image_kernels() { return CHOSEN(kernels_for_images); }
+const JpegKernels& jpeg_kernels() { return CHOSEN(kernels_for_jpeg); }
 
 }  // namespace feedline

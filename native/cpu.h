@@ -2,6 +2,7 @@
 #pragma once
 
 #include "image_kernels.h"
+#include "jpeg_kernels.h"
 #include "vector_kernels.h"
 
 namespace feedline {
@@ -13,5 +14,6 @@ Simd simd_level();
 const char* simd_name();
 const VectorKernels& vector_kernels();
 const ImageKernels& image_kernels();
+const JpegKernels& jpeg_kernels();
 
 }  // namespace feedline

@@ -22,116 +22,177 @@ T most(T a, T b) {
 
 uint8_t rounded(int32_t sum) { return least(most((sum + kHalf) >> kWeightBits, 0), 255); }
 
+int32_t weight(const WeightPair* pairs, size_t k) {
+  return 256 * pairs[k / 2].high[k % 2] + pairs[k / 2].low[k % 2];
+}
+
 #ifdef __AVX2__
 
-__m256i pair_of_weights(const int16_t* weights) {
+// One body for both widths of vector. Their operations work on each lane of 16 bytes by itself.
+#ifdef __AVX512BW__
+typedef __m512i Vector;
+#define VECTOR(operation) _mm512_##operation
+#else
+typedef __m256i Vector;
+#define VECTOR(operation) _mm256_##operation
+#endif
+
+constexpr size_t kLanes = sizeof(Vector) / 16, kDownBytes = sizeof(Vector);
+
+__m128i lane_at(const void* bytes) { return _mm_loadu_si128(static_cast<const __m128i*>(bytes)); }
+
+// Lane `i` is from `rows[i]`.
+Vector lanes_at(const uint8_t* const* rows, size_t at) {
+#ifdef __AVX512BW__
+  Vector all = _mm512_castsi128_si512(lane_at(rows[0] + at));
+  for (int i = 1; i < 4; ++i) all = _mm512_mask_broadcast_i32x4(all, 15 << 4 * i, lane_at(rows[i] + at));
+  return all;
+#else
+  return _mm256_set_m128i(lane_at(rows[1] + at), lane_at(rows[0] + at));
+#endif
+}
+
+// A shuffle, in which byte `i` of each lane is from `place(i)`. A negative place gives zero.
+template <class Place>
+Vector shuffle_by(Place place) {
+  int8_t places[sizeof(Vector)];
+  for (size_t i = 0; i < sizeof(Vector); ++i) places[i] = place(i % 16);
+  Vector result;
+  __builtin_memcpy(&result, places, sizeof(Vector));
+  return result;
+}
+
+Vector pair_of_weights(const int16_t* weights) {
   int32_t both;
   __builtin_memcpy(&both, weights, 4);
-  return _mm256_set1_epi32(both);
+  return VECTOR(set1_epi32)(both);
 }
 
-// Spreads pixels `first` and `first + 1` to 16 bits, channel by channel, ready to be multiplied and added.
-__m256i pairing(size_t channels, size_t first) {
-  alignas(16) int8_t places[16];
-  for (size_t i = 0; i < 16; ++i) {
-    size_t channel = i / 4, pixel = first + i / 2 % 2;
-    places[i] = i % 2 || channel >= channels ? -1 : pixel * channels + channel;
+// Of pairs of pixels times their weights.
+struct Sum {
+  Vector high = {}, low = VECTOR(set1_epi32)(kHalf);
+
+  void add(Vector pixels, const WeightPair& weights) {
+    high = VECTOR(add_epi32)(high, VECTOR(madd_epi16)(pixels, pair_of_weights(weights.high)));
+    low = VECTOR(add_epi32)(low, VECTOR(madd_epi16)(pixels, pair_of_weights(weights.low)));
   }
-  return _mm256_broadcastsi128_si256(_mm_load_si128(reinterpret_cast<const __m128i*>(places)));
+
+  Vector levels() const {
+    return VECTOR(srai_epi32)(VECTOR(add_epi32)(VECTOR(slli_epi32)(high, 8), low), kWeightBits);
+  }
+};
+
+Vector packed(const Sum* sums) {
+  return VECTOR(packus_epi16)(VECTOR(packs_epi32)(sums[0].levels(), sums[1].levels()),
+                              VECTOR(packs_epi32)(sums[2].levels(), sums[3].levels()));
 }
 
-__m256i two_rows(const uint8_t* low, const uint8_t* high) {
-  return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(high), reinterpret_cast<const __m128i*>(low));
-}
-
-__m256i packed(__m256i low, __m256i high) {
-  return _mm256_packs_epi32(_mm256_srai_epi32(low, kWeightBits), _mm256_srai_epi32(high, kWeightBits));
-}
-
-void put(uint8_t* out, int32_t pixel) { __builtin_memcpy(out, &pixel, 4); }
-
-// Each half of a vector holds the channels of one pixel, so two vectors do four rows.
-void filter_across(const uint8_t* const* rows, const int64_t* firsts, const int16_t* weights, size_t taps,
-                   size_t width, size_t channels, uint8_t* const* out) {
-  const __m256i near = pairing(channels, 0), far = pairing(channels, 2);
-  const uint8_t *in0 = rows[0], *in1 = rows[1], *in2 = rows[2], *in3 = rows[3];
-  uint8_t *out0 = out[0], *out1 = out[1], *out2 = out[2], *out3 = out[3];
-  for (size_t x = 0, to = 0; x < width; ++x, to += channels) {
-    __m256i even = _mm256_set1_epi32(kHalf), odd = even;
-    size_t at = firsts[x] * channels;
-    for (size_t k = 0; k < taps; k += kTapsAtOnce, weights += kTapsAtOnce, at += kTapsAtOnce * channels) {
-      __m256i first = pair_of_weights(weights), second = pair_of_weights(weights + 2);
-      auto weighed = [&](__m256i pixels) {
-        return _mm256_add_epi32(_mm256_madd_epi16(_mm256_shuffle_epi8(pixels, near), first),
-                                _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, far), second));
-      };
-      even = _mm256_add_epi32(even, weighed(two_rows(in0 + at, in2 + at)));
-      odd = _mm256_add_epi32(odd, weighed(two_rows(in1 + at, in3 + at)));
+// Each lane holds the channels of one pixel, in a row of its own. With kTaps, the loop on taps is unrolled.
+template <size_t kChannels, size_t kTaps>
+void filter_lanes(const uint8_t* const* given, const int64_t* firsts, const WeightPair* weights,
+                  size_t any_taps, size_t width, uint8_t* const* out) {
+  // Spreads two pixels to 16 bits, channel by channel, ready to be multiplied and added.
+  auto pairing = [](size_t first) {
+    return shuffle_by(
+        [&](size_t i) { return i % 2 || i / 4 >= kChannels ? -1 : (first + i / 2 % 2) * kChannels + i / 4; });
+  };
+  const Vector near = pairing(0), far = pairing(2);
+  const Vector closing_up = shuffle_by([](size_t i) { return i / kChannels * 4 + i % kChannels; });
+  const size_t taps = kTaps ? kTaps : any_taps;
+  const uint8_t* rows[kLanes];
+  for (size_t i = 0; i < kLanes; ++i) rows[i] = given[i];
+  for (size_t x = 0; x < width; x += kPixelsAtOnce, weights += kPixelsAtOnce * taps / 2) {
+    Sum sums[kPixelsAtOnce];
+    for (size_t k = 0; k < taps; k += kTapsAtOnce) {
+      for (size_t i = 0; i < kPixelsAtOnce; ++i) {
+        const Vector pixels = lanes_at(rows, (firsts[x + i] + k) * kChannels);
+        sums[i].add(VECTOR(shuffle_epi8)(pixels, near), weights[(i * taps + k) / 2]);
+        if (kTaps != 2) sums[i].add(VECTOR(shuffle_epi8)(pixels, far), weights[(i * taps + k) / 2 + 1]);
+      }
     }
-    __m256i words = packed(even, odd), bytes = _mm256_packus_epi16(words, words);
-    put(out0 + to, _mm256_extract_epi32(bytes, 0));
-    put(out1 + to, _mm256_extract_epi32(bytes, 1));
-    put(out2 + to, _mm256_extract_epi32(bytes, 4));
-    put(out3 + to, _mm256_extract_epi32(bytes, 5));
+    const Vector bytes = VECTOR(shuffle_epi8)(packed(sums), closing_up);
+    for (size_t i = 0; i < kLanes; ++i) {
+      __builtin_memcpy(out[i] + x * kChannels, reinterpret_cast<const char*>(&bytes) + 16 * i, 16);
+    }
   }
 }
 
-void filter_32_down(const uint8_t* const* rows, const int16_t* weights, size_t taps, size_t x, uint8_t* out) {
-  const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(kHalf);
-  __m256i sums[4] = {half, half, half, half};
+template <size_t kChannels>
+void filter_rows(const uint8_t* const* rows, const int64_t* firsts, const WeightPair* weights, size_t taps,
+                 size_t width, uint8_t* const* out) {
+  auto filter = taps == 2   ? filter_lanes<kChannels, 2>
+                : taps == 4 ? filter_lanes<kChannels, 4>
+                            : filter_lanes<kChannels, 0>;
+  for (size_t i = 0; i < kRowsAtOnce; i += kLanes) filter(rows + i, firsts, weights, taps, width, out + i);
+}
+
+void filter_block_down(const uint8_t* const* rows, const WeightPair* weights, size_t taps, size_t x,
+                       uint8_t* out) {
+  const Vector zero = {};
+  Sum sums[4];
   for (size_t k = 0; k < taps; k += 2) {
-    __m256i upper = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(rows[k] + x));
-    __m256i lower = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(rows[k + 1] + x));
-    __m256i left = _mm256_unpacklo_epi8(upper, lower), right = _mm256_unpackhi_epi8(upper, lower);
-    __m256i pairs[4] = {_mm256_unpacklo_epi8(left, zero), _mm256_unpackhi_epi8(left, zero),
-                        _mm256_unpacklo_epi8(right, zero), _mm256_unpackhi_epi8(right, zero)};
-    for (int i = 0; i < 4; ++i) {
-      sums[i] = _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs[i], pair_of_weights(weights + k)));
+    Vector upper, lower;
+    __builtin_memcpy(&upper, rows[k] + x, sizeof(Vector));
+    __builtin_memcpy(&lower, rows[k + 1] + x, sizeof(Vector));
+    const Vector halves[2] = {VECTOR(unpacklo_epi8)(upper, lower), VECTOR(unpackhi_epi8)(upper, lower)};
+    for (int i = 0; i < 2; ++i) {
+      sums[2 * i].add(VECTOR(unpacklo_epi8)(halves[i], zero), weights[k / 2]);
+      sums[2 * i + 1].add(VECTOR(unpackhi_epi8)(halves[i], zero), weights[k / 2]);
     }
   }
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + x),
-                      _mm256_packus_epi16(packed(sums[0], sums[1]), packed(sums[2], sums[3])));
+  const Vector bytes = packed(sums);
+  __builtin_memcpy(out + x, &bytes, sizeof(Vector));
 }
 
 #else
 
+constexpr size_t kDownBytes = 32;
+
 template <size_t kChannels>
-void filter_row(const uint8_t* row, const int64_t* firsts, const int16_t* weights, size_t taps, size_t width,
-                uint8_t* __restrict out) {
-  for (size_t x = 0; x < width; ++x, weights += taps) {
-    const uint8_t* pixel = row + firsts[x] * kChannels;
-    int32_t sums[kChannels] = {};
+void filter_rows(const uint8_t* const* rows, const int64_t* firsts, const WeightPair* weights, size_t taps,
+                 size_t width, uint8_t* const* out) {
+  for (size_t x = 0; x < width; ++x, weights += taps / 2) {
+    int32_t sums[kRowsAtOnce][kChannels] = {};
     for (size_t k = 0; k < taps; ++k) {
-      for (size_t c = 0; c < kChannels; ++c) sums[c] += weights[k] * *pixel++;
+      for (size_t i = 0; i < kRowsAtOnce; ++i) {
+        for (size_t c = 0; c < kChannels; ++c)
+          sums[i][c] += weight(weights, k) * rows[i][(firsts[x] + k) * kChannels + c];
+      }
     }
-    for (int32_t sum : sums) *out++ = rounded(sum);
+    for (size_t i = 0; i < kRowsAtOnce; ++i) {
+      for (size_t c = 0; c < kChannels; ++c) out[i][x * kChannels + c] = rounded(sums[i][c]);
+    }
   }
 }
 
-void filter_across(const uint8_t* const* rows, const int64_t* firsts, const int16_t* weights, size_t taps,
-                   size_t width, size_t channels, uint8_t* const* out) {
-  auto filter = channels == 1 ? filter_row<1> : channels == 3 ? filter_row<3> : filter_row<4>;
-  for (size_t i = 0; i < kRowsAtOnce; ++i) filter(rows[i], firsts, weights, taps, width, out[i]);
-}
-
-void filter_32_down(const uint8_t* const* rows, const int16_t* weights, size_t taps, size_t x, uint8_t* out) {
-  int32_t sums[32] = {};
+void filter_block_down(const uint8_t* const* rows, const WeightPair* weights, size_t taps, size_t x,
+                       uint8_t* out) {
+  int32_t sums[kDownBytes] = {};
   for (size_t k = 0; k < taps; ++k) {
-    for (size_t i = 0; i < 32; ++i) sums[i] += weights[k] * rows[k][x + i];
+    for (size_t i = 0; i < kDownBytes; ++i) sums[i] += weight(weights, k) * rows[k][x + i];
   }
-  for (size_t i = 0; i < 32; ++i) out[x + i] = rounded(sums[i]);
+  for (size_t i = 0; i < kDownBytes; ++i) out[x + i] = rounded(sums[i]);
 }
 
 #endif
 
-void filter_down(const uint8_t* const* rows, const int16_t* weights, size_t taps, size_t size, uint8_t* out) {
-  if (size >= 32) {  // The last block overlaps the one before.
-    for (size_t x = 0; x < size; x += 32) filter_32_down(rows, weights, taps, least(x, size - 32), out);
+void filter_across(const uint8_t* const* rows, const int64_t* firsts, const WeightPair* weights, size_t taps,
+                   size_t width, size_t channels, uint8_t* const* out) {
+  auto filter = channels == 1 ? filter_rows<1> : channels == 3 ? filter_rows<3> : filter_rows<4>;
+  filter(rows, firsts, weights, taps, width, out);
+}
+
+void filter_down(const uint8_t* const* rows, const WeightPair* weights, size_t taps, size_t size,
+                 uint8_t* out) {
+  if (size >= kDownBytes) {  // The last block overlaps the one before.
+    for (size_t x = 0; x < size; x += kDownBytes) {
+      filter_block_down(rows, weights, taps, least(x, size - kDownBytes), out);
+    }
     return;
   }
   for (size_t x = 0; x < size; ++x) {
     int32_t sum = 0;
-    for (size_t k = 0; k < taps; ++k) sum += weights[k] * rows[k][x];
+    for (size_t k = 0; k < taps; ++k) sum += weight(weights, k) * rows[k][x];
     out[x] = rounded(sum);
   }
 }

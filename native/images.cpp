@@ -118,6 +118,16 @@ double weight_at(double distance, Method method) {
   return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0;
 }
 
+size_t rounded_up(size_t size, size_t multiple) { return (size + multiple - 1) / multiple * multiple; }
+
+void set_weight(float* weights, size_t at, double weight) { weights[at] = weight; }
+
+void set_weight(WeightPair* pairs, size_t at, double weight) {
+  const int32_t whole = weight * (1 << kWeightBits) + (weight < 0 ? -0.5 : 0.5);
+  pairs[at / 2].high[at % 2] = whole >> 8;
+  pairs[at / 2].low[at % 2] = whole & 255;
+}
+
 // Pixel `i` of the result is made of `counts[i]` pixels from `firsts[i]` on. It has `taps` weights, of which
 // any beyond those are zero.
 template <class Weight>
@@ -139,30 +149,28 @@ struct Filter {
       begin = std::min(begin, firsts[i]);
       end = std::max(end, firsts[i] + counts[i]);
     }
-    taps = (taps + kTapsAtOnce - 1) / kTapsAtOnce * kTapsAtOnce;
-    weights.resize(axis.length * taps);
-    std::vector<double> sums(taps);
+    taps = taps <= 2 ? 2 : rounded_up(taps, kTapsAtOnce);
+    firsts.resize(rounded_up(axis.length, kPixelsAtOnce), begin);
+    weights.resize(firsts.size() * taps / kTapsInOne);
+    std::vector<double> own(taps);
     for (int64_t i = 0; i < axis.length; ++i) {
-      double sum = 0, distance = firsts[i] - axis.start + 0.5 - (place_of(axis, i) + 0.5) * scale;
-      for (int64_t k = 0; k < counts[i]; ++k)
-        sums[k] = sum += weight_at((distance + k) * (1 / stretch), method);
-      set_weights(&weights[i * taps], sums.data(), counts[i]);
+      const double centre = (place_of(axis, i) + 0.5) * scale;
+      double sum = 0;
+      for (int64_t k = 0; k < counts[i]; ++k) {
+        sum += own[k] = weight_at((firsts[i] - axis.start + k - centre + 0.5) * (1 / stretch), method);
+      }
+      for (int64_t k = 0; k < counts[i]; ++k) set_weight(weights.data(), i * taps + k, own[k] / sum);
     }
   }
 
-  // Whole weights come from rounded running sums, so that they add up exactly.
-  static void set_weights(Weight* own, const double* sums, int64_t count) {
-    constexpr bool kIsWhole = std::is_integral_v<Weight>;
-    double unit = (kIsWhole ? 1 << kWeightBits : 1) / sums[count - 1], before = 0;
-    for (int64_t k = 0; k < count; ++k) {
-      double sum = kIsWhole ? static_cast<int32_t>(sums[k] * unit + 65536.5) - 65536 : sums[k] * unit;
-      own[k] = sum - std::exchange(before, sum);
-    }
-  }
+  const Weight* weights_of(int64_t i) const { return &weights[i * taps / kTapsInOne]; }
+
+ private:
+  static constexpr size_t kTapsInOne = std::is_same_v<Weight, WeightPair> ? 2 : 1;
 };
 
 // The rows from `begin` to `end` at their new width, `stride` bytes apart.
-Buffer<uint8_t> filtered_across(const Pixels& image, const Filter<int16_t>& across, int64_t begin,
+Buffer<uint8_t> filtered_across(const Pixels& image, const Filter<WeightPair>& across, int64_t begin,
                                 int64_t end, size_t stride) {
   const size_t row_size = image.width * image.channels;
   const size_t read_size = (across.end + across.taps) * image.channels + kBytesAtOnce;
@@ -173,6 +181,11 @@ Buffer<uint8_t> filtered_across(const Pixels& image, const Filter<int16_t>& acro
     uint8_t* out[kRowsAtOnce];
     for (size_t i = 0; i < kRowsAtOnce; ++i) {
       rows[i] = image.data + std::min<int64_t>(y + i, end - 1) * row_size;
+      // The first pixels of each row are far from the last that were read, so the processor would not expect
+      // them.
+      for (size_t x = across.begin * image.channels; x < across.end * image.channels; x += 64) {
+        __builtin_prefetch(image.data + std::min<int64_t>(y + i + 2 * kRowsAtOnce, end - 1) * row_size + x);
+      }
       out[i] = result.data() + (y - begin + i) * stride;
       if (static_cast<size_t>(image.readable_end - rows[i]) < read_size) {
         padded[i].assign(rows[i], rows[i] + row_size);
@@ -187,20 +200,21 @@ Buffer<uint8_t> filtered_across(const Pixels& image, const Filter<int16_t>& acro
 }
 
 // Row `y` of the result, from `size` bytes of each row of `data`, whose first is number `first`.
-void filter_down(const Filter<int16_t>& down, int64_t y, const uint8_t* data, int64_t first, size_t stride,
+void filter_down(const Filter<WeightPair>& down, int64_t y, const uint8_t* data, int64_t first, size_t stride,
                  size_t size, std::vector<const uint8_t*>& rows, uint8_t* out) {
   const int64_t count = down.counts[y], taps = count + count % 2;
   for (int64_t k = 0; k < taps; ++k) {
     rows[k] = data + (down.firsts[y] - first + std::min(k, count - 1)) * stride;
   }
-  image_kernels().filter_down(rows.data(), &down.weights[y * down.taps], taps, size, out);
+  image_kernels().filter_down(rows.data(), down.weights_of(y), taps, size, out);
 }
 
 // Values are rounded and clipped between the two passes, so those come in Pillow's order.
 void resize_bytes(const Pixels& image, const Axis& rows, const Axis& columns, Method method,
                   RowWriter& writer) {
-  const Filter<int16_t> down(rows, method), across(columns, method);
-  const size_t channels = image.channels, row_size = columns.length * channels, stride = row_size + 4;
+  const Filter<WeightPair> down(rows, method), across(columns, method);
+  const size_t channels = image.channels, row_size = columns.length * channels,
+               stride = across.firsts.size() * channels + kBytesAtOnce;
   std::vector<const uint8_t*> own(down.taps);
   if (rows.size - rows.scaled <= std::max<int64_t>(2 * (columns.size - columns.scaled), 0)) {
     const Buffer<uint8_t> narrow = filtered_across(image, across, down.begin, down.end, stride);
@@ -235,12 +249,12 @@ void resize_floats(const Pixels& image, const Axis& rows, const Axis& columns, M
   for (int64_t y = 0; y < rows.length; ++y) {
     std::fill(line.begin(), line.end(), 0);
     for (int64_t k = 0; k < down.counts[y]; ++k) {
-      const float weight = down.weights[y * down.taps + k];
+      const float weight = down.weights_of(y)[k];
       const float* row = values + (down.firsts[y] + k) * image.width * channels;
       for (size_t i = 0, size = weight ? line.size() : 0; i < size; ++i) line[i] += weight * row[i];
     }
     for (int64_t x = 0; x < columns.length; ++x) {
-      const float* weights = &across.weights[x * across.taps];
+      const float* weights = across.weights_of(x);
       const float* first = &line[(across.firsts[x] - across.begin) * channels];
       for (size_t c = 0; c < channels; ++c) {
         float sum = 0;

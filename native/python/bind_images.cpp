@@ -4,6 +4,7 @@
 #include "convert.h"
 #include "cpu.h"
 #include "images.h"
+#include "jpeg.h"
 
 namespace feedline {
 namespace {
@@ -119,9 +120,20 @@ void adjust_colours(Bytes data, Ints frames, size_t channels, Ints adjustments, 
   }
 }
 
+bool decode_box(Bytes file, Out out, size_t top, size_t left, size_t bottom, size_t right) {
+  require(out.ndim() == 3 && out.shape(2) == 3 && top < bottom && bottom <= out.shape(0) && left < right &&
+              right <= out.shape(1),
+          "a box lies outside its image");
+  return without_gil([&] {
+    return decode_jpeg(file.data(), file.size(), out.shape(0), out.shape(1), {top, left, bottom, right},
+                       out.data());
+  });
+}
+
 }  // namespace
 
 void bind_images(nb::module_& module) {
+  module.def("decode_jpeg", decode_box);
   module.def("view_images", view_images);
   module.def("warp_images", warp_images);
   module.def("adjust_colours", adjust_colours);

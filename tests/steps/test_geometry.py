@@ -32,18 +32,17 @@ def by_pillow(image, size, method):
 
 
 @given(sides, sides, channel_counts, sides, sides, st.sampled_from(["bilinear", "bicubic", "nearest"]))
-def test_resize_is_within_one_level_of_pillow(height, width, channels, new_height, new_width, method):
+def test_resize_gives_pillows_values(height, width, channels, new_height, new_width, method):
     image, size = noise(height, width, channels), (new_height, new_width)
-    difference = np.int16(fl.Resize(size, method)(image)) - by_pillow(image, size, method)
-    assert np.abs(difference).max() <= (method != "nearest")
+    np.testing.assert_array_equal(fl.Resize(size, method)(image), by_pillow(image, size, method))
     floats = fl.Resize(size, method)(np.float32(image))
     np.testing.assert_allclose(floats, by_pillow(np.float32(image), size, method), atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [(3, 2), (224, 224), (1500, 40)])
-def test_large_factors_stay_within_one_level(size):
+def test_so_it_does_at_large_factors(size):
     image = noise(900, 2000, 3)
-    assert np.abs(np.int16(fl.Resize(size)(image)) - by_pillow(image, size, "bilinear")).max() <= 1
+    np.testing.assert_array_equal(fl.Resize(size)(image), by_pillow(image, size, "bilinear"))
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "int32", "float16", "float64"])

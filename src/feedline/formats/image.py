@@ -1,7 +1,8 @@
 """Image files to arrays, through simplejpeg or Pillow.
 
 Both use libjpeg-turbo, and give the same values. That fills in what is missing and only warns, which Pillow does not
-pass on. Plain colour JPEGs go straight into their column, which spares three copies of the pixels.
+pass on. Plain colour JPEGs go straight into their column, which spares three copies of the pixels. The commonest of
+those are decoded by native/jpeg.cpp, which can spare the work outside a crop.
 """
 
 from __future__ import annotations
@@ -9,18 +10,24 @@ from __future__ import annotations
 import functools
 import io
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, FeedlineWarning, brief, how_to_add, require, warn
 from feedline.core.limits import DECODED_VALUES
 
 ZEROS_KEPT = 2  # Of those that end a scan, when padding is taken off: its code may itself end in some.
 _FRAMES, _SCAN = (0xC0, 0xC2), 0xDA
-# Tables, the restart interval, JFIF, a colour profile and a comment. EXIF and XMP are not here: they may turn it.
-_HARMLESS = (0xC4, 0xDB, 0xDD, 0xE0, 0xE2, 0xFE)
+_HARMLESS = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # Tables, the restart interval, a comment and metadata.
+# Any orientation but "upright", in EXIF of either byte order or in XMP. What matches by chance only takes the slow way.
+_TURNED = re.compile(
+    rb"\x01\x12\0(?!\x03\0\0\0\x01\0\x01)|\x12\x01(?!\x03\0\x01\0\0\0\x01\0).\0|tiff:Orientation(?!(=.|>)1\D)",
+    re.DOTALL,
+)
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _END = b"\xff\xd9"
 _DAMAGE = re.compile(r"Corrupt JPEG data|Premature end|Inconsistent progression")
@@ -59,7 +66,7 @@ def most_plain_jpeg_pixels() -> int:
 
 
 def plain_jpeg_shape(content: memoryview, most_pixels: int) -> tuple[int, int, int] | None:
-    """None unless it is a plain colour JPEG."""
+    """None unless it is a colour JPEG that is stored upright."""
     at, height, width = 2, 0, 0
     while bytes(content[:2]) == b"\xff\xd8" and len(head := content[at : at + 10]) == 10 and head[0] == 0xFF:
         if head[1] == _SCAN:
@@ -69,12 +76,16 @@ def plain_jpeg_shape(content: memoryview, most_pixels: int) -> tuple[int, int, i
             height, width = head[5] << 8 | head[6], head[7] << 8 | head[8]
         elif head[1] not in _HARMLESS:
             break
-        at += 2 + (head[2] << 8 | head[3])
+        start, at = at, at + 2 + (head[2] << 8 | head[3])
+        if head[1] == 0xE1 and _TURNED.search(content, start, at):
+            break
     return None
 
 
-def decode_plain_jpeg(content: memoryview, out: Array) -> bool:
-    """Whether it worked, without so much as a warning."""
+def decode_plain_jpeg(content: memoryview, out: Array, box: Sequence[int] | None = None) -> bool:
+    """Whether it worked, without so much as a warning. Only the box is needed: top, left, bottom and right."""
+    if _native.decode_jpeg(content, out, *(box or (0, 0, *out.shape[:2]))):
+        return True
     try:
         return bool(_decoder()(content, buffer=out, strict=True).shape == out.shape)
     except ValueError:

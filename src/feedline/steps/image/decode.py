@@ -113,10 +113,11 @@ class Image(Decoder):
         map_rows(fill, enumerate(column.rows()))
         return Jagged(column.values, shapes[:, :2].copy()) if self.mask else column
 
-    def _opened(self, contents: Strings, most_bytes: float = np.inf) -> tuple[Array, Callable[[int, Array], Array]]:
+    def _opened(self, contents: Strings, most_bytes: float = np.inf) -> tuple[Array, Callable[..., Array]]:
         """The shapes of the first files; and a function that gives a row's pixels, in the array passed if it can.
 
-        Any but a plain JPEG is decoded at once. It opens no more files when those take `most_bytes`.
+        With a box, only those within it may be right. Any but a plain JPEG is decoded at once.
+        It opens no more files when those take `most_bytes`.
         """
         is_plain_rgb = (self.size, self._how.channels, self.dtype) == (None, 3, "uint8")
         most_pixels, decoded, held = most_plain_jpeg_pixels() if is_plain_rgb else 0, dict[int, Array](), 0
@@ -129,10 +130,10 @@ class Image(Decoder):
             held += decoded[row].nbytes
             return decoded[row].shape
 
-        def pixels_of(row: int, room: Array) -> Array:
+        def pixels_of(row: int, room: Array, box: list[int] | None = None) -> Array:
             if row in decoded:
                 return decoded.pop(row)
-            return room if decode_plain_jpeg(contents.view(row), room) else self._by_pillow(contents.view(row))
+            return room if decode_plain_jpeg(contents.view(row), room, box) else self._by_pillow(contents.view(row))
 
         rows = itertools.takewhile(lambda _: held < most_bytes, range(len(contents)))
         return np.array(map_rows(shape_of, rows), np.int64).reshape(-1, 3), pixels_of

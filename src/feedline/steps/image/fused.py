@@ -1,7 +1,7 @@
 """Several steps on one uint8 image as one: decode, resize, crop, flip, Normalize and Transpose, each optional.
 
-Pixels are decoded into a buffer that stays in the processor's cache. Only those that the crops keep are resized, and
-each is written once, in its final form.
+Only the pixels that the crops keep are decoded, into a buffer that stays in the processor's cache. They are resized,
+and each is written once, in its final form.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class Fused(Kernel):
         keys = functools.cache(lambda number: rows.keys(self.moves[number]))
         if self.decoder is None:
             pictures = Pictures.of(rows.columns[0], rows.types[0])
-            out, sample = self._prepared(pictures, keys)
+            out, sample = self._prepared(pictures, self._view(pictures.sizes, keys))
             sample(pictures.data, slice(None))
             return out
         given, is_path = as_strings(rows.columns[0], rows.types[0].dtype != "bytes"), rows.types[0].dtype == "path"
@@ -96,31 +96,30 @@ class Fused(Kernel):
         counts = shapes.prod(axis=1).tolist()
         room = empty([max(counts) + _SPARE_BYTES], np.dtype(np.uint8))
 
-        def decode(row: int) -> Array:
-            pixels = pixels_of(row, place := room[: counts[row]].reshape(shapes[row]))
+        def decode(row: int, box: list[int] | None = None) -> Array:
+            pixels = pixels_of(row, place := room[: counts[row]].reshape(shapes[row]), box)
             return room if pixels is place else pixels.reshape(-1)
 
         try:
-            pictures = Pictures(room, np.zeros(len(shapes), np.int64), shapes, room.dtype, -3)
-            out, sample = self._prepared(pictures, lambda number: keys(number)[start : start + len(shapes)])
+            view = self._view(shapes[:, :2], lambda number: keys(number)[start : start + len(shapes)])
         except RowError as error:
             with naming():  # Damage in that file, or in one before it, comes first.
                 map_rows(decode, range(error.row + 1))
             raise
+        out, sample = self._prepared(Pictures(room, np.zeros(len(shapes), np.int64), shapes, room.dtype, -3), view)
         with naming():
-            map_rows(lambda row: sample(decode(row), slice(row, row + 1)), range(len(shapes)))
+            map_rows(lambda job: sample(decode(*job), slice(job[0], job[0] + 1)), enumerate(view.used.tolist()))
         return out
 
-    def _prepared(
-        self, pictures: Pictures, keys: Callable[[int], Array]
-    ) -> tuple[Jagged, Callable[[Array, slice], None]]:
-        """The column for the results, and a function that fills in some of its frames from their data."""
-        view = None
+    def _view(self, sizes: Array, keys: Callable[[int], Array]) -> View:
+        views: list[View] = []
         for number, call in enumerate(self.moves):
-            sizes = pictures.sizes if view is None else view.length
-            own: View = cast(Any, call.function)._drawn(sizes, functools.partial(keys, number), call.inputs[0])
-            view = own if view is None else view.then(own)
-        assert view is not None
+            given = views[-1].length if views else sizes
+            views.append(cast(Any, call.function)._drawn(given, functools.partial(keys, number), call.inputs[0]))
+        return functools.reduce(View.then, views)
+
+    def _prepared(self, pictures: Pictures, view: View) -> tuple[Jagged, Callable[[Array, slice], None]]:
+        """The column for the results, and a function that fills in some of its frames from their data."""
         out, frames = pictures.target(view.length, np.float32 if self.scaling else np.uint8)
         table, values = pictures.for_frames(view.table), out.values.view(np.uint8)
         scaling = np.array(self.scaling, np.float32) if self.scaling else NO_SCALING

@@ -141,6 +141,15 @@ class View(Motion):
         return replace(self, offset=self.offset + within, length=later.length, flipped=self.flipped ^ later.flipped)
 
     @property
+    def used(self) -> Array:
+        """A box of the image around all the pixels that it reads: top, left, bottom and right."""
+        scale = self.size / self.scaled
+        reach = 2 * np.maximum(scale, 1) + 1
+        low = (self.offset * scale - reach).clip(0, self.size - 1)
+        high = ((self.offset + self.length) * scale + reach).clip(1, self.size)
+        return np.hstack([self.start + low, self.start + high]).astype(np.int64)
+
+    @property
     def table(self) -> Array:
         """As the kernel takes it."""
         return np.stack([self.start, self.size, self.scaled, self.offset, self.length, self.flipped], axis=2)
