@@ -105,6 +105,20 @@ JpegSymbol symbol_for(uint8_t value, uint8_t length, bool is_ac) {
   return {static_cast<uint8_t>(length + size), advance, length, size};
 }
 
+void build_leaps(JpegCodes& codes) {
+  constexpr uint32_t kAll = (1 << kPrefixBits) - 1;
+  for (uint32_t prefix = 0; prefix <= kAll; ++prefix) {
+    JpegLeap leap = {0, 0, kPastAnyEnd, 0};
+    while (leap.bits < kPrefixBits && leap.advance < kEndOfBlock) {
+      const JpegSymbol next = codes.by_prefix[prefix << leap.bits & kAll];
+      if (!next.bits || next.advance == kPastAnyEnd || leap.bits + next.length > kPrefixBits) break;
+      leap = {static_cast<uint8_t>(leap.bits + next.bits), static_cast<uint8_t>(leap.advance + next.advance),
+              leap.advance, next.advance};
+    }
+    codes.leaps[prefix] = leap;
+  }
+}
+
 bool build_codes(Segment table, bool is_ac, JpegCodes& codes) {
   if (!table.data) return false;
   std::fill(std::begin(codes.by_prefix), std::end(codes.by_prefix), JpegSymbol{});
@@ -166,7 +180,7 @@ struct Tables {
   JpegCodes codes[2][4];
   JpegComponent components[3];
 
-  bool build(const Header& header) {
+  bool build(const Header& header, bool skips) {
     bool is_built[2][4] = {};
     for (size_t c = 0; c < 3; ++c) {
       const size_t numbers[2] = {static_cast<size_t>(header.codes_of[c] >> 4), header.codes_of[c] & 3u};
@@ -174,6 +188,7 @@ struct Tables {
         const size_t n = numbers[is_ac];
         if (std::exchange(is_built[is_ac][n], true)) continue;
         if (!build_codes(header.codes[is_ac][n], is_ac, codes[is_ac][n])) return false;
+        if (is_ac && skips) build_leaps(codes[is_ac][n]);
       }
       const uint8_t* steps = header.quantizers[header.quantizer_of[c]].data;
       if (!steps) return false;
@@ -254,10 +269,11 @@ bool decode_jpeg(const uint8_t* file, size_t size, size_t height, size_t width, 
       std::min(height, width) < kSmallestSide || std::max(height, width) > 65500) {
     return false;
   }
+  const bool skips = box.bottom - box.top < height || box.right - box.left < width;
   const Buffer<Tables> tables(1);
   const Buffer<uint8_t> code(size + kMostUnitBytes);
   std::vector<size_t> ends;
-  if (!tables[0].build(header) || !unstuff(header.scan, file + size, code.data(), ends)) return false;
+  if (!tables[0].build(header, skips) || !unstuff(header.scan, file + size, code.data(), ends)) return false;
   std::memset(&code[ends.back()], 0, kMostUnitBytes);
   Planes planes(header, box);
   if (!read_units(header, tables[0], code.data(), ends, planes)) return false;

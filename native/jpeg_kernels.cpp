@@ -50,8 +50,10 @@ class Bits {
     count_ |= 56;
   }
 
+  ALWAYS_INLINE size_t prefix() const { return held_ >> (64 - kPrefixBits); }
+
   ALWAYS_INLINE JpegSymbol peek(const JpegCodes& codes) const {
-    const JpegSymbol symbol = codes.by_prefix[held_ >> (64 - kPrefixBits)];
+    const JpegSymbol symbol = codes.by_prefix[prefix()];
     if (__builtin_expect(symbol.bits, 1)) return symbol;
     for (uint32_t length = kPrefixBits + 1; length <= 16; ++length) {
       const uint32_t code = held_ >> (64 - length);
@@ -90,11 +92,15 @@ ALWAYS_INLINE bool read_block(Bits& bits, const JpegComponent& component, int32_
   bits.drop(first.bits);
   if (first.advance != 1 || level < -4096 || level > 4096) return false;
   if (kKeeps) block[0] = level * steps[0];
-  size_t k = 0;
-  JpegSymbol symbol;
+  size_t k = 0, last = 0;
   auto has_more = [&]() __attribute__((always_inline)) {
-    symbol = bits.peek(codes);
-    k += symbol.advance;
+    if (const JpegLeap* leap = &codes.leaps[bits.prefix()]; !kKeeps && k + leap->before_last < 63) {
+      bits.drop(leap->bits);
+      last = leap->last;
+      return (k += leap->advance) < 63;
+    }
+    const JpegSymbol symbol = bits.peek(codes);
+    k += last = symbol.advance;
     if (kKeeps && k < 64) block[kZigzag.places[k]] = bits.coefficient(symbol) * steps[k];
     bits.drop(symbol.bits);
     return k < 63;
@@ -103,7 +109,7 @@ ALWAYS_INLINE bool read_block(Bits& bits, const JpegComponent& component, int32_
     bits.refill();
     if (!has_more()) break;
   }
-  return k == 63 || symbol.advance == kEndOfBlock;
+  return k == 63 || last == kEndOfBlock;
 }
 
 // Eight inverse transforms at once, by the method of Loeffler, Ligtenberg and Moschytz, with constants of 13

@@ -20,7 +20,15 @@ struct JpegSymbol {
 
 constexpr JpegSymbol kBadSymbol = {1, kPastAnyEnd, 1, 0};
 
+// All the symbols whose codes lie in a prefix, to pass over them at once.
+struct JpegLeap {
+  uint8_t bits, advance;
+  uint8_t before_last;  // The advance of all but the last, with which the block must not have ended.
+  uint8_t last;         // The last one's.
+};
+
 struct JpegCodes {
+  JpegLeap leaps[1 << kPrefixBits];
   JpegSymbol by_prefix[1 << kPrefixBits], symbols[256];
   uint32_t ends[17],
       offsets[17];  // By length: the first number that is no code, and from a code to its symbol.

@@ -26,7 +26,7 @@ class Resize(Geometric):
 
     Args:
         size: The shorter side, or (height, width).
-        method: The first two are antialiased, and within one level of Pillow's. Masks take the nearest value.
+        method: The first two are antialiased, and give Pillow's values. Masks take the nearest value.
     """
 
     size: Size
