@@ -43,7 +43,7 @@ def write_pairs(folder):
     """In each, a texture moves by some whole pixels."""
     rng = np.random.default_rng(0)
     for number in range(12):
-        texture = Image.fromarray(rng.integers(0, 256, (24, 32, 3), np.uint8)).resize((512, 384))
+        texture = Image.fromarray(rng.integers(0, 256, (18, 24, 3), np.uint8)).resize((512, 384))
         texture.save(folder / f"{number:05}_img1.ppm")
         motion = rng.integers(-15, 16, 2)
         Image.fromarray(np.roll(texture, motion, (1, 0))).save(folder / f"{number:05}_img2.ppm")

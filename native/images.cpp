@@ -295,6 +295,11 @@ void warp_nearest(const Pixels image, const double* matrix, const uint8_t* fill,
   });
 }
 
+// Without a share, the second does not count, even if it is NaN.
+float blend(float first, float second, float share) {
+  return share ? first * (1 - share) + second * share : first;
+}
+
 template <class T>
 void warp_bilinear(const Pixels image, const double* matrix, const uint8_t* fill, uint8_t* bytes) {
   T* out = reinterpret_cast<T*>(bytes);
@@ -307,8 +312,8 @@ void warp_bilinear(const Pixels image, const double* matrix, const uint8_t* fill
     };
     const T *a = at(0, 0), *b = at(1, 0), *c = at(0, 1), *d = at(1, 1);
     for (size_t i = 0; i < image.channels; ++i) {
-      float upper = a[i] + right * (b[i] - a[i]), lower = c[i] + right * (d[i] - c[i]);
-      *out++ = upper + below * (lower - upper) + (std::is_integral_v<T> ? 0.5f : 0);
+      const float level = blend(blend(a[i], b[i], right), blend(c[i], d[i], right), below);
+      *out++ = level + (std::is_integral_v<T> ? 0.5f : 0);
     }
   });
 }

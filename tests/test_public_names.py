@@ -83,7 +83,7 @@ def test_type_checkers_see_the_same_names_and_classes_go_by_them():
 
 def test_the_reference_has_each_name():
     page = (Path(__file__).parent.parent / "docs/api.md").read_text()
-    assert sorted(re.findall(r"(?m)^::: feedline\.([\w.]+)$", page)) == sorted(NAMES)
+    assert sorted(re.findall(r"(?m)^::: feedline\.((?:augment\.)?\w+)$", page)) == sorted(NAMES)
 
 
 if __name__ == "__main__":

@@ -335,6 +335,15 @@ def test_a_missing_file_is_the_same_bad_record_as_when_it_is_read_whole(folder):
     assert column(dataset.skip_errors(report=id), "file") == [b"\1\2", b"", b"\xc7"]
 
 
+def test_settings_that_a_base_class_keeps_count_too():
+    class Counting(Gain):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.calls = 0
+
+    assert "map(Counting(gain=9), 'n')" in repr(numbers(4).map(Counting(9), "n"))
+
+
 def test_what_a_step_counts_or_loads_is_no_setting():
     class Counts(fl.Step):
         output_type = "int64"

@@ -41,7 +41,7 @@ def test_the_graph_gives_what_the_engine_does(tf, use):
     for found, expected in zip(data.to_tf(graph=True).as_numpy_iterator(), data, strict=True):
         for name, value in expected.items():
             assert found[name].dtype == value.dtype
-            np.testing.assert_allclose(np.float64(found[name]), value, atol=1 if value.dtype == np.uint8 else 1e-4)
+            np.testing.assert_allclose(np.float64(found[name]), value, atol=1e-4)
 
 
 def test_the_graph_refuses_what_the_engine_does(tf):
@@ -85,7 +85,7 @@ def test_a_keras_model_trains_on_augmented_images_and_serves_eval(tf):
     model.fit(train.to_keras("image", "label"), verbose=0)
     path = fl.export(model, "served", train, x="image", inputs={"image_bytes": "path"})
     expected = model.predict(train.eval().to_keras("image"), verbose=0)
-    np.testing.assert_allclose(served(path, [row["path"] for row in files]), expected, atol=2e-3)
+    np.testing.assert_allclose(served(path, [row["path"] for row in files]), expected, atol=1e-5)
 
 
 def test_a_request_needs_no_mask_and_x_may_be_nested(tf):
@@ -101,7 +101,7 @@ def test_a_request_needs_no_mask_and_x_may_be_nested(tf):
 
     path = fl.export(model, "served", train, x=x, inputs={"image_bytes": "path"})
     expected = np.concatenate([model(given) for given, _ in train.eval().to_tf(x, {"out": {"mask": "mask"}})])
-    np.testing.assert_allclose(served(path, [row["path"] for row in files]), expected, atol=0.05)
+    np.testing.assert_allclose(served(path, [row["path"] for row in files]), expected, atol=1e-3)
 
 
 def test_nested_names_in_the_other_frameworks(torch):

@@ -42,7 +42,7 @@ def test_masks_boxes_and_flow_are_drawn_over_the_image(use):
     np.testing.assert_allclose(image / image.max(), scenes()[0]["image"] / 255, atol=1e-3)
     assert ((tint[..., 3] > 0) == np.eye(20, 30)).all()
     assert [each.get_bbox().bounds for each in first.patches] == [(1, 2, 10, 6)] and not second.patches
-    assert [each.get_text() for each in first.texts] == ["$cat_$"]
+    assert [each.get_text() for each in first.texts] == ["up to 2.24 pixels", "$cat_$"]
     assert (set(first.collections[0].U), set(first.collections[0].V)) == ({2}, {-1})
 
 
@@ -94,3 +94,11 @@ def test_a_notebook_shows_it_once():
     assert done.returncode == 0, done.stderr
     with open("shown") as file:
         assert file.read() == "[True]"
+
+
+@pytest.mark.parametrize("frames", [4, 16])
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2), (3, 0, 1, 2)])
+def test_a_clip_shows_its_frames_in_any_layout(frames, axes):
+    clip = np.random.default_rng(0).integers(0, 256, (frames, 6, 7, 3), "u1")
+    shown = fl.from_arrays({"clip": clip[None]}).map(fl.Transpose(*axes), "clip").show().get_axes()
+    assert [each.images[0].get_array().tolist() for each in shown[::3]] == clip[[0, -1]].tolist()

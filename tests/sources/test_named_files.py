@@ -61,9 +61,29 @@ def test_a_file_without_its_one_partner_is_an_error(extra, words):
         joined(x="{id}.jpg", y="{id}_*.png")
 
 
-@pytest.mark.parametrize(
-    "patterns", [{}, {"x": "*.jpg"}, {"x": "{a}.jpg", "y": "{b}.png"}, {"id": "{id}.jpg"}, {"x": "{1..3}.jpg"}]
-)
+@pytest.mark.parametrize("patterns", [{}, {"x": "{a}.jpg", "y": "{b}.png"}, {"id": "{id}.jpg"}, {"x": "{a}{1..3}.jpg"}])
 def test_patterns_that_cannot_be_joined_are_refused(patterns):
     with pytest.raises(fl.PlanError):
         fl.from_files(patterns)
+
+
+def test_endings_match_in_any_letter_case():
+    touch("a/1.jpg", "a/2.JPG", "b/1.Png", "b/2.png")
+    assert joined(x="a/{id}.jpg", y="b/{id}.png") == [["a/1.jpg", "b/1.Png", "1"], ["a/2.JPG", "b/2.png", "2"]]
+
+
+def test_a_name_that_divides_in_two_ways_is_an_error():
+    touch("pug_1.jpg", "great_pyrenees_12.jpg")
+    with pytest.raises(fl.DataError, match=r"'great'.*'great_pyrenees'"):
+        joined(x="{breed}_{n}.jpg")
+
+
+def test_a_file_that_records_share_has_its_own_record_too():
+    touch("a_1.jpg", "a_2.jpg")
+    assert [row[:2] for row in joined(x="{s}_{n}.jpg", first="{s}_1.jpg")] == [["a_1.jpg"] * 2, ["a_2.jpg", "a_1.jpg"]]
+
+
+@pytest.mark.parametrize("value", [1, {"label": 1}, "a 5* hotel"])
+def test_any_other_dict_is_a_list_of_its_keys(value):
+    touch("a.txt")
+    assert rows(fl.from_files({"a.txt": value})) == rows(fl.from_files("a.txt"))

@@ -201,7 +201,9 @@ def test_boxes_are_clipped_and_kept_until_they_are_dropped_with_their_labels():
         ([], [], []),
     ]
     assert kept.classes == ["a", "b"] and kept.batch(2, pad=0)[0]["boxes"].shape == (2, 1, 4)
-    error = until_error(data.map(fl.DropEmptyBoxes(), "boxes", "image"))[1]
+    with pytest.warns(fl.FeedlineWarning, match="leaves out 'label'"):
+        rows(data.map(fl.DropEmptyBoxes(), "boxes").select("boxes", "label"))
+    error = until_error(data.select("boxes", "image").map(fl.DropEmptyBoxes(), "boxes", "image"))[1]
     assert error.field == "image" and "one for each box" in error.fact
 
 
@@ -278,6 +280,52 @@ def test_a_kept_column_with_a_meaning_that_is_left_out_warns():
     assert len(rows(flipped.select("x"))) == 1
     with pytest.warns(fl.FeedlineWarning, match="leaves out 'm'"):
         rows(flipped)
+
+
+def test_so_does_one_that_gets_its_meaning_later_or_whose_picture_is_decoded_to_a_size():
+    PIL.Image.new("L", (4, 4)).save("a.png")
+    files, flip = table("x: path; m: path; b: float32[4]", x="a.png", m="a.png", b=[0.0, 0, 2, 2]), augment.RandomFlip()
+    flipped = files.map(fl.Image(), "x").map(flip, "x", seed=0)
+    flows = table(
+        "x: uint8[2, 2, 1]; y: uint8[2, 2, 1]; f: float32[2, 2, 2] @ flow",
+        x=noise(2, 2, 1),
+        y=noise(2, 2, 1),
+        f=np.ones((2, 2, 2)),
+    )
+    for data, name in [
+        (flipped.map(fl.Image(mask=True), "m"), "m"),
+        (flipped.map(fl.Normalize(0, 1), "x").map(fl.Cast("@ boxes"), "b"), "b"),
+        (files.map(fl.Cast("@ boxes"), "b").map(fl.Image((2, 2)), "x"), "b"),
+        (flows.map(flip, "x", "f", seed=0), "y"),
+    ]:
+        with pytest.warns(fl.FeedlineWarning, match=f"leaves out '{name}'"):
+            rows(data)
+    assert len(rows(flipped.map(lambda x: x[..., 0], "x", into="m").map(fl.Cast("@ mask"), "m"))) == 1
+    assert len(rows(files.map(fl.Image((2, 2)), "x").map(fl.Image((2, 2), mask=True), "m"))) == 1
+
+
+def test_boxes_of_another_convention_are_named():
+    def flipped(box):
+        data = table("x: uint8[9, 9, 3]; b: float32[?, 4] @ boxes", x=noise(9, 9, 3), b=[box])
+        return data.map(augment.RandomFlip(), "x", "b", seed=0)
+
+    assert "COCO" in until_error(flipped([6, 5, 2, 3]))[1].remedy
+    with pytest.warns(fl.FeedlineWarning, match="shares of the picture"):
+        rows(flipped([0.1, 0.2, 0.5, 0.6]))
+
+
+def test_padding_fills_masks_with_their_own_number():
+    data = table("x: uint8[1, 2, 1]; m: int16[1, 2] @ mask", x=noise(1, 2, 1), m=[[0, 7]])
+    row = data.map(augment.RandomCrop((1, 4), (1, 0), mask_fill=-1), "x", "m", seed=0)[0]
+    assert row["m"].tolist() == [[-1, 0, 7, -1]] and row["x"][0, 0] == 0
+
+
+def test_extreme_values_neither_wrap_nor_spread():
+    for value in (np.int64(2**63 - 1), np.int32(2**24 + 1), np.float64(1e40)):
+        with pytest.raises(fl.DataError, match="cannot hold"):
+            fl.Resize(1)(np.full((2, 2, 1), value))
+    (image := np.ones((4, 4, 1), "f4"))[2, 2] = np.inf
+    np.testing.assert_array_equal(augment.RandomAffine(0, interpolation="bilinear")(image), image)
 
 
 def test_eval_resizes_and_crops_the_middle_of_every_column():

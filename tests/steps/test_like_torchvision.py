@@ -229,3 +229,36 @@ def test_pil_images_and_tensors_from_a_python_step_are_arrays(torch):
     for function in (PIL.Image.fromarray, torch.from_numpy, lambda x: {"x": PIL.Image.fromarray(x)}):
         assert rows(data.map(function, "x")) == rows(data)
     assert column(data.map(lambda x: [PIL.Image.fromarray(x)] * 2, "x"), "x") == [column(data, "x") * 2]
+
+
+def test_wrapped_transforms_keep_columns_together_or_say_so(v2):
+    import albumentations as al
+
+    image, boxes = scene()["image"], np.float32([[1, 1, 5, 5], [30, 30, 40, 40]])
+    columns = {"x": [image], "y": [image], "m": [image[..., :1]], "b": [boxes], "label": [[7, 8]]}
+    data = fl.from_arrays(
+        columns,
+        "x: uint8[?, ?, 3]; y: uint8[?, ?, 3]; m: uint8[?, ?, 1] @ mask; b: float32[?, 4] @ boxes; label: int64[?]",
+    )
+
+    def wrapped(transform, *names):
+        """In this process, which spares a worker's start."""
+        step = augment.Wrap(transform)._for_columns({name: data.schema[name] for name in names}, None)
+        return step(*(data[0][name] for name in names), np.random.default_rng(0))
+
+    assert wrapped(v2.RandomHorizontalFlip(1), "x", "m")["m"].tolist() == image[:, ::-1, :1].tolist()
+    both = wrapped(al.Compose([al.Normalize()], additional_targets={"y": "image"}), "x", "y")
+    assert both["x"].tolist() == both["y"].tolist() and both["y"].min() < 0
+    crop, sanitize = [al.Crop(20, 20, 50, 50)], v2.SanitizeBoundingBoxes(labels_getter=lambda given: given[2])
+    for transform in (
+        al.Compose(crop, al.BboxParams("pascal_voc", ["label"])),
+        v2.Compose([v2.CenterCrop(40), sanitize]),
+    ):
+        found = wrapped(transform, "x", "b", "label")
+        assert len(found["b"]) == 1 and found["label"].tolist() == [8] and found["label"].dtype == np.int64
+    with pytest.raises(fl.DataError, match="no row of 'label'"):
+        wrapped(al.Compose(crop, al.BboxParams("pascal_voc")), "x", "b", "label")
+    with pytest.raises(fl.PlanError, match="pascal_voc"):
+        wrapped(al.Compose(crop, al.BboxParams("coco")), "x", "b")
+    with pytest.warns(fl.FeedlineWarning, match="leaves out 'b'"):
+        rows(data.select("x", "b").map(augment.Wrap(np.fliplr), "x", seed=0))

@@ -21,6 +21,8 @@ FILES = {
     "stream.ts": ("libx264", B_FRAMES),
     "reordered.avi": ("libx264", B_FRAMES),
     "old.avi": ("mpeg4", {"g": "12"}),
+    "uneven.avi": ("mpeg4", {"g": "12"}),
+    "flash.flv": ("flv", {"g": "12"}),
     "web.webm": ("libvpx-vp9", {"g": "12", "deadline": "realtime"}),
     "dvd.mpg": ("mpeg2video", {"g": "12", "bf": "2"}),
 }
@@ -85,7 +87,7 @@ def test_a_short_video_is_an_error():
     assert "at least 51 frames for 11 at a stride of 5, found 50" in error_for("plain.mp4", fl.Video(11, 5)).fact
 
 
-@pytest.mark.parametrize("name", ["plain.mp4", "start.mp4", "uneven.mkv", "old.avi", "web.webm"])
+@pytest.mark.parametrize("name", ["plain.mp4", "start.mp4", "uneven.mkv", "old.avi", "web.webm", "flash.flv"])
 def test_a_file_that_is_cut_short_is_an_error(name):
     written(name, 200, **{"movflags": "faststart"} if name == "start.mp4" else {})
     Path(name).write_bytes((content := Path(name).read_bytes())[: len(content) * 2 // 5])

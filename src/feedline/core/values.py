@@ -165,7 +165,7 @@ def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -
     if spec.ragged:
         return trusted_ragged(conform(value.values, ColumnType(spec.dtype, spec.shape[1:]), declared), value.offsets)
     array, dtype, is_plain = _read(value)
-    if array.shape == (0,) and dtype is None and None in spec.shape:
+    if array.shape == (0,) and (dtype is None or declared) and None in spec.shape:
         array = array.reshape([size or 0 for size in spec.shape])
     if not fits(array.shape, spec.shape) or not _converts(dtype, spec.dtype, is_plain, declared):
         raise RowError(0, f"expected {_bare(spec)}, found {dtype or 'a list '}{write_shape(array.shape)}")

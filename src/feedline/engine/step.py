@@ -10,7 +10,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import MISSING, fields, is_dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from feedline.storage.store import concurrently, is_uri
 
 Output = Column | dict[str, Column] | tuple[Column, ...]
 OutputType = ColumnType | Schema | tuple[ColumnType, ...]
+
+_T = TypeVar("_T")
 
 ANY_FILE_NAME = r"[^\x00-\x1f]+\.[a-zA-Z]\w{1,5}"  # For a format none of whose files is all printable.
 
@@ -99,11 +101,12 @@ class Kernel(Step):
         _learns_its_type: Whether that is in the files, or in `schema=`, rather than in the step.
         _rescales: Whether its results may pass for its inputs, so that a request might skip it unnoticed.
         _may_draw: Whether it takes `seed=`, though it works without.
+        _needs_sizes: Whether it tells by them what a column is, so that a value's must be in its type.
         _keeps_classes: Whether the numbers in its results stand for what they did.
     """
 
     _takes: ClassVar[Literal["records", "batches", "both"]] = "records"
-    _rounds = _takes_sound = _rescales = _learns_its_type = _may_draw = _keeps_classes = False
+    _rounds = _takes_sound = _rescales = _learns_its_type = _may_draw = _keeps_classes = _needs_sizes = False
 
     @abstractmethod
     def output_type(self, *inputs: Any, **_: Any) -> OutputType: ...
@@ -123,8 +126,9 @@ class Kernel(Step):
         """If it replaces several columns: those that it must be given, to replace the wanted ones."""
         return list(types)
 
-    def _check_others(self, name: str, others: Mapping[str, ColumnType]) -> None:
-        """It is shown the columns that go past it and are used later. `name` is its call's label."""
+    def _parts_from(self, other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+        """A remedy, if a column that it is not given would then no longer match those that it is."""
+        return None
 
     def _fused(self, own: Any, later: Any) -> Kernel | None:
         """Given its own `Call` and the next, a step for the inputs of the first that gives the results of the second.
@@ -145,7 +149,8 @@ class Kernel(Step):
 
     def _type_of(self, value: Any) -> ColumnType:
         """What to take a value for when the step is called alone."""
-        return infer_type(value) or ColumnType("float32", (None,))
+        spec = infer_type(value) or ColumnType("float32", (None,))
+        return replace(spec, shape=np.shape(value)) if self._needs_sizes else spec
 
     def __call__(self, value: Any, /, *more: Any) -> Any:
         if more and isinstance(more[-1], np.random.Generator):
@@ -179,6 +184,11 @@ class Kernel(Step):
         )
 
 
+def one_or_all(results: Sequence[_T]) -> _T | tuple[_T, ...]:
+    """For a step that replaces any number of columns."""
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 def _one_key(generator: np.random.Generator | None) -> Array:
     return np.random.default_rng(generator).integers(2**64, size=1, dtype=np.uint64)
 
@@ -197,9 +207,11 @@ def fields_of(step: Any) -> dict[str, Any]:
         shown = [each for each in fields(step) if each.init or (isinstance(step, Kernel) and each.name[0] != "_")]
         own = [(each.name, getattr(step, each.name), each.default) for each in shown]
         return {name: value for name, value, default in own if default is MISSING or repr(value) != repr(default)}
-    parameters = list(inspect.signature(type(step).__init__).parameters)[1:] if hasattr(step, "__dict__") else []
+    makers = [cls.__dict__["__init__"] for cls in type(step).__mro__[:-1] if "__init__" in cls.__dict__]
+    declared = [each for maker in makers for each in list(inspect.signature(maker).parameters.values())[1:]]
+    parameters = {each.name: None for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
     found = {name: vars(step)[own] for name in parameters for own in (f"_{name}", name) if own in vars(step)}
-    if len(found) == len(parameters) or type(step).__init__ is object.__init__:
+    if len(found) == len(parameters):
         return found  # Any other attribute is made of these, or is a counter, a handle or the like.
     return found | {name: value for name, value in vars(step).items() if name[0] != "_"}
 

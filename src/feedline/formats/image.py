@@ -181,9 +181,9 @@ def decode_image(content: bytes, how: Decoding) -> Array:
     except (DataError, FeedlineWarning):  # The user may have made warnings errors.
         raise
     except pillow.UnidentifiedImageError:
-        remedy = _FOR_FLOATS if content.startswith((b"II*\0", b"MM\0*")) else None
+        hint = _FOR_FLOATS if content.startswith((b"II*\0", b"MM\0*")) else None
         raise DataError(
-            f"expected an image, found a file that starts with {brief(content[:12])}", remedy=remedy
+            f"expected an image, found a file that starts with {brief(content[:12])}", remedy=hint
         ) from None
     except Exception as error:  # Each of Pillow's decoders has its own way to fail.
         raise DataError(f"cannot decode the image ({error})") from None

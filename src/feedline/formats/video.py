@@ -38,7 +38,7 @@ def decode_clip(file: BinaryIO, count: int, stride: int, place: float | None) ->
     try:
         for trusts_header in (True, False):
             with contextlib.suppress(_Missed, av.InvalidDataError), _opened(file) as (container, track):
-                times = (trusts_header and _stated_times(track)) or _packet_times(container, track)
+                times = (trusts_header and _stated_times(container, track)) or _packet_times(container, track)
                 wanted = [times[number] for number in choose(len(times))]
                 return _stacked(_sought(container, track, wanted), count)
         with _opened(file) as (container, track):
@@ -80,9 +80,10 @@ def _chosen(total: int, count: int, stride: int, place: float | None) -> range:
     return range(start, start + span, stride)
 
 
-def _stated_times(track: Any) -> range | None:
-    """If the header shows that all frames last equally long."""
-    if not (track.frames and track.duration and track.base_rate) or track.start_time is None:
+def _stated_times(container: Any, track: Any) -> range | None:
+    """If the header shows that all frames last equally long. An AVI's counts those that were dropped too."""
+    is_stated = track.frames and track.duration and track.base_rate and track.start_time is not None
+    if not is_stated or not container.format.name.startswith("mov"):
         return None
     step = 1 / (track.base_rate * track.time_base)
     is_even = step.denominator == 1 and track.frames * step == track.duration
@@ -109,6 +110,8 @@ def _stated_seconds(container: Any, track: Any, first: int) -> float:
         return float(track.frames * track.time_base)
     if clock := re.fullmatch(r"(\d+):(\d+):([\d]+\.\d*)", track.metadata.get("DURATION", "")):  # Matroska's is the end.
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) - float(first * track.time_base)
+    if container.format.name == "flv" and len(container.streams) == 1:
+        return float((container.duration or 0) / 1e6 - first * track.time_base)
     return float((track.duration or 0) * track.time_base) if container.format.name.startswith("mov") else 0
 
 

@@ -25,6 +25,7 @@ from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
 from feedline.engine.step import Decoder, Kernel, Step, Wrapper, is_random, label_of
 from feedline.engine.streams import seed_of
+from feedline.ops.alignment import warn_if_apart
 from feedline.ops.read import needs_decoded_values
 from feedline.ops.select import Select
 from feedline.ops.stand_ins import calls_for_eval, checked_stand_in
@@ -138,9 +139,8 @@ class Map(_Writing):
         return cast(Op, self.copy_to_run(child.inputs, self.wanted, call=call).improved())
 
     def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
-        if isinstance(step := self.call.function, Kernel) and not changes:
-            used = {*self.call.inputs, *self.writes}
-            step._check_others(self.label, {name: spec for name, spec in self.schema.items() if name in wanted - used})
+        if not changes:
+            warn_if_apart(self, wanted)
         return super().copy_to_run(inputs, wanted, **changes)
 
     def stage(self, run: Run) -> Stage:
@@ -158,7 +158,10 @@ class Map(_Writing):
 
 
 class _Results:
-    """A number or a string for each record, filled in as records come. Threads that race write the same."""
+    """A number or a string for each record, filled in as records come. Threads that race write the same.
+
+    Each epoch has the keys of epoch 0: `why_not_precomputed` allows nothing before it that would bring others.
+    """
 
     def __init__(self, op: Map) -> None:
         self._keys = np.unique(all_origins(op.child).keys)

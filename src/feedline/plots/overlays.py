@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import require
 from feedline.plots.panels import short
 
-_ARROWS_ACROSS = 16
+_ARROWS_ACROSS = 10
 _MOST_BOXES = 200
 
 
@@ -43,19 +44,22 @@ def _mask(axes: Any, mask: Array) -> None:
 
 
 def _flow(axes: Any, flow: Array) -> None:
-    """Arrows have their true length. Middlebury marks unknown flow with huge numbers."""
+    """The longest arrow spans the gap between two, and a corner tells its length. Huge numbers mean unknown."""
     step = max(max(flow.shape[:2]) // _ARROWS_ACROSS, 1)
     ys, xs = np.mgrid[step // 2 : flow.shape[0] : step, step // 2 : flow.shape[1] : step]
     vectors = np.ma.masked_where(~(np.abs(flow[ys, xs]) < 1e6), flow[ys, xs])
-    style = {"color": "yellow", "edgecolor": "black", "linewidth": 0.3, "width": 0.007}
-    axes.quiver(xs + 0.5, ys + 0.5, vectors[..., 0], vectors[..., 1], angles="xy", scale_units="xy", scale=1, **style)
+    longest = float(np.hypot(*vectors.filled(0).T).max())
+    style = {"color": "yellow", "edgecolor": "black", "linewidth": 0.5, "width": 0.012, "headwidth": 2.5}
+    scaling = {"angles": "xy", "scale_units": "xy", "scale": (longest or 1) / step}
+    axes.quiver(xs + 0.5, ys + 0.5, vectors[..., 0], vectors[..., 1], **scaling, **style)
+    axes.text(0, flow.shape[0], f"up to {longest:.3g} pixels", va="bottom", size=8, bbox={"color": "white", "pad": 1})
 
 
 def _boxes(axes: Any, boxes: Array, names: Sequence[str]) -> None:
     rectangle = require("matplotlib.patches", "plot").Rectangle
     for number, (left, top, right, bottom) in enumerate(boxes.tolist()):
         if right > left and bottom > top:  # Not emptied by a crop, and no padding.
-            colour = _colours(number + 3)
+            colour = _colours(zlib.crc32(names[number].encode(errors="replace")) if names else 3)
             axes.add_patch(rectangle((left, top), right - left, bottom - top, fill=False, color=colour, linewidth=1.8))
             if names:
                 box = {"color": colour, "pad": 1}

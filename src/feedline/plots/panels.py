@@ -68,7 +68,8 @@ def channels_last(array: Array) -> Array | None:
     """None unless it has the shape of an image, or of the frames of one."""
     if array.ndim >= 3 and array.shape[-1] in CHANNELS:
         return array
-    return np.moveaxis(array, -3, -1) if array.ndim >= 3 and array.shape[-3] in CHANNELS else None
+    axes = [axis for axis in (-3, -4) if array.ndim >= -axis and array.shape[axis] in CHANNELS]
+    return np.moveaxis(array, min(axes, key=lambda axis: array.shape[axis] != 3), -1) if axes else None
 
 
 def picture(array: Array, axes: Any) -> None:

@@ -15,6 +15,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType
 from feedline.engine.op import Op
+from feedline.ops.batch import Rule
 from feedline.plots import panels
 from feedline.plots.overlays import draw_over
 from feedline.plots.panels import Panel, channels_last, short
@@ -44,6 +45,8 @@ class Sheet:
     def __init__(self, plan: Op, records: Iterable[Record]) -> None:
         self._types = {name: _of_one_record(spec, plan.batched) for name, spec in plan.schema.items()}
         self._classes = plan.classes
+        rules = [rule for op in plan.walk(through_caches=True) if op.batching for rule in op.batching.rules]
+        records = (_unpadded(record, rules) for record in records)
         self._has_audio = any(spec.sample_rate for op in plan.walk(through_caches=True) for spec in op.schema.values())
         self.sounds: list[tuple[str, Array, int]] = []
         strips = [self._panels(number, record) for number, record in enumerate(records)]
@@ -100,13 +103,15 @@ class Sheet:
         panels.picture(image, axes)
         axes.set(xticks=[], yticks=[], autoscale_on=False)
         for name, value in over.items():
-            labels = (own for own in self._classes if own in record and np.shape(record[own]) == value.shape[:1])
-            label = next(labels, None) if value.ndim == 2 else None
-            names = [self._class_name(label, each) for each in record[label]] if label else []
+            lists = [own for own in record if np.shape(record[own]) == value.shape[:1] and value.ndim == 2]
+            labels = [own for own in lists if own in self._classes] or [
+                own for own in lists if record[own].dtype.kind in "iuO"
+            ]
+            names = [self._class_name(labels[0], each) for each in record[labels[0]]] if labels else []
             draw_over(axes, value, self._types[name].meaning or "", names)
 
     def _class_name(self, name: str, number: Any) -> str:
-        classes = self._classes[name]
+        classes = self._classes.get(name, ())
         is_known = np.asarray(number).dtype.kind in "iuf" and number in range(len(classes))
         return str(classes[int(number)] if is_known else number)
 
@@ -123,8 +128,18 @@ class Sheet:
         """A vector of scores shows its largest."""
         if value.dtype.kind != "f" or value.ndim != 1 or len(value) < len(self._classes[name]):
             return ", ".join(self._class_name(name, each) for each in value.reshape(-1)[:_LONGEST_IN_TEXT])
-        best = itertools.takewhile(lambda number: value[number] > 0, np.argsort(-value, kind="stable")[:2])
-        return ", ".join(self._class_name(name, n) + (f" {value[n]:.0%}" if value[n] != 1 else "") for n in best)
+        best = itertools.takewhile(lambda number: value[number] >= 0.005, np.argsort(-value, kind="stable")[:2])
+        return ", ".join(self._class_name(name, n) + (f" {value[n]:.0%}" if value[n] < 0.995 else "") for n in best)
+
+
+def _unpadded(record: Record, rules: list[Rule]) -> Record:
+    """Without the columns that padding adds. Nor has a list its padding, which would pass for labels or points."""
+    own = dict(record)
+    for rule in (rule for rule in rules if rule.how == "pad" and rule.name in record):
+        length, _ = own.pop(rule.sizes_name, None), own.pop(rule.mask_name, None) if rule.mask else None
+        if rule.axes == (0,) and length is not None and (rule.spec.rank == 1 or rule.spec.meaning):
+            own[rule.name] = own[rule.name][:length]
+    return own
 
 
 def _of_one_record(spec: ColumnType, is_batched: bool) -> ColumnType:

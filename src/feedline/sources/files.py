@@ -16,7 +16,7 @@ from feedline.core.public import with_remedies
 from feedline.core.schema import ColumnType
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.tables.arrow import TableColumn
-from feedline.sources.named_files import joined_files
+from feedline.sources.named_files import are_patterns, joined_files
 from feedline.sources.table import TableSource
 from feedline.storage.files import PathLike, describe_files, path_text
 from feedline.storage.listing import bookkeeping, data_files, entries, find_files
@@ -33,8 +33,7 @@ def from_files(
     They are joined by their fields, which become columns of text. A file without its partner is an error.
     """
     with Store.of(storage_options).in_use():
-        # Any other dict, such as one from files to their labels, is a list of its keys.
-        if isinstance(path, Mapping) and any(set(str(pattern)) & set("{*") for pattern in path.values()):
+        if isinstance(path, Mapping) and are_patterns(path.values()):  # Any other dict is a list of its keys.
             return dataset_of(_joined_source(path))
         names = find_files(path)
         return dataset_of(_listing(f"from_files({describe_files(names)})", names))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.storage.files import PathLike, path_text
@@ -17,18 +17,29 @@ _SPECIAL = re.compile(r"(\{[^{}]*\}|\*\*/|\*)")
 _Key = tuple[str, ...]
 
 
+def are_patterns(values: Collection[Any]) -> bool:
+    texts = [str(value) for value in values if isinstance(value, str | os.PathLike)]
+    return len(texts) == len(values) and any(re.search(r"\{[^\W\d]\w*\}", text) for text in texts)
+
+
 class _Pattern:
-    """A field matches within one name of a file or folder. `*` and `**/` match as in a glob, and all else as it is."""
+    """A field matches within one name of a file or folder. `*` and `**/` match as in a glob, and all else as it is.
+
+    The ending matches in any letter case, since cameras write .JPG.
+    """
 
     def __init__(self, name: str, given: PathLike) -> None:
         text = path_text(given)
         self.name, self.text = name, text if is_uri(text) else re.sub("/+", "/", text)
         self.fields: list[str] = []
-        pieces = _SPECIAL.split(self.text)
-        self._regex = re.compile("".join(map(self._as_regex, pieces, range(len(pieces)))), re.DOTALL)
+        ending = found[0] if (found := re.search(r"\.[A-Za-z0-9]+$", self.text)) else ""
+        pieces = _SPECIAL.split(self.text.removesuffix(ending))
+        regex = "".join(map(self._as_regex, pieces, range(len(pieces)))) + f"(?i:{re.escape(ending)})"
+        self._shortest, self._longest = (re.compile(own, re.DOTALL) for own in (regex, regex.replace("]+?)", "]+)")))
         # Two stars in a row would stand for folders, so a field ends in a mark for one character.
         wild = [glob.escape(each) if n % 2 == 0 else "*?" if each[0] == "{" else each for n, each in enumerate(pieces)]
-        self._glob, self.letters = "".join(wild), sum(map(len, pieces[::2]))
+        self._glob = "".join(wild) + re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", ending.lower())
+        self.letters = sum(map(len, pieces[::2])) + len(ending)
 
     def _as_regex(self, piece: str, number: int) -> str:
         if number % 2 == 0:
@@ -45,7 +56,12 @@ class _Pattern:
     def files(self) -> dict[str, dict[str, str]]:
         """Each with its fields."""
         names = without_bookkeeping(matches(self._glob), self._glob)
-        return {name: found.groupdict() for name in names if (found := self._regex.fullmatch(name))}
+        return {name: found.groupdict() for name in names if (found := self._shortest.fullmatch(name))}
+
+    def check_one_reading(self, name: str, fields: dict[str, str]) -> None:
+        if (other := self._longest.fullmatch(name)) and other.groupdict() != fields:
+            remedy = "Spell out more of the name, or take it as one field and divide that in a function."
+            raise DataError(f"its fields may be {fields} or {other.groupdict()}", place=name, remedy=remedy)
 
     def key(self, fields: Mapping[str, str]) -> _Key:
         return tuple(fields[field] for field in self.fields)
@@ -64,7 +80,7 @@ class Joined(NamedTuple):
 
 def joined_files(given: Mapping[str, PathLike]) -> Joined:
     """A pattern with fewer fields than another gives its file to each record that agrees with it."""
-    if not given or not all(isinstance(name, str) for name in given):
+    if not all(isinstance(name, str) for name in given):
         raise PlanError(f"Give a pattern for each column, as in {{'image': 'img/{{id}}.jpg'}}, not {brief(given)}.")
     patterns = [_Pattern(name, text) for name, text in given.items()]
     leader = max(patterns, key=lambda pattern: len(pattern.fields))
@@ -86,8 +102,6 @@ def joined_files(given: Mapping[str, PathLike]) -> Joined:
 
 
 def _check_fields(patterns: list[_Pattern], leader: _Pattern) -> None:
-    if not leader.fields:
-        raise PlanError("Files are joined by the fields in their names, so write one, as in 'images/{id}.jpg'.")
     for pattern in patterns:
         if others := [field for field in pattern.fields if field not in leader.fields]:
             raise PlanError(
@@ -101,7 +115,8 @@ def _shared_out(found: dict[_Pattern, dict[str, dict[str, str]]]) -> dict[_Patte
     """Of `{id}.png` and `{id}_mask.png`, the one that spells out more of a file's name gets it."""
 
     def is_own(name: str, pattern: _Pattern) -> bool:
-        return not any(name in files and other.letters > pattern.letters for other, files in found.items())
+        rivals = (other for other in found if set(other.fields) == set(pattern.fields))
+        return not any(name in found[other] and other.letters > pattern.letters for other in rivals)
 
     return {each: {name: own for name, own in files.items() if is_own(name, each)} for each, files in found.items()}
 
@@ -112,6 +127,7 @@ def _by_key(pattern: _Pattern, files: dict[str, dict[str, str]]) -> dict[_Key, s
         raise DataError("no file matches", place=pattern.text, remedy=hint)
     names: dict[_Key, str] = {}
     for name, fields in files.items():
+        pattern.check_one_reading(name, fields)
         if (first := names.setdefault(pattern.key(fields), name)) != name:
             remedy = "Put a field in place of the *, so that each file has its own, or remove one of the two."
             raise DataError(f"it has the same fields as {first}", place=name, field=pattern.name, remedy=remedy)

@@ -12,7 +12,7 @@ from feedline.core.columns import Column
 from feedline.core.errors import RowError
 from feedline.core.public import augmenting
 from feedline.core.schema import ColumnType
-from feedline.engine.step import Kernel, Output, Rows
+from feedline.engine.step import Kernel, Output, Rows, one_or_all
 from feedline.steps.draws import Range, between, number_range, uniforms
 from feedline.steps.image.pictures import Pictures, is_image, packed, why_no_image
 
@@ -35,7 +35,7 @@ class ColorJitter(Kernel):
     saturation: float | Range = 0
     hue: float | Range = 0
 
-    random = True
+    random = _needs_sizes = True
 
     def __post_init__(self) -> None:
         self._ranges()
@@ -45,7 +45,8 @@ class ColorJitter(Kernel):
         names = ("brightness", "contrast", "saturation")
         ranges = [number_range(getattr(self, name) or 0, name, 0, 1000, 1) for name in names]
         ranges.append(number_range(self.hue or 0, "hue", -0.5, 0.5, 0))
-        return {number: own for number, own in enumerate(ranges) if own != (number < 3, number < 3)}
+        neutral = [(1, 1), (1, 1), (1, 1), (0, 0)]
+        return {number: own for number, own in enumerate(ranges) if own != neutral[number]}
 
     def output_type(self, *given: ColumnType, **_: Any) -> ColumnType | tuple[ColumnType, ...]:
         for spec in given:
@@ -57,7 +58,7 @@ class ColorJitter(Kernel):
                     spec, "grey or RGB images of uint8", "Put it before Normalize." * (spec.dtype != "uint8")
                 )
         types = tuple(replace(spec, default=None) for spec in given)
-        return types if len(types) > 1 else types[0]
+        return one_or_all(types)
 
     def _apply(self, rows: Rows) -> Output:
         ranges, draws = self._ranges(), uniforms(rows.keys(), 8).T
@@ -70,12 +71,11 @@ class ColorJitter(Kernel):
             if not pictures.sizes.all():
                 raise RowError(pictures.sizes.all(axis=1).argmin(), "expected a picture, found no pixels", field=name)
             out, frames = pictures.target(pictures.sizes, np.uint8)
-            own = (np.ascontiguousarray(pictures.for_frames(each)) for each in (kinds[order], factors))
-            _native.adjust_colours(pictures.data, frames, pictures.channels, next(own), next(own), out.values)
+            own_kinds, own_factors = (
+                np.ascontiguousarray(pictures.for_frames(each)) for each in (kinds[order], factors)
+            )
+            _native.adjust_colours(pictures.data, frames, pictures.channels, own_kinds, own_factors, out.values)
             return packed(out, spec)
 
         results = tuple(map(adjusted, rows.columns, rows.types, rows.names))
-        return results if len(results) > 1 else results[0]
-
-    def _type_of(self, value: Any) -> ColumnType:
-        return replace(super()._type_of(value), shape=np.shape(value))
+        return one_or_all(results)

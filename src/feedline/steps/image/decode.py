@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, cast
 
@@ -140,6 +140,10 @@ class Image(Decoder):
 
     def _by_pillow(self, file: memoryview) -> Array:
         return decode_image(decompressed(bytes(file)), self._how)
+
+    def _parts_from(self, other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+        is_in_pixels = self.size and other.meaning in ("boxes", "points", "flow")
+        return "Decode it without size=, and name both columns in Resize." if is_in_pixels else None
 
     def _fused(self, own: Call, later: Call) -> Kernel | None:
         return Fused(self)._fused(own, later)

@@ -181,7 +181,7 @@ def _stated_orientation(exif: Tensor, xmp: Tensor) -> Tensor:
 
     def number(values: Tensor) -> Tensor:
         weights = tf.constant([256**place for place in range(values.shape[-1])], tf.int64)
-        return tf.reduce_sum(values * tf.where(is_big, weights[::-1], weights), axis=-1)
+        return tf.reduce_sum(values * tf.where(is_big, tf.reverse(weights, [0]), weights), axis=-1)
 
     start = number(tf.ensure_shape(byte_values(exif, 4, 4), [4]))
     is_tiff = is_big | (piece(exif, 0, 4) == b"II*\0")

@@ -12,9 +12,9 @@ from feedline.core.columns import Column, Jagged, as_jagged, gather
 from feedline.core.errors import PlanError, RowError, plural
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
-from feedline.engine.step import Kernel, Output, Rows
+from feedline.engine.step import Kernel, Output, Rows, one_or_all
 from feedline.steps.graph import Context, Tensor, tf
-from feedline.steps.image.pictures import check_last_axis
+from feedline.steps.image.pictures import check_meaning, why_unlabelled
 
 
 @public
@@ -35,15 +35,18 @@ class DropEmptyBoxes(Kernel):
             if not spec.shape:
                 raise self._refuse(spec, "columns with a row for each box")
         types = tuple(replace(spec, shape=(None, *spec.shape[1:]), default=None) for spec in given)
-        return types if len(types) > 1 else types[0]
+        return one_or_all(types)
 
     def _inputs_for(self, wanted: Set[str], types: Mapping[str, ColumnType]) -> Sequence[str]:
         judge = list(types)[_first_boxes(list(types.values()))]
         return [name for name in types if name in wanted or name == judge]
 
+    def _parts_from(self, other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+        return why_unlabelled(other, given)
+
     def _apply(self, rows: Rows) -> Output:
         number = _first_boxes(rows.types)
-        check_last_axis(flat := as_jagged(rows.columns[number]), rows.types[number], rows.names[number])
+        check_meaning(flat := as_jagged(rows.columns[number]), rows.types[number], rows.names[number])
         boxes, counts = flat.values.reshape(-1, 4), np.diff(flat.offsets) // 4
         stays = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         owners = np.repeat(np.arange(len(counts)), counts)[stays]
@@ -60,7 +63,7 @@ class DropEmptyBoxes(Kernel):
             return Jagged(gather(own.values, starts, starts + sizes), shapes)
 
         results = tuple(map(kept, rows.columns, rows.names))
-        return results if len(results) > 1 else results[0]
+        return one_or_all(results)
 
     def _type_of(self, value: Any) -> ColumnType:
         spec = super()._type_of(value)

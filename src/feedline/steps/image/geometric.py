@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import as_jagged
-from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, warn
+from feedline.core.dtypes import Array, cast
+from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.limits import DECODED_VALUES
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
-from feedline.engine.step import Kernel, Output, Rows
+from feedline.engine.step import Kernel, Output, Rows, one_or_all
 from feedline.steps.image.fused import Fused
 from feedline.steps.image.motion import Motion
 from feedline.steps.image.pictures import (
     Pictures,
-    check_last_axis,
+    check_meaning,
     height_axis,
     is_picture,
     packed,
+    why_apart,
     why_no_image,
     with_size,
 )
@@ -40,7 +41,7 @@ class Geometric(Kernel):
         _only_picks: Whether they just crop within the picture, and flip. Then it can join an earlier one.
     """
 
-    _gives_views, _only_picks = True, False
+    _gives_views, _only_picks, _needs_sizes = True, False, True
 
     @abstractmethod
     def _motion(self, sizes: Array, keys: Keys) -> Motion:
@@ -63,14 +64,14 @@ class Geometric(Kernel):
         height, width = (next(filter(None, side), None) for side in zip(*sides, strict=True))
         size = self._new_size((height, width))
         types = tuple(with_size(spec, size) if is_picture(spec) else replace(spec, default=None) for spec in given)
-        return types if len(types) > 1 else types[0]
+        return one_or_all(types)
 
     def _apply(self, rows: Rows) -> Output:
         motion = self._drawn(_common_sizes(rows), rows.keys, None)
         stated = self.output_type(*rows.types)
         types = stated if isinstance(stated, tuple) else (stated,)
         moved = tuple(map(packed, map(motion.moved, rows.columns, rows.types), types))
-        return moved if len(moved) > 1 else moved[0]
+        return one_or_all(moved)
 
     def _drawn(self, sizes: Array, keys: Keys, field: str | None) -> Motion:
         try:
@@ -94,21 +95,14 @@ class Geometric(Kernel):
         measure = None if has_picture else next(name for name, spec in types.items() if is_picture(spec))
         return [name for name in types if name in wanted or name == measure]
 
-    def _check_others(self, name: str, others: Mapping[str, ColumnType]) -> None:
-        if left := [column for column, spec in others.items() if spec.meaning]:
-            warn(
-                f"{name} leaves out {left[0]!r}, which is {others[left[0]]}, so the two may no longer match. "
-                "Name all their columns in one map: two steps draw apart, even with the same seed."
-            )
-
-    def _type_of(self, value: Any) -> ColumnType:
-        return replace(super()._type_of(value), shape=np.shape(value))
+    def _parts_from(self, other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+        return why_apart(other, given)
 
 
 def _common_sizes(rows: Rows) -> Array:
     found: list[tuple[str | None, Array]] = []
     for name, column, spec in zip(rows.names, rows.columns, rows.types, strict=True):
-        check_last_axis(as_jagged(column), spec, name)
+        check_meaning(as_jagged(column), spec, name)
         found += [(name, Pictures.of(column, spec).sizes)] if is_picture(spec) else []
     first, sizes = found[0]
     for name, own in found[1:]:
@@ -130,3 +124,13 @@ def check_crop_fits(sizes: Array, size: tuple[int, int]) -> None:
     if (is_short := (sizes < size).any(axis=1)).any():
         fact = f"expected at least {by(size)} pixels to crop from, found {by(sizes[is_short.argmax()])}"
         raise RowError(is_short.argmax(), fact, remedy=f"Put Resize({max(size)}) before it, or crop less.")
+
+
+def check_fill(name: str, fill: Any, spec: ColumnType, channels: int | None) -> None:
+    try:
+        if np.shape(fill) in ((), (channels,)) and np.asarray(fill).dtype.kind in "biuf":
+            cast(np.asarray(fill), spec.dtype, rounding=True)
+            return
+    except RowError:
+        pass
+    raise PlanError(f"{name}={brief(fill)} does not fit {spec}. It is one level, or one for each channel.")

@@ -56,7 +56,7 @@ class _Mixing(Kernel):
     alpha: float = 1.0
 
     _takes = "batches"
-    random = _keeps_classes = True
+    random = _keeps_classes = _needs_sizes = True
 
     def __post_init__(self) -> None:
         whole_number(self.classes, "classes", 2, 2**24)
@@ -149,12 +149,9 @@ class CutMix(_Mixing):
         out[box] = np.roll(batch[box], 1, axis=0)
         return out, 1 - float((high - low).prod() / max(size.prod(), 1))
 
-    def _type_of(self, value: Any) -> ColumnType:
-        return replace(super()._type_of(value), shape=np.shape(value))
-
 
 def _height_axis(spec: ColumnType) -> int | None:
     """In a batch whose channels come last, first, or not at all."""
     if spec.rank > 3 and spec.shape[-1] in CHANNELS:
         return -3
-    return -2 if spec.rank == 3 or (spec.rank > 3 and spec.shape[-3] in CHANNELS) else None
+    return -2 if spec.rank == 3 or any(size in CHANNELS for size in spec.shape[1:-2]) else None

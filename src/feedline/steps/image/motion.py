@@ -10,8 +10,8 @@ import numpy as np
 
 from feedline.core import _native
 from feedline.core.columns import Column, Jagged, as_jagged
-from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError
+from feedline.core.dtypes import Array, cast
+from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType
 from feedline.steps.image.pictures import Pictures, is_picture
 
@@ -23,7 +23,8 @@ def method_named(given: Any, name: str, choices: tuple[str, ...] = METHODS) -> s
     """It may be torchvision's InterpolationMode."""
     method = getattr(given, "value", given)
     if (method := "nearest" if method == "nearest-exact" else method) not in choices:
-        raise PlanError(f"{name} must be {' or '.join(map(repr, choices))}, not {given!r}.")
+        hint = " A size is one pair, as in (224, 224)." * isinstance(given, int)
+        raise PlanError(f"{name} must be {' or '.join(map(repr, choices))}, not {given!r}.{hint}")
     return str(method)
 
 
@@ -61,7 +62,12 @@ class Motion(ABC):
         return self._turned(result) if spec.meaning == "flow" else result
 
     def _through_floats(self, flat: Jagged, spec: ColumnType) -> Jagged:
-        floats = Pictures.of(Jagged(flat.values.astype(np.float32), flat.shapes), replace(spec, dtype="float32"))
+        try:
+            narrow = Jagged(cast(flat.values, "float32", rounding=True), flat.shapes)
+        except RowError as error:
+            error.remedy = "Pixels are blended as float32. If they are ids, mark them with Cast('@ mask')."
+            raise error.moved(flat.row_of(error.row)) from None
+        floats = Pictures.of(narrow, replace(spec, dtype="float32"))
         result = self._sampled(floats, self.method, spec.meaning)
         values = result.values
         if "int" in spec.dtype:
@@ -112,7 +118,7 @@ class View(Motion):
     """A box of `size` from `start` is resized to `scaled`; `length` of that from `offset` is kept, and `flipped`.
 
     Each has a line for each row: the vertical number, and the horizontal one. Only a view that does not resize may
-    reach outside, where there are zeros.
+    reach outside, where there are zeros; in masks, `mask_fill`.
     """
 
     start: Array
@@ -122,6 +128,7 @@ class View(Motion):
     length: Array
     flipped: Array
     method: str = "nearest"
+    mask_fill: int = 0
 
     @classmethod
     def whole(cls, sizes: Array) -> View:
@@ -167,6 +174,9 @@ class View(Motion):
         out, frames = pictures.target(self.length, pictures.dtype)
         how = pictures.channels, pictures.dtype.itemsize, METHODS.index(method), NO_SCALING, False
         _native.view_images(pictures.data, frames, pictures.for_frames(self.table), *how, out.values.view(np.uint8))
+        if meaning == "mask" and self.mask_fill:
+            ones = pictures._replace(data=np.ones(len(pictures.data), np.uint8))
+            out.values[self._sampled(ones, method, None).values == 0] = self.mask_fill
         return out
 
 

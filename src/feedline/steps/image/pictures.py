@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, as_jagged, empty, offsets_of
 from feedline.core.dtypes import STRINGS, Array
-from feedline.core.errors import PlanError, RowError, brief, whole_number
+from feedline.core.errors import PlanError, RowError, brief, warn, whole_number
 from feedline.core.schema import MEANINGS, ColumnType, write_shape
 
 CHANNELS = (1, 3, 4)
@@ -51,7 +51,7 @@ def why_no_image(spec: ColumnType) -> str:
         example = f"{spec.dtype}{write_shape((*spec.shape[:-1], 3))}"
         return f"If it is an image, state its channels, with schema={example!r} where it is made, or Cast({example!r})."
     grey = f" A grey image needs a last axis of 1, which Cast('{spec.dtype}[?, ?, 1]') adds." * (spec.rank == 2)
-    return f"Say what it is with Cast, as in Cast('@ mask'); or '@ flow', '@ boxes' or '@ points'.{grey}"
+    return f"Leave it out, or say what it is: Cast('@ mask'), '@ flow', '@ boxes' or '@ points'.{grey}"
 
 
 def height_axis(spec: ColumnType) -> int:
@@ -64,12 +64,43 @@ def with_size(spec: ColumnType, size: Sequence[int | None]) -> ColumnType:
     return replace(spec, shape=(*spec.shape[:axis], *size, *spec.shape[axis + 2 :]), default=None)
 
 
-def check_last_axis(flat: Jagged, spec: ColumnType, field: str | None) -> None:
-    """Its type may leave that size open."""
+def may_go_with_boxes(spec: ColumnType) -> bool:
+    """Whether it might have a row for each, like their labels."""
+    return spec.shape[:1] == (None,) and spec.rank < 3 and not spec.meaning and not spec.sample_rate
+
+
+def why_apart(other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+    """For a step that moves pixels. Flow belongs to two images."""
+    if other.meaning or (is_image(other) and any(spec.meaning == "flow" for spec in given)):
+        return "Decode and mark all their columns first, and name them in one map: two steps draw apart."
+    return None
+
+
+def why_unlabelled(other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+    """For a step that may drop boxes."""
+    is_alone = any(spec.meaning == "boxes" for spec in given) and not any(map(may_go_with_boxes, given))
+    return "If it has a row for each box, name it in that map too." if is_alone and may_go_with_boxes(other) else None
+
+
+def check_meaning(flat: Jagged, spec: ColumnType, field: str | None) -> None:
+    """Its type may leave the last size open."""
     usual, _, sizes = MEANINGS[spec.meaning or "mask"]
     if sizes and (wrong := ~np.isin(flat.shapes[:, -1], sizes) & flat.shapes.all(axis=1)).any():
         found = write_shape(flat.shapes[wrong.argmax()])
         raise RowError(wrong.argmax(), f"expected {spec.meaning} like {usual}, found the shape {found}", field=field)
+    if spec.meaning == "boxes":
+        _check_boxes(flat, field)
+
+
+def _check_boxes(flat: Jagged, field: str | None) -> None:
+    """Other conventions have four numbers too."""
+    boxes = flat.values.reshape(-1, 4)
+    if (wrong := ~(boxes[:, 2:] >= boxes[:, :2]).all(axis=1)).any():
+        fact = f"expected a box as left, top, right, bottom, found {boxes[wrong.argmax()].tolist()}"
+        remedy = "If the last two are a width and a height, as in COCO, add the first two to them in a function."
+        raise RowError(flat.row_of(4 * int(wrong.argmax())), fact, field=field, remedy=remedy)
+    if ((boxes > 0) & (boxes < 1)).all(axis=1).any():
+        warn("A box lies within the first pixel. If boxes are shares of the picture, multiply them by its size.")
 
 
 class Pictures(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from feedline.core.dtypes import Array, cast
-from feedline.core.errors import PlanError, RowError, brief
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, brief
 from feedline.core.public import augmenting
 from feedline.core.schema import ColumnType
 from feedline.steps.draws import Range, between, number_range, real_number, uniforms
-from feedline.steps.image.geometric import Geometric, Keys
+from feedline.steps.image.geometric import Geometric, Keys, check_fill
 from feedline.steps.image.motion import Warp, method_named
 from feedline.steps.image.pictures import is_image
 
@@ -67,9 +67,9 @@ class RandomAffine(Geometric):
     def output_type(self, *given: ColumnType, **_: Any) -> ColumnType | tuple[ColumnType, ...]:
         for spec in given:
             if is_image(spec):
-                _check_fill("fill", self.fill, spec, spec.shape[-1])
+                check_fill("fill", self.fill, spec, spec.shape[-1])
             elif spec.meaning == "mask":
-                _check_fill("mask_fill", self.mask_fill, spec, 1)
+                check_fill("mask_fill", self.mask_fill, spec, 1)
         return super().output_type(*given)
 
     def _motion(self, sizes: Array, keys: Keys) -> Warp:
@@ -85,13 +85,3 @@ class RandomAffine(Geometric):
 
 def _matrices(*entries: Any) -> Array:
     return np.stack(np.broadcast_arrays(*entries), axis=1).reshape(-1, 2, 2)
-
-
-def _check_fill(name: str, fill: Any, spec: ColumnType, channels: int | None) -> None:
-    try:
-        if np.shape(fill) in ((), (channels,)) and np.asarray(fill).dtype.kind in "biuf":
-            cast(np.asarray(fill), spec.dtype, rounding=True)
-            return
-    except RowError:
-        pass
-    raise PlanError(f"{name}={brief(fill)} does not fit {spec}. It is one level, or one for each channel.")

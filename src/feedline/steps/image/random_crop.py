@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, brief, whole_number
 from feedline.core.public import augmenting
+from feedline.core.schema import ColumnType
 from feedline.engine.step import Step
 from feedline.steps.draws import uniforms, up_to
 from feedline.steps.image.center_crop import CenterCrop
-from feedline.steps.image.geometric import Geometric, Keys, Sides, check_crop_fits
+from feedline.steps.image.geometric import Geometric, Keys, Sides, check_crop_fits, check_fill
 from feedline.steps.image.motion import View
 from feedline.steps.image.pictures import LONGEST_SIDE, Size, checked_size, size_pair
 
@@ -28,10 +30,13 @@ class RandomCrop(Geometric):
     Args:
         padding: Pixels of zeros around the image: on each side; or (left and right, top and bottom); or
             (left, top, right, bottom).
+        mask_fill: What masks are padded with, such as the number that the loss ignores.
     """
 
     size: Size
     padding: int | tuple[int, ...] = 0
+    _: KW_ONLY
+    mask_fill: int = 0
 
     random = True
 
@@ -50,6 +55,11 @@ class RandomCrop(Geometric):
     def _only_picks(self) -> bool:  # type: ignore[override]
         return not np.any(self.padding)
 
+    def output_type(self, *given: ColumnType, **_: Any) -> ColumnType | tuple[ColumnType, ...]:
+        for spec in (spec for spec in given if spec.meaning == "mask"):
+            check_fill("mask_fill", self.mask_fill, spec, 1)
+        return super().output_type(*given)
+
     def _new_size(self, sides: Sides) -> Sides:
         return size_pair(self.size)
 
@@ -61,4 +71,5 @@ class RandomCrop(Geometric):
         except RowError as error:
             error.fact += "" if self._only_picks else " with the padding"
             raise
-        return View.whole(sizes).cropped(up_to(uniforms(keys(), 2).T, padded - size) - before, size)
+        offset = up_to(uniforms(keys(), 2).T, padded - size) - before
+        return replace(View.whole(sizes).cropped(offset, size), mask_fill=self.mask_fill)

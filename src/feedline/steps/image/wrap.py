@@ -7,7 +7,7 @@ import copy
 import importlib
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +16,10 @@ from feedline.core.errors import DataError, PlanError, brief, one_of, require
 from feedline.core.public import augmenting
 from feedline.core.schema import ColumnType
 from feedline.engine.step import Wrapper, label_of
-from feedline.steps.image.pictures import is_image
+from feedline.steps.image.pictures import height_axis, is_image, why_apart, why_unlabelled
 
 _LIBRARIES = {"torchvision": "pil", "timm": "pil", "albumentations": "keywords"}
+_FORMATS = {"bboxes": "pascal_voc", "keypoints": "xy"}
 _KEYWORDS = {None: "image", "mask": "mask", "boxes": "bboxes", "points": "keypoints"}
 
 
@@ -53,14 +54,18 @@ class Wrap(Wrapper):
     def _for_columns(self, types: Mapping[str, ColumnType], into: str | None) -> Wrap:
         if not types:
             raise PlanError(f"Name the columns for {self.__name__}, as in map(step, 'image', seed=0).")
-        for name, spec in types.items():
-            if self._takes != "arrays" and spec.meaning == "flow":
-                raise PlanError(
-                    f"That library would not turn the vectors in {name!r}. Use feedline's own steps for flow."
-                )
+        for name, spec in types.items() if self._takes != "arrays" else ():
+            if spec.meaning == "flow" or (spec.rank > 3 and not spec.meaning):
+                raise PlanError(f"That library cannot move {name!r}, which is {spec}. Use feedline's own steps for it.")
+        for key, processor in getattr(self._function, "processors", {}).items():
+            if processor.params.format != (needed := _FORMATS.get(key, processor.params.format)):
+                raise PlanError(f"feedline's {key} are in pixels, so give {self.__name__} their format as {needed!r}.")
         bound = copy.copy(self)
         bound._types = dict(types)
         return bound
+
+    def _parts_from(self, other: ColumnType, given: Sequence[ColumnType]) -> str | None:
+        return why_apart(other, given) or why_unlabelled(other, given)
 
     def __call__(self, *values: Any) -> Any:
         *values, generator = values  # type: ignore[assignment]
@@ -68,7 +73,20 @@ class Wrap(Wrapper):
         with _seeded(self._function, int(generator.integers(2**32))):
             results = (self._by_keywords if self._takes == "keywords" else self._by_position)(values, types)
         arrays = list(map(_as_array, results, types.values()))
+        self._check_rows(types, values, arrays)
         return dict(zip(types, arrays, strict=True)) if len(arrays) > 1 else arrays[0]
+
+    def _check_rows(self, types: Mapping[str, ColumnType], before: Any, after: Any) -> None:
+        """A transform may drop boxes or points. What had a row for each must then have lost the same."""
+        counts = {
+            name: (len(old), len(new)) for name, old, new in zip(types, before, after, strict=True) if np.ndim(old)
+        }
+        changed = [counts[name] for name, spec in types.items() if spec.meaning in ("boxes", "points")]
+        for name, (old, new) in counts.items():
+            is_list = types[name].rank < 3 and not types[name].meaning and (old, new) not in changed
+            if is_list and any(had == old == new != has for had, has in changed):
+                remedy = "Name it in label_fields, or in labels_getter; or drop boxes with DropEmptyBoxes instead."
+                raise DataError(f"{self.__name__} dropped boxes or points, but no row of {name!r}", remedy=remedy)
 
     def _by_position(self, values: Any, types: Mapping[str, ColumnType]) -> Any:
         results = self._function(*(_for_torchvision(values, list(types.values())) if self._takes == "pil" else values))
@@ -89,7 +107,11 @@ class Wrap(Wrapper):
                 raise DataError(f"{self.__name__} would not move {name!r}", remedy=remedy)._for_all()
             given[key] = value
         results = self._function(**given)
-        return [np.asarray(results[key], None if key == "image" else value.dtype) for key, value in given.items()]
+        # It hands boxes back in another dtype, and whole labels as floats.
+        return [
+            results[key] if np.ndim(value) > 2 else np.asarray(results[key], np.asarray(value).dtype)
+            for key, value in given.items()
+        ]
 
 
 def _is_image(spec: ColumnType, value: Any) -> bool:
@@ -107,20 +129,23 @@ def _for_torchvision(values: Any, types: list[ColumnType]) -> list[Any]:
         if spec.meaning:
             tensors = importlib.import_module("torchvision.tv_tensors")
             if spec.meaning == "mask":
-                given[number] = tensors.Mask(given[number])
+                given[number] = tensors.Mask(given[number][..., 0] if height_axis(spec) == -3 else given[number])
             elif spec.meaning == "boxes":
                 given[number] = tensors.BoundingBoxes(given[number].reshape(-1, 4), format="XYXY", canvas_size=size)
             else:
                 given[number] = tensors.KeyPoints(given[number], canvas_size=size)
+        elif size and isinstance(given[number], np.ndarray) and not given[number].dtype.hasobject:
+            given[number] = require("torch", "torch").from_numpy(given[number])  # Such as labels, which it may drop.
     return given
 
 
 def _as_array(result: Any, spec: ColumnType) -> Any:
-    """A grey PIL image has lost its last axis, and an empty list all but its first."""
+    """A grey PIL image or a mask may have lost its last axis, and an empty list all but its first."""
     array = np.asarray(result)
     if array.shape == (0,) and spec.rank > 1:
         return array.reshape(0, *(size or 0 for size in spec.shape[1:]))
-    return array[..., None] if hasattr(result, "getbands") and array.ndim == 2 else array
+    had_channels = hasattr(result, "getbands") or (spec.meaning == "mask" and height_axis(spec) == -3)
+    return array[..., None] if had_channels and array.ndim == 2 else array
 
 
 @contextlib.contextmanager
