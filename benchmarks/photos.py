@@ -103,7 +103,7 @@ def _(folder):
     return Loader(lambda: (built.run()[1] for _ in range(steps)), len, None)
 
 
-@contestant("floor: decoding alone", "photos")
+@contestant("floor: libjpeg-turbo, whole files", "photos")
 def _(folder):
     import simplejpeg
 
