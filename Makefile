@@ -4,7 +4,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*
 CLANG ?= clang++
 # The commit that `make bench` runs beside the working tree.
 RELEASE ?= 560380f
-NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example fuzz_targets geometry jpeg layout requests tfrecord_writing))
+NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example flac fuzz_targets geometry jpeg layout requests tfrecord_writing))
 MAKEFLAGS += --jobs=2
 # Modules are compiled when first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE

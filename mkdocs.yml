@@ -34,6 +34,7 @@ nav:
       - tfrecords.md
   - Pipelines:
       - datasets.md
+      - speech.md
       - images.md
       - manifests.md
       - parquet.md

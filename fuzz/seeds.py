@@ -67,6 +67,7 @@ SEEDS = {
     "tfrecord": _tfrecords,
     "jpeg": _jpegs,
     "wav": _wavs,
+    "flac": lambda: _sounds("FLAC", ["PCM_S8", "PCM_16", "PCM_24"]),
     "notation": lambda: [b"a: int64[?, 3] = []; 'b c': text = 'x'\nw: float32[?] @ 16000; r: ragged bool[?, ?]"],
     "layout": lambda: [
         b"m: bytes[2] == b'ab'; w: uint8; _: uint8[1]; x: >int16[w * 2 - 1, 1]; r: text[*]\0ab\x01\0\0\x07hi",

@@ -7,14 +7,13 @@
 
 namespace feedline {
 
-SpectralPlan::SpectralPlan(std::vector<float> window, size_t fft_size, size_t hop, size_t lead,
-                           const float* filters, size_t bands)
+SpectralPlan::SpectralPlan(std::vector<float> window, size_t fft_size, const float* filters, size_t bands,
+                           Framing framing)
     : window_(std::move(window)),
       fft_size_(fft_size),
       points_(fft_size % 2 ? fft_size : fft_size / 2),
-      hop_(hop),
-      lead_(lead),
-      bands_(bands) {
+      bands_(bands),
+      framing_(framing) {
   plan_transform();
   keep_nonzero(filters);
 }
@@ -54,39 +53,87 @@ void SpectralPlan::keep_nonzero(const float* filters) {
   }
 }
 
-const float* SpectralPlan::frame_at(const float* clip, int64_t size, int64_t start, float* spare) const {
-  int64_t length = window_.size();
-  if (start >= 0 && start + length <= size) return clip + start;
-  for (int64_t n = 0; n < length; ++n) spare[n] = start + n >= 0 && start + n < size ? clip[start + n] : 0;
+const float* SpectralPlan::frame_at(const Sound& sound, int64_t start, float* spare) const {
+  int64_t size = window_.size(), period = std::max<int64_t>(2 * sound.length - 2, 1);
+  if (start >= 0 && start + size <= sound.size) return sound.samples + start;
+  for (int64_t n = 0; n < size; ++n) {
+    int64_t at = start + n;
+    if (framing_.reflects && (at < 0 || at >= sound.length)) {
+      at = std::abs(at) % period;
+      at = std::min(at, period - at);
+    }
+    spare[n] = at >= 0 && at < sound.size ? sound.samples[at] : 0;
+  }
   return spare;
 }
 
-Buffer<float> SpectralPlan::run(const float* samples, const int64_t* offsets, const int64_t* frames,
-                                size_t clips) const {
+Spectra SpectralPlan::run(const float* samples, const int64_t* offsets, const int64_t* lengths,
+                          const int64_t* frames, size_t clips) const {
   const VectorKernels& kernels = vector_kernels();
-  const SpectralTables tables{window_.data(),      window_.size(),  fft_size_,           points_,
-                              radixes_.data(),     radixes_.size(), cosines_.data(),     sines_.data(),
-                              places_.data(),      bands_,          band_starts_.data(), band_offsets_.data(),
-                              band_weights_.data()};
-  Buffer<float> out, scratch(4 * fft_size_ * kernels.lanes), edges(window_.size() * kernels.lanes);
-  out.room(std::accumulate(frames, frames + clips, size_t{0}) * width());
+  const SpectralTables tables{window_.data(),
+                              window_.size(),
+                              fft_size_,
+                              points_,
+                              radixes_.data(),
+                              radixes_.size(),
+                              cosines_.data(),
+                              sines_.data(),
+                              places_.data(),
+                              bands_,
+                              band_starts_.data(),
+                              band_offsets_.data(),
+                              band_weights_.data(),
+                              framing_.emphasis,
+                              framing_.with_energy};
+  int64_t hop = framing_.hop, lead = framing_.lead;
+  Spectra out;
+  std::vector<Sound> sounds;
+  for (size_t clip = 0; clip < clips; ++clip) {
+    Sound sound{samples + offsets[clip], std::min(offsets[clip + 1] - offsets[clip], lengths[clip]),
+                lengths[clip]};
+    while (sound.size && sound.samples[sound.size - 1] == 0) --sound.size;
+    sounds.push_back(sound);
+    out.counts.push(std::min(frames[clip], (sound.size + lead + hop - 1) / hop + 1));
+  }
+  Buffer<float> scratch(4 * fft_size_ * kernels.lanes), edges(window_.size() * kernels.lanes);
+  out.rows.room(std::accumulate(out.counts.data(), out.counts.data() + clips, size_t{0}) * width());
 
   // Lanes are filled across the ends of clips, so short clips waste nothing.
   const float* waiting[kMostLanes];
   size_t count = 0;
   auto flush = [&] {
     std::fill(waiting + count, waiting + kernels.lanes, waiting[0]);
-    kernels.transform_frames(tables, waiting, count, scratch.data(), out.extend(count * width()));
+    kernels.transform_frames(tables, waiting, count, scratch.data(), out.rows.extend(count * width()));
     count = 0;
   };
   for (size_t clip = 0; clip < clips; ++clip) {
-    for (int64_t frame = 0; frame < frames[clip]; ++frame) {
-      waiting[count] = frame_at(samples + offsets[clip], offsets[clip + 1] - offsets[clip],
-                                frame * hop_ - lead_, edges.data() + count * window_.size());
+    for (int64_t frame = 0; frame < out.counts[clip]; ++frame) {
+      waiting[count] = frame_at(sounds[clip], frame * hop - lead, edges.data() + count * window_.size());
       if (++count == kernels.lanes) flush();
     }
   }
   if (count) flush();
+  return out;
+}
+
+Buffer<float> spread_frames(const float* rows, size_t width, const int64_t* counts, const int64_t* frames,
+                            size_t clips, bool transposed) {
+  Buffer<float> out;
+  out.room(std::accumulate(frames, frames + clips, size_t{0}) * width);
+  for (size_t clip = 0; clip < clips; ++clip) {
+    size_t count = counts[clip], length = frames[clip];
+    if (!count) continue;
+    float* to = out.extend(length * width);
+    const float* last = rows + (count - 1) * width;
+    if (transposed) {
+      vector_kernels().transpose_matrix(rows, count, width, to, length);
+      for (size_t i = 0; i < width; ++i) std::fill(to + i * length + count, to + (i + 1) * length, last[i]);
+    } else {
+      std::copy_n(rows, count * width, to);
+      for (size_t frame = count; frame < length; ++frame) std::copy_n(last, width, to + frame * width);
+    }
+    rows += count * width;
+  }
   return out;
 }
 

@@ -7,26 +7,51 @@
 
 namespace feedline {
 
+// Frame f starts at sample f * hop - lead.
+struct Framing {
+  size_t hop, lead;
+  bool reflects;   // Whether a clip is mirrored at its ends. Otherwise it has zeros around it.
+  float emphasis;  // This and the next are as in SpectralTables.
+  bool with_energy;
+};
+
+// Where a clip ends in zeros, only the first frame of those has a row. `spread_frames` repeats it.
+struct Spectra {
+  Buffer<float> rows;
+  Buffer<int64_t> counts;  // Of each clip's rows.
+};
+
 class SpectralPlan {
  public:
   // `filters` is [bands, fft_size / 2 + 1]; with no bands, the bins themselves come out.
-  // Frame f starts at sample f * hop - lead, and samples outside the clip count as zeros.
-  SpectralPlan(std::vector<float> window, size_t fft_size, size_t hop, size_t lead, const float* filters,
-               size_t bands);
+  SpectralPlan(std::vector<float> window, size_t fft_size, const float* filters, size_t bands,
+               Framing framing);
 
-  size_t width() const { return bands_ ? bands_ : fft_size_ / 2 + 1; }
+  size_t width() const { return bands_ ? bands_ + framing_.with_energy : fft_size_ / 2 + 1; }
 
-  // Clip i is the samples from offsets[i] to offsets[i + 1], and gives frames[i] rows.
-  Buffer<float> run(const float* samples, const int64_t* offsets, const int64_t* frames, size_t clips) const;
+  // Clip i is the samples from offsets[i] to offsets[i + 1], cut or padded to lengths[i], and has frames[i]
+  // frames.
+  Spectra run(const float* samples, const int64_t* offsets, const int64_t* lengths, const int64_t* frames,
+              size_t clips) const;
 
  private:
+  struct Sound {
+    const float* samples;
+    int64_t size, length;  // Without and with the zeros at its end.
+  };
+
   void plan_transform();
   void keep_nonzero(const float* filters);
-  const float* frame_at(const float* clip, int64_t size, int64_t start, float* spare) const;
+  const float* frame_at(const Sound& sound, int64_t start, float* spare) const;
 
   std::vector<float> window_, cosines_, sines_, band_weights_;
   std::vector<size_t> radixes_, places_, band_starts_, band_offsets_;
-  size_t fft_size_, points_, hop_, lead_, bands_;
+  size_t fft_size_, points_, bands_;
+  Framing framing_;
 };
+
+// Repeats each clip's last row until it has `frames`. With `transposed`, a clip comes out as [width, frames].
+Buffer<float> spread_frames(const float* rows, size_t width, const int64_t* counts, const int64_t* frames,
+                            size_t clips, bool transposed);
 
 }  // namespace feedline

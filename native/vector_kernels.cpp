@@ -122,24 +122,41 @@ __attribute__((always_inline)) inline void transpose(Vector (&rows)[LANES]) {
   }
 }
 
-// An even number of real samples is transformed as half as many complex ones.
-void load_frames(const SpectralTables& tables, const float* const* frames, Vector* x) {
+// As Kaldi does, and in its order. Gives the energy.
+Vector emphasize(const SpectralTables& tables, Vector* x, size_t stride) {
+  Vector mean = {}, energy = {};
+  for (size_t n = 0; n < tables.window_size; ++n) mean += x[n * stride];
+  mean /= static_cast<float>(tables.window_size);
+  Vector last = x[0] - mean;
+  for (size_t n = 0; n < tables.window_size; ++n) {
+    Vector sample = x[n * stride] - mean;
+    energy += sample * sample;
+    x[n * stride] = (sample - last * tables.emphasis) * tables.window[n];
+    last = sample;
+  }
+  return energy;
+}
+
+// An even number of real samples is transformed as half as many complex ones. Gives the energy, if any.
+Vector load_frames(const SpectralTables& tables, const float* const* frames, Vector* x) {
   size_t stride = tables.points == tables.fft_size ? 2 : 1;
   size_t first_zero = stride == 1 ? tables.window_size : 0;
   __builtin_memset(x + first_zero, 0, (2 * tables.points - first_zero) * sizeof(Vector));
+  const float* window = tables.emphasis ? nullptr : tables.window;
   size_t n = 0;
   for (; n + LANES <= tables.window_size; n += LANES) {
     Vector square[LANES];
     for (int lane = 0; lane < LANES; ++lane)
       __builtin_memcpy(&square[lane], frames[lane] + n, sizeof(Vector));
     transpose(square);
-    for (int i = 0; i < LANES; ++i) x[(n + i) * stride] = square[i] * tables.window[n + i];
+    for (int i = 0; i < LANES; ++i) x[(n + i) * stride] = window ? square[i] * window[n + i] : square[i];
   }
   for (; n < tables.window_size; ++n) {
     Vector samples;
     for (int lane = 0; lane < LANES; ++lane) samples[lane] = frames[lane][n];
-    x[n * stride] = samples * tables.window[n];
+    x[n * stride] = window ? samples * window[n] : samples;
   }
+  return window ? Vector{} : emphasize(tables, x, stride);
 }
 
 Complex bin(const SpectralTables& tables, const Complex* x, size_t k) {
@@ -164,15 +181,17 @@ void transform_frames(const SpectralTables& tables, const float* const* frames, 
   Complex* x = reinterpret_cast<Complex*>(scratch);
   Complex* spare = x + tables.points;
   Vector* power = reinterpret_cast<Vector*>(spare);
-  load_frames(tables, frames, reinterpret_cast<Vector*>(x));
+  Vector energy = load_frames(tables, frames, reinterpret_cast<Vector*>(x));
   fft(tables, x, spare);
 
-  size_t bins = tables.fft_size / 2 + 1, width = tables.bands ? tables.bands : bins;
+  size_t bins = tables.fft_size / 2 + 1, width = tables.bands ? tables.bands + tables.with_energy : bins;
   for (size_t k = 0; k < bins; ++k) {
     Complex value = bin(tables, x, k);
     power[k] = value.re * value.re + value.im * value.im;
   }
-  auto result = [&](size_t column) { return tables.bands ? band(tables, power, column) : power[column]; };
+  auto result = [&](size_t column) {
+    return !tables.bands ? power[column] : column < tables.bands ? band(tables, power, column) : energy;
+  };
   size_t column = 0;
   for (; column + LANES <= width; column += LANES) {
     Vector square[LANES];
@@ -324,9 +343,54 @@ void mix_down(const float* samples, size_t frames, size_t channels, float* out) 
   }
 }
 
+void resample_tile(const ResamplingTables& tables, const float* input, float* scratch, float* out) {
+  Vector* x = reinterpret_cast<Vector*>(scratch);
+  for (size_t n = 0; n < tables.span; n += LANES) {
+    Vector square[LANES];
+    for (int lane = 0; lane < LANES; ++lane)
+      __builtin_memcpy(&square[lane], input + lane * tables.step + n, sizeof(Vector));
+    transpose(square);
+    for (int i = 0; i < LANES; ++i) x[n + i] = square[i];
+  }
+  // From the end, so that what overhangs a lane's run is overwritten by the start of the next.
+  for (size_t first = (tables.run + LANES - 1) / LANES * LANES; first;) {
+    first -= LANES;
+    Vector square[LANES];
+    for (size_t group = 0; group < LANES; group += kOutputsAtOnce) {
+      const float* taps = tables.taps + (first + group) * tables.reach;
+      const Vector* from[kOutputsAtOnce];
+      Vector sums[kOutputsAtOnce] = {};
+      for (size_t i = 0; i < kOutputsAtOnce; ++i) from[i] = x + tables.places[first + group + i];
+      for (size_t k = 0; k < tables.reach; ++k, taps += kOutputsAtOnce)
+        for (size_t i = 0; i < kOutputsAtOnce; ++i) sums[i] += from[i][k] * taps[i];
+      for (size_t i = 0; i < kOutputsAtOnce; ++i) square[group + i] = sums[i];
+    }
+    transpose(square);
+    for (int lane = 0; lane < LANES; ++lane)
+      __builtin_memcpy(out + lane * tables.run + first, &square[lane], sizeof(Vector));
+  }
+}
+
+void transpose_matrix(const float* values, size_t rows, size_t columns, float* out, size_t stride) {
+  size_t whole_rows = rows / LANES * LANES, whole_columns = columns / LANES * LANES;
+  for (size_t column = 0; column < whole_columns; column += LANES) {
+    for (size_t row = 0; row < whole_rows; row += LANES) {
+      Vector square[LANES];
+      for (int i = 0; i < LANES; ++i)
+        __builtin_memcpy(&square[i], values + (row + i) * columns + column, sizeof(Vector));
+      transpose(square);
+      for (int i = 0; i < LANES; ++i)
+        __builtin_memcpy(out + (column + i) * stride + row, &square[i], sizeof(Vector));
+    }
+  }
+  for (size_t column = 0; column < columns; ++column)
+    for (size_t row = column < whole_columns ? whole_rows : 0; row < rows; ++row)
+      out[column * stride + row] = values[row * columns + column];
+}
+
 }  // namespace
 
-const VectorKernels KERNEL_TABLE = {LANES,         transform_frames, decode_varints,
-                                    decode_base64, pcm_to_float,     mix_down};
+const VectorKernels KERNEL_TABLE = {LANES,        transform_frames, decode_varints, decode_base64,
+                                    pcm_to_float, mix_down,         resample_tile,  transpose_matrix};
 
 }  // namespace feedline

@@ -7,6 +7,7 @@
 namespace feedline {
 
 constexpr size_t kMostLanes = 16;
+constexpr size_t kOutputsAtOnce = 4;  // Of a resampler, whose sums would otherwise wait for one another.
 
 // The tables of a SpectralPlan, as plain pointers.
 struct SpectralTables {
@@ -21,6 +22,16 @@ struct SpectralTables {
   size_t bands;                  // Zero for a plain spectrogram.
   const size_t *band_starts, *band_offsets;
   const float* band_weights;
+  float emphasis;    // If not zero, each frame loses its mean, and each sample this much of the one before.
+  bool with_energy;  // Adds a column: the frame's energy without its mean.
+};
+
+// Each lane makes `run` outputs from `span` inputs, which begin `step` after those of the lane before.
+struct ResamplingTables {
+  const float* taps;  // [group of outputs, reach, kOutputsAtOnce]
+  const int32_t*
+      places;  // Of each output's first input. Both tables go on to a multiple of kMostLanes outputs.
+  size_t reach, run, step, span;
 };
 
 struct VectorKernels {
@@ -41,6 +52,12 @@ struct VectorKernels {
 
   void (*pcm_to_float)(const uint8_t* data, size_t count, size_t width, bool is_float, float* out);
   void (*mix_down)(const float* samples, size_t frames, size_t channels, float* out);
+
+  // `scratch` is aligned, with room for `span` vectors. Writes up to kMostLanes values past the result.
+  void (*resample_tile)(const ResamplingTables& tables, const float* input, float* scratch, float* out);
+
+  // Writes [rows, columns] as [columns, rows], each row `stride` after the one before.
+  void (*transpose_matrix)(const float* values, size_t rows, size_t columns, float* out, size_t stride);
 };
 
 extern const VectorKernels portable_kernels, avx2_kernels, avx512_kernels;

@@ -1,9 +1,5 @@
 #include "wav.h"
 
-#include <vector>
-
-#include "cpu.h"
-
 namespace feedline {
 namespace {
 
@@ -12,8 +8,7 @@ constexpr uint8_t kGuidTail[14] = {0, 0, 0, 0, 0x10, 0, 0x80, 0, 0, 0xaa, 0, 0x3
 constexpr size_t kLeastSurplus = 256;  // Fewer bytes are a writer's litter.
 
 struct Wav {
-  WavInfo info{kOtherFormat, 0, 0, 0, 0};
-  const uint8_t* samples = nullptr;
+  WavInfo info{kOtherFormat, 0, 0, 0, 0, 0, 0, 0};
   uint16_t encoding = 0, block = 0, width = 0;
 };
 
@@ -134,7 +129,7 @@ class HeaderReader {
     if (wav_.encoding == kPcm && wav_.block != wav_.info.channels * wav_.width)
       return with_status(kInconsistent);
     if (!is_native()) return wav_;
-    wav_.samples = data_ + at;
+    wav_.info.at = at;
     wav_.info.frames = size / wav_.block;
     return with_status(kDecoded);
   }
@@ -146,46 +141,18 @@ class HeaderReader {
   Wav wav_;
 };
 
-void convert(const Wav& wav, size_t first_frame, size_t frames, float* out) {
-  vector_kernels().pcm_to_float(wav.samples + first_frame * wav.block, frames * wav.info.channels, wav.width,
-                                wav.encoding == kIeeeFloat, out);
-}
-
-void convert_to_mono(const Wav& wav, float* out) {
-  size_t frames = wav.info.frames, channels = wav.info.channels;
-  size_t at_once = std::max<size_t>(1, 4096 / channels);  // Stays in the first-level cache.
-  Buffer<float> scratch(at_once * channels);
-  for (size_t done = 0; done < frames; done += at_once) {
-    size_t count = std::min(at_once, frames - done);
-    convert(wav, done, count, scratch.data());
-    vector_kernels().mix_down(scratch.data(), count, channels, out + done);
-  }
-}
-
 }  // namespace
 
-DecodedWavs decode_wavs(const Spans& files, bool mono) {
-  DecodedWavs out;
-  std::vector<Wav> wavs;
-  auto size_of = [&](const Wav& wav) { return wav.info.frames * (mono ? 1 : wav.info.channels); };
-  size_t total = 0;
+Buffer<WavInfo> describe_wavs(const Spans& files) {
+  Buffer<WavInfo> infos;
   for (size_t i = 0; i < files.count; ++i) {
     Wav wav = HeaderReader(files.begin(i), files.size(i)).read();
-    out.infos.push(wav.info);
-    if (wav.info.status != kDecoded) continue;
-    wavs.push_back(wav);
-    total += size_of(wav);
+    wav.info.at += files.starts[i];
+    wav.info.width = wav.width;
+    wav.info.is_float = wav.encoding == kIeeeFloat;
+    infos.push(wav.info);
   }
-  float* to = out.samples.extend(total);
-  for (const Wav& wav : wavs) {
-    if (mono && wav.info.channels > 1) {
-      convert_to_mono(wav, to);
-    } else {
-      convert(wav, 0, wav.info.frames, to);
-    }
-    to += size_of(wav);
-  }
-  return out;
+  return infos;
 }
 
 }  // namespace feedline

@@ -1,4 +1,4 @@
-// Decodes PCM and float WAV, and tells whether any WAV is whole.
+// Finds the samples of PCM and float WAV, and tells whether any WAV is whole.
 #pragma once
 
 #include "buffer.h"
@@ -16,19 +16,15 @@ enum WavStatus : int64_t {
   kSurplus,     // Many bytes follow the samples, and are no chunk or tag. Left to libsndfile.
 };
 
-// Five int64 values, so that an array of them reads as a matrix.
+// Eight int64 values, so that an array of them reads as a matrix.
 struct WavInfo {
-  int64_t status, rate, channels;
-  int64_t frames;    // For kCutInData, the bytes present,
-  int64_t declared;  // and those that the header promises.
+  int64_t status, rate;
+  int64_t at;      // Where the samples lie in the data.
+  int64_t frames;  // For kCutInData, the bytes present.
+  int64_t channels, width, is_float;
+  int64_t declared;  // For kCutInData, the bytes that the header promises.
 };
 
-struct DecodedWavs {
-  Buffer<float> samples;  // Those of the decoded files, one after another.
-  Buffer<WavInfo> infos;
-};
-
-// Scales to [-1, 1) as libsndfile does. `mono` takes the mean of the channels.
-DecodedWavs decode_wavs(const Spans& files, bool mono);
+Buffer<WavInfo> describe_wavs(const Spans& files);
 
 }  // namespace feedline

@@ -1,38 +1,106 @@
+#include <nanobind/stl/vector.h>
+
 #include "convert.h"
+#include "flac.h"
+#include "samples.h"
 #include "spectral.h"
 #include "wav.h"
 
 namespace feedline {
 namespace {
 
-nb::tuple decode(Bytes data, Ints starts, Ints ends, bool mono) {
+constexpr int64_t kMostFrames = int64_t{1} << 42, kLargestTerm = 1 << 20;  // Their product fits.
+
+bool is_within(int64_t number, int64_t least, int64_t most) { return least <= number && number <= most; }
+
+nb::object describe(Bytes data, Ints starts, Ints ends) {
   Spans files = checked_spans(data, starts, ends);
-  DecodedWavs wavs = without_gil([&] { return decode_wavs(files, mono); });
-  return nb::make_tuple(to_numpy(wavs.samples), to_numpy_as<int64_t>(wavs.infos));
+  Buffer<WavInfo> infos = without_gil([&] { return describe_wavs(files); });
+  return to_numpy_as<int64_t>(infos);
+}
+
+nb::tuple unpack(Bytes data, Ints starts, Ints ends, int64_t most_values) {
+  Spans files = checked_spans(data, starts, ends);
+  Pcm pcm = without_gil([&] { return decode_flacs(files, most_values); });
+  return nb::make_tuple(to_numpy(pcm.data), to_numpy_as<int64_t>(pcm.infos));
+}
+
+void make_resampler(Resampler* filter, int64_t up, int64_t down, In<float> taps) {
+  require(is_within(up, 1, kLargestTerm) && is_within(down, 1, kLargestTerm) && taps.size() % 2,
+          "the filter does not fit its ratio");
+  new (filter) Resampler(up, down, taps.data(), taps.size());
+}
+
+void check_clip(const Clip& clip, int64_t size, int64_t channel, int64_t resamplers) {
+  require(is_within(clip.count, 0, kMostFrames), "a count is out of range");
+  require(is_within(clip.channels, 0, 1 << 20), "too many channels");
+  if (!clip.count || (!clip.channels && channel == kAllChannels)) return;
+  bool is_known = clip.is_float ? clip.width == 4 || clip.width == 8 : is_within(clip.width, 1, 4);
+  require(is_known && clip.channels && is_within(channel, kAllChannels, clip.channels - 1), "unknown frames");
+  require(
+      is_within(clip.at, 0, size) && is_within(clip.frames, 0, (size - clip.at) / clip.channels / clip.width),
+      "a clip lies outside its data");
+  require(is_within(clip.resampler, -1, resamplers - 1) && is_within(clip.origin, 0, kMostFrames) &&
+              is_within(clip.first, 0, kMostFrames),
+          "a position is out of range");
+}
+
+nb::object convert(Bytes data, Ints table, int64_t channel, std::vector<const Resampler*> resamplers) {
+  const Clip* clips = reinterpret_cast<const Clip*>(table.data());
+  size_t count = table.nbytes() / sizeof(Clip);
+  for (const Resampler* filter : resamplers) require(filter, "a filter is missing");
+  for (size_t i = 0; i < count; ++i) check_clip(clips[i], data.size(), channel, resamplers.size());
+  return to_numpy(
+      without_gil([&] { return convert_clips(data.data(), clips, count, channel, resamplers.data()); }));
 }
 
 void make_plan(SpectralPlan* plan, In<float> window, size_t fft_size, size_t hop, size_t lead,
-               In<float> filters) {
+               In<float> filters, bool reflects, float emphasis, bool with_energy) {
   size_t bins = fft_size / 2 + 1;
   require(window.size() && window.size() <= fft_size && filters.size() % bins == 0,
           "sizes do not fit the FFT");
-  new (plan) SpectralPlan({window.data(), window.data() + window.size()}, fft_size, hop, lead, filters.data(),
-                          filters.size() / bins);
+  require(hop && (!with_energy || (emphasis && filters.size())), "the options do not go together");
+  new (plan) SpectralPlan({window.data(), window.data() + window.size()}, fft_size, filters.data(),
+                          filters.size() / bins, {hop, lead, reflects, emphasis, with_energy});
 }
 
-nb::object run_plan(const SpectralPlan& plan, In<float> samples, Ints offsets, Ints frames) {
+void check_counts(const Ints& counts, size_t size) {
+  require(counts.size() == size && std::all_of(counts.data(), counts.data() + size,
+                                               [](int64_t n) { return is_within(n, 0, kMostFrames); }),
+          "a count is out of range");
+}
+
+nb::tuple run_plan(const SpectralPlan& plan, In<float> samples, Ints offsets, Ints lengths, Ints frames) {
   size_t clips = frames.size();
   check_offsets(offsets, clips, samples.size());
-  require(std::all_of(frames.data(), frames.data() + clips, [](int64_t n) { return n >= 0; }),
-          "negative count");
-  return to_numpy(
-      without_gil([&] { return plan.run(samples.data(), offsets.data(), frames.data(), clips); }));
+  check_counts(lengths, clips);
+  check_counts(frames, clips);
+  Spectra spectra = without_gil(
+      [&] { return plan.run(samples.data(), offsets.data(), lengths.data(), frames.data(), clips); });
+  return nb::make_tuple(to_numpy(spectra.rows), to_numpy(spectra.counts));
+}
+
+nb::object spread(In<float> rows, size_t width, Ints counts, Ints frames, bool transposed) {
+  size_t clips = frames.size(), total = 0;
+  check_counts(counts, clips);
+  check_counts(frames, clips);
+  for (size_t i = 0; i < clips; ++i) {
+    require(is_within(counts.data()[i], frames.data()[i] > 0, frames.data()[i]), "rows do not fit frames");
+    total += counts.data()[i];
+  }
+  require(is_within(width, 1, kLargestTerm) && total == rows.size() / width, "counts do not fit their rows");
+  return to_numpy(without_gil(
+      [&] { return spread_frames(rows.data(), width, counts.data(), frames.data(), clips, transposed); }));
 }
 
 }  // namespace
 
 void bind_audio(nb::module_& module) {
-  module.def("decode_wavs", decode);
+  module.def("describe_wavs", describe);
+  module.def("decode_flacs", unpack);
+  module.def("convert_clips", convert);
+  module.def("spread_frames", spread);
+  nb::class_<Resampler>(module, "Resampler").def("__init__", make_resampler);
   nb::class_<SpectralPlan>(module, "SpectralPlan").def("__init__", make_plan).def("run", run_plan);
 }
 

@@ -27,10 +27,12 @@ from .sources.jsonl import from_jsonl as from_jsonl
 from .sources.parquet import from_parquet as from_parquet
 from .sources.records import from_records as from_records
 from .sources.sequence import from_sequence as from_sequence
+from .sources.text import from_text as from_text
 from .sources.tfrecord.reading import from_tfrecord as from_tfrecord
 from .sources.tfrecord.writing import TFRecordWriter as TFRecordWriter
 from .sources.tfrecord.writing import write_tfrecord as write_tfrecord
 from .steps.audio.decode import Audio as Audio
+from .steps.audio.duration import Duration as Duration
 from .steps.audio.resample import Resample as Resample
 from .steps.audio.spectral import MFCC as MFCC
 from .steps.audio.spectral import LogMel as LogMel
@@ -51,6 +53,8 @@ from .steps.table.frame import Frame as Frame
 from .steps.table.lookup import Lookup as Lookup
 from .steps.table.normalize import Normalize as Normalize
 from .steps.table.one_hot import OneHot as OneHot
+from .steps.table.standardize import Standardize as Standardize
 from .steps.table.transpose import Transpose as Transpose
+from .steps.text.tokenize import Tokenize as Tokenize
 
 __version__: str

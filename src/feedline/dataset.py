@@ -38,6 +38,7 @@ from feedline.ops.bucket import plan_bucket
 from feedline.ops.cache import Cache
 from feedline.ops.concat import Concat
 from feedline.ops.filter import Filter
+from feedline.ops.join import Join
 from feedline.ops.map import mapped
 from feedline.ops.mix import Mix
 from feedline.ops.read import Read
@@ -153,6 +154,17 @@ class Dataset:
     def rename(self, /, **names: str) -> Dataset:
         """Gives columns other names, as in `rename(old="new")`."""
         return self._then(Rename.of(self._node, names))
+
+    def join(self, other: Dataset, on: str | Sequence[str]) -> Dataset:
+        """Adds the columns of the one row of `other` that has this record's key. None, or several, is an error.
+
+        Args:
+            other: An indexed dataset, such as a manifest. Rows that no record asks for do no harm.
+            on: The column with the key, which both have; or a list of several.
+        """
+        if not isinstance(other, Dataset):
+            raise PlanError(f"join takes a dataset, not {brief(other)}. For a DataFrame or a dict, use from_arrays.")
+        return self._then(Join.of(self._node, other._node, on))
 
     def pipe(self, function: Callable[..., _T], /, *arguments: Any, **options: Any) -> _T:
         """`function(self, ...)`, so that steps which several datasets share can stand in a chain."""

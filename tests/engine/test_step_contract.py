@@ -4,9 +4,7 @@ import contextlib
 import copy
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
 from helpers import column, numbers, rows, until_error
@@ -17,7 +15,7 @@ import feedline as fl
 from feedline.core.columns import Dense, as_dense
 from feedline.core.errors import RowError
 from feedline.engine.optimize import optimize
-from feedline.engine.step import Decoder, Kernel, read_spans
+from feedline.engine.step import Kernel
 
 
 def pairs():
@@ -270,69 +268,6 @@ def test_a_step_whose_results_are_kept_is_not_fused():
     chain = numbers(5).map(Add(1), "n", into="m").map(Add(2), "m", into="k")
     assert column(chain.filter(lambda m: m > 1, "m").select("k"), "k") == [4, 5, 6, 7]
     assert column(chain.bucket("k", 9, boundaries=[99]).select("k"), "k") == [[3, 4, 5, 6, 7]]
-
-
-@dataclass(frozen=True)
-class Stretch(Decoder):
-    def output_type(self, path, start, length):
-        return self._decoded_type()
-
-    def _decoded_type(self):
-        return fl.ColumnType("bytes")
-
-    def _decode(self, contents):
-        return contents
-
-    def _from_files(self, paths, rows):
-        return read_spans(paths, *(as_dense(each).array for each in rows.columns[1:]))
-
-
-CONTENT = bytes(range(200))
-
-
-@pytest.fixture(params=["local", "memory"])
-def folder(request, tmp_path):
-    root = str(tmp_path) if request.param == "local" else f"memory://{tmp_path.name}"
-    for name, content in [("a", CONTENT), ("b", CONTENT[::-1]), ("empty", b"")]:
-        with fsspec.open(f"{root}/{name}", "wb") as file:
-            file.write(content)
-    yield root
-    if request.param == "memory":
-        fsspec.filesystem("memory").rm(root, recursive=True)
-
-
-def stretches(folder, spans):
-    records = [(f"{folder}/{name}", start, length) for name, start, length in spans]
-    return fl.from_sequence(records, ["file", "start", "length"], "file: path").map(
-        Stretch(), "file", "start", "length"
-    )
-
-
-@given(
-    spans=st.lists(
-        st.tuples(st.sampled_from(["a", "b", "empty"]), st.integers(0, 220), st.integers(0, 220) | st.just(2**50)),
-        min_size=1,
-        max_size=6,
-    )
-)
-def test_a_decoder_reads_a_range_of_each_file(folder, spans):
-    contents = {"a": CONTENT, "b": CONTENT[::-1], "empty": b""}
-    assert column(stretches(folder, spans), "file") == [contents[name][start:][:size] for name, start, size in spans]
-
-
-def test_only_the_range_is_read(tmp_path):
-    with Path("huge").open("wb") as file:
-        file.seek(2**36)
-        file.write(b"end")
-    assert column(stretches(tmp_path, [("huge", 2**36 - 1, 3)]), "file") == [b"\0en"]
-
-
-def test_a_missing_file_is_the_same_bad_record_as_when_it_is_read_whole(folder):
-    dataset = stretches(folder, [("a", 1, 2), ("a", 0, 0), ("gone", 0, 1), ("b", 0, 1)])
-    whole = fl.from_sequence([f"{folder}/gone"], "file", "file: path").map(fl.Raw("uint8[?]"), "file")
-    before, error = until_error(dataset)
-    assert len(before) == 2 and (error.place, error.fact) == ("list, item 2", until_error(whole)[1].fact)
-    assert column(dataset.skip_errors(report=id), "file") == [b"\1\2", b"", b"\xc7"]
 
 
 def test_settings_that_a_base_class_keeps_count_too():

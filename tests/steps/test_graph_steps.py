@@ -72,7 +72,8 @@ def audio(draw, tf):
     )
     content = content[:12] + draw(st.sampled_from([b"", b"odd \3\0\0\0abc\0", b"odd \3\0\0\0abc"])) + content[12:]
     rate = draw(st.sampled_from([None, 8000, 16000]))
-    return fl.Audio(rate, draw(st.booleans())), content, 0 if rate is None else 2e-6
+    steps = [fl.Audio(rate), fl.Audio(rate, False), fl.Audio(rate, channel=samples.shape[1] // 2), fl.Duration()]
+    return draw(st.sampled_from(steps)), content, 0 if rate is None else 2e-6
 
 
 def images(draw, tf):
@@ -99,8 +100,8 @@ def spectra(draw, tf):
         "hop": draw(st.integers(50, 300)),
         "fft": draw(st.sampled_from([None, 401])),
     }
-    options["convention"] = draw(st.sampled_from(["tensorflow", "librosa"]))
-    kind = draw(st.sampled_from([fl.Spectrogram, fl.LogMel, fl.MFCC]))
+    options["convention"] = draw(st.sampled_from(["tensorflow", "librosa", "whisper", "kaldi"]))
+    kind = draw(st.sampled_from([fl.Spectrogram, fl.LogMel, *[fl.MFCC] * (options["convention"] != "whisper")]))
     options |= (
         {"power": draw(st.sampled_from([1, 2]))} if kind is fl.Spectrogram else {"sample_rate": 8000, "bands": 20}
     )
@@ -117,6 +118,9 @@ def transforms(draw, tf):
         (fl.FixLength(3), words, 0),
         (fl.Normalize([1, 2], [3, 0.1]), numbers, 1e-6),
         (fl.Normalize(0.5, 3), np.uint8(numbers), 1e-6),
+        (fl.Standardize(), numbers, 1e-6),
+        (fl.Standardize(0), np.float32(numbers), 1e-6),
+        (fl.augment.RandomClip(3).stand_in(), numbers, 0),
         (fl.OneHot(3), numbers, 0),
         (fl.Lookup([2, 0, 1]), numbers, 0),
         (fl.Lookup(["zz", "b"], unknown=7), words, 0),

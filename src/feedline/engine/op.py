@@ -282,7 +282,7 @@ class Op(ABC):
 
     def resumed(self, start: int, repetition: int) -> Op:
         """The plan without what `dealt_before` says has been had."""
-        return self.with_inputs(self.child.resumed(start, repetition))
+        return self.with_inputs(self.child.resumed(start, repetition), *self.inputs[1:])
 
     # Each of these is given to `rewritten`, and changes just this operation.
 
@@ -314,7 +314,7 @@ class Op(ABC):
 
     def with_parts(self, **choice: Any) -> Op:
         """The plan with other `parts` or another `part_seed` for its `parted_source`."""
-        return self.with_inputs(self.child.with_parts(**choice))
+        return self.with_inputs(self.child.with_parts(**choice), *self.inputs[1:])
 
     # Running. All of these but the first two are called on the copies that `optimize` makes.
 

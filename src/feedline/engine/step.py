@@ -18,12 +18,10 @@ from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, brief, unknown_column
-from feedline.core.limits import RECORD_BYTES
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
-from feedline.storage.files import File, read_files
-from feedline.storage.store import concurrently, is_uri
+from feedline.storage.files import read_files
 
 Output = Column | dict[str, Column] | tuple[Column, ...]
 OutputType = ColumnType | Schema | tuple[ColumnType, ...]
@@ -103,10 +101,12 @@ class Kernel(Step):
         _may_draw: Whether it takes `seed=`, though it works without.
         _needs_sizes: Whether it tells by them what a column is, so that a value's must be in its type.
         _keeps_classes: Whether the numbers in its results stand for what they did.
+        _only_peeks: Whether it reads so little of a file that a filter or bucket may have it done for all records.
     """
 
     _takes: ClassVar[Literal["records", "batches", "both"]] = "records"
     _rounds = _takes_sound = _rescales = _learns_its_type = _may_draw = _keeps_classes = _needs_sizes = False
+    _only_peeks = False
 
     @abstractmethod
     def output_type(self, *inputs: Any, **_: Any) -> OutputType: ...
@@ -204,7 +204,7 @@ def is_random(step: Any) -> bool:
 def fields_of(step: Any) -> dict[str, Any]:
     """Its settings. Those at their defaults are left out, so that a step can gain one and still know its states."""
     if is_dataclass(step):
-        shown = [each for each in fields(step) if each.init or (isinstance(step, Kernel) and each.name[0] != "_")]
+        shown = [each for each in fields(step) if each.init or isinstance(step, Kernel)]
         own = [(each.name, getattr(step, each.name), each.default) for each in shown]
         return {name: value for name, value, default in own if default is MISSING or repr(value) != repr(default)}
     makers = [cls.__dict__["__init__"] for cls in type(step).__mro__[:-1] if "__init__" in cls.__dict__]
@@ -277,29 +277,9 @@ class Decoder(Kernel):
         return self._from_files(strings, rows) if rows.types[0].dtype == "path" else self._decode(strings)
 
     def _from_files(self, paths: Strings, rows: Rows) -> Output:
-        """`read_spans` reads a range of bytes from each, locally or from a store."""
         contents = read_files(paths)
         with naming_files(paths):
             return self._decode(contents)
-
-
-def read_spans(paths: Strings, starts: Array, lengths: Array) -> Strings:
-    """A range of each file, cut short where the file ends. No start or length may be negative."""
-    names = paths.rows()
-
-    def read(row: int) -> bytes:
-        start, length = int(starts[row]), int(lengths[row])
-        with contextlib.suppress(ValueError), (file := File.at(names[row])).reading() as opened:
-            RECORD_BYTES.check(length := max(min(length, file.size - start), 0), "the range has")
-            opened.seek(start)
-            return opened.read(length)
-        try:  # Reading it whole gives the usual error, or copes, as with a server that takes no ranges.
-            return bytes(read_files(paths.slice(row, row + 1)).view(0)[start:][:length])
-        except RowError as error:
-            raise error.moved(row) from error.__cause__
-
-    rows = range(len(names))
-    return Strings.of(concurrently(read, rows) if any(map(is_uri, names)) else list(map(read, rows)))
 
 
 @contextlib.contextmanager

@@ -1,8 +1,7 @@
-"""Audio files to float32 samples: PCM and float WAV natively, the rest through libsndfile, or else through PyAV."""
+"""Audio files to float32 samples: plain WAV and FLAC natively, the rest through libsndfile, or else through PyAV."""
 
 from __future__ import annotations
 
-import contextlib
 import io
 import re
 from collections.abc import Iterator
@@ -11,119 +10,63 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import Jagged, Strings
+from feedline.core.columns import Jagged, Strings, as_jagged, concatenate
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, brief, how_to_add, require, warn
+from feedline.core.errors import DataError, brief, map_rows, warn
 from feedline.core.limits import DECODED_VALUES
-from feedline.formats.containers import CUT_SHORT, Stream, container_of, damaged, files_in, mp3_streams
-
-# FFmpeg is told which to use. Left to choose, it would also take playlists and scripts, and open what they name.
-_DEMUXERS = {
-    "AAC": "aac",
-    "AC-3": "ac3",
-    "AMR": "amr",
-    "CAF": "caf",
-    "FLAC": "flac",
-    "MP3": "mp3",
-    "MP4": "mov",
-    "NIST": "nistsphere",
-    "OGG": "ogg",
-    "WavPack": "wv",
-    "WebM": "matroska",
-    "WMA": "asf",
-}
+from feedline.formats.containers import CUT_SHORT, container_of, damaged, files_in
+from feedline.formats.ffmpeg_audio import DEMUXERS, Piece, decode_frames
+from feedline.formats.mp3 import Stream, mp3_streams
+from feedline.formats.samples import ALL, MEAN, convert, pick, resample
 
 # As in native/wav.h.
 _DECODED, _OTHER_FORMAT, _INCONSISTENT, _CUT_IN_HEADER, _CUT_IN_DATA, _UNFINISHED, _JOINED, _SURPLUS = range(8)
 
 _FRAMES_AT_ONCE = 1 << 20
-_UNKNOWN_LENGTH = 2**62
+UNKNOWN_LENGTH = 2**62
 _PIPED_AIFF_SIZES = range(0x7EFF0000, 0x7F010000)  # SoX states about this much when it cannot go back to the header.
-
-_Piece = tuple[Array, int]  # Samples by channels, and their rate.
-
-
-def _decode_frames(content: bytes, container: str) -> Iterator[tuple[Array, int]]:
-    """Each frame's `float32[samples, channels]`, with its rate."""
-    av: Any = None
-    with contextlib.suppress(ModuleNotFoundError):
-        av = require("av", "av")
-    if av is None:  # A bad record, not a fault of the machine: the file may only be damaged.
-        fact = f"soundfile cannot read all of this {container} file, and PyAV (the extra av) is not installed"
-        raise DataError(fact, remedy=how_to_add("av"))
-    try:
-        no_other_files = {"protocol_whitelist": "none"}
-        with av.open(
-            io.BytesIO(content), "r", _DEMUXERS[container], container_options=no_other_files, metadata_errors="replace"
-        ) as file:
-            yield from _frames(file, container)
-    except (av.FFmpegError, OverflowError, ValueError) as error:  # The last two are from a seek to nowhere.
-        reason = getattr(error, "strerror", None) or error
-        raise damaged(container, str(reason)) from None
-
-
-def _frames(file: Any, container: str) -> Iterator[tuple[Array, int]]:
-    if not file.streams.audio:
-        raise DataError(f"the {container} file has no audio track")
-    if len(file.streams.audio) > 1:
-        warn("A file has several audio tracks, and only the first is read. Save any other as a file of its own.")
-    track, total = file.streams.audio[0], 0
-    if track.codec_context is None:
-        raise DataError(f"PyAV has no decoder for the audio in this {container} file")
-    if container != "MP3":  # Its encoders often get the checksum wrong, and a stream may begin with any frame.
-        track.codec_context.options = {"err_detect": "crccheck+explode"}
-    for packet in file.demux(track):
-        if packet.is_corrupt and container != "CAF":  # Without a length, its last packet is always short.
-            raise damaged(container)
-        for frame in packet.decode():
-            if container == "FLAC" and frame.pts != total:  # Its frames are numbered, and a bad one is passed over.
-                raise damaged(container)
-            total += frame.samples
-            yield _samples(frame), frame.sample_rate
-    if not total or total < _least_samples(track, container):
-        raise damaged(container)
-
-
-def _least_samples(track: Any, container: str) -> float:
-    """The other containers state a guess, or their framing has been checked."""
-    stated = float((track.duration or 0) * track.time_base * track.rate)
-    if container == "WMA":  # Its length is rough.
-        return 0.9 * stated - float(track.rate)
-    return stated if container in ("FLAC", "NIST", "WavPack") else 0
-
-
-def _samples(frame: Any) -> Array:
-    """Scaled as libsndfile does."""
-    values = frame.to_ndarray()
-    values = values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
-    samples: Array = values.astype(np.float32, order="C")
-    if values.dtype.kind != "f":
-        samples -= 128 * (values.dtype.kind == "u")
-        samples /= 2 ** (8 * values.itemsize - 1)
-    return samples
 
 
 class Clips(NamedTuple):
     samples: Jagged  # [frames], or [frames, channels]
-    rates: Array
+    rates: Array  # Of the files.
 
 
-def decode_audio(files: Strings, mono: bool) -> Clips:
-    values, infos = _native.decode_wavs(*files.spans, mono)
-    status, rates, channels, frames, declared = infos.reshape(-1, 5).T
-    native = status == _DECODED
-    shapes = np.column_stack([frames * native] if mono else [frames * native, channels])
-    samples = Jagged(values, shapes)
-    if native.all():
-        return Clips(samples, rates)
-    clips = samples.rows()
-    for row in np.flatnonzero(~native).tolist():
-        try:
-            _check_wav(status[row], frames[row], declared[row])
-            clips[row], rates[row] = _joined(_pieces(bytes(files.view(row)), status[row] == _JOINED), mono)
-        except DataError as error:
-            raise error._in_row(row) from None
-    return Clips(Jagged.of_arrays(clips, values.dtype, shapes.shape[1]), rates)
+class _Pcm(NamedTuple):
+    data: Array
+    infos: Array  # A row for each file, as WavInfo in native/wav.h.
+
+    def converted(self, rows: slice, channel: int, to_rate: int | None) -> Clips:
+        rates = self.infos[rows, 1]
+        return Clips(convert(self.data, self.infos[rows, 2:7], channel, rates, to_rate or rates), rates)
+
+
+def decode_audio(files: Strings, channel: int = MEAN, to_rate: int | None = None) -> Clips:
+    wavs = _Pcm(files.data, _native.describe_wavs(*files.spans).reshape(-1, 8))
+    if not wavs.infos[:, 0].any():
+        return wavs.converted(slice(None), channel, to_rate)
+    data, infos = _native.decode_flacs(*files.spans, DECODED_VALUES.value)
+    if not (flacs := _Pcm(data, infos.reshape(-1, 8))).infos[:, 0].any():
+        return flacs.converted(slice(None), channel, to_rate)
+
+    def one(row: int) -> Clips:
+        for pcm in (wavs, flacs):
+            if pcm.infos[row, 0] == _DECODED:
+                return pcm.converted(slice(row, row + 1), channel, to_rate)
+        status, _, _, present, *_, declared = wavs.infos[row].tolist()
+        _check_wav(status, present, declared)
+        clip, rate = _joined(_pieces(bytes(files.view(row)), status == _JOINED), channel)
+        samples = Jagged(clip.reshape(-1), np.array([clip.shape]))
+        return Clips(samples if to_rate in (None, rate) else resample(samples, rate, to_rate or rate), np.array([rate]))
+
+    samples, rates = zip(*map_rows(one, range(len(files))), strict=True)
+    return Clips(as_jagged(concatenate(samples)), np.concatenate(rates))
+
+
+def is_whole_wav(content: Any, frames: int) -> bool:
+    """Whether `decode_audio` would find nothing amiss in it, and no other length."""
+    info = _native.describe_wavs(np.frombuffer(content, np.uint8), np.array([0]), np.array([len(content)]))
+    return bool(info[0] == _OTHER_FORMAT or (info[0], info[3]) == (_DECODED, frames))
 
 
 def _check_wav(status: int, present: int, declared: int) -> None:
@@ -144,13 +87,13 @@ def _check_wav(status: int, present: int, declared: int) -> None:
         )
 
 
-def _joined(pieces: Iterator[_Piece], mono: bool) -> _Piece:
+def _joined(pieces: Iterator[Piece], channel: int) -> tuple[Array, int]:
     parts: list[Array] = []
     rates: list[int] = []
     total = 0
-    for samples, rate in pieces:
+    for samples, rate, _ in pieces:
         DECODED_VALUES.check(total := total + samples.size, "the audio has")
-        parts.append(_mix_down(samples) if mono else samples)
+        parts.append(pick(samples, channel))
         rates.append(rate)
         if rate != rates[0] or parts[-1].shape[1:] != parts[0].shape[1:]:
             change = f"from {rates[0]:,} to {rate:,} Hz" if rate != rates[0] else "its number of channels"
@@ -159,20 +102,20 @@ def _joined(pieces: Iterator[_Piece], mono: bool) -> _Piece:
     return parts[0] if len(parts) == 1 else np.concatenate(parts), rates[0]
 
 
-def _pieces(content: bytes, is_joined_wav: bool) -> Iterator[_Piece]:
+def _pieces(content: bytes, is_joined_wav: bool) -> Iterator[Piece]:
     container = container_of(content)
     if container == "MP3" and (streams := mp3_streams(content)):
         yield from _mp3_pieces(content, streams)
         return
     for file in [content] if container == "WAV" and not is_joined_wav else files_in(content, container):
         if is_joined_wav:
-            samples, rates = decode_audio(Strings.of([file]), False)
-            yield samples.rows()[0], int(rates[0])
+            samples, rates = decode_audio(Strings.of([file]), ALL)
+            yield Piece(samples.rows()[0], int(rates[0]))
         else:
             yield from _file_pieces(file, container)
 
 
-def _mp3_pieces(content: bytes, streams: list[Stream]) -> Iterator[_Piece]:
+def _mp3_pieces(content: bytes, streams: list[Stream]) -> Iterator[Piece]:
     """libsndfile's values are kept wherever it gets to the end. PyAV's differ in their last bits."""
     import soundfile
 
@@ -181,16 +124,16 @@ def _mp3_pieces(content: bytes, streams: list[Stream]) -> Iterator[_Piece]:
             with soundfile.SoundFile(io.BytesIO(content[stream.start : stream.end])) as file:
                 samples = _read_all(file) if stream.stated or file.frames >= stream.samples else None
                 if samples is not None and len(samples) >= (file.frames if stream.stated else stream.samples):
-                    yield samples, file.samplerate
+                    yield Piece(samples, file.samplerate)
                     continue
                 if stream.stated:
                     raise damaged("MP3")
         except soundfile.LibsndfileError:
             pass
-        yield from _decode_frames(content[stream.first_frame : stream.end], "MP3")
+        yield from decode_frames(io.BytesIO(content[stream.first_frame : stream.end]), "MP3")
 
 
-def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
+def _file_pieces(content: bytes, container: str | None) -> Iterator[Piece]:
     import soundfile
 
     file = None
@@ -199,17 +142,17 @@ def _file_pieces(content: bytes, container: str | None) -> Iterator[_Piece]:
             if file.format == "WAV" and file.subtype == "MPEG_LAYER_III" and (streams := mp3_streams(content)):
                 yield from _mp3_pieces(content, streams)
                 return
-            if file.format != "FLAC" or file.frames < _UNKNOWN_LENGTH:
+            if file.format != "FLAC" or file.frames < UNKNOWN_LENGTH:
                 samples = _read_all(file)
-                if _is_cut_short(file, content, len(samples)):
+                if is_cut_short(file, content, len(samples)):
                     raise damaged(file.format)
-                yield samples, file.samplerate
+                yield Piece(samples, file.samplerate)
                 return
     except soundfile.LibsndfileError as error:
-        if file is not None or container not in _DEMUXERS:
+        if file is not None or container not in DEMUXERS:
             found = f"it starts with {brief(content[:12])}" if content else "it is empty"
             raise DataError(f"cannot decode it as audio ({error.error_string.rstrip('.')}); {found}") from None
-    yield from _decode_frames(content, container or "FLAC")
+    yield from decode_frames(io.BytesIO(content), container or "FLAC")
 
 
 def _read_all(file: Any) -> Array:
@@ -223,11 +166,11 @@ def _read_all(file: Any) -> Array:
     while not parts or len(parts[-1]) == at_once:
         parts.append(file.read(at_once, "float32", always_2d=True))
         total += parts[-1].size
-        DECODED_VALUES.check(max(total, file.frames * file.channels * (file.frames < _UNKNOWN_LENGTH)), "the audio has")
+        DECODED_VALUES.check(max(total, file.frames * file.channels * (file.frames < UNKNOWN_LENGTH)), "the audio has")
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
+def is_cut_short(file: Any, content: bytes, frames: int) -> bool:
     """libsndfile reads what there is without complaint, so each container needs its own evidence."""
     if file.format in ("OGG", "CAF"):  # Their framing has been checked.
         return False
@@ -240,17 +183,6 @@ def _is_cut_short(file: Any, content: bytes, frames: int) -> bool:
     if file.format == "FLAC":
         return bool(frames < file.frames)
     corrected = re.findall(r"(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", file.extra_info)
-    return frames < file.frames < _UNKNOWN_LENGTH or any(
+    return frames < file.frames < UNKNOWN_LENGTH or any(
         int(stated) > int(found) and int(stated) not in _PIPED_AIFF_SIZES for stated, found in corrected
     )
-
-
-def _mix_down(samples: Array) -> Array:
-    """Adds the channels in the native kernel's order, so that a WAV and a FLAC of one sound give the same bits."""
-    if samples.shape[1] == 1:
-        return samples[:, 0]
-    total = samples[:, 0].copy()
-    for channel in samples.T[1:]:
-        total += channel
-    total /= samples.shape[1]
-    return total

@@ -5,14 +5,11 @@ Decoders read what there is, up to the end of the first file, and do not complai
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 import zlib
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from feedline.core.errors import DataError, warn
+from feedline.core.errors import DataError
 
 CUT_SHORT = "Copy or record the file again."
 
@@ -59,20 +56,6 @@ _ZEROS = re.compile(rb"\0*")
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 
-# Of MP3, in units of 8 kbit/s, by whether it is MPEG-1, and by layer.
-_BIT_RATES = {
-    (True, 1): (4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56),
-    (True, 2): (4, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48),
-    (True, 3): (4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40),
-    (False, 1): (4, 6, 7, 8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32),
-    (False, 2): (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20),
-    (False, 3): (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20),
-}
-_FRAME_OR_ID3 = re.compile(rb"\xff(?=[\xe2-\xff])|ID3")
-_FILE_TAGS = re.compile(rb"TAG|ID3|LYRICSBEGIN")  # The first is also in APE's.
-_MOST_PADDING = 2048
-_FRAMES_IN_A_ROW = 3  # Fewer may be chance, in a cover picture.
-
 
 def damaged(container: str, sign: str = "") -> DataError:
     remedy = CUT_SHORT
@@ -81,7 +64,7 @@ def damaged(container: str, sign: str = "") -> DataError:
     return DataError(f"the {container} file is cut short or damaged{sign and f' ({sign})'}", remedy=remedy)
 
 
-def _past_id3(content: bytes, at: int = 0) -> int:
+def past_id3(content: bytes, at: int = 0) -> int:
     """Taggers put these before any kind of file, and some leave more padding than they state."""
     while tag := _ID3.match(content, at):
         size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[2])))
@@ -91,14 +74,14 @@ def _past_id3(content: bytes, at: int = 0) -> int:
 
 
 def container_of(content: bytes) -> str | None:
-    at = _past_id3(content)
+    at = past_id3(content)
     return next((name for name, start in _STARTS.items() if start.match(content, at)), None)
 
 
-def _refuse_other_formats(rest: bytes, container: str) -> None:
+def refuse_other_formats(rest: bytes, container: str) -> None:
     """`rest` is what the decoder of `container` may pass over."""
     # Each of those headers has a run of zeros, which compressed sound seldom has. That spares most of the search.
-    start, end = _past_id3(rest), rest.rfind(b"\0\0\0") + 32
+    start, end = past_id3(rest), rest.rfind(b"\0\0\0") + 32
     found = (name for name, sign in _FOLLOWERS.items() if name != container and sign.search(rest, start, end))
     if other := next(found, None):
         raise _mixed(container, other)
@@ -117,13 +100,14 @@ def files_in(content: bytes, container: str | None) -> list[bytes]:
     elif container == "MP4":
         starts = _mp4_starts(content)
     elif container in _SIGNATURES:
-        starts = [found.start() for found in _STARTS[container].finditer(content, _past_id3(content))]
-    files = [content[start:end] for start, end in itertools.pairwise([0, *starts[1:], len(content)])]
+        starts = [found.start() for found in _STARTS[container].finditer(content, past_id3(content))]
+    bounds = itertools.pairwise([0, *starts[1:], len(content)])
+    files = [content[start:end] for start, end in bounds] if starts[1:] else [content]  # A mapped one is not copied.
     if container == "W64":
         return list(map(_with_w64_sizes, files))
     if container in ("FLAC", "AIFF"):
         for file in files:
-            _refuse_other_formats(file if container == "FLAC" else file[int.from_bytes(file[4:8], "big") :], container)
+            refuse_other_formats(file if container == "FLAC" else file[int.from_bytes(file[4:8], "big") :], container)
     is_whole = {"CAF": _caf_is_whole, "WebM": _webm_is_whole}.get(container or "")
     if container and is_whole and not all(map(is_whole, files)):
         raise damaged(container)
@@ -140,7 +124,7 @@ def _with_w64_sizes(content: bytes) -> bytes:
 
 def _ogg_starts(content: bytes) -> list[int]:
     """The decoder skips a page whose checksum is wrong, and goes on as if nothing were missing."""
-    starts, at, ended = [], _past_id3(content), True
+    starts, at, ended = [], past_id3(content), True
     expected: dict[bytes, int] = {}  # The next page number of each stream.
     while content[at : at + 4] == b"OggS" and at + 27 <= len(content):
         segments = content[at + 26]
@@ -158,7 +142,7 @@ def _ogg_starts(content: bytes) -> list[int]:
             between = content[at : following if following >= 0 else None]
             if (other := container_of(between)) not in (None, "OGG"):
                 raise _mixed("OGG", str(other))
-            _refuse_other_formats(between, "OGG")
+            refuse_other_formats(between, "OGG")
             at = max(at, following)
     if not (starts and ended) or content[at : at + 4] == b"OggS":
         raise damaged("OGG")
@@ -210,115 +194,3 @@ def _webm_is_whole(content: bytes) -> bool:
         if name not in (_SEGMENT, _CLUSTER):
             at += size
     return at == end
-
-
-class _Header(NamedTuple):
-    size: int
-    sound: tuple[int, int, bool]  # The samples in a frame, the rate, and whether it is mono.
-    tag_at: int
-
-
-@dataclass
-class Stream:
-    """The frames of one file. The frame that holds its Xing, Info or VBRI tag is not among them."""
-
-    sound: tuple[int, int, bool]
-    start: int
-    first_frame: int
-    end: int
-    stated: int = 0
-    frames: int = 0
-
-    @property
-    def samples(self) -> int:
-        return self.frames * self.sound[0]
-
-
-def mp3_streams(content: bytes) -> list[Stream]:
-    """Counts the frames, and finds where files were joined. None are found in the rare free format, without sizes.
-
-    libsndfile stops at the length in the first tag, or without one, at a guess from the first frame's bit rate.
-    """
-    streams: list[Stream] = []
-    at = _next_frame(content, 0)
-    while header := _header(content[at : at + 4]):
-        last = streams[-1] if streams else None
-        stated = _stated_frames(content, at, header)
-        if last is None or stated is not None or _has_ended(last, header, content[last.end : at]):
-            first_frame = at if stated is None else at + header.size
-            streams.append(last := Stream(header.sound, at, first_frame, first_frame, stated or 0))
-        else:
-            last.end = at
-        _add_frames(last, content)
-        at = _next_frame(content, last.end)
-        _refuse_other_formats(content[last.end : at], "MP3")
-    if any(stream.frames < stream.stated - 1 for stream in streams):  # Some writers count the tag's own frame.
-        raise damaged("MP3")
-    if streams and not streams[-1].stated and _is_unfinished(content[streams[-1].end :]):
-        warn("An MP3 file states no length and ends in a broken frame, so it may be cut short. If so, copy it again.")
-    return streams
-
-
-def _is_unfinished(rest: bytes) -> bool:
-    return rest.startswith(b"\xff") or (len(rest) > _MOST_PADDING and not _FILE_TAGS.search(rest))
-
-
-def _has_ended(stream: Stream, following: _Header, between: bytes) -> bool:
-    if following.sound != stream.sound or 0 < stream.stated == stream.frames or _FILE_TAGS.search(between):
-        return True
-    is_padding = len(between) <= _MOST_PADDING and not any(between)
-    if not stream.stated and not is_padding:  # Nothing else would show what was lost here.
-        raise damaged("MP3")
-    return False
-
-
-def _add_frames(stream: Stream, content: bytes) -> None:
-    """As far as they follow one another."""
-    at, frames, size = stream.end, stream.frames, len(content)
-    while (header := _header(content[at : at + 4])) and header.sound == stream.sound and at + header.size <= size:
-        if 0 < stream.stated == frames or _stated_frames(content, at, header) is not None:
-            break
-        at, frames = at + header.size, frames + 1
-    stream.end, stream.frames = at, frames
-
-
-def _stated_frames(content: bytes, at: int, header: _Header) -> int | None:
-    """None for a frame of sound, and 0 for a tag without a count that the decoder uses."""
-    tag = at + header.tag_at
-    if content[tag : tag + 7] in (b"Xing\0\0\0", b"Info\0\0\0"):
-        has_count = int.from_bytes(content[tag + 7 : tag + 8], "big") & 1
-        return int.from_bytes(content[tag + 8 : tag + 12], "big") * has_count
-    return 0 if content[at + 36 : at + 42] == b"VBRI\0\1" else None
-
-
-def _next_frame(content: bytes, at: int) -> int:
-    while found := _FRAME_OR_ID3.search(content, at):
-        if _begins_frames(content, found.start()):
-            return found.start()
-        at = max(found.end(), _past_id3(content, found.start()))
-    return len(content)
-
-
-def _begins_frames(content: bytes, at: int) -> bool:
-    sounds = set()
-    for _ in range(_FRAMES_IN_A_ROW):
-        if not (header := _header(content[at : at + 4])):
-            return False
-        at += header.size
-        sounds.add(header.sound)
-    return len(sounds) == 1
-
-
-@functools.lru_cache(4096)
-def _header(head: bytes) -> _Header | None:
-    if len(head) < 4 or head[0] != 0xFF or head[1] < 0xE0:
-        return None
-    version, layer, bit_rate, rate = head[1] >> 3 & 3, 4 - (head[1] >> 1 & 3), head[2] >> 4, head[2] >> 2 & 3
-    if version == 1 or layer == 4 or bit_rate in (0, 15) or rate == 3:
-        return None
-    is_mpeg1, is_mono = version == 3, head[3] >> 6 == 3
-    rate = (44100, 48000, 32000)[rate] // {3: 1, 2: 2, 0: 4}[version]
-    samples, slot = (384, 4) if layer == 1 else (1152 if is_mpeg1 or layer == 2 else 576, 1)
-    slots = samples * _BIT_RATES[is_mpeg1, layer][bit_rate - 1] * 1000 // rate // slot + (head[2] >> 1 & 1)
-    side_information = (17 if is_mono else 32) if is_mpeg1 else (9 if is_mono else 17)
-    return _Header(slots * slot, (samples, rate, is_mono), 4 + side_information)

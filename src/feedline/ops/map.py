@@ -94,7 +94,8 @@ class Map(_Writing):
     def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
         """Whatever opens a file, or makes arrays, may be most of the work, and too large to keep."""
         call = self.call
-        opens_files = any(spec.dtype in ("path", "bytes") for spec in call.input_types)
+        only_peeks = isinstance(call.function, Kernel) and call.function._only_peeks
+        opens_files = not only_peeks and any(spec.dtype in ("path", "bytes") for spec in call.input_types)
         is_light = not any(spec.shape or spec.dtype == "bytes" for spec in call.outputs.values())
         if not self.is_idle(columns) and (opens_files or not is_light or call.seed is not None or call.processes):
             return needs_decoded_values(user)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.dtypes import STRINGS
-from feedline.core.errors import DataError, PlanError, Report, RowError, brief, check_report, warn
+from feedline.core.errors import DataError, PlanError, Report, RowError, brief, check_report, suggestion, warn
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
@@ -39,6 +39,7 @@ def from_jsonl(
     path: PathLike,
     schema: SchemaLike | None = None,
     *,
+    explode: str | None = None,
     paths: PathColumns = None,
     root: PathLike | None = None,
     encoding: str | None = None,
@@ -47,13 +48,18 @@ def from_jsonl(
 ) -> Dataset:
     """The objects of a JSON Lines file, or of one JSON array. Nested keys become columns like `speaker.age`.
 
-    The arguments are as in `from_csv`.
+    Args:
+        explode: The key of a list. Each of its objects becomes a record, with columns like `segments.start`, and with
+            the line's other values.
+        schema, paths, root, encoding, report: As in `from_csv`.
     """
     check_report(report)
+    if explode is not None and not isinstance(explode, str):
+        raise PlanError(f"explode names one key, whose value is a list, not {brief(explode)}.")
     with Store.of(storage_options).in_use():
         file, declared = File.at(path), Schema(schema or "")
-        lines, records = _records(file, encoding, report)
-        place = _Places(file.name, lines)
+        lines, records = _records(file, encoding, explode, report)
+        place = _Places(file.name, lines, explode)
         names = list(dict.fromkeys(name for record in records for name in record))
         names += [
             name for name, spec in declared.items() if name not in names and (spec.default is not None or not records)
@@ -77,14 +83,17 @@ def from_jsonl(
         )
 
 
-def _records(file: File, encoding: str | None, report: Report | None) -> tuple[list[int], list[dict[str, Any]]]:
-    """With the number of each one's line."""
+def _records(
+    file: File, encoding: str | None, explode: str | None, report: Report | None
+) -> tuple[list[tuple[int, int]], list[dict[str, Any]]]:
+    """With the number of each one's line, and its own among those of that line."""
     text, lines, records = read_text(file, encoding), [], []
     for number, line in array_items(file.name, text) if is_array(text) else enumerate(text.split("\n"), 1):
         try:
             if line.strip():
-                records.append(_parse(line, f"{file.name}, line {number}"))
-                lines.append(number)
+                own = _parse(line, f"{file.name}, line {number}", explode)
+                records += own
+                lines += [(number, item) for item in range(len(own))]
         except DataError as fault:
             if report is None:
                 raise
@@ -98,11 +107,12 @@ def _is_whole_frame(names: list[str]) -> bool:
 
 
 class _Places:
-    def __init__(self, name: str, lines: list[int]) -> None:
-        self.name, self._lines = name, np.array(lines)
+    def __init__(self, name: str, lines: list[tuple[int, int]], exploded: str | None) -> None:
+        self.name, self._lines, self._exploded = name, np.array(lines), exploded
 
     def __call__(self, row: int, _: int) -> str:
-        return f"{self.name}, row {row} (line {self._lines[row]})"
+        line, item = self._lines[row]
+        return f"{self.name}, row {row} (line {line}{'' if self._exploded is None else f', {self._exploded}[{item}]'})"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -116,7 +126,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
-def _parse(line: str, place: str) -> dict[str, Any]:
+def _parse(line: str, place: str, explode: str | None) -> list[dict[str, Any]]:
     remedy = "Each line must be one whole JSON object, or the file one array of objects."
     try:
         check_nesting(line.encode(), "the line")
@@ -124,7 +134,8 @@ def _parse(line: str, place: str) -> dict[str, Any]:
         if "\\u" in line:  # An escape can stand for half of a surrogate pair, which is not text.
             json.dumps(value, ensure_ascii=False).encode()
         if isinstance(value, dict):
-            return _unique(list(_flattened(value, "")))
+            record = _unique(list(_flattened(value, "")))
+            return [record] if explode is None else _exploded(record, explode)
     except DataError as error:
         raise error._in_row(0).at(place) from None
     except json.JSONDecodeError as error:
@@ -133,6 +144,14 @@ def _parse(line: str, place: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise DataError(f"cannot read it as JSON ({error})", place=place) from None
     raise DataError(f"expected an object, found {brief(line.strip())}", place=place, remedy=remedy)
+
+
+def _exploded(record: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    if not isinstance(items := record.get(key), list):
+        found = brief(items) if key in record else f"the keys {brief(list(record), 120)}"
+        remedy = f"A line without any has an empty list.{'' if key in record else suggestion(key, record)}"
+        raise DataError(f"expected a list to explode, found {found}", field=key, remedy=remedy)
+    return [_unique(list(_flattened(record | {key: item}, ""))) for item in items]
 
 
 def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -147,6 +147,14 @@ def read_files(paths: Strings) -> Strings:
     return read_split_files(paths, 0)[1]
 
 
+def read_unless_large(paths: Strings, most: int) -> Strings | None:
+    """None if a local one has more bytes than that."""
+    _, (data, starts, ends, fault, _) = _native.read_files(*paths.spans, 0, min(most, RECORD_BYTES.value))
+    if fault == _TOO_LARGE and most < RECORD_BYTES.value:
+        return None
+    return read_files(paths) if fault else Strings(data, starts, ends)
+
+
 def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
     """The first `header` bytes of each file, and the rest."""
     headers, (data, starts, ends, fault, row) = _native.read_files(*paths.spans, header, RECORD_BYTES.value)
@@ -156,6 +164,9 @@ def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
             return split_strings(_read_remote(paths.rows()), header)
         if fault == _TOO_LARGE:
             raise RECORD_BYTES.passed(f"{name} has")._in_row(row)
+        if name.rstrip().endswith("|"):
+            remedy = "Run it yourself, save what it writes, and name that file. Audio decodes most formats as they are."
+            raise RowError(row, f"expected a file, found a command, which is never run: {name[:500]}", remedy=remedy)
         if fault == errno.ENOENT and as_spelt_on_disk(name) != name:
             return read_split_files(Strings.of(list(map(as_spelt_on_disk, paths.rows())), True), header)
         error = RowError(row, f"cannot read {name[:500]}: {_reason(fault)}", remedy=_REMEDIES.get(fault))

@@ -285,7 +285,7 @@ def _add_rates(result: Survey, sample: Dataset, column: str) -> None:
     """A column of audio does not hold each file's rate."""
     for row in sample.select(column).skip_errors(report=id):
         with contextlib.suppress(RowError):
-            clips = decode_audio(read_files(Strings.of([row[column]], True)), True)
+            clips = decode_audio(read_files(Strings.of([row[column]], True)))
             result.rates[rate := int(clips.rates[0])] += 1
             result.seconds.append(len(clips.samples.values) / rate)
             if len(result.samples) < _MOST_SAMPLES:
@@ -316,6 +316,6 @@ def _sample_of_bytes(title: str, content: bytes) -> list[Sample]:
         if kind_by_content(content) == "images":
             return [Sample(title, decode_image(content, Decoding()))]
         if kind_by_content(content) == "audio":
-            clips = decode_audio(Strings.of([content]), True)
+            clips = decode_audio(Strings.of([content]))
             return [Sample(title, clips.samples.values, int(clips.rates[0]))]
     return []

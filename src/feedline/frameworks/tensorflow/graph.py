@@ -97,7 +97,7 @@ def apply_call(call: Call, context: Context, columns: dict[str, Tensor], *, open
     values = [columns[name] for name in call.inputs]
     values = [dict(zip(call.inputs, values, strict=True))] if call.takes_record else values
     if call.input_types[0].dtype == "path" and isinstance(step, Decoder) and opens_paths:
-        context, values = context.within(values[0]), [tf.io.read_file(values[0])]
+        context, values = context.within(values[0]), [tf.io.read_file(values[0]), *values[1:]]
     if call.target is None:
         return dict(apply_step(step, context, values, call.outputs))
     return {call.target: apply_step(step, context, values, call.outputs[call.target])}
@@ -116,8 +116,8 @@ def check_steps(steps: Sequence[Any]) -> None:
         if not isinstance(step, str) and not _has_graph(step):
             name = step._label() if isinstance(step, Kernel) else getattr(step, "__name__", brief(step))
             raise PlanError(
-                f"{name} has no graph form. Only built-in steps other than Frame, Video and the random ones do, "
-                "and Steps that define graph."
+                f"{name} has no graph form. Only built-in steps other than Frame, Video, Tokenize and the random ones "
+                "do, and Steps that define graph."
             )
 
 

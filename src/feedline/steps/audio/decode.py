@@ -1,28 +1,39 @@
-"""Audio: decodes audio files. Its graph form reads WAV."""
+"""Audio: decodes audio files, or a segment of each. Its graph form reads WAV."""
 
 from __future__ import annotations
 
 import copy
-import struct
-from dataclasses import dataclass
+import numbers
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Jagged, Strings
-from feedline.core.errors import RowError, warn, whole_number
+from feedline.core.columns import Column, Jagged, Strings, as_strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, warn, whole_number
+from feedline.core.limits import RECORD_BYTES
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType
-from feedline.engine.step import ANY_FILE_NAME, Decoder, Output, Rows
+from feedline.engine.call import Call
+from feedline.engine.step import ANY_FILE_NAME, Decoder, Kernel, Output, Rows, naming_files
 from feedline.formats.audio import decode_audio
-from feedline.steps.audio.resample import MOST_SERVED_GROWTH, resample, resampled_in_graph
-from feedline.steps.graph import Context, Tensor, length_of, little_endian, piece, tf
+from feedline.formats.recordings import Recording, are_small, for_each_recording
+from feedline.formats.samples import ALL, MEAN, resampled_length
+from feedline.steps.audio.resample import MOST_SERVED_GROWTH, resampled_in_graph
+from feedline.steps.audio.segments import is_time, segment, segment_in_graph
+from feedline.steps.audio.wav_graph import any_wav, plain_wav_or
+from feedline.steps.graph import Context, Tensor, shape_of, tf
+from feedline.steps.table.random_clip import Clip
+from feedline.storage.files import read_unless_large
 
 _CONTENT = rb"(RIFF|RIFX|RF64)....WAVE|fLaC|OggS|ID3[\x02-\x04]|NIST_1A|FORM....AIF|caff|\.snd|riff\x2e\x91"
 _CONTENT += rb"|....ftypM4[AB] |#!AMR|wvpk"
 _ENDINGS = "wav|flac|ogg|opus|mp3|aiff?|sph|m4[ab]|aac|webm|mka|oga|wma|amr|ac3|wv"
-_GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
-_MOST_CHUNKS = 1000
+_LARGE_BYTES = 64 << 20  # A larger file is read a block at a time, so that its bytes are never all in memory.
+
+Cut = Callable[[int, int], slice]  # From a row and its length to the part of it that is wanted.
 
 
 @public
@@ -31,22 +42,36 @@ _MOST_CHUNKS = 1000
 class Audio(Decoder):
     """Decodes WAV, FLAC, Ogg, MP3 and whatever else soundfile reads, to float32 scaled as soundfile does.
 
-    With the `av` extra, it also decodes M4A, AAC, WebM and more.
+    With the `av` extra, it also decodes M4A, AAC, WebM and more. Given two more columns, with a start and an end in
+    seconds, it reads only that segment of each file.
 
     Args:
         sample_rate: Files at other rates are resampled to this one. With None, each keeps its own, and
             a mix of rates warns.
         mono: Averages the channels, giving `float32[?]`. Otherwise the result is `float32[?, channels]`.
+        by_duration: The third column is the segment's duration, not its end.
+        channel: Picks this one, counted from 0, in place of the average.
     """
 
     sample_rate: int | None = None
     mono: bool = True
+    _: KW_ONLY
+    by_duration: bool = False
+    channel: int | None = None
 
     _rounds, _name_pattern = True, ANY_FILE_NAME
 
     def __post_init__(self) -> None:
         if self.sample_rate is not None:
             whole_number(self.sample_rate, "sample_rate", 1)
+        if self.channel is not None:
+            whole_number(self.channel, "channel", 0, 2**16)
+            if not self.mono:
+                raise PlanError("channel= gives one channel, and mono=False gives all. Leave out one of the two.")
+
+    @property
+    def _channel(self) -> int:
+        return int(self.channel) if self.channel is not None else MEAN if self.mono else ALL
 
     @property
     def _rates(self) -> set[int]:
@@ -58,46 +83,120 @@ class Audio(Decoder):
         """A cache's key hashes this, and must not depend on what has been read."""
         return {name: value for name, value in vars(self).items() if name != "_seen"}
 
-    def __call__(self, value: Any, /) -> Any:
-        return Decoder.__call__(copy.copy(self), value)  # A file decoded alone is mixed with no other.
+    def __call__(self, value: Any, /, *times: Any) -> Any:
+        return Decoder.__call__(copy.copy(self), value, *times)  # A file decoded alone is mixed with no other.
+
+    def _type_of(self, value: Any) -> ColumnType:
+        return ColumnType("float64") if isinstance(value, numbers.Real) else super()._type_of(value)
+
+    def output_type(self, given: ColumnType, /, *times: ColumnType) -> ColumnType:
+        super().output_type(given)
+        if len(times) != 2 and (times or self.by_duration):
+            last = "duration" if self.by_duration else "end"
+            usage = f"map({self._label()}, 'path', 'start', {last!r}, into='wave')"
+            raise PlanError(f"For segments, Audio takes three columns, as in {usage}.")
+        if odd := [spec for spec in times if not is_time(spec)]:
+            raise self._refuse(odd[0], "times as numbers of seconds")
+        return self._decoded_type()
 
     def _decoded_type(self) -> ColumnType:
         return ColumnType("float32", (None,) if self.mono else (None, None), sample_rate=self.sample_rate or "?")
 
     def _decode(self, contents: Strings) -> Column:
-        samples, rates = decode_audio(contents, bool(self.mono))
+        samples, rates = decode_audio(contents, self._channel, self.sample_rate)
         if self.sample_rate is None:
             _note_rates(self._rates, set(rates.tolist()))
-        if self.sample_rate is None or (rates == self.sample_rate).all():
-            return samples
-        clips = samples.rows()
-        for row in np.flatnonzero(rates != self.sample_rate):
-            try:
-                clips[row] = resample(clips[row], int(rates[row]), self.sample_rate)
-            except RowError as error:
-                raise error.moved(row) from None
-        return Jagged.of_arrays(clips, samples.values.dtype, samples.shapes.shape[1])
-
-    def _apply(self, rows: Rows) -> Output:
-        """Datasets that are joined fill one column, though each has a step of its own, which meets only one rate."""
-        samples = Decoder._apply(self, rows)
-        if len(self._rates) == 1:  # With more, it has warned.
-            _note_rates(rows.shared.setdefault("sample rates", set()), self._rates)
         return samples
 
-    def _graph(self, context: Context, data: Tensor) -> Tensor:
-        """The commonest file, 16-bit mono at the wanted rate with nothing but its samples, takes a tenth of the ops."""
-        if self.sample_rate is None or self.sample_rate >= 2**30 or not self.mono:
-            return _any_wav(self, context, data)
-        fields = struct.pack("<IHHIIHH", 16, 1, 1, self.sample_rate, 2 * self.sample_rate, 2, 16)
-        head = tf.io.decode_raw(tf.strings.substr(tf.strings.substr(data, 0, 44) + bytes(44), 0, 44), tf.int32)
-        size = tf.strings.length(data) - 44
-        fixed = tf.gather(head, [0, *range(2, 10)]) == np.frombuffer(b"RIFFWAVEfmt " + fields + b"data", "<i4")
-        return tf.cond(
-            tf.reduce_all(fixed) & (head[10] == size) & (size > 0) & (size % 2 == 0),
-            lambda: tf.cast(tf.io.decode_raw(data, tf.int16)[22:], tf.float32) * 2.0**-15,
-            lambda: _any_wav(self, context, data),
-        )
+    def _apply(self, rows: Rows) -> Output:
+        samples = self._stretches(rows) if len(rows.columns) > 1 else Decoder._apply(self, rows)
+        self._share_rate(rows)
+        return samples
+
+    def _from_files(self, paths: Strings, rows: Rows) -> Column:
+        if (contents := read_unless_large(paths, _LARGE_BYTES)) is None:
+            return self._stretches(rows)
+        with naming_files(paths):
+            return self._decode(contents)
+
+    def _stretches(self, rows: Rows, cut: Cut | None = None) -> Jagged:
+        """Each row's segment, or its whole file; and of that, what `cut` chooses. No more is read."""
+        times, rates = [column.rows() for column in rows.columns[1:]], set[int]()
+
+        def read(row: int, recording: Recording) -> Array:
+            rates.add(rate := self.sample_rate or recording.rate)
+            stretch = range(resampled_length(recording.frames, recording.rate, rate))
+            if times:
+                stretch = segment(times[0][row], times[1][row], self.by_duration, rate, len(stretch))
+            elif not cut:
+                RECORD_BYTES.check(recording.size, "it has")
+            return recording.read(stretch[cut(row, len(stretch))] if cut else stretch, rate)
+
+        clips = for_each_recording(read, _files_of(rows), self._channel)
+        if self.sample_rate is None:
+            _note_rates(self._rates, rates)
+        if len(clips) == 1:  # It may be an hour long, and needs no copy.
+            return Jagged(np.ascontiguousarray(clips[0]).reshape(-1), np.array([clips[0].shape]))
+        return Jagged.of_arrays(clips, np.dtype(np.float32), clips[0].ndim)
+
+    def _share_rate(self, rows: Rows) -> None:
+        """Datasets that are joined fill one column, though each has a step of its own, which meets only one rate."""
+        if len(self._rates) == 1:  # With more, it has warned.
+            _note_rates(rows.shared.setdefault("sample rates", set()), self._rates)
+
+    def _fused(self, own: Call, later: Call) -> Kernel | None:
+        return _Clipped(self, later.function) if isinstance(later.function, Clip) else None
+
+    def _graph(self, context: Context, data: Tensor, *times: Tensor) -> Tensor:
+        rate = self.sample_rate
+        if rate is not None and rate < 2**30 and self._channel in (MEAN, 0):
+            samples = plain_wav_or(data, rate, lambda: self._any_in_graph(context, data)[0])
+        else:
+            samples, rate = self._any_in_graph(context, data)
+        return segment_in_graph(context, samples, *times, by_duration=self.by_duration, rate=rate) if times else samples
+
+    def _any_in_graph(self, context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
+        samples, rate = any_wav(context, data)
+        channels = shape_of(samples)[1]
+        if self.channel is not None:
+            fact = f"expected the channel {self.channel}, but the number of channels is"
+            samples = context.checked(samples, channels > self.channel, fact, channels)[:, self.channel, None]
+        elif self.mono:  # cumsum adds the channels in the engine's order, and so gives its bits.
+            samples = tf.cumsum(samples, axis=1)[:, -1:] / tf.cast(channels, tf.float32)
+        if self.sample_rate is not None:
+            if context.is_served:
+                is_modest = rate * MOST_SERVED_GROWTH >= self.sample_rate
+                rate = context.checked(rate, is_modest, "the sample rate is too low:", rate, "Hz")
+            samples = resampled_in_graph(context, samples, rate, tf.constant(self.sample_rate, tf.int64))
+        elif context.is_served and len(self._rates) == 1:
+            (trained,) = self._rates
+            fact = f"expected the sample rate of training, {trained} Hz, found"
+            remedy = f"Hz. Resample the file, or export with Audio(sample_rate={trained})"
+            samples = context.checked(samples, rate == trained, fact, rate, remedy)
+        return samples[:, 0] if self.mono else samples, self.sample_rate or rate
+
+
+@dataclass(frozen=True)
+class _Clipped(Kernel):
+    """Audio and a clip of it as one step, which reads only the clip."""
+
+    audio: Audio
+    clip: Clip
+
+    def output_type(self, *_: Any, **__: Any) -> ColumnType:
+        raise NotImplementedError("It is made after the plan's types are known.")
+
+    def _apply(self, rows: Rows) -> Output:
+        spec = self.audio._decoded_type()
+        if len(rows.columns) == 1 and are_small(_files_of(rows)):
+            return self.clip._apply(rows._replace(columns=[self.audio._apply(rows)], types=[spec]))  # type: ignore[list-item]
+        clips = self.audio._stretches(rows, self.clip._cut(rows))
+        self.audio._share_rate(rows)
+        return self.clip._padded(clips, spec)
+
+
+def _files_of(rows: Rows) -> list[Any]:
+    return as_strings(rows.columns[0], rows.types[0].dtype != "bytes").rows()
 
 
 def _note_rates(seen: set[int], rates: set[int]) -> None:
@@ -111,83 +210,3 @@ def _note_rates(seen: set[int], rates: set[int]) -> None:
             f"Audio() leaves each file at its own sample rate, and these have several: {found[0]:,} and "
             f"{found[-1]:,} Hz. To resample them to one, name it, as in Audio(sample_rate={found[0]})."
         )
-
-
-def _any_wav(step: Audio, context: Context, data: Tensor) -> Tensor:
-    is_wav = (piece(data, 0, 4) == "RIFF") & (piece(data, 8, 4) == "WAVE")
-    data = context.checked(data, is_wav, "expected a PCM or float WAV file, the only audio that the graph decodes")
-    format_at, data_at = _find_chunks(context, data)
-    encoding, channels, rate, block, bits = (
-        little_endian(data, format_at + offset, size) for offset, size in [(8, 2), (10, 2), (12, 4), (20, 2), (22, 2)]
-    )
-    is_extensible = (encoding == 0xFFFE) & (little_endian(data, format_at + 4, 4) >= 40)
-    is_extensible &= piece(data, format_at + 34, 14) == _GUID_TAIL
-    encoding, width = tf.where(is_extensible, little_endian(data, format_at + 32, 2), encoding), (bits + 7) // 8
-    is_known = ((encoding == 1) & (width >= 1) & (width <= 4)) | ((encoding == 3) & ((width == 4) | (width == 8)))
-    is_known &= (channels > 0) & (rate > 0) & (block == channels * width)
-    block = context.checked(block, is_known, "the graph decodes PCM and float WAV, but this has the encoding", encoding)
-
-    samples = _to_float(_sample_bytes(context, data, data_at, block), encoding, width)
-    samples = tf.reshape(samples, tf.stack([tf.size(samples, tf.int64) // channels, channels]))
-    if step.mono:  # cumsum adds the channels in the engine's order, and so gives its bits.
-        samples = tf.cumsum(samples, axis=1)[:, -1:] / tf.cast(channels, tf.float32)
-    if step.sample_rate is not None:
-        if context.is_served:
-            is_modest = rate * MOST_SERVED_GROWTH >= step.sample_rate
-            rate = context.checked(rate, is_modest, "the sample rate is too low:", rate, "Hz")
-        samples = resampled_in_graph(context, samples, rate, tf.constant(step.sample_rate, tf.int64))
-    elif context.is_served and len(step._rates) == 1:
-        (trained,) = step._rates
-        fact = f"expected the sample rate of training, {trained} Hz, found"
-        remedy = f"Hz. Resample the file, or export with Audio(sample_rate={trained})"
-        samples = context.checked(samples, rate == trained, fact, rate, remedy)
-    return samples[:, 0] if step.mono else samples
-
-
-def _find_chunks(context: Context, data: Tensor) -> tuple[Tensor, Tensor]:
-    def is_chunk(at: Tensor) -> Tensor:
-        fits = (little_endian(data, at + 4, 4) <= length_of(data) - at - 8) | (piece(data, at, 4) == "data")
-        return tf.strings.regex_full_match(piece(data, at, 4), "[ -~]{4}") & fits
-
-    def next_chunk(at: Tensor, format_at: Tensor) -> Any:
-        size = little_endian(data, at + 4, 4)
-        end = at + 8 + size  # Odd chunks should be padded, but some writers forget.
-        padding = tf.cond(size % 2 == 1, lambda: is_chunk(end + 1) | ~is_chunk(end), lambda: False)
-        return end + tf.cast(padding, tf.int64), tf.where((piece(data, at, 4) == "fmt ") & (size >= 16), at, format_at)
-
-    at, format_at = tf.while_loop(
-        lambda at, _: (at + 8 <= length_of(data)) & (piece(data, at, 4) != "data"),
-        next_chunk,
-        (tf.constant(12, tf.int64), tf.constant(0, tf.int64)),
-        maximum_iterations=_MOST_CHUNKS,
-    )
-    is_whole = (format_at > 0) & (at + 8 <= length_of(data)) & (piece(data, at, 4) == "data")
-    return context.checked(format_at, is_whole, "the WAV file is cut short: it ends before its samples begin"), at
-
-
-def _sample_bytes(context: Context, data: Tensor, at: Tensor, block: Tensor) -> Tensor:
-    size, present = little_endian(data, at + 4, 4), length_of(data) - at - 8
-    is_unknown = (size > present) & ((size - 1) % 2**31 >= 0x7FFE0000)  # As in native/wav.cpp.
-    rest = piece(data, at + 8 + tf.where(is_unknown, tf.zeros_like(size), size), present)
-    is_joined = tf.strings.regex_full_match(rest, r"\C*R(IFF|IFX|F64)\C{4}WAVE\C*")
-    size = context.checked(size, ~is_joined, "found several WAV files joined end to end; the graph decodes one")
-    is_padded = (present % 2 == 0) & (present % block == 1) & (piece(data, length_of(data) - 1, 1) == b"\0")
-    size = tf.where(is_unknown, tf.where(is_padded, present - 1, (present + block - 1) // block * block), size)
-    is_whole = (size <= present) & ((size > 0) | (present == 0))
-    size = context.checked(
-        size, is_whole, "the WAV file is cut short: expected", size, "bytes of samples, found", present
-    )
-    return piece(data, at + 8, size // block * block)
-
-
-def _to_float(data: Tensor, encoding: Tensor, width: Tensor) -> Tensor:
-    def scaled(dtype: Any, factor: float, zero: int = 0) -> Any:
-        return lambda: (tf.cast(tf.io.decode_raw(data, dtype), tf.float32) - zero) * factor
-
-    def three_bytes() -> Tensor:
-        words = tf.pad(tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, 3]), [[0, 0], [1, 0]])
-        return tf.cast(tf.bitcast(words, tf.int32), tf.float32) * 2.0**-31
-
-    readers = [scaled(tf.uint8, 2.0**-7, 128), scaled(tf.int16, 2.0**-15), three_bytes, scaled(tf.int32, 2.0**-31)]
-    readers += [scaled(tf.float32, 1), scaled(tf.float64, 1)]
-    return tf.switch_case(tf.cast(tf.where(encoding == 1, width - 1, 3 + width // 4), tf.int32), readers)

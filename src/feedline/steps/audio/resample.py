@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from feedline.core.columns import Column, Jagged
-from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, map_rows, whole_number
-from feedline.core.lazy import LazyModule
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.columns import Column, as_jagged
+from feedline.core.errors import DataError, PlanError, whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.engine.step import Kernel
+from feedline.formats.samples import LARGEST_TERM, MOST_GROWTH, ratio, resample, resampled_length
 from feedline.steps.graph import Context, Tensor, shape_of, tf
 
-_signal = LazyModule("scipy.signal")
-
-# The filter has 20 taps for each unit of the reduced ratio. A damaged header must not make it, or the result, huge.
-_LARGEST_TERM = 400_000
-_MOST_GROWTH = 256
 MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
 _PRODUCTS_AT_ONCE = 1 << 21
 
@@ -40,26 +30,35 @@ class Resample(Kernel):
 
     def __post_init__(self) -> None:
         try:
-            _ratio(whole_number(self.from_rate, "from_rate", 1), whole_number(self.to_rate, "to_rate", 1))
-        except RowError as error:
+            ratio(whole_number(self.from_rate, "from_rate", 1), whole_number(self.to_rate, "to_rate", 1))
+        except DataError as error:
             raise PlanError(f"Resample {error.fact}.") from None
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        if not given.dtype.startswith("float") or given.rank not in (1, 2):
-            raise self._refuse(given, "float audio, [samples] or [samples, channels]")
+        check_audio(self, given)
         check_rate(self, given, self.from_rate)
-        length = given.shape[0] and -(-given.shape[0] * self.to_rate // self.from_rate)
+        length = given.shape[0] and resampled_length(given.shape[0], self.from_rate, self.to_rate)
         return ColumnType("float32", (length, *given.shape[1:]), sample_rate=self.to_rate)
 
     def _run(self, column: Column, given: ColumnType) -> Column:
-        clips = map_rows(lambda clip: resample(clip, self.from_rate, self.to_rate), column.rows())
-        return Jagged.of_arrays(clips, np.dtype(np.float32), given.rank)
+        return resample(as_jagged(column), self.from_rate, self.to_rate)
 
     def _graph(self, context: Context, samples: Tensor) -> Tensor:
         columns = tf.cast(samples if samples.shape.rank == 2 else samples[:, None], tf.float32)
         rates = tf.constant(self.from_rate, tf.int64), tf.constant(self.to_rate, tf.int64)
         result = resampled_in_graph(context, columns, *rates)
         return result if samples.shape.rank == 2 else result[:, 0]
+
+
+def check_audio(step: Kernel, given: ColumnType) -> None:
+    if not given.dtype.startswith("float") or given.rank not in (1, 2):
+        raise step._refuse(given, "float audio, [samples] or [samples, channels]")
+
+
+def check_mono(step: Kernel, given: ColumnType) -> None:
+    if not given.dtype.startswith("float") or given.rank != 1:
+        remedy = "Audio() gives that from a path or bytes. Scale whole numbers to -1..1, and mix channels down."
+        raise step._refuse(given, "one channel of float audio, like float32[?]", remedy)
 
 
 def check_rate(step: Kernel, given: ColumnType, expected: int | None) -> None:
@@ -72,40 +71,13 @@ def check_rate(step: Kernel, given: ColumnType, expected: int | None) -> None:
         raise PlanError(f"{name} expects {expected} Hz, but the audio is at {given.sample_rate} Hz. {remedy}")
 
 
-def resample(clip: Array, from_rate: int, to_rate: int) -> Array:
-    up, down = _ratio(from_rate, to_rate)
-    clip = clip.astype(np.float32, copy=False)
-    if clip.size * up // down > DECODED_VALUES.value:
-        raise DECODED_VALUES.passed(f"at {to_rate} Hz, the audio would have")._in_row(0)
-    if up == down or not clip.size:
-        return np.resize(clip, (-(-len(clip) * up // down), *clip.shape[1:]))
-    return np.asarray(_signal.resample_poly(clip, up, down, window=_low_pass(max(up, down))))
-
-
-def _ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
-    divisor = math.gcd(from_rate, to_rate)
-    up, down = to_rate // divisor, from_rate // divisor
-    if max(up, down) > _LARGEST_TERM or up > _MOST_GROWTH * down:
-        limits = f"at most {_MOST_GROWTH} times the samples, and terms up to {_LARGEST_TERM:,}"
-        raise RowError(
-            0, f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})"
-        )
-    return up, down
-
-
-@functools.lru_cache(maxsize=8)
-def _low_pass(term: int) -> Array:
-    """SciPy's default filter, which it would otherwise design again for each clip."""
-    return np.asarray(_signal.firwin(20 * term + 1, 1 / term, window=("kaiser", 5.0)), np.float32)
-
-
 def resampled_in_graph(context: Context, samples: Tensor, from_rate: Tensor, to_rate: Tensor) -> Tensor:
     """scipy.signal.resample_poly of [samples, channels], with rates that may be known only at run time."""
 
     def convert() -> Tensor:
         divisor, _ = tf.while_loop(lambda _, b: b > 0, lambda a, b: (b, a % b), (from_rate, to_rate))
         up, down = to_rate // divisor, from_rate // divisor
-        is_modest = (tf.maximum(up, down) <= _LARGEST_TERM) & (up <= _MOST_GROWTH * down)
+        is_modest = (tf.maximum(up, down) <= LARGEST_TERM) & (up <= MOST_GROWTH * down)
         up = context.checked(
             up, is_modest, "cannot go from", from_rate, "Hz to", to_rate, "Hz: the ratio is past the limits"
         )

@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import numbers
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import Column, Jagged, as_jagged
+from feedline.core.columns import Column, Jagged, as_jagged, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, one_of, warn, whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
+from feedline.engine.call import Call
 from feedline.engine.step import Kernel
-from feedline.steps.audio.resample import check_rate
+from feedline.steps.audio.conventions import Convention, Framing, framing, mel_filters, usual_fft, window_weights
+from feedline.steps.audio.resample import check_mono, check_rate
 from feedline.steps.graph import Context, Tensor, tf
-
-Convention = Literal["tensorflow", "librosa"]
+from feedline.steps.table.transpose import Transpose
 
 _LARGEST_FFT = 1 << 16
 _MOST_BANDS = 1024
 _LOG_OFFSET = 1e-6
-# Slaney's scale is linear up to 1 kHz, which is 15 mel, and logarithmic above.
-_SLANEY_STEP = np.log(6.4) / 27
+_LEAST_POWER = 1e-10  # For librosa and Whisper.
+_KALDI_FLOOR, _KALDI_LIFTER = float(np.finfo(np.float32).eps), 22
 
 
 class _Spectral(Kernel):
@@ -41,67 +44,91 @@ class _Spectral(Kernel):
     _rounds = _takes_sound = True
 
     def __post_init__(self) -> None:
-        one_of(self.convention, "convention", ("tensorflow", "librosa"))
+        one_of(self.convention, "convention", get_args(Convention))
         whole_number(self.window, "window, in samples,", 1, _LARGEST_FFT)
         whole_number(self.hop, "hop, in samples,", 1, 2**31)
         whole_number(self._fft, "fft", self.window, _LARGEST_FFT)
 
     @property
     def _fft(self) -> int:
-        if self.fft is not None:
-            return self.fft
-        return self.window if self.convention == "librosa" else 1 << (int(self.window) - 1).bit_length()
+        return usual_fft(self.convention, self.window) if self.fft is None else self.fft
+
+    @property
+    def _framing(self) -> Framing:
+        return framing(self.convention, self.window, self.hop, self._fft)
+
+    @property
+    def _needs_energy(self) -> bool:
+        """Whether the kernel's rows end in each frame's."""
+        return False
 
     @property
     @abstractmethod
     def _width(self) -> int: ...
 
     @abstractmethod
-    def _finish(self, power: Array, frames: Array) -> Array:
-        """From the kernel's rows, which it may overwrite, to the result's."""
+    def _finish(self, power: Array, counts: Array) -> Array:
+        """From the kernel's rows, which it may overwrite, to the result's. Each clip has so many of them."""
 
     def _filters(self) -> Array:
         return np.empty((0, self._fft // 2 + 1), np.float32)
 
-    @property
-    def _lead(self) -> int:
-        """librosa centres the FFT on each hop, and the window in the FFT.
-
-        Power does not depend on where in the FFT the window lies, so each frame just starts this much earlier.
-        """
-        return self._fft // 2 - (self._fft - self.window) // 2 if self.convention == "librosa" else 0
-
-    @property
-    def _span(self) -> int:
-        """The fewest samples that give a frame."""
-        return self._fft % 2 if self.convention == "librosa" else self.window
-
     def _frames(self, samples: Any) -> Any:
-        return np.maximum(0, 1 + (samples - self._span) // self.hop)
+        return np.maximum(0, 1 + (samples - self._framing.span) // self.hop)
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        if not given.dtype.startswith("float") or given.rank != 1:
-            remedy = "Audio() gives that from a path or bytes. Scale whole numbers to -1..1, and mix channels down."
-            raise self._refuse(given, "one channel of float audio, like float32[?]", remedy)
+        check_mono(self, given)
         check_rate(self, given, getattr(self, "sample_rate", None))
         length = given.shape[0]
         return ColumnType("float32", (None if length is None else int(self._frames(length)), self._width))
 
     def _run(self, column: Column, given: ColumnType) -> Column:
-        clips = as_jagged(column)
-        frames = self._frames(clips.shapes[:, 0])
-        plan, width, _ = _plan(self)
-        power = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, frames)
-        return Jagged.of_lengths(self._finish(power.reshape(-1, width), frames), frames, (self._width,))
+        return self._features(as_jagged(column), None, False)
 
-    def _graph_power(self, wave: Tensor) -> Tensor:
-        length = tf.size(wave)
-        count = tf.maximum(0, 1 + (length - self._span) // self.hop)
-        # There is always one frame, because the FFT refuses none.
-        tail = tf.maximum(tf.maximum(count - 1, 0) * self.hop + self.window - self._lead - length, 0)
-        frames = tf.signal.frame(tf.pad(tf.cast(wave, tf.float32), [[self._lead, tail]]), self.window, self.hop)
-        spectrum = tf.signal.rfft(frames * _hann_window(self.window, self.convention), [self._fft])[:count]
+    def _features(self, clips: Jagged, length: int | None, is_transposed: bool) -> Column:
+        """With `length`, of the clips cut or padded to that. Of the silent frames at a clip's end, one is computed."""
+        lengths = np.ascontiguousarray(clips.shapes[:, 0]) if length is None else np.full(len(clips), length, np.int64)
+        frames, (plan, width, _) = self._frames(lengths), _plan(self)
+        power, counts = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, lengths, frames)
+        rows = self._finish(power.reshape(-1, width), counts).reshape(-1)
+        if is_transposed or (counts < frames).any():
+            rows = _native.spread_frames(rows, self._width, counts, frames, is_transposed)
+        shapes = np.full((len(clips), 2), self._width, np.int64)
+        shapes[:, int(is_transposed)] = frames
+        return Jagged(rows, shapes)
+
+    def _with_zeros_to(self, length: int) -> Kernel:
+        """For FixLength to fuse with."""
+        return _Fused(self, length)
+
+    def _fused(self, own: Call, later: Call) -> Kernel | None:
+        return _Fused(self)._fused(own, later)
+
+    def _graph_frames(self, wave: Tensor) -> tuple[Tensor, Tensor]:
+        """And how many of them count. There is always one, because the FFT refuses none."""
+        (lead, span, reflects, emphasis), wave, length = self._framing, tf.cast(wave, tf.float32), tf.size(wave)
+        count = tf.maximum(0, 1 + (length - span) // self.hop)
+        tail = tf.maximum(tf.maximum(count - 1, 0) * self.hop + self.window - lead - length, 0)
+        padded = _reflected(wave, lead, tail) if reflects else tf.pad(wave, [[lead, tail]])
+        frames = tf.signal.frame(padded, self.window, self.hop)
+        if emphasis:  # cumsum adds in the engine's order, on which quiet bands depend.
+            frames -= tf.cumsum(frames, axis=1)[:, -1:] / self.window
+        return frames, count
+
+    def _graph_power(self, frames: Tensor, count: Tensor) -> Tensor:
+        if emphasis := self._framing.emphasis:
+            frames -= tf.concat([frames[:, :1], frames[:, :-1]], 1) * emphasis
+        spectrum = tf.signal.rfft(frames * window_weights(self.convention, self.window), [self._fft])[:count]
         return tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2
+
+
+def _reflected(wave: Tensor, before: int, after: Tensor) -> Tensor:
+    """As np.pad mirrors. tf.pad refuses a clip that is shorter than its padding."""
+    length = tf.size(wave)
+    period, filled = tf.maximum(2 * length - 2, 1), tf.pad(wave, [[0, 1]])
+    ends = (tf.abs(places) % period for places in (tf.range(-before, 0), tf.range(length, length + after)))
+    head, tail = (tf.gather(filled, tf.minimum(places, period - places)) for places in ends)
+    return tf.concat([head, wave, tail], 0)
 
 
 class _Plan(NamedTuple):
@@ -112,23 +139,43 @@ class _Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _plan(step: _Spectral) -> _Plan:
-    filters = step._filters()
-    plan = _native.SpectralPlan(_hann_window(step.window, step.convention), step._fft, step.hop, step._lead, filters)
-    return _Plan(plan, filters.shape[0] or filters.shape[1], int((~filters.any(axis=1)).sum()))
+    filters, weights = step._filters(), window_weights(step.convention, step.window)
+    lead, _, reflects, emphasis = step._framing
+    plan = _native.SpectralPlan(weights, step._fft, step.hop, lead, filters, reflects, emphasis, step._needs_energy)
+    return _Plan(plan, (filters.shape[0] or filters.shape[1]) + step._needs_energy, int((~filters.any(axis=1)).sum()))
+
+
+@dataclass(frozen=True)
+class _Fused(Kernel):
+    """With a FixLength before it, whose zeros are never written, or a Transpose after it, or both."""
+
+    step: _Spectral
+    length: int | None = None
+    is_transposed: bool = False
+
+    def output_type(self, *_: Any, **__: Any) -> ColumnType:
+        raise NotImplementedError("It is made after the plan's types are known.")
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        return self.step._features(as_jagged(column), self.length, self.is_transposed)
+
+    def _fused(self, own: Call, later: Call) -> Kernel | None:
+        swaps = type(later.function) is Transpose and later.function.axes == (1, 0)
+        return replace(self, is_transposed=not self.is_transposed) if swaps else None
 
 
 @public
 @dataclass(frozen=True)
 class Spectrogram(_Spectral):
-    """The power spectrum of Hann-windowed frames: `float32[frames, fft // 2 + 1]`.
+    """The power spectrum of windowed frames: `float32[frames, fft // 2 + 1]`.
 
     Args:
         window: Samples in a frame.
         hop: Samples from one frame to the next.
-        fft: The FFT size. By default the next power of two, or `window` in librosa's convention.
+        fft: The FFT size. By default the next power of two, or `window` for librosa and Whisper.
         power: 2 for power, 1 for magnitude.
         sample_rate: If given, audio at another rate is refused.
-        convention: "tensorflow" follows tf.signal; "librosa" centres the frames.
+        convention: Whose frames and window: "tensorflow" (tf.signal), "librosa", "whisper" or "kaldi".
     """
 
     window: int
@@ -149,11 +196,19 @@ class Spectrogram(_Spectral):
     def _width(self) -> int:
         return self._fft // 2 + 1
 
-    def _finish(self, power: Array, frames: Array) -> Array:
+    def _finish(self, power: Array, counts: Array) -> Array:
         return power if self.power == 2 else np.sqrt(power, out=power)
 
     def _graph(self, context: Context, wave: Tensor) -> Tensor:
-        return self._graph_power(wave) if self.power == 2 else tf.sqrt(self._graph_power(wave))
+        power = self._graph_power(*self._graph_frames(wave))
+        return power if self.power == 2 else tf.sqrt(power)
+
+
+class _Usual(float):
+    """Tells an argument that was left out from one that was given as 0."""
+
+
+_USUAL_FMIN = _Usual()
 
 
 @dataclass(frozen=True)
@@ -164,12 +219,14 @@ class _Mel(_Spectral):
     bands: int
     _: KW_ONLY
     fft: int | None = None
-    fmin: float = 0.0
+    fmin: float = _USUAL_FMIN
     fmax: float | None = None
     convention: Convention = "tensorflow"
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.fmin is _USUAL_FMIN:
+            object.__setattr__(self, "fmin", 20.0 if self.convention == "kaldi" else 0.0)
         whole_number(self.sample_rate, "sample_rate", 1)
         whole_number(self.bands, "bands", 1, _MOST_BANDS)
         are_numbers = isinstance(self.fmin, numbers.Real) and isinstance(self._fmax, numbers.Real)
@@ -192,35 +249,51 @@ class _Mel(_Spectral):
         return self.sample_rate / 2 if self.fmax is None else self.fmax
 
     def _filters(self) -> Array:
-        return _mel_filters(self.sample_rate, self._fft, self.bands, self.fmin, self._fmax, self.convention)
+        return mel_filters(self.convention, self.sample_rate, self._fft, self.bands, self.fmin, self._fmax)
 
-    def _graph_mel(self, wave: Tensor) -> Tensor:
-        return self._graph_power(wave) @ self._filters().T
+    def _log(self, mel: Array) -> Array:
+        if self.convention == "kaldi":
+            np.maximum(mel, np.float32(_KALDI_FLOOR), out=mel)
+        else:
+            mel += np.float32(_LOG_OFFSET)
+        return np.log(mel, out=mel)
 
-
-def _log(mel: Array) -> Array:
-    mel += np.float32(_LOG_OFFSET)
-    return np.log(mel, out=mel)
+    def _graph_log(self, mel: Tensor) -> Tensor:
+        return tf.math.log(tf.maximum(mel, _KALDI_FLOOR) if self.convention == "kaldi" else mel + _LOG_OFFSET)
 
 
 @public
 @dataclass(frozen=True)
 class LogMel(_Mel):
-    """`log(mel power + 1e-6)`: `float32[frames, bands]`.
+    """The logarithm of the power in each mel band: `float32[frames, bands]`.
 
-    The bands run from `fmin` to `fmax`, which is half the sample rate by default. `window`, `hop`, `fft` and
-    `convention` are as in `Spectrogram`; librosa's convention also means Slaney's mel scale and normalisation.
+    The bands run from `fmin`, by default 0 or for Kaldi 20, to `fmax`, by default half the sample rate. `window`,
+    `hop`, `fft` and `convention` are as in `Spectrogram`. The convention also chooses the filters and the logarithm.
+
+    >>> LogMel(16_000, 400, 160, 80, convention="whisper")(np.zeros(480_000)).shape
+    (3000, 80)
     """
 
     @property
     def _width(self) -> int:
         return self.bands
 
-    def _finish(self, power: Array, frames: Array) -> Array:
-        return _log(power)
+    def _finish(self, power: Array, counts: Array) -> Array:
+        if self.convention != "whisper":
+            return self._log(power)
+        for clip in _clips_in(power, counts):  # One at a time, so that it stays in the processor's cache.
+            np.maximum(clip, max(clip.max(initial=0) * np.float32(1e-8), np.float32(_LEAST_POWER)), out=clip)
+            np.log(clip, out=clip)
+            clip *= np.float32(0.25 / math.log(10))
+            clip += 1
+        return power
 
     def _graph(self, context: Context, wave: Tensor) -> Tensor:
-        return tf.math.log(self._graph_mel(wave) + _LOG_OFFSET)
+        mel = self._graph_power(*self._graph_frames(wave)) @ self._filters().T
+        if self.convention != "whisper":
+            return self._graph_log(mel)
+        least = tf.maximum(tf.reduce_max(mel) * 1e-8, _LEAST_POWER)
+        return tf.math.log(tf.maximum(mel, least)) * (0.25 / math.log(10)) + 1
 
 
 @public
@@ -228,80 +301,65 @@ class LogMel(_Mel):
 class MFCC(_Mel):
     """Mel-frequency cepstral coefficients: `float32[frames, coefficients]`.
 
-    Takes the arguments of `LogMel`. Without `coefficients`, all are kept, or 20 in librosa's convention.
+    Takes the arguments of `LogMel`. Without `coefficients`, all are kept; or 20 for librosa, and 13 for Kaldi.
     """
 
     coefficients: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.convention == "whisper":
+            raise PlanError("Whisper has no MFCC. Its features are LogMel(16_000, 400, 160, 80, convention='whisper').")
         whole_number(self._width, "coefficients", 1, self.bands)
 
     @property
     def _width(self) -> int:
         if self.coefficients is not None:
             return self.coefficients
-        return min(20, self.bands) if self.convention == "librosa" else self.bands
+        return min({"librosa": 20, "kaldi": 13}.get(self.convention, self.bands), self.bands)
 
-    def _finish(self, power: Array, frames: Array) -> Array:
+    @property
+    def _needs_energy(self) -> bool:
+        return self.convention == "kaldi"
+
+    @property
+    def _lifter(self) -> Array:
+        return np.asarray(1 + _KALDI_LIFTER / 2 * np.sin(np.pi * np.arange(self._width) / _KALDI_LIFTER), np.float32)
+
+    def _finish(self, power: Array, counts: Array) -> Array:
         import scipy.fft
 
         if self.convention == "librosa":
-            cepstra = scipy.fft.dct(_decibels(power, frames), norm="ortho")
+            cepstra = scipy.fft.dct(_decibels(power, counts), norm="ortho")
+        elif self.convention == "kaldi":
+            cepstra = scipy.fft.dct(self._log(power)[:, :-1], norm="ortho")[:, : self._width] * self._lifter
+            cepstra[:, 0] = power[:, -1]
         else:
-            cepstra = scipy.fft.dct(_log(power)) * np.float32(1 / math.sqrt(2 * self.bands))
+            cepstra = scipy.fft.dct(self._log(power)) * np.float32(1 / math.sqrt(2 * self.bands))
         return np.ascontiguousarray(cepstra[:, : self._width])
 
     def _graph(self, context: Context, wave: Tensor) -> Tensor:
+        frames, count = self._graph_frames(wave)
+        mel = self._graph_power(frames, count) @ self._filters().T
         angles = np.pi * np.outer(np.arange(self.bands) + 0.5, np.arange(self._width)) / self.bands
         cosines = (np.cos(angles) * np.sqrt(2 / self.bands)).astype(np.float32)
-        if self.convention != "librosa":
-            return tf.math.log(self._graph_mel(wave) + _LOG_OFFSET) @ cosines
+        if self.convention == "tensorflow":
+            return self._graph_log(mel) @ cosines
+        if self.convention == "kaldi":
+            energy = self._graph_log(tf.reduce_sum(frames[:count] ** 2, axis=1, keepdims=True))
+            return tf.concat([energy, (self._graph_log(mel) @ (cosines * self._lifter))[:, 1:]], 1)
         cosines[:, 0] /= np.sqrt(2)
-        levels = tf.math.log(tf.maximum(self._graph_mel(wave), 1e-10)) * np.float32(10 / np.log(10))
+        levels = tf.math.log(tf.maximum(mel, _LEAST_POWER)) * np.float32(10 / np.log(10))
         return tf.maximum(levels, tf.reduce_max(levels) - 80) @ cosines
 
 
-def _decibels(mel: Array, frames: Array) -> Array:
+def _clips_in(rows: Array, counts: Array) -> Iterator[Array]:
+    return (rows[start:stop] for start, stop in itertools.pairwise(offsets_of(counts).tolist()))
+
+
+def _decibels(mel: Array, counts: Array) -> Array:
     """As librosa.power_to_db: nothing lies more than 80 dB below its own clip's peak."""
-    levels = 10 * np.log10(np.maximum(mel, np.float32(1e-10)))
-    for clip in np.split(levels, np.cumsum(frames)[:-1]):
+    levels = 10 * np.log10(np.maximum(mel, np.float32(_LEAST_POWER)))
+    for clip in _clips_in(levels, counts):
         np.maximum(clip, clip.max(initial=-np.inf) - 80, out=clip)
     return levels
-
-
-def _hann_window(size: int, convention: str) -> Array:
-    if size == 1:
-        return np.ones(1, np.float32)
-    period = size - 1 if convention == "tensorflow" and size % 2 else size  # tf.signal's odd windows are symmetric.
-    return np.asarray(0.5 - 0.5 * np.cos(2 * np.pi * np.arange(size) / period), np.float32)
-
-
-def _mel_filters(sample_rate: int, fft: int, bands: int, fmin: float, fmax: float, convention: str) -> Array:
-    """Weights of shape [bands, bins]."""
-    bins, limits = fft // 2 + 1, np.array([fmin, fmax], np.float64)
-    if convention == "tensorflow":
-        low, high = _htk_mel(limits)
-        weights = _triangles(np.linspace(low, high, bands + 2), _htk_mel(np.linspace(0, sample_rate / 2, bins)))
-    else:
-        low, high = _slaney_mel(limits)
-        edges = _slaney_hertz(np.linspace(low, high, bands + 2))
-        weights = _triangles(edges, np.arange(bins) * sample_rate / fft) * (2 / (edges[2:] - edges[:-2]))[:, None]
-    return weights.astype(np.float32)
-
-
-def _triangles(edges: Array, bins: Array) -> Array:
-    low, centre, high = edges[:-2, None], edges[1:-1, None], edges[2:, None]
-    return np.asarray(np.maximum(0, np.minimum((bins - low) / (centre - low), (high - bins) / (high - centre))))
-
-
-def _htk_mel(hertz: Array) -> Array:
-    return np.asarray(1127 * np.log1p(hertz / 700))
-
-
-def _slaney_mel(hertz: Array) -> Array:
-    return np.where(hertz < 1000, hertz * 0.015, 15 + np.log(np.maximum(hertz, 1000) / 1000) / _SLANEY_STEP)
-
-
-def _slaney_hertz(mel: Array) -> Array:
-    return np.where(mel < 15, mel / 0.015, 1000 * np.exp((mel - 15) * _SLANEY_STEP))

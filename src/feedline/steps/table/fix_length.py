@@ -10,6 +10,7 @@ from feedline.core.errors import whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.core.values import fill_value
+from feedline.engine.call import Call
 from feedline.engine.step import Kernel
 from feedline.steps.graph import Context, Tensor, padded_to, tf
 
@@ -38,6 +39,10 @@ class FixLength(Kernel):
             return Dense(rows.padded([self.length, *inner[0]], fill))
         alone = [rows.slice(i, i + 1).padded([self.length, *inner[i]], fill)[0] for i in range(len(rows))]
         return Jagged.of_arrays(alone, rows.values.dtype, given.rank)
+
+    def _fused(self, own: Call, later: Call) -> Kernel | None:
+        absorb = getattr(later.function, "_with_zeros_to", None)
+        return absorb(self.length) if absorb and self.pad == 0 else None
 
     def _graph(self, context: Context, value: Tensor) -> Tensor:
         fill = fill_value(self.pad, ColumnType("bytes" if value.dtype == tf.string else value.dtype.name))

@@ -1,0 +1,123 @@
+"""From PCM or float frames to the samples that are wanted: one channel, their mean or all, at any rate."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.columns import Jagged
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, RowError, plural
+from feedline.core.lazy import LazyModule
+from feedline.core.limits import DECODED_VALUES
+
+_signal = LazyModule("scipy.signal")
+
+# In place of a channel's number, as in native/samples.h.
+MEAN, ALL = -1, -2
+
+# The filter has 20 taps for each unit of the reduced ratio. A damaged header must not make it, or the result, huge.
+LARGEST_TERM = 400_000
+MOST_GROWTH = 256
+
+
+def ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
+    """Up and down."""
+    divisor = math.gcd(from_rate, to_rate)
+    up, down = to_rate // divisor, from_rate // divisor
+    if max(up, down) > LARGEST_TERM or up > MOST_GROWTH * down:
+        limits = f"at most {MOST_GROWTH} times the samples, and terms up to {LARGEST_TERM:,}"
+        raise DataError(
+            f"cannot go from {from_rate} Hz to {to_rate} Hz: the ratio {up}/{down} is past the limits ({limits})"
+        )
+    return up, down
+
+
+@functools.lru_cache(maxsize=16)
+def _resampler(up: int, down: int) -> _native.Resampler:
+    """With SciPy's default filter, rounded as it rounds it."""
+    term = max(up, down)
+    taps = np.asarray(_signal.firwin(20 * term + 1, 1 / term, window=("kaiser", 5.0)), np.float32)
+    return _native.Resampler(up, down, taps * np.float32(up))
+
+
+def resampled_length(frames: int, from_rate: int, to_rate: int) -> int:
+    return -(-frames * to_rate // from_rate)
+
+
+def frames_behind(stretch: range, from_rate: int, to_rate: int, frames: int) -> range:
+    """Those of a recording that bear on a stretch of it after resampling."""
+    up, down = ratio(from_rate, to_rate)
+    half = 0 if up == down else 10 * max(up, down)
+    return range(max((stretch.start * down - half) // up, 0), min(((stretch.stop - 1) * down + half) // up + 1, frames))
+
+
+def no_such_channel(channel: int, channels: int) -> DataError:
+    fact = f"expected the channel {channel}, but the audio has {plural(channels, 'channel')}"
+    return DataError(fact, remedy="Channels count from 0.")
+
+
+def convert(data: Array, forms: Array, channel: int, rates: Array, to_rates: Array | int) -> Jagged:
+    """Whole clips. `forms` has each one's first byte, frames, channels, sample size, and whether it is float."""
+    frames, channels = forms[:, 1], forms[:, 2]
+    if channel > 0 and (lacks := channels <= channel).any():
+        raise no_such_channel(channel, int(channels[lacks.argmax()]))._in_row(int(lacks.argmax()))
+    clips = np.zeros((len(forms), 9), np.int64)  # As Clip in native/samples.h.
+    clips[:, :5], clips[:, 5], clips[:, 8] = forms, -1, frames
+    filters: list[_native.Resampler] = []
+    to_rates, left = np.broadcast_to(to_rates, len(rates)), rates != to_rates
+    while left.any():
+        row = left.argmax()
+        own = (rates == rates[row]) & (to_rates == to_rates[row])
+        try:
+            up, down = ratio(int(rates[row]), int(to_rates[row]))
+        except DataError as error:
+            raise error._in_row(row) from None
+        clips[own, 5], clips[own, 8], left = len(filters), -(-frames[own] * up // down), left & ~own
+        filters.append(_resampler(up, down))
+    shapes = np.column_stack([clips[:, 8], channels] if channel == ALL else [clips[:, 8]])
+    if filters and (is_huge := (clips[:, 5] >= 0) & (shapes.prod(axis=1) > DECODED_VALUES.value)).any():
+        raise _too_long(to_rates[is_huge.argmax()]).moved(is_huge.argmax())
+    return Jagged(_native.convert_clips(data, clips, channel, filters), shapes)
+
+
+def _too_long(rate: int) -> RowError:
+    return DECODED_VALUES.passed(f"at {rate} Hz, the audio would have")._in_row(0)
+
+
+def resample(clips: Jagged, from_rates: Array | int, to_rates: Array | int) -> Jagged:
+    """Along the first axis, as `scipy.signal.resample_poly` does in float32."""
+    values, has_channels = np.ascontiguousarray(clips.values, np.float32), clips.shapes.shape[1] == 2
+    forms = np.ones((len(clips), 5), np.int64)
+    forms[:, 0], forms[:, 1 : 2 + has_channels], forms[:, 3] = 4 * clips.offsets[:-1], clips.shapes, 4
+    rates = np.broadcast_to(from_rates, len(clips))
+    return convert(values.view(np.uint8), forms, ALL if has_channels else MEAN, rates, to_rates)
+
+
+def resample_stretch(samples: Array, origin: int, stretch: range, from_rate: int, to_rate: int) -> Array:
+    """A stretch of the resampled recording, from its `frames_behind`, which begin at `origin`."""
+    if from_rate == to_rate:
+        return samples
+    channels = math.prod(samples.shape[1:])
+    if len(stretch) * channels > DECODED_VALUES.value:
+        raise _too_long(to_rate)
+    clip = np.array([0, len(samples), channels, 4, 1, 0, origin, stretch.start, len(stretch)], np.int64)
+    data = np.ascontiguousarray(samples).reshape(-1).view(np.uint8)
+    values = _native.convert_clips(data, clip, ALL, [_resampler(*ratio(from_rate, to_rate))])
+    return values.reshape(len(stretch), *samples.shape[1:])
+
+
+def pick(samples: Array, channel: int) -> Array:
+    """Of `float32[frames, channels]`. The mean adds in the native order, so a WAV and its FLAC give the same bits."""
+    if channel >= samples.shape[1]:
+        raise no_such_channel(channel, samples.shape[1])
+    if channel != MEAN or samples.shape[1] == 1:
+        return samples if channel == ALL else samples[:, max(channel, 0)]
+    total = samples[:, 0].copy()
+    for other in samples.T[1:]:
+        total += other
+    total /= samples.shape[1]
+    return total

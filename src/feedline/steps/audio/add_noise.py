@@ -1,0 +1,163 @@
+"""AddNoise."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+
+from feedline.core.chunk import Chunk
+from feedline.core.columns import Jagged, as_jagged, join
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, RowError, brief
+from feedline.core.public import augmenting
+from feedline.core.schema import ColumnType
+from feedline.engine.identity import plan_hashes
+from feedline.engine.op import Op
+from feedline.engine.optimize import optimize
+from feedline.engine.run import Run
+from feedline.engine.step import Kernel, Output, Rows, fields_of
+from feedline.steps.audio.decode import Audio, Cut
+from feedline.steps.audio.resample import check_mono, check_rate
+from feedline.steps.draws import Range, between, number_range, real_number, uniforms, up_to
+
+
+@augmenting
+@dataclass(frozen=True)
+class AddNoise(Kernel):
+    """With the chance `p`, adds noise to one channel of audio. `eval()` leaves it out.
+
+    Args:
+        noises: An indexed dataset with one audio column. A record is drawn, and a stretch of it; a short one is
+            looped. With None, the noise is white.
+        snr: How far the audio's power lies above the noise's, in decibels: a number, or the least and the most.
+    """
+
+    noises: Any = None
+    _: KW_ONLY
+    snr: float | Range = (5, 20)
+    p: float = 1
+    _digest: Any = field(default=None, init=False, repr=False)  # By which a saved state knows the noises.
+
+    random = True
+
+    def __post_init__(self) -> None:
+        self._range()
+        real_number(self.p, "p", 0, 1)
+        if self.noises is not None:
+            hashes = plan_hashes(_Noises.of(self.noises).plan)
+            object.__setattr__(self, "_digest", (hashes["data"], hashes["steps"]))
+
+    def _range(self) -> Range:
+        return number_range((self.snr, self.snr) if isinstance(self.snr, numbers.Real) else self.snr, "snr", -90, 200)
+
+    def _label(self) -> str:
+        own = [f"{name}={value!r}" for name, value in fields_of(self).items() if name in ("snr", "p")]
+        return f"AddNoise({', '.join(own if self.noises is None else ['noises', *own])})"
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        check_mono(self, given)
+        if self.noises is not None:
+            check_rate(self, given, cast(int | None, _Noises.of(self.noises).spec.sample_rate))
+        return replace(given, default=None)
+
+    def _apply(self, rows: Rows) -> Output:
+        given, keys = as_jagged(rows.columns[0]), rows.keys()
+        out, (chance, level, choice, place) = (
+            Jagged(join([given.values], given.values.dtype), given.shapes),
+            uniforms(keys, 4),
+        )
+        chosen = np.flatnonzero((chance < self.p) & (given.shapes[:, 0] > 0))
+        clips, lengths = out.rows(), given.shapes[chosen, 0].tolist()
+        if self.noises is None:
+            noises = map(_white_noise, keys[chosen].tolist(), lengths)
+        else:
+            noises = _Noises.of(self.noises).stretches(choice[chosen], place[chosen], lengths)  # type: ignore[assignment]
+        for row, snr in zip(chosen.tolist(), between(level[chosen], *self._range()).tolist(), strict=True):
+            try:
+                noise = next(noises)
+            except DataError as error:  # The record is not to blame, so it must not be skipped.
+                fault = DataError(f"cannot use a noise: {str(error).splitlines()[0]}", remedy=error.remedy)
+                raise fault._for_all()._in_row(row) from error.__cause__
+            if noise_power := _power(noise):
+                clips[row] += noise * math.sqrt(_power(clips[row]) / noise_power / 10 ** (snr / 10))
+        return out
+
+
+def _white_noise(key: int, length: int) -> Array:
+    return np.random.Generator(np.random.SFC64(key)).standard_normal(length, np.float32)
+
+
+def _power(samples: Array) -> float:
+    """Not by np.dot, whose sum depends on how many threads the BLAS has."""
+    return float(np.square(samples, dtype=np.float32).mean())
+
+
+@dataclass(frozen=True)
+class _Noises:
+    plan: Op
+    column: str
+
+    @classmethod
+    def of(cls, dataset: Any) -> _Noises:
+        usage = "as from_files('noise/*.wav').map(Audio(16_000), 'path', into='wave') is"
+        if not isinstance(plan := getattr(dataset, "_node", None), Op):
+            raise PlanError(f"noises must be a dataset of audio, {usage}; found {brief(dataset)}.")
+        if reason := plan.why_no_positions("AddNoise"):
+            raise PlanError(reason)
+        if plan.batched or plan.sharded:
+            raise PlanError("AddNoise draws from all noises, one at a time. Give it those before batch() and shard().")
+        waves = [name for name, spec in plan.schema.items() if spec.dtype.startswith("float") and spec.rank == 1]
+        waves = [name for name in waves if plan.schema[name].sample_rate] or waves
+        if len(waves) != 1:
+            raise PlanError(f"noises must have just one column of mono audio, {usage}; found {plan.schema}.")
+        if plan.schema[waves[0]].sample_rate == "?":
+            raise PlanError(
+                "The noises need one sample rate. Decode them with Audio(sample_rate=...), which resamples."
+            )
+        if not plan.length():
+            raise PlanError("The dataset of noises is empty.")
+        return cls(plan, waves[0])
+
+    @property
+    def spec(self) -> ColumnType:
+        return self.plan.schema[self.column]
+
+    def stretches(self, choices: Array, places: Array, lengths: list[int]) -> Iterator[Array]:
+        """One at a time, since a noise may be far longer than what is wanted of it."""
+        plan, positions = optimize(self.plan, [self.column]), up_to(choices, self.plan.length() - 1)
+        decodes = plan.call is not None and type(plan.call.function) is Audio and plan.call.target == self.column
+        with Run() as run:
+            read = (plan.child if decodes else plan).reader(run)
+            for position, place, length in zip(positions[:, None], places.tolist(), lengths, strict=True):
+                chunk, cut = read(position, np.zeros(1, np.uint64)).or_raise(), _cut(place, length)
+                noise = _decoded(plan, chunk, cut) if decodes else chunk.columns[self.column].rows()[0]
+                noise = noise if decodes else noise[cut(0, len(noise))]
+                if not len(noise) or not np.isfinite(noise).all():
+                    fact = "its samples are not all finite" if len(noise) else "it is empty"
+                    raise DataError(fact, place=chunk.origins.describe(0))
+                yield noise if len(noise) == length else np.resize(np.roll(noise, -int(place * len(noise))), length)
+
+
+def _cut(place: float, wanted: int) -> Cut:
+    def cut(_: int, length: int) -> slice:
+        start = int(place * (max(length - wanted, 0) + 1))
+        return slice(start, start + wanted)
+
+    return cut
+
+
+def _decoded(op: Op, files: Chunk, cut: Cut) -> Array:
+    """What the operation's Audio would give, but only the stretch is read."""
+    assert op.call is not None
+    call = op.call
+    rows = Rows([files.columns[name] for name in call.inputs], call.input_types, np.empty, {}, call.inputs, False)
+    try:
+        with call.store.in_use():
+            return cast(Audio, call.function)._stretches(rows, cut).values
+    except RowError as error:
+        raise error.moved(field=call.inputs[0]).at(files.origins.describe(0)) from error.__cause__

@@ -1,0 +1,57 @@
+"""RandomSpeed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from feedline.core.columns import as_jagged, with_values
+from feedline.core.errors import PlanError, brief
+from feedline.core.public import augmenting
+from feedline.core.schema import ColumnType
+from feedline.engine.step import Kernel, Output, Rows
+from feedline.formats.samples import resample
+from feedline.steps.audio.resample import check_audio
+from feedline.steps.draws import real_number, uniforms, up_to
+
+_FINEST = 1000  # The filter grows with a ratio's terms.
+
+
+@augmenting
+@dataclass(frozen=True)
+class RandomSpeed(Kernel):
+    """Plays audio faster or slower by resampling it, so that its pitch changes too. `eval()` leaves it out.
+
+    >>> len(RandomSpeed([1.25])(np.zeros(1000), np.random.default_rng(0)))
+    800
+
+    Args:
+        factors: Each is as likely as the others. They are choices, not a range, and count to three decimals.
+    """
+
+    factors: Sequence[float] = (0.9, 1.0, 1.1)
+
+    random = True
+
+    def __post_init__(self) -> None:
+        if (
+            not isinstance(self.factors, list | tuple | np.ndarray)
+            or not np.ndim(self.factors)
+            or not len(self.factors)
+        ):
+            raise PlanError(f"RandomSpeed takes a list of factors, like [0.9, 1.0, 1.1], not {brief(self.factors)}.")
+        object.__setattr__(self, "factors", tuple(real_number(each, "A factor", 0.1, 10) for each in self.factors))
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        check_audio(self, given)
+        return replace(given, shape=(None, *given.shape[1:]), default=None)
+
+    def _apply(self, rows: Rows) -> Output:
+        clips = as_jagged(rows.columns[0])
+        ratios = np.array([Fraction(round(each * _FINEST), _FINEST).as_integer_ratio() for each in self.factors])
+        chosen = ratios[up_to(uniforms(rows.keys(), 1)[0], len(ratios) - 1)]
+        played = resample(clips, chosen[:, 0], chosen[:, 1])
+        return with_values(played, played.values.astype(clips.values.dtype, copy=False))

@@ -1,0 +1,64 @@
+"""From a segment's times to its samples. It is `whole[round(start * rate) : round(end * rate)]`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from feedline.core.errors import DataError, brief
+from feedline.core.schema import ColumnType
+from feedline.steps.graph import Context, Tensor, shape_of, tf
+
+# In seconds. A manifest rounds its times, often to 10 ms, and a start and a duration add their errors.
+TOLERANCE = 0.025
+_LATEST = 1e9  # Beyond any file's end.
+
+
+def is_time(spec: ColumnType) -> bool:
+    """One odd cell makes a manifest's column text, and should be that row's error."""
+    return not spec.shape and ("int" in spec.dtype or "float" in spec.dtype or spec.dtype in ("text", "path"))
+
+
+def segment(start: Any, last: Any, by_duration: bool, rate: int, length: int) -> range:
+    """Segments of equal durations get equal lengths, wherever they start."""
+    start, last = _seconds(start, "start"), _seconds(last, "duration" if by_duration else "end")
+    subject = f"the segment from {start:.12g} s {'for' if by_duration else 'to'} {last:.12g} s"
+    first = round(min(start, _LATEST) * rate)
+    stop = round(min(last, _LATEST) * rate) + (first if by_duration else 0)
+    if stop < first:
+        raise DataError(f"{subject} is reversed", remedy="If the last column is a duration, pass by_duration=True.")
+    if stop - length > TOLERANCE * rate or first >= length:
+        remedy = "Times are in seconds." + " If the last column is the end, leave out by_duration=True." * by_duration
+        raise DataError(f"{subject} goes past the end of the audio, at {length / rate:.3f} s", remedy=remedy)
+    if stop == first:
+        raise DataError(f"{subject} is empty", remedy="Mend the row, or leave it out with filter.")
+    return range(first, min(stop, length))
+
+
+def _seconds(value: Any, name: str) -> float:
+    try:
+        seconds = float(value)
+    except ValueError:
+        raise DataError(f"the segment's {name} is not a number of seconds: {brief(value)}") from None
+    if not math.isfinite(seconds):
+        raise DataError(f"the segment's {name} is not a number of seconds: {seconds}")
+    if seconds < 0:
+        remedy = "If that stands for the end of the file, put Duration() of the file in its place."
+        raise DataError(f"the segment's {name} is negative: {seconds:.12g} s", remedy=remedy if seconds == -1 else None)
+    return seconds
+
+
+def segment_in_graph(context: Context, samples: Tensor, *times: Tensor, by_duration: bool, rate: Any) -> Tensor:
+    start, last = (
+        tf.strings.to_number(time, tf.float64) if time.dtype == tf.string else tf.cast(time, tf.float64)
+        for time in times
+    )
+    rate, length = tf.cast(rate, tf.float64), tf.cast(shape_of(samples)[0], tf.float64)
+    first = tf.round(start * rate)
+    stop = tf.round(last * rate) + (first if by_duration else 0)
+    subject = "the segment from", start, "s for" if by_duration else "s to", last
+    is_sound = (start >= 0) & (first < stop)
+    samples = context.checked(samples, is_sound, *subject, "s is empty, reversed, negative or not a number")
+    is_inside = ~is_sound | ((stop - length <= TOLERANCE * rate) & (first < length))
+    samples = context.checked(samples, is_inside, *subject, "s goes past the end of the audio, at", length / rate, "s")
+    return samples[tf.cast(first, tf.int64) : tf.cast(stop, tf.int64)]

@@ -1,0 +1,84 @@
+"""SpecAugment."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from feedline.core.columns import Jagged, as_jagged, join
+from feedline.core.dtypes import Array
+from feedline.core.errors import whole_number
+from feedline.core.public import augmenting
+from feedline.core.schema import ColumnType
+from feedline.engine.step import Kernel, Output, Rows
+from feedline.steps.draws import real_number, uniforms
+
+_MOST_MASKS = 1000
+_WHISPERS_TRANSPOSED = (80, 3000), (128, 3000)
+
+
+@augmenting
+@dataclass(frozen=True)
+class SpecAugment(Kernel):
+    """Masks stretches of time and of bands in `[frames, bands]`. `eval()` leaves it out.
+
+    Each mask's width is uniform from 0 to the most. Equal frames at the end are padding, and are left alone, so that
+    the masks fall on the sound. It does not warp time.
+
+    Args:
+        time_masks, band_masks: How many of each.
+        time_width, band_width: The most frames, or bands, in one.
+        time_share: Nor does one cover more than this share of the frames.
+        fill: The value in the masks. By default, the record's mean.
+    """
+
+    _: KW_ONLY
+    time_masks: int = 2
+    time_width: int = 100
+    time_share: float = 0.2
+    band_masks: int = 2
+    band_width: int = 27
+    fill: float | None = None
+
+    random = True
+
+    def __post_init__(self) -> None:
+        for axis in ("time", "band"):
+            whole_number(getattr(self, f"{axis}_masks"), f"{axis}_masks", 0, _MOST_MASKS)
+            whole_number(getattr(self, f"{axis}_width"), f"{axis}_width")
+        real_number(self.time_share, "time_share", 0, 1)
+        if self.fill is not None:
+            real_number(self.fill, "fill", -6e4, 6e4)  # What float16 holds.
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if not given.dtype.startswith("float") or given.rank != 2 or given.sample_rate:
+            raise self._refuse(given, "float features, [frames, bands]", "LogMel gives those.")
+        if given.shape in _WHISPERS_TRANSPOSED or (given.shape[0] and given.shape[1] is None):
+            raise self._refuse(given, "features whose frames come first", "Put it before Transpose.")
+        return replace(given, default=None)
+
+    def _apply(self, rows: Rows) -> Output:
+        given = as_jagged(rows.columns[0])
+        out = Jagged(join([given.values], given.values.dtype), given.shapes)
+        draws = uniforms(rows.keys(), 2 * (self.time_masks + self.band_masks)).T.reshape(len(out), -1, 2)
+        for features, pairs in zip(out.rows(), draws.tolist(), strict=True):
+            if (sound := _without_padding(features)).size:
+                fill = sound.mean(dtype=np.float64) if self.fill is None else self.fill
+                _mask(sound, pairs[: self.time_masks], min(self.time_width, int(self.time_share * len(sound))), fill)
+                _mask(sound.T, pairs[self.time_masks :], min(self.band_width, sound.shape[1]), fill)
+        return out
+
+
+def _without_padding(features: Array) -> Array:
+    if len(features) < 2 or (features[-1] != features[-2]).any():
+        return features
+    differs = (features != features[-1]).any(axis=1)
+    return features[: len(features) - differs[::-1].argmax()]  # If all frames are equal, none is padding.
+
+
+def _mask(features: Array, draws: list[list[float]], most: int, fill: float) -> None:
+    for size, place in draws:
+        width = int(size * (most + 1))
+        start = int(place * (len(features) - width + 1))
+        features[start : start + width] = fill

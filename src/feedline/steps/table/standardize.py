@@ -1,0 +1,63 @@
+"""Standardize: centres and scales each record by its own values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.columns import Column, Jagged, as_jagged, empty
+from feedline.core.dtypes import STRINGS
+from feedline.core.errors import whole_number
+from feedline.core.public import public
+from feedline.core.schema import MOST_DIMENSIONS, ColumnType
+from feedline.engine.step import Kernel
+from feedline.steps.graph import Context, Tensor, tf
+
+_EPSILON = 1e-7  # That of wav2vec 2.0. Silence then stays silence.
+
+
+@public
+@dataclass(frozen=True)
+class Standardize(Kernel):
+    """Brings each record to mean 0 and variance 1, as float32: `(x - mean) / sqrt(variance + 1e-7)`.
+
+    >>> Standardize(axis=0)(np.array([[1, 50], [3, 10]])).round(3).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+
+    Args:
+        axis: The one along which mean and variance are taken, as in NumPy: 0 treats each band of `[frames, bands]`
+            by itself. By default, they are of all the record's values.
+    """
+
+    axis: int | None = None
+
+    _rounds = _rescales = True
+
+    def __post_init__(self) -> None:
+        if self.axis is not None:
+            object.__setattr__(self, "axis", whole_number(self.axis, "axis", -MOST_DIMENSIONS, MOST_DIMENSIONS))
+
+    def output_type(self, given: ColumnType, /) -> ColumnType:
+        if given.dtype in STRINGS or given.dtype.startswith("complex") or not given.shape:
+            raise self._refuse(given, "arrays of real numbers", "For a mean over all records, use Normalize.fit.")
+        if self.axis is not None and not -given.rank <= self.axis < given.rank:
+            raise self._refuse(given, f"arrays that have the axis {self.axis}")
+        return ColumnType("float32", given.shape, sample_rate=given.sample_rate)
+
+    def _run(self, column: Column, given: ColumnType) -> Column:
+        flat = as_jagged(column)
+        out = Jagged(empty(flat.values.shape, np.dtype(np.float32)), flat.shapes)
+        for values, place in zip(flat.rows(), out.rows(), strict=True):
+            if values.size:
+                centred = values.astype(np.float64)  # The mean may dwarf the spread.
+                centred -= centred.mean(self.axis, keepdims=True)
+                variance = np.square(centred).mean(self.axis, keepdims=True)
+                np.multiply(centred, (variance + _EPSILON) ** -0.5, out=place, casting="same_kind")
+        return out
+
+    def _graph(self, context: Context, value: Tensor) -> Tensor:
+        centred = tf.cast(value, tf.float64)
+        centred -= tf.reduce_mean(centred, self.axis, keepdims=True)
+        variance = tf.reduce_mean(centred**2, self.axis, keepdims=True)
+        return tf.cast(centred * tf.math.rsqrt(variance + _EPSILON), tf.float32)
