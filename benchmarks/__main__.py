@@ -24,6 +24,9 @@ TARGETS |= {
     "audio_fft400": 1,
     "write_dicts": 5,
     "write_arrays": 30,
+    "speech": 5.5,
+    "audio_resampled": 3.5,
+    "speech_augmented": 1,
     "photos": 1.05,
     "video": 1,
 }

@@ -32,7 +32,7 @@ def mel_matrix(fft):
 MEL, MEL_400, HANN = mel_matrix(512), mel_matrix(400), np.hanning(401)[:-1].astype("f4")
 
 
-@feedline_contestants("audio", "audio_44k", "audio_fft400")
+@feedline_contestants("audio", "audio_44k", "audio_fft400", "audio_resampled")
 def _(folder):
     import feedline as fl
 
@@ -60,13 +60,18 @@ def low_pass():
 
 
 def log_mel(path):
-    import scipy.fft
     import scipy.signal
     import soundfile
 
     wave, rate = soundfile.read(path, dtype="float32")
     if rate != 16000:  # TensorFlow has no op for this.
         wave = scipy.signal.resample_poly((wave[:, 0] + wave[:, 1]) / 2, 160, 441, window=low_pass())
+    return log_mel_of(wave)
+
+
+def log_mel_of(wave):
+    import scipy.fft
+
     spectrum = scipy.fft.rfft(np.lib.stride_tricks.sliding_window_view(wave, 400)[::160] * HANN, 512)
     return np.log((spectrum.real**2 + spectrum.imag**2) @ MEL + np.float32(1e-6))
 
@@ -111,6 +116,19 @@ def _(folder):
     return Loader(in_threads(lambda rows: pad([log_mel(path) for path, _ in rows]), groups(manifest(folder), BATCH)))
 
 
+@contestant("threads + soxr + NumPy", "audio_resampled")
+def _(folder):
+    import soundfile
+    import soxr
+
+    def load(path):
+        left, right = soundfile.read(path, dtype="int16")[0].T
+        return log_mel_of(soxr.resample(np.add(left, right, dtype="f4") / 65536, 44_100, 16_000))
+
+    batches = in_threads(lambda rows: pad([load(path) for path, _ in rows]), groups(manifest(folder), BATCH))
+    return Loader(batches, total=None)  # Unchecked: its filter is another.
+
+
 @contestant("torch DataLoader", "audio")
 def _(folder):
     import soundfile
@@ -128,7 +146,7 @@ def _(folder):
     )
 
 
-@contestant("DALI (CPU)", "audio")
+@contestant("DALI (CPU)", "audio", "audio_resampled")
 def _(folder):
     from nvidia.dali import fn, pipeline_def, types
 
@@ -137,7 +155,8 @@ def _(folder):
     @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
     def pipeline():
         data, label = fn.readers.file(files=paths, labels=labels)
-        wave, _ = fn.decoders.audio(data, dtype=types.FLOAT, downmix=True)
+        rate = {"sample_rate": 16_000} if folder.name == "audio_resampled" else {}
+        wave, _ = fn.decoders.audio(data, dtype=types.FLOAT, downmix=True, **rate)
         power = fn.spectrogram(wave, nfft=512, window_length=400, window_step=160, center_windows=False, layout="tf")
         mel = fn.mel_filter_bank(power, sample_rate=16000, nfilter=64, freq_low=20, mel_formula="htk", normalize=False)
         return fn.pad(fn.to_decibels(mel, reference=1.0), axes=[0]), label

@@ -20,6 +20,44 @@ def audio(out, rng, count=2000, rate=16000, channels=1):
     (out / "manifest.csv").write_text("\n".join(rows) + "\n")
 
 
+def _speech_like(rng, frames, channels=1):
+    import scipy.signal
+
+    return scipy.signal.lfilter([1], [1, -0.95], rng.normal(0, 0.005, (frames, channels)), 0)
+
+
+def _clips(out, rng, count, seconds, rate, channels, suffix):
+    import soundfile
+
+    for i in range(count):
+        wave = _speech_like(rng, int(rng.uniform(*seconds) * rate), channels)
+        soundfile.write(out / f"{i:05}.{suffix}", wave, rate, subtype="PCM_16")
+    (out / "manifest.csv").write_text("path,label\n" + "".join(f"{i:05}.{suffix},{i % 10}\n" for i in range(count)))
+
+
+def speech(out, rng):
+    """320 FLAC clips of 2 to 15 s at 16 kHz, like LibriSpeech's."""
+    _clips(out, rng, 320, (2, 15), 16_000, 1, "flac")
+
+
+def audio_resampled(out, rng):
+    """640 stereo WAV clips of 1 to 4 s at 44.1 kHz, like UrbanSound8K's."""
+    _clips(out, rng, 640, (1, 4), 44_100, 2, "wav")
+
+
+def speech_augmented(out, rng):
+    """320 segments of 2 to 15 s in eight FLAC recordings of ten minutes, and 16 WAV noises of 30 s."""
+    import soundfile
+
+    rows = ["path,start,end"]
+    for i in range(8):
+        soundfile.write(out / f"{i}.flac", _speech_like(rng, 600 * 16_000), 16_000)
+        rows += [f"{i}.flac,{start},{start + rng.uniform(2, 15):.2f}" for start in range(0, 600, 15)]
+    (out / "segments.csv").write_text("\n".join(rows) + "\n")
+    for i in range(16):
+        soundfile.write(out / f"noise{i:02}.wav", _speech_like(rng, 30 * 16_000), 16_000)
+
+
 def _flow(out, rng, count, h, w):
     for i in range(count):
         body = rng.standard_normal((h, w, 2), np.float32)
@@ -198,6 +236,9 @@ WRITERS = {
         records_text,
         audio_44k,
         audio_fft400,
+        speech,
+        audio_resampled,
+        speech_augmented,
         photos,
         video,
     ]

@@ -100,9 +100,9 @@ def import_time():
     return alone, time.perf_counter() - start
 
 
-def apart(function, *arguments, rounds=3):
+def apart(function, *arguments, rounds=3, module="scale"):
     """The median, by the first figure."""
-    code = f"import json, benchmarks.scale as s; print(json.dumps(s.{function.__name__}(*{arguments!r})))"
+    code = f"import json, benchmarks.{module} as s; print(json.dumps(s.{function.__name__}(*{arguments!r})))"
     return sorted(json.loads(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds))[rounds // 2]
 
 
