@@ -18,11 +18,13 @@ import feedline as fl
     files=st.lists(st.lists(st.text('ab é,"\t\u2028', max_size=5), max_size=4), min_size=1, max_size=3),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    blanks=st.sampled_from(["", "\n", "\n\n \t\n"]),
     save=st.sampled_from([bytes, gzip.compress]),
 )
-def test_each_line_is_a_record_as_it_is(files, ending, encoding, save):
+def test_each_line_is_a_record_as_it_is(files, ending, encoding, save, blanks):
+    files = [[*lines, "last "] for lines in files]
     for number, lines in enumerate(files):
-        Path(f"{number}.txt").write_bytes(save("".join(line + ending for line in lines).encode(encoding)))
+        Path(f"{number}.txt").write_bytes(save((ending.join(lines) + blanks.replace("\n", ending)).encode(encoding)))
     dataset = fl.from_text([f"{number}.txt" for number in range(len(files))])
     assert column(pickle.loads(pickle.dumps(dataset)), "text") == [line for lines in files for line in lines]
 
@@ -33,10 +35,12 @@ def test_a_glob_and_the_place_of_a_line():
     Path("c.txt").write_text("3\nx\n")
     before, error = until_error(fl.from_text("*.txt").map(int, "text"))
     assert before == [{"text": n} for n in (1, 2, 3)] and error.place == "c.txt, line 2"
+    with pytest.raises(fl.DataError, match="no line with text"):
+        fl.from_text("b.txt")
 
 
 def test_names_split_a_line_and_the_last_gets_the_rest():
-    Path("text").write_text('007 1.5 "Hello,  you\n\n  b\t2\tthere \t\nc 3\nd x y\n')
+    Path("text").write_text('007 1.5 "Hello,  you\n\n  b\t2\xa0there \t\nc 3\nd x y\n')
     dataset = fl.from_text("text", ["id", "end", "text"], "end: float64")
     before, error = until_error(dataset)
     assert before == [{"id": "007", "end": 1.5, "text": '"Hello,  you'}, {"id": "b", "end": 2, "text": "there"}]

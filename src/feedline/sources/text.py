@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, brief, warn
+from feedline.core.errors import DataError, PlanError, brief, warn
 from feedline.core.lazy import pa, pc
 from feedline.core.public import with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
@@ -37,7 +37,9 @@ def from_text(
     encoding: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The lines of a file, a glob, or a list of either, as the column `text`. Blank lines are records too.
+    """The lines of a file, a glob, or a list of either, as the column `text`.
+
+    Blank lines are records too, except at the end of a file.
 
     Args:
         names: Splits each line at its spaces and tabs into these columns, of which the last gets the rest of the line,
@@ -55,6 +57,8 @@ def from_text(
         label = describe_files([file.name for file in files])
         lines = [_lines(text) for text in for_each_path(lambda file: read_text(file, encoding), files)]
         bounds, whole = offsets_of(np.array(list(map(len, lines)))), pa.concat_arrays(lines)
+        if not len(whole):
+            raise DataError("there is no line with text", place=label)
         if names is None:
             columns, kept = {"text": TableColumn(_TEXT, arrow_strings(whole, True))}, None
         else:
@@ -72,13 +76,16 @@ def from_text(
 
 
 def _lines(text: str) -> Any:
-    lines = pc.split_pattern(pa.array([text.removesuffix("\n")], pa.large_string()), "\n").flatten()
-    return lines if text else lines[:0]
+    """Up to the last that is not blank."""
+    filled = len(text.rstrip())
+    end = text.find("\n", filled)
+    lines = pc.split_pattern(pa.array([text if end < 0 else text[:end]], pa.large_string()), "\n").flatten()
+    return lines if filled else lines[:0]
 
 
 def _fields(label: str, lines: Any, names: Sequence[str], declared: Schema) -> dict[str, TableColumn]:
     """A line that ends early has empty cells, which are errors when they are read, unless there is a default."""
-    words = "".join(rf"(?P<_{number}>[^ \t]*)[ \t]*" for number in range(len(names) - 1))
+    words = "".join(rf"(?P<_{number}>[^\pZ\t]*)[\pZ\t]*" for number in range(len(names) - 1))
     fields = pc.extract_regex(lines, f"^{words}(?P<rest>.*)$").flatten()
     return {
         name: Cells(label, name, cells, cells, None, warn).typed(declared.get(name, _TEXT))
