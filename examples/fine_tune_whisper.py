@@ -1,8 +1,8 @@
 """Fine-tunes Whisper under the Hugging Face Trainer: python examples/fine_tune_whisper.py MANIFEST OUT
 
-MANIFEST is a CSV file with the columns path,start,end,text, for English segments of up to 27 seconds. Checkpoints go
-to the folder OUT. After an interruption, the same command goes on from the last one, with the same losses.
-It needs the torch and tokenizers extras, transformers and accelerate.
+MANIFEST is a CSV file with the columns path,start,end,text, for English segments; those over 27 seconds are left out.
+Checkpoints go to the folder OUT. After an interruption, the same command goes on from the last one, with the same
+losses. It needs the torch and tokenizers extras, transformers and accelerate.
 """
 
 import argparse
@@ -20,6 +20,7 @@ PROMPT = ["<|en|>", "<|transcribe|>", "<|notimestamps|>"]  # The model puts <|st
 def batches(manifest, name, bands, size):
     return (
         fl.from_csv(manifest, schema="text: text")
+        .filter(lambda start, end: end - start <= 27, "start", "end")  # Slowed down, it must still fit into 30 s.
         .map(fl.Audio(16_000), "path", "start", "end", into="wave")
         .map(augment.RandomSpeed([0.9, 1.0, 1.1]), "wave", seed=0)
         .map(augment.AddNoise(snr=(15, 40), p=0.5), "wave", seed=0)

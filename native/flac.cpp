@@ -216,7 +216,7 @@ void restore_stereo(int assignment, int64_t size, int32_t* first, int32_t* secon
 }
 
 struct Stream {
-  int64_t block, rate, channels, bits, frames;
+  int64_t least_block, block, rate, channels, bits, frames;
 
   int64_t width() const { return bits > 16 ? 4 : 2; }
 };
@@ -227,7 +227,7 @@ std::optional<Stream> read_metadata(BitReader& bits, int64_t most_values) {
   bool is_last = bits.take(1);
   if (bits.take(31) != 34) return {};
   Stream stream;
-  bits.skip(16);
+  stream.least_block = bits.take(16);
   stream.block = bits.take(16);
   bits.skip(48);
   stream.rate = bits.take(20);
@@ -271,26 +271,26 @@ int64_t read_rate(BitReader& bits, int code, int64_t stated) {
 }
 
 struct FrameHeader {
-  int64_t size;
+  int64_t first, size;
   int assignment;
 };
 
-// Of the frame that must follow `done` samples.
-std::optional<FrameHeader> read_header(BitReader& bits, const Stream& stream, int64_t done) {
+std::optional<FrameHeader> read_header(BitReader& bits, const Stream& stream) {
   static constexpr int64_t kBits[] = {0, 8, 12, -1, 16, 20, 24, 32};
   const uint8_t* start = bits.here();
   if (bits.take(15) != 0x7FFC) return {};
   bool counts_samples = bits.take(1);
   int size_code = bits.take(4), rate_code = bits.take(4), assignment = bits.take(4), bits_code = bits.take(3);
-  if (bits.take(1) || read_number(bits) * (counts_samples ? 1 : stream.block) != done) return {};
+  if (bits.take(1) || (!counts_samples && stream.least_block != stream.block)) return {};
+  int64_t first = read_number(bits) * (counts_samples ? 1 : stream.block);
   int64_t size = read_block_size(bits, size_code), rate = read_rate(bits, rate_code, stream.rate);
   bits.skip(8);
   if (bits.is_past_end() || crc8(start, bits.here())) return {};
   int channels = assignment < kLeftAndSide ? assignment + 1 : assignment <= kMidAndSide ? 2 : 0;
   if (rate != stream.rate || channels != stream.channels || (bits_code && kBits[bits_code] != stream.bits))
     return {};
-  if (!size || size > stream.block || size > stream.frames - done) return {};
-  return FrameHeader{size, assignment};
+  if (first < 0 || !size || size > stream.block) return {};
+  return FrameHeader{first, size, assignment};
 }
 
 // Channel c goes to `blocks + c * size`.
@@ -318,19 +318,21 @@ void interleave(const int32_t* blocks, const Stream& stream, int64_t size, uint8
     for (int64_t i = 0; i < size; ++i) out[i * channels + channel] = uint32_t(blocks[i]) << shift;
 }
 
-bool read_frames(BitReader bits, const Stream& stream, uint8_t* out) {
+WavStatus read_frames(BitReader bits, const Stream& stream, uint8_t* out) {
   Buffer<int32_t> blocks(stream.block * stream.channels);
   for (int64_t done = 0; done < stream.frames;) {
     const uint8_t* start = bits.here();
-    std::optional<FrameHeader> header = read_header(bits, stream, done);
-    if (!header || !read_body(bits, stream, *header, blocks.data())) return false;
+    std::optional<FrameHeader> header = read_header(bits, stream);
+    if (header && done && header->first != done) return kCutInData;
+    if (!header || header->first != done || header->size > stream.frames - done) return kOtherFormat;
+    if (!read_body(bits, stream, *header, blocks.data())) return kOtherFormat;
     bits.skip(16);
-    if (bits.is_past_end() || crc16(start, bits.here())) return false;
+    if (bits.is_past_end() || crc16(start, bits.here())) return kOtherFormat;
     auto write = stream.width() == 2 ? interleave<int16_t> : interleave<int32_t>;
     write(blocks.data(), stream, header->size, out + done * stream.channels * stream.width());
     done += header->size;
   }
-  return bits.is_at_end();
+  return bits.is_at_end() ? kDecoded : kOtherFormat;
 }
 
 int64_t aligned_size(const Stream& stream) {
@@ -355,8 +357,8 @@ Pcm decode_flacs(const Spans& files, int64_t most_values) {
   for (size_t i = 0; i < files.count; ++i) {
     auto [bits, stream] = opened(i);
     WavInfo info{};
-    info.status = kOtherFormat;
-    if (stream && read_frames(bits, *stream, out.data.room(aligned_size(*stream)))) {
+    info.status = stream ? read_frames(bits, *stream, out.data.room(aligned_size(*stream))) : kOtherFormat;
+    if (info.status == kDecoded) {
       info = {kDecoded,
               stream->rate,
               int64_t(out.data.size()),

@@ -8,7 +8,7 @@ namespace feedline {
 
 struct Pcm {
   Buffer<uint8_t> data;
-  Buffer<WavInfo> infos;  // Each is kDecoded or kOtherFormat.
+  Buffer<WavInfo> infos;  // kDecoded, kOtherFormat, or kCutInData if a frame is missing or repeated.
 };
 
 // A file with more than `most_values` samples is not decoded. Each frame's two checksums are verified.

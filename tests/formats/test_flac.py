@@ -1,6 +1,7 @@
 """The native FLAC decoder gives libsndfile's samples, or leaves the file to it."""
 
 import io
+import re
 
 import av
 import numpy as np
@@ -96,6 +97,13 @@ def test_a_changed_header_gives_the_same_samples_or_is_left(at, byte):
     changed = SOUND[:at] + bytes([byte]) + SOUND[at + 1 :]
     if is_native(changed):
         np.testing.assert_array_equal(fl.Audio(8000)(changed), fl.Audio(8000)(SOUND))
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_a_missing_or_repeated_frame_is_an_error(copies):
+    second, third = (re.search(rb"(?s)\xff\xf8.." + bytes([number]), SOUND).start() for number in (1, 2))
+    with pytest.raises(fl.DataError, match="a frame is missing or repeated"):
+        fl.Audio()(SOUND[:second] + SOUND[second:third] * copies + SOUND[third:])
 
 
 def test_a_file_past_the_limit_is_not_decoded():

@@ -68,7 +68,7 @@ def test_the_tables_steps_run_only_for_the_rows_and_columns_that_are_wanted():
 def test_no_row_or_several_is_that_records_error():
     Path("t.csv").write_text("key,value\nab,1\ncd,2\ncd,3\nef,\ngh,5\n")
     for key, message in [
-        ("abc", "no row with the key 'abc'"),
+        ("abc", "from_csv('t.csv') has no row with the key 'abc'"),
         ("a", "no row"),
         ("cd", "2 rows with the key 'cd': t.csv, row 1 (line 3) and t.csv, row 2 (line 4)"),
         ("ef", "t.csv, row 3 (line 5), 'value'"),
@@ -84,6 +84,13 @@ def test_keys_are_equal_by_value():
     large = fl.from_arrays({"n": np.uint64([2**64 - 1, 7]), "v": [1, 2]})
     assert column(fl.from_arrays({"n": np.int8([-1, 7])}).join(large, "n").skip_errors(report=id), "v") == [2]
     assert column(fl.from_arrays({"k": ["é".encode()]}).join(fl.from_arrays({"k": ["é"], "v": [3]}), "k"), "v") == [3]
+
+
+def test_what_was_done_to_the_table_does_not_bear_on_zip_and_split():
+    records, table = numbers(9), squares().repeat(1).skip_errors().cache()
+    pairs = fl.zip(records.shuffle(0).rename(n="m"), records.shuffle(0).join(table, "n"))
+    assert sorted((row["m"], row["square"]) for row in rows(pairs)) == [(n, n * n) for n in range(9)]
+    assert len(records.join(table, "n").split({"a": 1 / 3, "b": 2 / 3})["a"]) == 3
 
 
 def test_parts_are_dealt_out_across_a_join():
@@ -120,3 +127,6 @@ def test_steps_after_a_join_are_served(tf):
     assert np.ravel(fl.Predictor("served").predict('{"instances": [9]}')["predictions"]).tolist() == [40]
     with pytest.raises(fl.PlanError, match="'square', which no input gives"):
         fl.export(model, "other", train, x="x", inputs={"n": "n"})
+    before = numbers(4).map(fl.Normalize(1, 2), "n", into="x").join(squares(), "n").batch(2)
+    fl.export(model, "before", before, x="x", inputs={"n": "n"})
+    assert np.ravel(fl.Predictor("before").predict('{"instances": [9]}')["predictions"]).tolist() == [40]

@@ -102,3 +102,9 @@ def test_a_clip_shows_its_frames_in_any_layout(frames, axes):
     clip = np.random.default_rng(0).integers(0, 256, (frames, 6, 7, 3), "u1")
     shown = fl.from_arrays({"clip": clip[None]}).map(fl.Transpose(*axes), "clip").show().get_axes()
     assert [each.images[0].get_array().tolist() for each in shown[::3]] == clip[[0, -1]].tolist()
+
+
+def test_transposed_features_still_have_time_across():
+    mels = fl.from_arrays({"x": [np.ones(4000, "f4")]}, "x: float32[?] @ 8000").map(fl.LogMel(8000, 200, 100, 9), "x")
+    for dataset in (mels, mels.map(fl.Transpose(1, 0), "x")):
+        assert dataset.show(1).axes[0].images[0].get_array().shape == (9, 39)

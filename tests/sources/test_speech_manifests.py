@@ -74,7 +74,7 @@ def test_bad_arguments(options):
 def test_a_command_in_wav_scp_is_refused_and_never_run(step):
     Path("wav.scp").write_text("r touch ran; sox a.sph -t wav - | \n")
     Path("segments").write_text("u r 0 1\n")
-    segments = fl.from_text("segments", ["utterance", "recording", "start", "end"])
+    segments = fl.from_text("segments", ["utterance", "recording", "start", "end"], "start: int8; end: int8")
     error = until_error(segments.join(fl.from_text("wav.scp", ["recording", "path"]), "recording").map(*step))[1]
     assert "found a command, which is never run" in error.fact and not Path("ran").exists()
 

@@ -149,6 +149,25 @@ def test_masks_fall_on_the_sound_and_keep_to_their_widths():
     assert (min(times), max(times)) == (0, 40) and set(bands) == set(range(10))
 
 
+def test_the_default_masks_leave_some_of_few_bands():
+    assert max((masked == -9).all(axis=0).sum() for masked in results(augment.SpecAugment(fill=-9), noise(50, 13))) == 8
+
+
+@pytest.mark.parametrize("step", [augment.RandomGain(), augment.RandomSpeed()])
+def test_steps_for_samples_refuse_features(step):
+    with pytest.raises(fl.PlanError, match="before steps like LogMel"):
+        step.output_type(fl.ColumnType.parse("float32[?, 80]"))
+    assert step.output_type(fl.ColumnType.parse("float32[?, 16] @ 8000")).sample_rate == 8000
+
+
+def test_a_state_knows_the_code_behind_its_noises():
+    def dataset(change):
+        return fl.from_arrays({"x": [noise(9)]}).map(augment.AddNoise(noise_files(9).map(change, "wave")), "x", seed=0)
+
+    with pytest.raises(fl.PlanError, match="other functions"):
+        dataset(lambda wave: wave * 2).iterate(state=dataset(lambda wave: wave[::-1]).iterate().state())
+
+
 def test_a_fill_and_features_the_wrong_way_round():
     masked = results(augment.SpecAugment(fill=-9), noise(50, 8), 9)
     assert set(np.array(masked)[masked != noise(50, 8)].tolist()) == {-9}

@@ -86,6 +86,17 @@ def test_a_segment_is_the_slice_of_the_whole_file(name, never_whole):
     assert math.ceil(round(fl.Duration()("long") * 16_000, 6)) == len(wholes[0])
 
 
+@pytest.mark.parametrize("name", ["OGG ", "OGG OPUS", "MP3 ", "FLAC ", "WAV IMA_ADPCM", "M4A", "WebM"])
+@pytest.mark.parametrize("frames", [90_000, 101_234])
+def test_segments_near_either_end(name, frames, never_whole):
+    bursts = noise(frames, 2) * np.maximum(np.sin(np.arange(frames) / 1500), 0.01)[:, None] ** 3
+    Path("long").write_bytes(FORMATS[name](bursts.astype("f4")))
+    whole, rate = fl.Audio()("long"), round(len(fl.Audio()("long")) / fl.Duration()("long"))
+    never_whole()
+    for start in [*range(0, 2 * rate, rate // 5), *range(len(whole) - 2 * rate, len(whole) - 99, rate // 11)]:
+        np.testing.assert_array_equal(fl.Audio()("long", start / rate, (start + 99) / rate), whole[start:][:99])
+
+
 @corpus_files("audio/*/*")
 @pytest.mark.filterwarnings("ignore")
 def test_real_files_give_the_slice_or_the_same_error(path, always_seeks):
@@ -128,7 +139,7 @@ def test_a_channel(format):
             fl.Audio(channel=3)(content, *times)
 
 
-@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF", "OGG", "MP3"])
 def test_a_large_file_is_read_in_blocks(format, monkeypatch, never_whole):
     Path("long").write_bytes(encoded(noise(50_000, 2), 44_100, format))
     wholes = {step: step("long") for step in (fl.Audio(16_000), fl.Audio(mono=False), fl.Audio(channel=1))}
@@ -137,9 +148,39 @@ def test_a_large_file_is_read_in_blocks(format, monkeypatch, never_whole):
     never_whole()
     for step, whole in wholes.items():
         np.testing.assert_array_equal(step("long"), whole, strict=True)
-    monkeypatch.setenv("FEEDLINE_MAX_RECORD_BYTES", "20000")
-    with pytest.raises(fl.DataError, match="more than 20,000 bytes"):
+    monkeypatch.setenv("FEEDLINE_MAX_RECORD_BYTES", "10000")
+    with pytest.raises(fl.DataError, match="more than 10,000 bytes"):
         fl.Audio()("long")
+
+
+def test_a_large_file_does_not_change_how_its_neighbours_are_read(monkeypatch, always_seeks):
+    files = {"a.ogg": 9000, "b.wav": 90_000, "c.mp3": 9000}
+    for name, frames in files.items():
+        soundfile.write(name, noise(frames), 8000)
+    expected, surveyed, survey = [fl.Audio(8000)(name).tolist() for name in files], [], recordings._survey
+    monkeypatch.setattr(decode, "_LARGE_BYTES", 99_999)
+    monkeypatch.setattr(recordings, "_survey", lambda opened: surveyed.append(opened.size) or survey(opened))
+    assert fl.from_files(list(files)).map(fl.Audio(8000), "path").batch(3, ragged=True)[0]["path"].to_list() == expected
+    assert surveyed == [Path("b.wav").stat().st_size]
+
+
+def test_a_fused_clip_notices_only_the_damage_that_it_reads(always_seeks):
+    content = bytearray(encoded(noise(90_000), 8000, "FLAC"))
+    content[20_000] ^= 1
+    waves = fl.from_arrays({"file": [bytes(content)]}).map(fl.Audio(8000), "file")
+    assert len(waves.map(augment.RandomClip(99), "file", seed=0).eval()[0]["file"]) == 99
+    with pytest.raises(fl.DataError):
+        waves.map(augment.RandomClip(99), "file", into="clip", seed=0).eval()[0]
+
+
+@pytest.mark.parametrize(
+    ("last", "by_duration", "message"),
+    [("End_s", True, "leave out by_duration"), ("a.duration", False, "pass by_duration"), ("text", False, "float64")],
+)
+def test_times_that_are_seldom_meant_warn(last, by_duration, message):
+    table = fl.from_arrays({"path": ["a"], "start": [0], "End_s": [1], "a.duration": [1], "text": ["1"]})
+    with pytest.warns(fl.FeedlineWarning, match=message):
+        table.map(fl.Audio(by_duration=by_duration), "path", "start", last)
 
 
 def test_equal_durations_give_equal_lengths():
@@ -167,7 +208,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("times", BAD)
-@pytest.mark.filterwarnings("ignore:.*so the column is text")
+@pytest.mark.filterwarnings("ignore:.*is text")
 def test_a_bad_segment_names_its_row_and_file(times):
     soundfile.write("a.wav", noise(8000), 8000)
     Path("m.csv").write_text(f"path,start,end\na.wav,0,0.25\na.wav,{times}\na.wav,0.5,1\n")
@@ -267,6 +308,7 @@ def test_segments_in_an_object_store(monkeypatch):
 
 
 @pytest.mark.parametrize("step", [fl.Audio(), fl.Audio(16_000, channel=1), fl.Audio(8000, False, by_duration=True)])
+@pytest.mark.filterwarnings("ignore:.*read as a duration")
 def test_segments_in_a_graph(tf, step):
     soundfile.write("a.wav", noise(8000, 2), 8000)
     dataset = segments("a.wav", [(0, 0.25), (0.4, 0.6), (0.50006, 0.51)], step).select("wave")

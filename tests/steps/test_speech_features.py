@@ -100,6 +100,7 @@ def test_fmin_follows_the_convention_unless_it_is_given():
     kind=st.sampled_from([fl.Spectrogram, fl.LogMel, fl.MFCC]),
     hop=st.integers(10, 150),
 )
+@pytest.mark.filterwarnings("ignore:.*too few for one frame")
 def test_fusing_changes_no_value(sizes, length, convention, kind, hop):
     kind = fl.LogMel if (kind, convention) == (fl.MFCC, "whisper") else kind
     step = kind(*((128, hop) if kind is fl.Spectrogram else (8000, 128, hop, 17)), convention=convention)
@@ -122,6 +123,11 @@ def test_frames_of_padding_are_what_computing_them_would_give(size, zeros, hop, 
     frames = np.array([padded[n * hop :][:window] for n in range(count)]).reshape(count, window)
     expected = np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1])) ** 2
     np.testing.assert_allclose(fl.Spectrogram(window, hop, convention="whisper")(wave), expected, atol=1e-3)
+
+
+def test_seconds_in_place_of_samples_warn():
+    with pytest.warns(fl.FeedlineWarning, match="30 samples are too few"):
+        fl.from_arrays({"x": [noise(900)]}).map(fl.FixLength(30), "x").map(WHISPER, "x")
 
 
 def test_other_padding_is_not_fused_as_zeros():

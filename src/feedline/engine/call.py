@@ -72,6 +72,7 @@ class Call:
         """With no columns, it takes the whole record."""
         inputs, is_step = tuple(columns or types), isinstance(function, Step)
         fields = [getattr(function, "apply_column", None), *(fields_of(function).values() if is_step else ())]
+        fields += function._users_code if isinstance(function, Kernel) else ()
         own = label_of(function), settings_of(function) if is_step else None, tuple(filter(callable, fields))
         return cls(function, *own, inputs, tuple(types[name] for name in inputs), not columns, **options)
 

@@ -115,6 +115,16 @@ class Op(ABC):
             yield (op := pending.pop())
             pending += reversed(op.upstream if through_caches else op.inputs)
 
+    def walk_rows(self) -> Iterator[Op]:
+        """Like `walk` through caches, but only those that bear on which rows it has, and in what order."""
+        yield self
+        for each in self.row_sources:
+            yield from each.walk_rows()
+
+    @property
+    def row_sources(self) -> tuple[Op, ...]:
+        return self.upstream
+
     def with_inputs(self, *inputs: Op) -> Op:
         is_same = all(new is old for new, old in zip(inputs, self.inputs, strict=True))
         return self if is_same else replace(self, **self._input_fields(inputs))  # type: ignore[type-var]

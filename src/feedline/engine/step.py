@@ -126,6 +126,15 @@ class Kernel(Step):
         """If it replaces several columns: those that it must be given, to replace the wanted ones."""
         return list(types)
 
+    def _doubt(self, names: Sequence[str], types: Sequence[ColumnType]) -> str | None:
+        """A warning, if it can take these columns, but that is seldom meant."""
+        return None
+
+    @property
+    def _users_code(self) -> Sequence[Any]:
+        """Functions that it runs, besides those among its fields."""
+        return ()
+
     def _parts_from(self, other: ColumnType, given: Sequence[ColumnType]) -> str | None:
         """A remedy, if a column that it is not given would then no longer match those that it is."""
         return None

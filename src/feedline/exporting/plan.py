@@ -93,7 +93,7 @@ def plan_serving(op: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
     ops = _line_of(op, named, lineage)
     if ops[0].joins_columns and _has_steps(ops[0], lineage):
         raise PlanError(
-            "Steps on several sides of a zip cannot be served. Zip the sources first, and map the steps after it."
+            "Steps on several sides of a zip or join cannot be served. Combine the sources first, and map after that."
         )
     origins = {column: _first_with(column, ops) for column in named}
     if len(origins) < len(named):
@@ -165,9 +165,8 @@ def _line_of(op: Op, named: list[str], lineage: Lineage) -> list[Op]:
     ops = [op]
     while parts := ops[-1].upstream:
         if ops[-1].joins_columns:
-            parts = tuple(
-                part for part in parts if any(name in named for name in part.schema) or _has_steps(part, lineage)
-            )
+            owners = {next((part for part in parts if name in part.schema), None) for name in named}  # Keys are in two.
+            parts = tuple(part for part in parts if part in owners or _has_steps(part, lineage))
             if len(parts) != 1:
                 break
         if len({_steps_of(part) for part in parts}) > 1:

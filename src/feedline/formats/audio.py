@@ -53,6 +53,8 @@ def decode_audio(files: Strings, channel: int = MEAN, to_rate: int | None = None
         for pcm in (wavs, flacs):
             if pcm.infos[row, 0] == _DECODED:
                 return pcm.converted(slice(row, row + 1), channel, to_rate)
+        if flacs.infos[row, 0] == _CUT_IN_DATA:  # libsndfile would make up silence.
+            raise damaged("FLAC", "a frame is missing or repeated")
         status, _, _, present, *_, declared = wavs.infos[row].tolist()
         _check_wav(status, present, declared)
         clip, rate = _joined(_pieces(bytes(files.view(row)), status == _JOINED), channel)

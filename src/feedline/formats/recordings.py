@@ -55,19 +55,22 @@ class _Unsure(Exception):
 
 
 class Recording:
-    """A file's path or its bytes. Any fault is that of `decode_audio`, but with the file's name."""
+    """A file's path or its bytes. Any fault is that of `decode_audio`, but with the file's name.
+
+    One of up to `whole_up_to` bytes is decoded whole.
+    """
 
     rate: int
     frames: int
     size = 0  # In bytes.
 
-    def __init__(self, given: str | bytes, channel: int, *, only_length: bool = False) -> None:
+    def __init__(self, given: str | bytes, channel: int, whole_up_to: int) -> None:
         self._given, self._channel = given, channel
         self._access: _Access | None = None
         with contextlib.suppress(ValueError, _Unsure, soundfile.LibsndfileError):
             self._file = File.at(given) if isinstance(given, str) else given
             self.size = self._file.size if isinstance(self._file, File) else len(self._file)
-            self._access = _access_to(self._file) if only_length or self.size > _SMALL_BYTES else None
+            self._access = _access_to(self._file) if self.size > whole_up_to else None
         if self._access:
             self.rate, self.frames = self._access.rate, self._access.frames
         else:
@@ -89,6 +92,8 @@ class Recording:
 
     def read(self, stretch: range, rate: int) -> Array:
         """A stretch of what it is at this rate."""
+        if not stretch and self._access:
+            return pick(np.empty((0, self._access.channels), np.float32), self._channel)
         if len(stretch) <= _BLOCK or not isinstance(self._access, _Seeking):
             return self._resampled(stretch, rate)
         shape = len(stretch), *self._resampled(stretch[:1], rate).shape[1:]
@@ -118,12 +123,13 @@ class Recording:
 
 
 def for_each_recording(
-    work: Callable[[int, Recording], _T], files: Sequence[Any], channel: int, *, only_length: bool = False
+    work: Callable[[int, Recording], _T], files: Sequence[Any], channel: int, whole_up_to: int | None = None
 ) -> list[_T]:
     """`work` gets each row's number too. Remote files are read at the same time."""
     is_remote = any(isinstance(file, str) and is_uri(file) for file in files)
     # Neighbours are often segments of one file. Threads must not share a Recording.
-    recording = functools.lru_cache(not is_remote)(lambda file: Recording(file, channel, only_length=only_length))
+    most = _SMALL_BYTES if whole_up_to is None else whole_up_to
+    recording = functools.lru_cache(maxsize=0 if is_remote else 1)(lambda file: Recording(file, channel, most))
 
     def one(row: int) -> _T:
         try:
@@ -249,7 +255,9 @@ def _survey(opened: _Opened) -> _Access | None:
             return _Verified(opened, "FLAC")
         if sound.subtype.startswith("MPEG") or (container == "WAV" and not is_whole_wav(content, sound.frames)):
             return None
-        if _is_plain(sound) or sound.subtype == "VORBIS":
+        if sound.format == "OGG":
+            return _Ogg(sound) if sound.frames < UNKNOWN_LENGTH else None
+        if _is_plain(sound):
             access: _Access = _Seeking(sound)
             is_whole = sound.format != "FLAC" or _has_last_frame(sound)
         else:
@@ -388,6 +396,21 @@ class _Verified(_Access):
                 if left or checksum != self._checksums[block]:
                     raise _Unsure
         return np.concatenate(parts)
+
+
+class _Ogg(_Access):
+    """Its pages have been checked, so its length is known at once. libsndfile's seek misses in Vorbis's last page."""
+
+    def __init__(self, sound: Any) -> None:
+        self.rate, self.channels, self.frames = sound.samplerate, sound.channels, sound.frames
+        self._lock, self._verified = Lock(), cast(_Verified | None, None)
+
+    def read(self, opened: _Opened, stretch: range) -> Array:
+        with self._lock:
+            self._verified = self._verified or _Verified(opened, None)
+        if self._verified.frames != self.frames:
+            raise _Unsure
+        return self._verified.read(opened, stretch)
 
 
 def _after(pieces: Iterator[Piece], frames: int) -> Iterator[Piece]:

@@ -70,7 +70,7 @@ class Combined(Op):
 
 def order_of(plan: Op) -> list[Any]:
     """Equal for two plans only if they rearrange their sources' positions alike."""
-    return [order for op in plan.walk(through_caches=True) if (order := op.order()) is not None]
+    return [order for op in plan.walk_rows() if (order := op.order()) is not None]
 
 
 class Stacked(Combined):

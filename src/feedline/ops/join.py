@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Origins, empty_chunk, holes_in, join_chunks, leaving_holes, with_faults
+from feedline.core.chunk import Chunk, empty_chunk, holes_in, join_chunks, leaving_holes, with_faults
 from feedline.core.columns import Column, Jagged, as_dense, as_strings
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import PlanError, RowError, brief
@@ -60,8 +60,7 @@ class Join(RowWise):
 
     @property
     def label(self) -> str:
-        source = next(op for op in self.table.walk() if op.source)
-        return f"join({source.label}, on={self.keys[0] if len(self.keys) == 1 else list(self.keys)!r})"
+        return f"join({_name_of(self.table)}, on={self.keys[0] if len(self.keys) == 1 else list(self.keys)!r})"
 
     def describe(self) -> Description:
         return Description(("join", self.keys))
@@ -69,6 +68,10 @@ class Join(RowWise):
     @property
     def inputs(self) -> tuple[Op, ...]:
         return self.child, self.table
+
+    @property
+    def row_sources(self) -> tuple[Op, ...]:
+        return (self.child,)
 
     def _input_fields(self, inputs: Sequence[Op]) -> dict[str, Any]:
         return {"child": inputs[0], "table": inputs[1]}
@@ -108,6 +111,10 @@ class Join(RowWise):
         return leaving_holes(look_up, added) if self.tolerant else look_up
 
 
+def _name_of(table: Op) -> str:
+    return next(op.label for op in table.walk(through_caches=True) if op.source and not op.cached)
+
+
 def _check_key(name: str, own: ColumnType, other: ColumnType) -> None:
     for spec in (own, other):
         if spec.shape or not (spec.dtype in STRINGS or "int" in spec.dtype):
@@ -124,7 +131,7 @@ class _Index:
         self._keys, self._types = keys, [table.schema[name] for name in keys]
         chunks = [each.only(set(keys)) for each in read_at(table, keys, np.arange(table.length()))]
         whole = join_chunks([empty_chunk(), *chunks]).or_raise()
-        self._origins: Origins = whole.origins
+        self._name, self._origins = _name_of(table), whole.origins
         self._sorted, self._rows = np.empty(0, "S1"), np.flatnonzero(~holes_in(whole))
         self._widths = [int(part.shapes.max()) for part in self._parts(whole)] if len(whole) else [0] * len(keys)
         if len(whole):
@@ -158,7 +165,7 @@ class _Index:
             places = " and ".join(map(self._origins.describe, rows[:2]))
             fact, remedy = f"the table has {len(rows):,} rows with the key {key}: {places}", "Keep one of them."
         else:
-            fact, remedy = f"the table has no row with the key {key}", "Add the row, or use skip_errors after join."
+            fact, remedy = f"{self._name} has no row with the key {key}", "Add the row, or use skip_errors after join."
         return self._rows[first[:row]], RowError(row, fact, field=self._keys[0], remedy=remedy)
 
 

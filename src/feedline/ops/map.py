@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, holes_in, with_faults
 from feedline.core.columns import Dense, Strings
 from feedline.core.dtypes import STRINGS
-from feedline.core.errors import PlanError, brief, whole_number
+from feedline.core.errors import PlanError, brief, warn, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.threads import Exclusive, Lock
 from feedline.engine.apply import flat_map_stage, map_stage
@@ -306,6 +306,8 @@ def _typed(child: Op, call: Call, stated: ColumnType | Schema | None) -> Call:
     step = call.function
     if isinstance(step, Kernel):
         typed = call.with_steps_type()  # Refuses the wrong kind of column before a file is opened.
+        if doubt := step._doubt(call.inputs, call.input_types):
+            warn(f"{call.label('map')}: {doubt}")
         with contextlib.closing(first_rows(child, call.inputs)) as rows:
             settled = step._settled(rows, call.input_types[0], stated)
         if step._takes == "both" and set(call.inputs) <= set(child.batch_columns):  # It must suit one record too.

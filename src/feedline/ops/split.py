@@ -80,7 +80,7 @@ def _check(plan: Op, shares: Mapping[str, float]) -> None:
         raise PlanError(
             f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}."
         )
-    for below in plan.walk(through_caches=True):
+    for below in plan.walk_rows():
         if below.resamples or below.repeats or below.batching or below.shard is below:
             raise PlanError(f"split must come before {below.label}, so that each record stays in one part.")
     if reason := plan.why_no_positions("split"):

@@ -25,12 +25,12 @@ class Zip(Combined):
     @classmethod
     def of(cls, parts: Sequence[Op]) -> Op:
         op = cls(tuple(parts))
-        for below in op.walk(through_caches=True):
+        for below in op.walk_rows():
             if below.alignment == "breaks":
                 raise PlanError(
                     f"After {below.label}, the records of the sides of zip would not match. Do that after zip."
                 )
-        effects = [{below.alignment for below in part.walk(through_caches=True)} for part in parts]
+        effects = [{below.alignment for below in part.walk_rows()} for part in parts]
         if any("reorders" in each for each in effects) and _differ(parts):
             raise PlanError(
                 "The sides of zip are shuffled or split apart, so their records would not match. Do that after zip."

@@ -19,6 +19,7 @@ from feedline.ops.batch import Rule
 from feedline.plots import panels
 from feedline.plots.overlays import draw_over
 from feedline.plots.panels import Panel, channels_last, short
+from feedline.steps.table.transpose import Transpose
 
 Record = Mapping[str, Any]
 
@@ -48,6 +49,8 @@ class Sheet:
         rules = [rule for op in plan.walk(through_caches=True) if op.batching for rule in op.batching.rules]
         records = (_unpadded(record, rules) for record in records)
         self._has_audio = any(spec.sample_rate for op in plan.walk(through_caches=True) for spec in op.schema.values())
+        swaps = [op for op in plan.walk(through_caches=True) if op.call and _swaps_axes(op.call.function)]
+        self._transposed = {name for op in swaps for name in op.writes}
         self.sounds: list[tuple[str, Array, int]] = []
         strips = [self._panels(number, record) for number, record in enumerate(records)]
         if not strips:
@@ -64,6 +67,7 @@ class Sheet:
         found: list[tuple[str, Panel]] = []
         for name, value in arrays.items():
             if (image := channels_last(value)) is None or self._types[name].sample_rate:
+                value = value.T if self._has_audio and value.ndim == 2 and name in self._transposed else value
                 found += [(name, panel) for panel in self._signal(f"{number}: {name}", value, self._types[name])]
                 continue
             over = {own: marks.pop(own) for own in list(marks) if _fits(marks[own], self._types[own], image)}
@@ -130,6 +134,10 @@ class Sheet:
             return ", ".join(self._class_name(name, each) for each in value.reshape(-1)[:_LONGEST_IN_TEXT])
         best = itertools.takewhile(lambda number: value[number] >= 0.005, np.argsort(-value, kind="stable")[:2])
         return ", ".join(self._class_name(name, n) + (f" {value[n]:.0%}" if value[n] < 0.995 else "") for n in best)
+
+
+def _swaps_axes(step: Any) -> bool:
+    return isinstance(step, Transpose) and step.axes == (1, 0)
 
 
 def _unpadded(record: Record, rules: list[Rule]) -> Record:

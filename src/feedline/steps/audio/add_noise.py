@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, cast
 
@@ -54,6 +54,11 @@ class AddNoise(Kernel):
 
     def _range(self) -> Range:
         return number_range((self.snr, self.snr) if isinstance(self.snr, numbers.Real) else self.snr, "snr", -90, 200)
+
+    @property
+    def _users_code(self) -> Sequence[Any]:
+        ops = () if self.noises is None else self.noises._node.walk(through_caches=True)
+        return [function for op in ops for function in op.describe().functions]
 
     def _label(self) -> str:
         own = [f"{name}={value!r}" for name, value in fields_of(self).items() if name in ("snr", "p")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from feedline.formats.audio import decode_audio
 from feedline.formats.recordings import Recording, are_small, for_each_recording
 from feedline.formats.samples import ALL, MEAN, resampled_length
 from feedline.steps.audio.resample import MOST_SERVED_GROWTH, resampled_in_graph
-from feedline.steps.audio.segments import is_time, segment, segment_in_graph
+from feedline.steps.audio.segments import doubt_about_times, is_time, segment, segment_in_graph
 from feedline.steps.audio.wav_graph import any_wav, plain_wav_or
 from feedline.steps.graph import Context, Tensor, shape_of, tf
 from feedline.steps.table.random_clip import Clip
@@ -99,6 +99,9 @@ class Audio(Decoder):
             raise self._refuse(odd[0], "times as numbers of seconds")
         return self._decoded_type()
 
+    def _doubt(self, names: Sequence[str], types: Sequence[ColumnType]) -> str | None:
+        return doubt_about_times(names[1:], types[1:], self.by_duration) if len(names) > 1 else None
+
     def _decoded_type(self) -> ColumnType:
         return ColumnType("float32", (None,) if self.mono else (None, None), sample_rate=self.sample_rate or "?")
 
@@ -132,7 +135,7 @@ class Audio(Decoder):
                 RECORD_BYTES.check(recording.size, "it has")
             return recording.read(stretch[cut(row, len(stretch))] if cut else stretch, rate)
 
-        clips = for_each_recording(read, _files_of(rows), self._channel)
+        clips = for_each_recording(read, _files_of(rows), self._channel, None if times or cut else _LARGE_BYTES)
         if self.sample_rate is None:
             _note_rates(self._rates, rates)
         if len(clips) == 1:  # It may be an hour long, and needs no copy.

@@ -30,7 +30,7 @@ class Duration(Decoder):
         return ColumnType("float64")
 
     def _decode(self, contents: Strings) -> Column:
-        seconds = for_each_recording(lambda _, each: each.frames / each.rate, contents.rows(), MEAN, only_length=True)
+        seconds = for_each_recording(lambda _, each: each.frames / each.rate, contents.rows(), MEAN, whole_up_to=0)
         return Dense(np.array(seconds, np.float64))
 
     def _from_files(self, paths: Strings, rows: Rows) -> Column:

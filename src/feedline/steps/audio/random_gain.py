@@ -10,7 +10,7 @@ from feedline.core.columns import Jagged, as_jagged, empty
 from feedline.core.public import augmenting
 from feedline.core.schema import ColumnType
 from feedline.engine.step import Kernel, Output, Rows
-from feedline.steps.audio.resample import check_audio
+from feedline.steps.audio.resample import check_not_features
 from feedline.steps.draws import Range, between, number_range, real_number, uniforms
 
 
@@ -39,7 +39,7 @@ class RandomGain(Kernel):
         return number_range(self.decibels, "decibels", -90, 90, centre=0)
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        check_audio(self, given)
+        check_not_features(self, given)
         return replace(given, default=None)
 
     def _apply(self, rows: Rows) -> Output:

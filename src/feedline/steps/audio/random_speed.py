@@ -14,7 +14,7 @@ from feedline.core.public import augmenting
 from feedline.core.schema import ColumnType
 from feedline.engine.step import Kernel, Output, Rows
 from feedline.formats.samples import resample
-from feedline.steps.audio.resample import check_audio
+from feedline.steps.audio.resample import check_not_features
 from feedline.steps.draws import real_number, uniforms, up_to
 
 _FINEST = 1000  # The filter grows with a ratio's terms.
@@ -46,7 +46,7 @@ class RandomSpeed(Kernel):
         object.__setattr__(self, "factors", tuple(real_number(each, "A factor", 0.1, 10) for each in self.factors))
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        check_audio(self, given)
+        check_not_features(self, given)
         return replace(given, shape=(None, *given.shape[1:]), default=None)
 
     def _apply(self, rows: Rows) -> Output:

@@ -15,6 +15,7 @@ from feedline.formats.samples import LARGEST_TERM, MOST_GROWTH, ratio, resample,
 from feedline.steps.graph import Context, Tensor, shape_of, tf
 
 MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
+_MOST_UNMARKED_CHANNELS = 8
 _PRODUCTS_AT_ONCE = 1 << 21
 
 
@@ -53,6 +54,14 @@ class Resample(Kernel):
 def check_audio(step: Kernel, given: ColumnType) -> None:
     if not given.dtype.startswith("float") or given.rank not in (1, 2):
         raise step._refuse(given, "float audio, [samples] or [samples, channels]")
+
+
+def check_not_features(step: Kernel, given: ColumnType) -> None:
+    """For a step that would change them without complaint."""
+    check_audio(step, given)
+    if given.rank == 2 and not given.sample_rate and (given.shape[1] or 0) > _MOST_UNMARKED_CHANNELS:
+        remedy = "Put it before steps like LogMel. If these are channels, declare a rate: 'float32[?, 16] @ 16000'."
+        raise step._refuse(given, "samples of audio", remedy)
 
 
 def check_mono(step: Kernel, given: ColumnType) -> None:

@@ -3,20 +3,36 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from feedline.core.errors import DataError, brief
-from feedline.core.schema import ColumnType
+from feedline.core.schema import ColumnType, declaration
 from feedline.steps.graph import Context, Tensor, shape_of, tf
 
 # In seconds. A manifest rounds its times, often to 10 ms, and a start and a duration add their errors.
 TOLERANCE = 0.025
+_AS_SECONDS = "Write it like 61.5, or convert the column with map."
 _LATEST = 1e9  # Beyond any file's end.
 
 
 def is_time(spec: ColumnType) -> bool:
     """One odd cell makes a manifest's column text, and should be that row's error."""
     return not spec.shape and ("int" in spec.dtype or "float" in spec.dtype or spec.dtype in ("text", "path"))
+
+
+def doubt_about_times(names: Sequence[str], types: Sequence[ColumnType], by_duration: bool) -> str | None:
+    """A duration that is taken for an end, or the reverse, often gives a segment that lies within its file."""
+    words = re.findall("[a-z]+", names[1].rpartition(".")[2].lower())
+    if not {"end", "stop", "endtime"}.isdisjoint(words) and by_duration:
+        return f"{names[1]!r} is read as a duration. If it is the segment's end, leave out by_duration=True."
+    if not {"duration", "dur", "length"}.isdisjoint(words) and not by_duration:
+        return f"{names[1]!r} is read as the segment's end. If it is a duration, pass by_duration=True."
+    if texts := [name for name, spec in zip(names, types, strict=True) if spec.dtype == "text"]:
+        declared = declaration(texts[0], ColumnType("float64"))
+        return f"{texts[0]!r} is text, which only Audio reads as seconds. Declare schema={declared!r} at the source."
+    return None
 
 
 def segment(start: Any, last: Any, by_duration: bool, rate: int, length: int) -> range:
@@ -29,6 +45,8 @@ def segment(start: Any, last: Any, by_duration: bool, rate: int, length: int) ->
         raise DataError(f"{subject} is reversed", remedy="If the last column is a duration, pass by_duration=True.")
     if stop - length > TOLERANCE * rate or first >= length:
         remedy = "Times are in seconds." + " If the last column is the end, leave out by_duration=True." * by_duration
+        if stop - length < rate:
+            remedy = f"An end may be {TOLERANCE * 1000:g} ms late. For coarser times, hold them to Duration() with map."
         raise DataError(f"{subject} goes past the end of the audio, at {length / rate:.3f} s", remedy=remedy)
     if stop == first:
         raise DataError(f"{subject} is empty", remedy="Mend the row, or leave it out with filter.")
@@ -39,7 +57,9 @@ def _seconds(value: Any, name: str) -> float:
     try:
         seconds = float(value)
     except ValueError:
-        raise DataError(f"the segment's {name} is not a number of seconds: {brief(value)}") from None
+        raise DataError(
+            f"the segment's {name} is not a number of seconds: {brief(value)}", remedy=_AS_SECONDS
+        ) from None
     if not math.isfinite(seconds):
         raise DataError(f"the segment's {name} is not a number of seconds: {seconds}")
     if seconds < 0:

@@ -28,7 +28,7 @@ class SpecAugment(Kernel):
 
     Args:
         time_masks, band_masks: How many of each.
-        time_width, band_width: The most frames, or bands, in one.
+        time_width, band_width: The most frames, or bands, in one. By default 27 of 80 bands, and that share of others.
         time_share: Nor does one cover more than this share of the frames.
         fill: The value in the masks. By default, the record's mean.
     """
@@ -38,15 +38,17 @@ class SpecAugment(Kernel):
     time_width: int = 100
     time_share: float = 0.2
     band_masks: int = 2
-    band_width: int = 27
+    band_width: int | None = None
     fill: float | None = None
 
     random = True
 
     def __post_init__(self) -> None:
-        for axis in ("time", "band"):
-            whole_number(getattr(self, f"{axis}_masks"), f"{axis}_masks", 0, _MOST_MASKS)
-            whole_number(getattr(self, f"{axis}_width"), f"{axis}_width")
+        whole_number(self.time_masks, "time_masks", 0, _MOST_MASKS)
+        whole_number(self.band_masks, "band_masks", 0, _MOST_MASKS)
+        whole_number(self.time_width, "time_width")
+        if self.band_width is not None:
+            whole_number(self.band_width, "band_width")
         real_number(self.time_share, "time_share", 0, 1)
         if self.fill is not None:
             real_number(self.fill, "fill", -6e4, 6e4)  # What float16 holds.
@@ -66,8 +68,11 @@ class SpecAugment(Kernel):
             if (sound := _without_padding(features)).size:
                 fill = sound.mean(dtype=np.float64) if self.fill is None else self.fill
                 _mask(sound, pairs[: self.time_masks], min(self.time_width, int(self.time_share * len(sound))), fill)
-                _mask(sound.T, pairs[self.time_masks :], min(self.band_width, sound.shape[1]), fill)
+                _mask(sound.T, pairs[self.time_masks :], self._widest(sound.shape[1]), fill)
         return out
+
+    def _widest(self, bands: int) -> int:
+        return bands * 27 // 80 if self.band_width is None else min(self.band_width, bands)
 
 
 def _without_padding(features: Array) -> Array:

@@ -7,7 +7,7 @@ import itertools
 import math
 import numbers
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -81,6 +81,13 @@ class _Spectral(Kernel):
         check_rate(self, given, getattr(self, "sample_rate", None))
         length = given.shape[0]
         return ColumnType("float32", (None if length is None else int(self._frames(length)), self._width))
+
+    def _doubt(self, names: Sequence[str], types: Sequence[ColumnType]) -> str | None:
+        length = types[0].shape[0]
+        is_too_short = length is not None and not self._frames(length)
+        return (
+            f"{length} samples are too few for one frame. Lengths count samples, not seconds." if is_too_short else None
+        )
 
     def _run(self, column: Column, given: ColumnType) -> Column:
         return self._features(as_jagged(column), None, False)

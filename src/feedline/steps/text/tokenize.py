@@ -106,7 +106,9 @@ def _downloaded(name: str) -> str:
         return str(hub.hf_hub_download(name, "tokenizer.json"))
     except Exception as error:  # The classes differ between the client's versions.
         fact = f"{name!r} is no file, and the Hugging Face Hub gave no tokenizer.json for a model of that name"
-        raise PlanError(f"{fact} ({type(error).__name__}).") from error
+        raise PlanError(
+            f"{fact} ({type(error).__name__}). For a model without one, map its own tokenizer as a function."
+        ) from error
 
 
 def _special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
@@ -123,6 +125,6 @@ def _ids_of(tokenizer: Any, given: Tokens, argument: str) -> list[int]:
         raise PlanError(f"{argument} takes a token's text, or a list of those, not {brief(given)}.")
     for token in tokens:
         if tokenizer.token_to_id(token) is None:
-            hint = suggestion(token, (each for each in tokenizer.get_vocab() if each[:1] == token[:1]))
+            hint = suggestion(token, (each for each in tokenizer.get_vocab() if each[:3] == token[:3]))
             raise PlanError(f"{argument} has {brief(token)}, which is not one token of this vocabulary.{hint}")
     return list(map(tokenizer.token_to_id, tokens))
