@@ -227,3 +227,32 @@ def test_a_model_that_was_trained_on_augmented_segments_is_served_whole_files(tf
     fl.export(model, "served", train, x="x", inputs={"audio_bytes": ("wave", fl.Audio(8000))})
     answer = fl.Predictor("served").predict(fl.encode_request({"audio_bytes": [Path("clip.wav").read_bytes()]}))
     np.testing.assert_allclose(answer["predictions"], model(train.eval()[0]["x"])[:1], atol=1e-3)
+
+
+def test_the_draws_are_pinned():
+    """They are a promise, like those in test_pinned_orders.py."""
+
+    def drawn(step, value):
+        return results(step, value, count=4, seed=3)
+
+    def starts(step):
+        return [round(float(wave[0]), 2) for wave in drawn(step, np.ones(10, "f4"))]
+
+    ramps = fl.from_arrays({"wave": [np.linspace(-1, 1, 40, dtype="f4"), np.linspace(2, -1, 30, dtype="f4")]})
+    mel = np.arange(200 * 80, dtype="f4").reshape(200, 80)
+    found = {
+        "clip": [int(clip[0]) for clip in drawn(augment.RandomClip(10), np.arange(1000))],
+        "gain": starts(augment.RandomGain((-6, 6))),
+        "speed": [len(wave) for wave in drawn(augment.RandomSpeed([0.9, 1, 1.1]), np.ones(990, "f4"))],
+        "white noise": starts(augment.AddNoise(snr=(0, 10))),
+        "noises": starts(augment.AddNoise(ramps, snr=(0, 10))),
+        "masks": [int(np.flatnonzero(masked != mel).sum()) for masked in drawn(augment.SpecAugment(), mel)],
+    }
+    assert found == {
+        "clip": [117, 914, 453, 231],
+        "gain": [1.41, 1.19, 0.52, 0.55],
+        "speed": [1100, 900, 990, 1100],
+        "white noise": [1.81, 1.59, 0.81, 1.32],
+        "noises": [1.17, 1.31, -0.46, 2.48],
+        "masks": [71859217, 65450464, 58570714, 50842644],
+    }
