@@ -263,7 +263,7 @@ def test_a_zip_is_served_from_one_side_or_from_its_sources(tf):
     assert export(fl.zip(b, a.map(scale, "a")), "a").predict({"instances": [5]}) == {"predictions": [2]}
     both = export(fl.zip(a, b).map(scale, "b"), ["a", "b"], {"a": "a", "b": "b"}, lambda x: x[0] + x[1])
     assert both.predict({"instances": [{"a": 1, "b": 5}]}) == {"predictions": [3]}
-    with pytest.raises(fl.PlanError, match="Zip the sources first"):
+    with pytest.raises(fl.PlanError, match="Combine the sources first"):
         export(fl.zip(a, b.map(scale, "b")), ["a", "b"], {"a": "a", "b": "b"})
     with pytest.raises(fl.PlanError, match="needs 'b'"):
         export(fl.zip(a, b), ["a", "b"], {"a": "a"})
