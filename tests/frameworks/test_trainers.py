@@ -130,8 +130,9 @@ def test_the_recipes_in_the_manual(title):
     assert list(recipes) == list(RECIPES)
     environments, claim = RECIPES[title]
     strict = "import warnings; warnings.simplefilter('error', fl.FeedlineWarning)"
-    Path("recipe.py").write_text(f"{start}\n{strict}\n{recipes[title]}\nassert {claim}")
-    run_each(["recipe.py"], environments())
+    ending = "import common; common.let_gloo_finish()"
+    Path("recipe.py").write_text(f"{start}\n{strict}\n{recipes[title]}\nassert {claim}\n{ending}")
+    run_each(["recipe.py"], [own | {"PYTHONPATH": str(JOBS)} for own in environments()])
 
 
 @pytest.mark.parametrize("arguments", [("ddp", "shard"), ("ddp_spawn", "shard"), ("ddp_fork", "workers")])

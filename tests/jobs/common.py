@@ -1,12 +1,22 @@
 """What the training jobs share. Each runs on two ranks, and leaves what each rank saw in `seen-<rank>.json`."""
 
+import atexit
 import json
+import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 
 import feedline as fl
+
+
+def let_gloo_finish():
+    """Gloo's threads need the GIL to free their last tensors, and abort the process if Python is shutting down by then.
+
+    PyTorch has no way to join them: destroy_process_group leaves them running while a model holds the group.
+    """
+    atexit.register(time.sleep, 0.5)
 
 
 def drawn(count):

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from common import let_gloo_finish
 
 import feedline as fl
 
+let_gloo_finish()
 rank, world, stall_after = map(int, sys.argv[1:])
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 dist.init_process_group("gloo", f"file://{Path.cwd()}/rendezvous-{world}", rank=rank, world_size=world)

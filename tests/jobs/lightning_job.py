@@ -6,7 +6,7 @@ from pathlib import Path
 
 import lightning
 import torch
-from common import drawn
+from common import drawn, let_gloo_finish
 from torch.utils.data import DataLoader
 
 
@@ -27,6 +27,8 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
     def on_train_end(self):
+        if self.trainer.world_size > 1:
+            let_gloo_finish()
         Path(f"seen-{self.global_rank}.json").write_text(json.dumps(list(self.epochs.values())))
 
 

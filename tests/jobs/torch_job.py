@@ -5,9 +5,10 @@ import os
 import torch
 import transformers
 from accelerate import Accelerator, DataLoaderConfiguration
-from common import drawn, report
+from common import drawn, let_gloo_finish, report
 from torch.utils.data import DataLoader, DistributedSampler
 
+let_gloo_finish()
 accelerator = Accelerator(cpu=True)
 
 
