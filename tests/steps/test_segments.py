@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import feedline as fl
 from benchmarks.object_store import running_bucket
 from feedline import augment
-from feedline.formats import recordings
+from feedline.formats import audio_seeking, recordings
 from feedline.steps.audio import decode
 from feedline.storage import store
 from feedline.storage.remote import RemoteObject
@@ -157,9 +157,9 @@ def test_a_large_file_does_not_change_how_its_neighbours_are_read(monkeypatch, a
     files = {"a.ogg": 9000, "b.wav": 90_000, "c.mp3": 9000}
     for name, frames in files.items():
         soundfile.write(name, noise(frames), 8000)
-    expected, surveyed, survey = [fl.Audio(8000)(name).tolist() for name in files], [], recordings._survey
+    expected, surveyed, survey = [fl.Audio(8000)(name).tolist() for name in files], [], audio_seeking._survey
     monkeypatch.setattr(decode, "_LARGE_BYTES", 99_999)
-    monkeypatch.setattr(recordings, "_survey", lambda opened: surveyed.append(opened.size) or survey(opened))
+    monkeypatch.setattr(audio_seeking, "_survey", lambda opened: surveyed.append(opened.size) or survey(opened))
     assert fl.from_files(list(files)).map(fl.Audio(8000), "path").batch(3, ragged=True)[0]["path"].to_list() == expected
     assert surveyed == [Path("b.wav").stat().st_size]
 

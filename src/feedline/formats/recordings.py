@@ -1,57 +1,36 @@
 """Stretches of long audio files. Each equals that slice of what `decode_audio` gives.
 
-A file is surveyed when it is first met, to find how it can be read from the middle. One that cannot is decoded whole.
+A file that cannot be read from the middle is decoded whole.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import io
-import itertools
 import math
-import mmap
 import os
-import re
-from abc import ABC, abstractmethod
-from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
-from isal.isal_zlib import crc32
 
 from feedline.core.columns import Strings, empty
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, RowError, warn
+from feedline.core.errors import DataError, RowError
 from feedline.core.lazy import LazyModule
-from feedline.core.limits import DECODED_VALUES, RECORD_BYTES
-from feedline.core.threads import Lock
-from feedline.formats.audio import UNKNOWN_LENGTH, decode_audio, is_cut_short, is_whole_wav
-from feedline.formats.containers import container_of, files_in
-from feedline.formats.ffmpeg_audio import DEMUXERS, Piece, decode_frames
-from feedline.formats.mp3 import FRAMES_A_MARK, Stream, excerpt, mp3_streams
+from feedline.core.limits import DECODED_VALUES
+from feedline.formats.audio import decode_audio
+from feedline.formats.audio_seeking import Access, Seeking, Unsure, access_to, opening
 from feedline.formats.samples import frames_behind, pick, resample_stretch
 from feedline.storage.files import File, read_files
 from feedline.storage.store import concurrently, is_uri
 
 soundfile: Any = LazyModule("soundfile")
 
-_PLAIN_FORMATS = {"WAV", "WAVEX", "RF64", "AIFF", "AU", "W64", "CAF", "NIST", "FLAC"}
-_PLAIN_SAMPLES = re.compile(r"PCM_\w+|FLOAT|DOUBLE|[UA]LAW")
 _SMALL_BYTES = 128 << 10  # Seeking in fewer takes about as long as decoding them.
-_LITTER_BYTES, _TAG_BYTES = 256, 1 << 20  # After the samples.
 _BLOCK = 1 << 19  # Frames of a long stretch that are read at a time.
-_MOST_SURVEYS = 1 << 16
-_RUN_UPS = (1, 8, 64)  # In blocks, which are about a second.
-_SLOW_SECONDS = 300
 
 _T = TypeVar("_T")
-
-
-class _Unsure(Exception):
-    """Decoding the whole file must tell what it holds, or what is wrong with it."""
 
 
 class Recording:
@@ -66,11 +45,11 @@ class Recording:
 
     def __init__(self, given: str | bytes, channel: int, whole_up_to: int) -> None:
         self._given, self._channel = given, channel
-        self._access: _Access | None = None
-        with contextlib.suppress(ValueError, _Unsure, soundfile.LibsndfileError):
+        self._access: Access | None = None
+        with contextlib.suppress(ValueError, Unsure, soundfile.LibsndfileError):
             self._file = File.at(given) if isinstance(given, str) else given
             self.size = self._file.size if isinstance(self._file, File) else len(self._file)
-            self._access = _access_to(self._file) if self.size > whole_up_to else None
+            self._access = access_to(self._file) if self.size > whole_up_to else None
         if self._access:
             self.rate, self.frames = self._access.rate, self._access.frames
         else:
@@ -94,7 +73,7 @@ class Recording:
         """A stretch of what it is at this rate."""
         if not stretch and self._access:
             return pick(np.empty((0, self._access.channels), np.float32), self._channel)
-        if len(stretch) <= _BLOCK or not isinstance(self._access, _Seeking):
+        if len(stretch) <= _BLOCK or not isinstance(self._access, Seeking):
             return self._resampled(stretch, rate)
         shape = len(stretch), *self._resampled(stretch[:1], rate).shape[1:]
         DECODED_VALUES.check(math.prod(shape), "the audio has")
@@ -111,7 +90,7 @@ class Recording:
         if self._access:
             DECODED_VALUES.check(len(stretch) * self._access.channels, "the segment has")
             samples = None
-            with contextlib.suppress(DataError, _Unsure, soundfile.LibsndfileError), _opening(self._file) as opened:
+            with contextlib.suppress(DataError, Unsure, soundfile.LibsndfileError), opening(self._file) as opened:
                 samples = self._access.read(opened, stretch)
                 opened.check()
             if samples is not None and len(samples) == len(stretch):
@@ -148,272 +127,3 @@ def are_small(files: Sequence[Any]) -> bool:
     with contextlib.suppress(OSError, ValueError):
         return all((os.path.getsize(file) if isinstance(file, str) else len(file)) <= _SMALL_BYTES for file in files)
     return False
-
-
-class _Opened:
-    """An open file, as each decoder wants it."""
-
-    def __init__(self, stream: BinaryIO, size: int) -> None:
-        self.stream, self.size = stream, size
-        self._is_local, self._failure = isinstance(stream, io.FileIO), cast(BaseException | None, None)
-
-    def read(self, start: int, stop: int) -> bytes:
-        self.stream.seek(start)
-        return self.stream.read(max(stop - start, 0))
-
-    def content(self) -> Any:
-        """All its bytes. A local file's are mapped, and so take no memory that the system cannot take back."""
-        if self._is_local:
-            return mmap.mmap(self.stream.fileno(), 0, access=mmap.ACCESS_READ)
-        RECORD_BYTES.check(self.size, "it has")
-        content = self.read(0, self.size)
-        self.stream = io.BytesIO(content)
-        return content
-
-    def sound_file(self) -> Any:
-        self.stream.seek(0)
-        # libsndfile reads a descriptor without the GIL. It closes one that it fails on, so it gets its own.
-        return soundfile.SoundFile(os.dup(self.stream.fileno()) if self._is_local else _Callbacks(self))
-
-    def check(self) -> None:
-        if self._failure:
-            raise self._failure
-
-
-class _Callbacks:
-    """libsndfile would take a failure of the store for the file's end, so it is kept for later."""
-
-    def __init__(self, opened: _Opened) -> None:
-        self._opened, self.seek, self.tell = opened, opened.stream.seek, opened.stream.tell
-        self._readinto = cast(io.RawIOBase, opened.stream).readinto
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return 0 if self._opened._failure else self._readinto(buffer) or 0
-        except BaseException as error:
-            self._opened._failure = error
-            return 0
-
-
-@contextlib.contextmanager
-def _opening(file: File | bytes) -> Iterator[_Opened]:
-    with file.reading() if isinstance(file, File) else io.BytesIO(file) as stream:
-        opened = _Opened(stream, file.size if isinstance(file, File) else len(file))
-        try:
-            yield opened
-        finally:
-            opened.check()
-
-
-class _Access(ABC):
-    """What a survey found: how to read from the middle of a file."""
-
-    rate: int
-    channels: int
-    frames: int
-
-    @abstractmethod
-    def read(self, opened: _Opened, stretch: range) -> Array:
-        """`float32[frames, channels]`."""
-
-
-@functools.lru_cache(_MOST_SURVEYS)
-def _kept_survey(_: File) -> tuple[Lock, list[_Access | None]]:
-    return Lock(), []
-
-
-os.register_at_fork(after_in_child=_kept_survey.cache_clear)  # A thread that is gone may hold a lock.
-
-
-def _access_to(file: File | bytes) -> _Access | None:
-    lock, kept = _kept_survey(file) if isinstance(file, File) and file.has_version else (Lock(), [])
-    with lock:
-        if not kept:
-            with _opening(file) as opened:
-                access = _survey(opened)
-            kept.append(access)
-    return kept[0]
-
-
-def _survey(opened: _Opened) -> _Access | None:
-    if container_of(opened.read(0, 1 << 12)) not in ("MP3", None):  # libsndfile would only guess an MP3's length.
-        with contextlib.suppress(soundfile.LibsndfileError), opened.sound_file() as sound:
-            if _is_plain(sound) and _ends_as_stated(sound, opened):
-                return _Seeking(sound)
-    content = opened.content()
-    container = container_of(content)
-    if container == "MP3":
-        return _survey_mp3(opened, mp3_streams(content))
-    if container != "WAV" and files_in(content, container)[0] is not content:
-        return None
-    with contextlib.ExitStack() as stack:
-        try:
-            sound = stack.enter_context(opened.sound_file())
-        except soundfile.LibsndfileError:
-            return _Verified(opened, container) if container in DEMUXERS else None
-        if sound.format == "FLAC" and sound.frames >= UNKNOWN_LENGTH:
-            return _Verified(opened, "FLAC")
-        if sound.subtype.startswith("MPEG") or (container == "WAV" and not is_whole_wav(content, sound.frames)):
-            return None
-        if sound.format == "OGG":
-            return _Ogg(sound) if sound.frames < UNKNOWN_LENGTH else None
-        if _is_plain(sound):
-            access: _Access = _Seeking(sound)
-            is_whole = sound.format != "FLAC" or _has_last_frame(sound)
-        else:
-            access, is_whole = _Verified(opened, None), True
-        return access if is_whole and not is_cut_short(sound, content, access.frames) else None
-
-
-def _is_plain(sound: Any) -> bool:
-    """Whether no sample depends on where decoding begins."""
-    is_counted = sound.frames < UNKNOWN_LENGTH
-    return is_counted and sound.format in _PLAIN_FORMATS and bool(_PLAIN_SAMPLES.fullmatch(sound.subtype))
-
-
-def _has_last_frame(sound: Any) -> bool:
-    return bool(sound.frames) and sound.seek(sound.frames - 1) >= 0 and len(sound.read(1)) == 1
-
-
-def _ends_as_stated(sound: Any, opened: _Opened) -> bool:
-    """A look at the header and the end, which shows a file that is cut short or has another behind it."""
-    if re.search(r"should be|\*\*\*", sound.extra_info) or not _has_last_frame(sound):
-        return False
-    end = opened.stream.tell()
-    if opened.size - end > _TAG_BYTES:
-        return False
-    rest, head = opened.read(end, opened.size), opened.read(0, 1024)
-    if sound.format == "FLAC":  # Its decoder reads ahead, and may have passed the start of a second file.
-        return not rest and b"fLaC" not in opened.read(max(end - (1 << 14), 4), end)
-    if sound.format == "NIST":
-        return not rest and f"sample_count -i {sound.frames}\n".encode() in head
-    is_chunk = re.match(rb"\0?[ -~]{4}", rest) and not re.search(rb"WAVE|AIF[FC]|fLaC|OggS|caff|\.snd|riff", rest)
-    return bool(is_chunk) or (len(rest) < _LITTER_BYTES and not container_of(rest))
-
-
-class _Seeking(_Access):
-    def __init__(self, sound: Any) -> None:
-        self.rate, self.channels, self.frames = sound.samplerate, sound.channels, sound.frames
-
-    def read(self, opened: _Opened, stretch: range) -> Array:
-        with opened.sound_file() as sound:
-            sound.seek(stretch.start)
-            return np.asarray(sound.read(out=empty((len(stretch), self.channels), np.dtype(np.float32))))
-
-
-def _survey_mp3(opened: _Opened, streams: list[Stream]) -> _Access | None:
-    """It chooses between the decoders as `decode_audio` does."""
-    if len(streams) != 1:
-        return None
-    (stream,) = streams
-    with opened.sound_file() as sound:
-        stated = sound.frames
-    if stream.stated or stated >= stream.samples:
-        return _Mp3(stream, opened.read(stream.start, stream.first_frame), stated if stream.stated else stream.samples)
-    return _Verified(opened, "MP3") if stream.start == stream.first_frame else None
-
-
-class _Mp3(_Access):
-    """libsndfile's own seek reads all that lies before the place, and prints errors."""
-
-    def __init__(self, stream: Stream, tag: bytes, frames: int) -> None:
-        self._stream, self._tag, self.frames = stream, tag, frames
-        self.rate, self.channels = stream.sound[1], 1 if stream.sound[2] else 2
-
-    def read(self, opened: _Opened, stretch: range) -> Array:
-        stream, block = self._stream, FRAMES_A_MARK * self._stream.sound[0]
-        first, last = max(stretch.start // block - 1, 0), stretch.stop // block + 2  # The encoder's delay adds to it.
-        frames = opened.read(stream.marks[first], stream.marks[last] if last < len(stream.marks) else stream.end)
-        content, wrong = excerpt(self._tag, frames, first > 0)
-        if wrong * stream.sound[0] > stretch.start - first * block:
-            raise _Unsure
-        with soundfile.SoundFile(io.BytesIO(content)) as sound:
-            sound.seek(0)
-            samples = sound.read(stretch.stop - first * block, "float32", always_2d=True)
-        return np.asarray(samples[stretch.start - first * block :])
-
-
-class _Verified(_Access):
-    """For a decoder whose state carries on, or whose timestamps are rough. `container` is None for libsndfile.
-
-    The survey decodes all of it, and keeps a checksum for each block. A stretch is decoded after a run-up, and must
-    match those. Some never do, such as AAC with its random noise, and are decoded from the start.
-    """
-
-    def __init__(self, opened: _Opened, container: str | None) -> None:
-        self._container, self.frames = container, 0
-        self._starts, self._checksums, self._times = array("q"), array("I"), list[int | None]()
-        for samples, rate, time in self._pieces(opened, None):
-            if not self._starts:
-                self.rate, self.channels = rate, samples.shape[1]
-            elif (rate, samples.shape[1]) != (self.rate, self.channels):
-                raise _Unsure
-            if not self._starts or self.frames - self._starts[-1] >= rate:
-                self._starts.append(self.frames)
-                self._checksums.append(0)
-                self._times.append(time)
-            self._checksums[-1], self.frames = crc32(samples, self._checksums[-1]), self.frames + len(samples)
-        if not self.frames:
-            raise _Unsure
-        self._starts.append(self.frames)
-
-    def _pieces(self, opened: _Opened, time: int | None) -> Iterator[Piece]:
-        if self._container:
-            opened.stream.seek(0)
-            yield from decode_frames(opened.stream, self._container, time)
-            return
-        with opened.sound_file() as sound:
-            at = 0 if time is None else sound.seek(time)
-            while len(samples := sound.read(sound.samplerate, "float32", always_2d=True)):
-                yield Piece(samples, sound.samplerate, at)
-                at += len(samples)
-
-    def read(self, opened: _Opened, stretch: range) -> Array:
-        blocks = range(bisect_right(self._starts, stretch.start) - 1, bisect_left(self._starts, stretch.stop))
-        wanted = slice(stretch.start - self._starts[blocks.start], stretch.stop - self._starts[blocks.start])
-        for time in (self._times[blocks.start - run_up] for run_up in _RUN_UPS if run_up < blocks.start):
-            with contextlib.suppress(DataError, _Unsure, soundfile.LibsndfileError):
-                return self._decoded(opened, blocks, time)[wanted]
-        if blocks.start > _SLOW_SECONDS:
-            warn(
-                "A long recording gives its exact samples only when it is decoded from its start, so its segments are "
-                "slow. Add cache() after Audio, or convert it to FLAC."
-            )
-        return self._decoded(opened, blocks, None)[wanted]
-
-    def _decoded(self, opened: _Opened, blocks: range, time: int | None) -> Array:
-        first, parts = self._times[blocks.start], list[Array]()
-        with contextlib.closing(cast(Any, self._pieces(opened, time))) as pieces:
-            if time is None or first is None:
-                rest = _after(pieces, self._starts[blocks.start])
-            else:
-                rest = itertools.dropwhile(lambda piece: piece.time is None or piece.time < first, pieces)
-            for block in blocks:
-                left, checksum = self._starts[block + 1] - self._starts[block], 0
-                while left > 0 and (piece := next(rest, None)):
-                    parts.append(piece.samples)
-                    left, checksum = left - len(piece.samples), crc32(piece.samples, checksum)
-                if left or checksum != self._checksums[block]:
-                    raise _Unsure
-        return np.concatenate(parts)
-
-
-class _Ogg(_Access):
-    """Its pages have been checked, so its length is known at once. libsndfile's seek misses in Vorbis's last page."""
-
-    def __init__(self, sound: Any) -> None:
-        self.rate, self.channels, self.frames = sound.samplerate, sound.channels, sound.frames
-        self._lock, self._verified = Lock(), cast(_Verified | None, None)
-
-    def read(self, opened: _Opened, stretch: range) -> Array:
-        with self._lock:
-            self._verified = self._verified or _Verified(opened, None)
-        if self._verified.frames != self.frames:
-            raise _Unsure
-        return self._verified.read(opened, stretch)
-
-
-def _after(pieces: Iterator[Piece], frames: int) -> Iterator[Piece]:
-    while frames > 0 and (piece := next(pieces, None)):
-        frames -= len(piece.samples)
-    return pieces
