@@ -19,9 +19,10 @@ from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
 from feedline.engine.apply import applied, arguments, call_whole, each_result, entered, user_fault
 from feedline.engine.call import Call
-from feedline.engine.op import Op, Stride, tolerant
+from feedline.engine.op import Op, tolerant
 from feedline.engine.optimize import first_chunks, read_at
 from feedline.engine.run import Chunks, Run
+from feedline.engine.stride import Stride
 
 # The first records may be bad, or give an empty list, which has no dtype.
 _MOST_TRIES = 32

@@ -11,8 +11,9 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, empty_chunk, join_chunks
 from feedline.core.dtypes import Array
-from feedline.engine.op import Op, Scheduler, Stride
+from feedline.engine.op import Op, Scheduler
 from feedline.engine.run import Chunks, Run, Watch
+from feedline.engine.stride import Stride
 
 _O = TypeVar("_O", bound=Op)
 _T = TypeVar("_T")

@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from feedline.core.errors import PlanError, brief, whole_number
 from feedline.engine.identity import plan_hashes
-from feedline.engine.op import Op, Stride, on_rank
+from feedline.engine.op import Op, on_rank
+from feedline.engine.stride import Stride
 
 STATE_VERSION = 2
 Hashes = Callable[[Op], dict[str, str]]

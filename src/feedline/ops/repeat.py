@@ -65,6 +65,11 @@ class Repeat(Reindex):
         return None if self.endless else self.child.unmet
 
     @property
+    def resampled_once(self) -> Op | None:
+        """Skipping into several epochs is no split, but a way to resume."""
+        return super().resampled_once if self.count == 1 else None
+
+    @property
     def stride(self) -> int:
         """Repetition r of epoch e is the child's epoch e * stride + r, so that no two are alike."""
         # Epochs wrap at 2**64. An odd stride loses none of them, however deeply repeats are nested.

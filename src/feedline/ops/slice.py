@@ -6,7 +6,8 @@ from collections.abc import Set
 from typing import Any
 
 from feedline.core.errors import PlanError, whole_number
-from feedline.engine.op import ENDLESS, Op, Stride
+from feedline.engine.op import ENDLESS, Op
+from feedline.engine.stride import Stride
 
 
 class Slice(Stride):
@@ -19,7 +20,7 @@ class Slice(Stride):
     @classmethod
     def skip(cls, child: Op, count: int) -> Op:
         # take(n) and skip(n) of one shuffle look like a split, but trade records in each epoch.
-        if whole_number(count, "count", 0, 2**48) and (cause := _resampled_once(child)):
+        if whole_number(count, "count", 0, 2**48) and (cause := child.resampled_once):
             raise PlanError(
                 f"skip after {cause.label} would leave out other records in each epoch, so test records would leak "
                 "into training. Use split({'train': 0.8, 'test': 0.2}, seed=0) before it, or skip before it."
@@ -47,10 +48,3 @@ class Slice(Stride):
             lambda dataset: dataset.skip(self.start) if self.count is None else dataset.take(self.count),
             counts=True,
         )
-
-
-def _resampled_once(op: Op) -> Op | None:
-    """Skipping into several epochs is no split, but a way to resume."""
-    if op.repeats and getattr(op, "count", None) != 1:
-        return None
-    return op if op.resamples else next(filter(None, map(_resampled_once, op.inputs)), None)
