@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 from typing import Any
 
@@ -19,6 +20,28 @@ NUMBERS = (
 )
 NUMPY_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in NUMBERS}
 NUMPY_DTYPES.update(dict.fromkeys(STRINGS, np.dtype(object)))
+MICROSECONDS = NUMPY_DTYPES["datetime"] = np.dtype("datetime64[us]")  # In UTC, and never NaT.
+TOO_FINE = "Round it to microseconds, or keep its digits as text or int64."
+
+
+def dtype_of(array: Array) -> str:
+    """Of an array of numbers or times."""
+    return "datetime" if array.dtype.kind == "M" else array.dtype.name
+
+
+def plain_dtype(dtype: str) -> str:
+    """For frameworks and formats that have no times: they get microseconds since 1970."""
+    return "int64" if dtype == "datetime" else dtype
+
+
+def plain_array(array: Array) -> Array:
+    """A view, with the dtype that `plain_dtype` gives."""
+    return array.view(np.int64) if array.dtype.kind == "M" else array
+
+
+def is_real(dtype: str) -> bool:
+    """Truth values count as real numbers. Times do not."""
+    return dtype in NUMBERS and not dtype.startswith("complex")
 
 
 def inexact(original: Array, converted: Array, *, rounding: bool) -> Array:
@@ -47,6 +70,50 @@ def cast(array: Array, dtype: str, *, rounding: bool) -> Array:
         at = int(wrong.argmax())
         raise RowError(at, f"expected {dtype}, found {array.flat[at].item()!r}, which it cannot hold")
     return converted
+
+
+def in_microseconds(times: Array) -> tuple[Array, Array]:
+    """From NumPy's times of any unit; and where that changes one. NaT stays."""
+    if times.dtype == MICROSECONDS:
+        return times, np.zeros(times.shape, bool)
+    # NumPy lets a time that is too far away wrap around, or in later releases raises for the whole array.
+    counts, unit = times.astype(np.int64), np.timedelta64(*np.datetime_data(times.dtype)[::-1])
+    length = 1 if np.isnat(times).all() else max(unit.astype("timedelta64[us]").astype(np.int64), 1)
+    is_far = (np.abs(counts) > (2**63 - 1) // length) & ~np.isnat(times)
+    converted = np.where(is_far, np.zeros((), times.dtype), times).astype(MICROSECONDS)
+    return converted, np.asarray(converted.astype(times.dtype).astype(np.int64) != counts)
+
+
+def unfit_time(row: int, time: np.datetime64) -> RowError:
+    if np.isnat(time):
+        return RowError(row, "expected datetime, found NaT", remedy="Give the record a value, or leave it out.")
+    if np.datetime_data(time.dtype)[0] in ("ns", "ps", "fs", "as"):
+        return RowError(row, f"expected datetime, found {time}, which is finer than a microsecond", remedy=TOO_FINE)
+    return RowError(row, f"expected datetime, found {time}, which it cannot hold", remedy="Check the column's unit.")
+
+
+def cast_times(times: Array) -> Array:
+    """Like `cast`, from NumPy's times to ours."""
+    converted, changed = in_microseconds(times)
+    if (wrong := changed | np.isnat(converted)).any():
+        raise unfit_time(at := int(wrong.argmax()), times.flat[at])
+    return converted
+
+
+def numpy_time(value: Any) -> np.datetime64:
+    """From a time or date of Python, pandas or NumPy. One without a zone is in UTC."""
+    if hasattr(value, "to_datetime64"):
+        return np.datetime64(value.to_datetime64())
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(value.utcoffset() or 0, "us")
+    return np.datetime64(value)
+
+
+def write_times(times: Any) -> Any:
+    """In ISO 8601, without the zeros at the end, but with the seconds if there is a time of day."""
+    is_day, is_whole = times == times.astype("datetime64[D]"), times == times.astype("datetime64[s]")
+    day, second, exact = (np.datetime_as_string(times, unit, "UTC") for unit in ("D", "s", "us"))
+    return np.where(is_day, day, np.where(is_whole, second, exact))
 
 
 def as_string(value: object, dtype: str) -> str | bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import datetime
 import functools
 import json
 import math
@@ -13,9 +14,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, object_array
+from feedline.core.dtypes import (
+    MICROSECONDS,
+    NUMPY_DTYPES,
+    STRINGS,
+    Array,
+    as_string,
+    cast,
+    is_real,
+    numpy_time,
+    object_array,
+    write_times,
+)
 from feedline.core.errors import PlanError, RowError, brief, one_of, suggestion, whole_number
 from feedline.core.public import public
+from feedline.core.time_formats import patterns_for
+from feedline.core.time_text import as_cells, read_times
 
 QUOTED = r'"(?:[^"\\\n]|\\.)*"' + r"|'(?:[^'\\\n]|\\.)*'"
 _NAME = re.compile(rf"""\s*({QUOTED}|[^:;\n\r"'][^:;\n\r]*)\s*:""")
@@ -24,11 +38,13 @@ _GAP = re.compile(r"[\s;\ufeff]*")
 _BARE_NAME = re.compile(r"""[^\s:;"'][^:;]*(?<!\s)""")
 _TYPE = re.compile(
     r"(?:(?P<ragged>ragged)\s+)?(?P<dtype>[\w.]+)\s*(?:\[(?P<dims>[^\[\]]*)\]\s*)?"
-    r"(?:@\s*(?:(?P<rate>\?|[0-9][0-9_]{0,12})\s*(?:Hz\s*)?|(?P<meaning>[a-z]+)\s*))?(?:=\s*(?P<default>.+))?",
+    r"(?:@\s*(?:(?P<rate>\?|[0-9][0-9_]{0,12})\s*(?:Hz\s*)?|(?P<meaning>[a-z]+)\s*"
+    rf"|(?P<format>{QUOTED})\s*))?(?:=\s*(?P<default>.+))?",
     re.IGNORECASE,
 )
 _WORDS = {"nan": float("nan"), "inf": float("inf"), "true": True, "false": False}
 _LONGEST_LITERAL = 100_000
+_EPOCH = "1970-01-01"
 
 Shape = tuple[int | None, ...]
 
@@ -42,6 +58,7 @@ MEANINGS = {
 }
 _MOST_ELEMENTS = 2**40
 _OTHER_NAMES = {"int": "int64", "float": "float32", "double": "float64", "str": "text", "string": "text"}
+_OTHER_NAMES |= dict.fromkeys(("date", "time", "timestamp", "datetime64"), "datetime")
 _FOR_FEATURES = " FixedLenFeature([3], tf.int64) is 'int64[3]', and VarLenFeature(tf.string) is 'bytes[?]'."
 
 
@@ -102,12 +119,13 @@ class ColumnType:
     """What each record holds in one column, such as `float32[?, 64]`.
 
     Attributes:
-        dtype: The name of a NumPy dtype, or "bytes", "text" or "path".
+        dtype: The name of a NumPy dtype, or "datetime", "bytes", "text" or "path".
         shape: One size for each axis; None where it varies.
         default: The value for records that lack one; None makes that an error.
         sample_rate: Of audio, in Hz; "?" if it differs between records; None if it is not known.
         meaning: "mask", "flow", "boxes" or "points", by which a geometric step knows how to move it; or None.
         ragged: Whether the value is a `Ragged`, as in a batch.
+        format: How the text or numbers that become a `datetime` are written. The column that results has none.
     """
 
     dtype: str
@@ -116,15 +134,18 @@ class ColumnType:
     sample_rate: int | Literal["?"] | None = field(default=None, kw_only=True)
     ragged: bool = field(default=False, kw_only=True)
     meaning: str | None = field(default=None, kw_only=True)
+    format: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.dtype not in NUMBERS + STRINGS:
+        if self.dtype not in NUMPY_DTYPES:
             other = _OTHER_NAMES.get(self.dtype)
             hint = f" Did you mean {other!r}?" if other else suggestion(self.dtype, NUMPY_DTYPES)
             raise PlanError(f"There is no dtype {self.dtype!r}.{hint} The dtypes are: {', '.join(NUMPY_DTYPES)}.")
         if not isinstance(self.shape, Iterable):
             raise PlanError(f"A shape is a tuple, like (3,) or (None, 64), not {brief(self.shape)}.")
-        if isinstance(self.default, np.ndarray | np.generic):
+        if self.dtype == "datetime" or self.format is not None:
+            self._check_times()
+        elif isinstance(self.default, np.ndarray | np.generic):
             object.__setattr__(self, "default", self.default.tolist())
         shape = tuple(size if size is None else whole_number(size, "A dimension") for size in self.shape)
         object.__setattr__(self, "shape", shape)
@@ -142,12 +163,21 @@ class ColumnType:
         if self.default is not None:
             default_of(self)
 
+    def _check_times(self) -> None:
+        if self.dtype != "datetime" or not isinstance(self.format, str | None) or self.sample_rate:
+            raise PlanError("""Only datetime has a format, and nothing else follows its @: 'datetime @ "%d/%m/%Y"'.""")
+        patterns_for(self.format)
+        if self.default is not None:  # In one spelling, so that equal types are written alike.
+            object.__setattr__(self, "default", write_times(_default_times(self.default)).tolist())
+
     @classmethod
     @functools.lru_cache(maxsize=256)
     def parse(cls, text: str) -> ColumnType:
         """Reads a type without a name: `ColumnType.parse("int64[?]")`."""
         if (parts := _TYPE.fullmatch(text.strip())) is None:
             hint = " Separate columns with ';', not ','." if re.search(r",[^\]]*:", text) else ""
+            if re.match(r"\s*datetime", text, re.IGNORECASE):
+                hint = hint or """ A format goes in quotes: 'datetime @ "%d/%m/%Y"'."""
             raise PlanError(f"Cannot read the type {brief(text)}: write it like 'int64' or 'float32[?, 64]'.{hint}")
         dtype, dims, rate = parts["dtype"].lower(), (parts["dims"] or "").strip(), parts["rate"]
         return cls(
@@ -157,6 +187,7 @@ class ColumnType:
             sample_rate=None if rate is None else "?" if rate == "?" else int(rate.replace("_", "")),
             ragged=parts["ragged"] is not None,
             meaning=parts["meaning"] and parts["meaning"].lower(),
+            format=parts["format"] and literal(parts["format"]),
         )
 
     @property
@@ -166,6 +197,7 @@ class ColumnType:
     def __str__(self) -> str:
         text = ("ragged " if self.ragged else "") + self.dtype + write_shape(self.shape)
         text += f" @ {mark}" if (mark := self.sample_rate or self.meaning) else ""
+        text += f" @ {json.dumps(self.format, ensure_ascii=False)}" if self.format else ""
         return text if self.default is None else f"{text} = {_write_literal(self.default)}"
 
     def __repr__(self) -> str:
@@ -181,8 +213,8 @@ class ColumnType:
 
 def can_mean(spec: ColumnType, meaning: str) -> bool:
     _, rank, last_sizes = MEANINGS[meaning]
-    is_real = spec.dtype not in STRINGS and not spec.dtype.startswith("complex") and not spec.sample_rate
-    return is_real and spec.rank >= rank and (not last_sizes or spec.shape[-1] in (None, *last_sizes))
+    is_plain = is_real(spec.dtype) and not spec.sample_rate
+    return is_plain and spec.rank >= rank and (not last_sizes or spec.shape[-1] in (None, *last_sizes))
 
 
 def meaning_like(spec: ColumnType, other: ColumnType | None) -> ColumnType:
@@ -200,7 +232,7 @@ def _dimension(text: str) -> int | None:
 
 
 def _default(text: str, dtype: str) -> Any:
-    is_bare_word = dtype in STRINGS and not re.match(r"""b?["']|\[""", text)
+    is_bare_word = dtype in (*STRINGS, "datetime") and not re.match(r"""b?["']|\[""", text)
     return text.strip() if is_bare_word else literal(text)
 
 
@@ -221,6 +253,8 @@ def default_of(spec: ColumnType) -> Array:
             given = np.array(spec.default, object)
             items = [v.encode() if spec.dtype == "bytes" and isinstance(v, str) else v for v in given.flat]
             value = object_array([as_string(item, spec.dtype) for item in items]).reshape(given.shape)
+        elif spec.dtype == "datetime":
+            value = _default_times(spec.default)
         else:
             given = np.array(spec.default)
             if given.dtype.kind not in "biufc":
@@ -237,9 +271,23 @@ def default_of(spec: ColumnType) -> Array:
     raise PlanError(f"The default {brief(spec.default)} does not fit {spec.dtype}{write_shape(spec.shape)}.")
 
 
+def _default_times(default: Any) -> Array:
+    """A column's format does not apply: a default is in ISO 8601, or another spelling that needs none."""
+    given = np.array(list(default) if isinstance(default, np.ndarray) and default.ndim else default, object)
+    items = [numpy_time(item) if isinstance(item, datetime.date) else item for item in given.flat]
+    texts = [str(item) if isinstance(item, str | np.datetime64) else "" for item in items]
+    if texts == [_EPOCH]:  # It fills every blank, which is no reason to import Arrow.
+        return np.zeros(given.shape, MICROSECONDS)
+    if (times := read_times(as_cells(texts), None)).faults.any():
+        raise PlanError(f"The default {brief(default)} does not fit datetime. Write it like '2020-01-31T12:00:00Z'.")
+    return times.values.reshape(given.shape)
+
+
 def with_default(spec: ColumnType) -> ColumnType:
     """With its own default, or else an empty or zero one."""
-    blank: Any = [] if None in spec.shape else "" if spec.dtype in STRINGS else 0
+    blank: Any = (
+        [] if None in spec.shape else "" if spec.dtype in STRINGS else _EPOCH if spec.dtype == "datetime" else 0
+    )
     return spec if spec.default is not None else replace(spec, default=blank)
 
 
@@ -309,3 +357,14 @@ SchemaLike = str | Mapping[str, str | ColumnType]
 
 def declaration(name: str, spec: ColumnType) -> str:
     return f"{_write_name(name)}: {spec}"
+
+
+def asking_schema(name: str, format: str, spec: ColumnType | None = None) -> str:
+    """The argument by which a source is told a column's format."""
+    stated = declaration(name, replace(spec or ColumnType("datetime"), format=format))
+    return f"schema={stated!r}"
+
+
+def without_formats(types: Mapping[str, ColumnType]) -> Schema:
+    """What a source gives, once it has read its times."""
+    return Schema({name: replace(spec, format=None) for name, spec in types.items()})

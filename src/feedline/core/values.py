@@ -7,6 +7,7 @@ was inferred, NumPy values must keep their dtype, and a `watch` sees what roundi
 from __future__ import annotations
 
 import contextlib
+import datetime
 import itertools
 import operator
 import os
@@ -29,15 +30,30 @@ from feedline.core.columns import (
     snapshot,
     trusted_ragged,
 )
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, as_string, cast, describe, object_array
+from feedline.core.dtypes import (
+    MICROSECONDS,
+    NUMBERS,
+    NUMPY_DTYPES,
+    STRINGS,
+    Array,
+    as_string,
+    cast,
+    cast_times,
+    describe,
+    numpy_time,
+    object_array,
+)
 from feedline.core.errors import PlanError, RowError, brief, map_rows, plural, suggestion
 from feedline.core.rounding import LARGE, RoundingWatch
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType, Schema, default_of, fits, write_shape
+from feedline.core.time_text import as_cells, read_times
 
 _PLAIN = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
 _IMMUTABLE = frozenset({*_PLAIN, str, bytes, *(dtype.type for dtype in NUMPY_DTYPES.values())})
 _WIDENING = list(_PLAIN.values())
 _STRING_CLASSES = {"bytes": (bytes, bytearray, memoryview), "path": (os.PathLike,), "text": (str, os.PathLike)}
+_TIME_CLASSES = (datetime.date, np.datetime64)
+_SPELLING_TIMES = ("text", "float32", "float64", *(name for name in NUMBERS if "int" in name))
 
 Watch = RoundingWatch | None
 
@@ -92,6 +108,8 @@ def _read(value: Any) -> tuple[Array, str | None, bool]:
         array = np.asarray(value)
         if array.dtype.name in NUMBERS:
             return array, array.dtype.name, False
+        if array.dtype.kind == "M":
+            return _times(array), "datetime", False
         if array.dtype.kind not in "OSUT":
             raise RowError(0, f"found {array.dtype}, which is not a supported dtype", remedy="Convert it to numbers.")
         if array.size == 0:
@@ -104,7 +122,25 @@ def _read(value: Any) -> tuple[Array, str | None, bool]:
     for dtype, bases in _STRING_CLASSES.items():
         if all(issubclass(cls, bases) for cls in classes):
             return object_array(leaves).reshape(shape), dtype, True
+    if all(issubclass(cls, _TIME_CLASSES) for cls in classes):
+        return np.array([_times(np.asarray(numpy_time(leaf))) for leaf in leaves]).reshape(shape), "datetime", False
     return _read_numbers(value, shape, leaves, classes)
+
+
+def _times(array: Array) -> Array:
+    try:
+        return cast_times(array)
+    except RowError as error:
+        raise error.moved(0) from None
+
+
+def _spelled_times(values: Any, spec: ColumnType) -> Array:
+    """From text or numbers. Records come one by one here, so no other can settle the order of day and month."""
+    return read_times(as_cells(values), spec.format).or_raise(lambda format: repr(str(replace(spec, format=format))))
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, _TIME_CLASSES) and value != value)
 
 
 def _flatten(value: Any) -> tuple[list[int], list[Any]]:
@@ -133,6 +169,8 @@ def _read_numbers(value: Any, shape: list[int], leaves: list[Any], classes: set[
             array = np.array(leaves)
         except (ValueError, TypeError):
             raise _uneven(value) from None
+        if array.dtype.kind == "M" and all(np.asarray(leaf).dtype.kind == "M" for leaf in leaves):
+            return np.array([_read(leaf)[0] for leaf in leaves]).reshape(*shape, *array.shape[1:]), "datetime", False
         if array.dtype.name not in NUMBERS:
             raise _uneven(value)
         return array.reshape(*shape, *array.shape[1:]), array.dtype.name, False
@@ -172,6 +210,11 @@ def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -
     if spec.dtype in STRINGS:
         return object_array([as_string(item, spec.dtype) for item in array.flat]).reshape(array.shape)
     try:
+        if spec.dtype == "datetime":
+            is_spelled = dtype != "datetime" and array.size
+            return (
+                _spelled_times(array.ravel(), spec).reshape(array.shape) if is_spelled else array.astype(MICROSECONDS)
+            )
         is_nested = isinstance(value, list | tuple) or (is_plain and array.ndim)
         if is_nested and array.dtype.kind == "f" and (np.abs(array) > 2**24).any():
             # Among floats, or of mixed signedness, large whole numbers may have been rounded already.
@@ -198,12 +241,14 @@ def _rounded(array: Array, dtype: str, watch: Watch) -> Array:
 
 
 def _bare(spec: ColumnType) -> ColumnType:
-    return replace(spec, default=None, sample_rate=None, meaning=None)
+    return replace(spec, default=None, sample_rate=None, meaning=None, format=None)
 
 
 def _converts(found: str | None, wanted: str, is_plain: bool, declared: bool) -> bool:
     if found is None or found == wanted:
         return True
+    if "datetime" in (found, wanted):
+        return declared and found in _SPELLING_TIMES
     if found in STRINGS or wanted in STRINGS:
         return {found, wanted} == {"text", "path"}
     return declared or (is_plain and np.dtype(wanted).kind in {"int64": "iufc", "float32": "fc"}.get(found, "c"))
@@ -263,6 +308,8 @@ def _scalars(values: Sequence[Any], classes: set[type], spec: ColumnType, declar
     dtype = NUMPY_DTYPES[spec.dtype]
     if dtype.hasobject:
         return object_array(list(values)) if classes == {bytes if spec.dtype == "bytes" else str} else None
+    if spec.dtype == "datetime":
+        return _scalar_times(values, classes, spec, declared)
     if classes == {dtype.type}:
         return np.fromiter(values, dtype, len(values))
     plain = _PLAIN.get(classes.pop()) if len(classes) == 1 else None
@@ -272,7 +319,20 @@ def _scalars(values: Sequence[Any], classes: set[type], spec: ColumnType, declar
         return None
 
 
+def _scalar_times(values: Sequence[Any], classes: set[type], spec: ColumnType, declared: bool) -> Array | None:
+    with contextlib.suppress(RowError, OverflowError, UnicodeError):
+        if declared and classes in ({str}, {int}, {float}):
+            return _spelled_times(list(values), spec)
+        if classes and all(issubclass(cls, _TIME_CLASSES) for cls in classes):
+            times = list(values if classes == {np.datetime64} else map(numpy_time, values))
+            if len({time.dtype for time in times}) == 1:  # In the finest of several units, some might overflow.
+                return cast_times(np.array(times))
+    return None
+
+
 def _from_plain(numbers: Array, spec: ColumnType, declared: bool, watch: Watch) -> Array | None:
+    if spec.dtype == "datetime":
+        return None
     plain = {"b": "bool", "f": "float32", "c": "complex64"}.get(numbers.dtype.kind, "int64")
     try:
         return _rounded(numbers, spec.dtype, watch) if _converts(plain, spec.dtype, True, declared) else None
@@ -309,7 +369,12 @@ def split_whole(value: Any, count: int) -> Any:
 def collect_whole(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -> Column:
     """The reverse of `whole`; a list of the records' values will do too."""
     array = value.values if isinstance(value, Ragged) else value
-    if type(array) is np.ndarray and array.dtype == NUMPY_DTYPES[spec.dtype] and spec.dtype not in STRINGS:
+    if (
+        type(array) is np.ndarray
+        and array.dtype == NUMPY_DTYPES[spec.dtype]
+        and spec.dtype not in STRINGS
+        and not _has_nat(array)
+    ):
         if isinstance(value, Ragged) and fits((None, *array.shape[1:]), spec.shape):
             return Jagged.of_lengths(np.ascontiguousarray(array), value.lengths, array.shape[1:])
         if value is array and fits(array.shape[1:], spec.shape):
@@ -317,8 +382,17 @@ def collect_whole(value: Any, spec: ColumnType, declared: bool, watch: Watch = N
     return collect(list(value), spec, declared, watch)
 
 
+def _has_nat(array: Array) -> bool:
+    return array.dtype.kind == "M" and bool(np.isnat(array).any())
+
+
 def fill_value(pad: Any, spec: ColumnType) -> Any:
-    """`pad` as an element of the type. Strings are padded with empty ones, unless `pad` is a string."""
+    """`pad` as an element of the type. Strings are padded with empty ones, unless `pad` is a string.
+
+    For times, a whole number counts microseconds, so that a framework gets that same number.
+    """
+    if spec.dtype == "datetime" and isinstance(pad, int | float | np.integer) and abs(pad) < 2**63 and pad == int(pad):
+        return np.datetime64(int(pad), "us")
     if spec.dtype in STRINGS and not isinstance(pad, str | bytes):
         pad = ""
     try:
@@ -336,7 +410,7 @@ def infer_records(records: Sequence[Any]) -> Schema:
     for name in records[0]:
         if not isinstance(name, str):
             raise RowError(0, f"expected a string to name a column, found {describe(name)}")
-        rows = [row for row, each in enumerate(records) if isinstance(each, Mapping) and each.get(name) is not None]
+        rows = [row for row, each in enumerate(records) if isinstance(each, Mapping) and not is_missing(each.get(name))]
         try:
             spec = infer_from_all([records[row][name] for row in rows])
         except RowError as error:
@@ -405,7 +479,7 @@ def check_encodable(column: Column, spec: ColumnType) -> None:
 def _column(values: list[Any], name: str, spec: ColumnType, declared: bool, watch: Watch) -> Column:
     if spec.default is not None:
         default = np.array(default_of(spec))
-        values = [default if value is None else value for value in values]
+        values = [default if is_missing(value) else value for value in values]
     try:
         column = collect(values, spec, declared, watch)
         check_encodable(column, spec)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -91,6 +92,12 @@ class ParquetSource(ColumnSource):
         self._decoded: OrderedDict[tuple[int, str], tuple[TableColumn, int]] = OrderedDict()
         self._lock, self._has_warned, self.part_count = Lock(), False, len(self._groups)
         self._decoding = [Lock() for _ in range(64)]  # So that each is decoded once, and different ones at once.
+        self._fills: Mapping[str, Any] = {}
+
+    def filling(self, fills: Mapping[str, Any]) -> ColumnSource:
+        filled = copy.copy(self)  # The decoded row groups are shared, and so are their locks.
+        filled._fills = {**fills, **self._fills}
+        return filled
 
     def identity(self) -> object:
         return self._root
@@ -132,7 +139,7 @@ class ParquetSource(ColumnSource):
             except RowError as error:
                 raise error.moved(rows[0], field=name) from None
             try:
-                parts.append(column.take(within[rows]))
+                parts.append(column.take(within[rows], self._fills.get(name)))
             except RowError as error:
                 raise error.moved(rows[error.row], field=name) from None
         return parts[0] if len(parts) == 1 else concatenate(parts).take(np.argsort(order))

@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from feedline.core.chunk import Chunk, blanks, join_chunks
-from feedline.core.columns import Column, Dense, Jagged, Strings, as_jagged, offsets_of
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
+from feedline.core.columns import Column, Dense, Jagged, Strings, as_jagged, as_strings, concatenate, offsets_of
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, is_real
 from feedline.core.errors import PlanError, RowError
 from feedline.core.lazy import pa, pq
-from feedline.core.schema import ColumnType, Schema, declaration, with_default
-from feedline.core.values import check_encodable
+from feedline.core.schema import ColumnType, Schema, declaration, default_of, with_default
+from feedline.core.values import check_encodable, collect
 from feedline.storage.atomic import PendingFile
 
 _GROUP_BYTES = 64 << 20
@@ -45,15 +45,34 @@ class TableColumn:
     def values(self) -> Column:
         return self.finish(self.stored) if self.finish else self.stored
 
-    def take(self, rows: Array) -> Column:
-        if self.bad is not None and self.explain and (bad := self.bad[rows]).any():
-            raise self.explain(int(rows[bad.argmax()])).moved(bad.argmax())
-        return self.finish(self.stored.take(rows)) if self.finish else self.stored.take(rows)
+    def take(self, rows: Array, fill: Any = None) -> Column:
+        """With `fill`, a cell that is merely missing gives that scalar, in each place of a fixed shape."""
+        bad = None if self.bad is None or not self.explain else self.bad[rows]
+        if bad is None or not bad.any():
+            return self._finished(self.stored.take(rows))
+        can_fill = fill is not None and None not in self.spec.shape
+        fails = bad if not can_fill else np.zeros_like(bad) if self.wrong is None else self.wrong[rows]
+        if self.explain and fails.any():
+            raise self.explain(int(rows[fails.argmax()])).moved(fails.argmax())
+        return self._finished(_filled(self.stored.take(rows), bad, replace(self.spec, default=fill)))
+
+    def _finished(self, column: Column) -> Column:
+        return self.finish(column) if self.finish else column
+
+
+def _filled(column: Column, gaps: Array, spec: ColumnType) -> Column:
+    """With the type's default in the gaps."""
+    filler = collect([np.array(default_of(spec))], spec, True)
+    if isinstance(column, Strings):
+        filler = as_strings(filler, column.is_text)
+    return concatenate([column, filler]).take(np.where(gaps, len(column), np.arange(len(column))))
 
 
 def missing_value(name: str, spec: ColumnType, found: str) -> RowError:
     example = declaration(name, with_default(spec))
     remedy = f"Fill it in, or declare a default: schema={example!r}."
+    if is_real(spec.dtype) and not spec.shape:
+        remedy += " Or map Impute over the column, before any other step that reads it."
     return RowError(0, f"expected {spec}, found {found}", remedy=remedy)
 
 
