@@ -334,7 +334,7 @@ def test_a_jobs_folder_is_its_data_alone(run, ending):
         ("data/{}-0000{}-of-00002-9f2c.parquet", "data/{}-*.parquet"),
         ("Split-{}/data_tfrecord-0000{}-of-00002.gz", "Split-{}/data_tfrecord-*.gz"),
         ("{}/{}/a.parquet", "{}/**/*.parquet"),
-        ("{}_{}.csv", "{}_1.csv"),
+        ("{}_{}.csv", "{}_*.csv"),
     ],
 )
 def test_inspect_keeps_splits_apart(run, form, pattern):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Iterator, Sequence
 
 from feedline.core.errors import DataError, PlanError, warn
 from feedline.storage.compression import decompressed
 from feedline.storage.files import File
+from feedline.storage.store import for_each_path
 
 # UTF-32's marks begin like UTF-16's, so they come first.
 _MARKS = {
@@ -17,14 +19,26 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _NOT_TEXT = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xd0\xcf\x11\xe0": "a spreadsheet", b"PAR1": "Parquet"}
+_FETCHED_AT_ONCE = 16
 
 
 def read_text(file: File, encoding: str | None = None, *, quiet: bool = False) -> str:
+    return decode_text(file.name, _content(file), encoding, quiet=quiet)
+
+
+def read_texts(files: Sequence[File], encoding: str | None) -> Iterator[str]:
+    """Remote ones are fetched several at a time, but decoded here, so that warnings come in order."""
+    size = _FETCHED_AT_ONCE if files[0].remote else 1
+    for group in (files[start : start + size] for start in range(0, len(files), size)):
+        contents = for_each_path(_content, group)
+        yield from (decode_text(file.name, contents.pop(0), encoding) for file in group)
+
+
+def _content(file: File) -> bytes:
     try:
-        content = decompressed(file.read())
+        return decompressed(file.read())
     except DataError as error:
         raise DataError(error.fact, place=file.name, remedy=error.remedy) from None
-    return decode_text(file.name, content, encoding, quiet=quiet)
 
 
 def decode_text(name: str, content: bytes, encoding: str | None = None, *, quiet: bool = False) -> str:

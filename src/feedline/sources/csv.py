@@ -1,33 +1,36 @@
-"""from_csv: a manifest of delimited text."""
+"""from_csv: delimited text. Its parts are its files."""
 
 from __future__ import annotations
 
 import functools
-import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, PlanError, Report, check_report
+from feedline.core.dtypes import NUMBERS, Array
+from feedline.core.errors import DataError, Report, check_report
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
-from feedline.formats.tables.csv import check_totals, read_table, without_footer
+from feedline.formats.tables.arrow import TableColumn
+from feedline.formats.tables.csv import Table, check_totals, read_table, without_footer
 from feedline.formats.tables.detect import blanked
 from feedline.formats.tables.dialect import CsvOptions, Dialect
-from feedline.formats.text import read_text
-from feedline.sources.table import PathColumns, TableSource, as_paths, is_named_like_a_path, stated_paths
-from feedline.storage.files import File, PathLike, absolute, path_text
-from feedline.storage.listing import exists
+from feedline.formats.tables.joining import aligned, count_rows, joined
+from feedline.formats.text import read_text, read_texts
+from feedline.sources.table import FileRows, PathColumns, TableSource, is_named_like_a_path, listed, stated_paths
+from feedline.storage.files import File, PathLike, describe_files
+from feedline.storage.listing import files_at
 from feedline.storage.store import StorageOptions, Store
+
+_PATH = ColumnType("path")
 
 
 @detected_as("csv", None, "[ct]sv", is_table=True)
 @with_remedies
 def from_csv(
-    path: PathLike,
+    path: PathLike | Iterable[PathLike],
     names: Sequence[str] | None = None,
     schema: SchemaLike | None = None,
     *,
@@ -43,13 +46,15 @@ def from_csv(
     report: Report | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The rows of a delimited text file. Whatever is left at None is found from the file.
+    """The rows of a delimited text file, a glob, or a list of either. Whatever is left at None is found from each file.
+
+    Columns are matched by name, and get their types from all the files.
 
     Args:
         names: The columns' names. The first row is then data, unless `header` is True.
         schema: Types and defaults for some or all columns; the others are inferred.
         paths: The columns that name files. By default, those named like path, file or filename.
-        root: Where relative paths start. By default, the manifest's folder.
+        root: Where relative paths start. By default, each file's own folder.
         header: Whether the first row names the columns.
         delimiter: One character. A space also stands for runs of spaces.
         quotes: Whether double quotes enclose cells, or are ordinary text.
@@ -63,46 +68,69 @@ def from_csv(
         options = CsvOptions(
             names, Schema(schema or ""), header, delimiter, quotes, decimal, encoding, skip_lines, skip_footer
         )
-        return dataset_of(_csv_source(path, options, paths, root, report))
+        return dataset_of(_csv_source(files_at(path), options, paths, root, report))
 
 
 def _csv_source(
-    path: PathLike, options: CsvOptions, paths: PathColumns, root: PathLike | None, report: Report | None
+    files: list[File], options: CsvOptions, paths: PathColumns, root: PathLike | None, report: Report | None
 ) -> TableSource:
-    if "*" in path_text(path) and not exists(path_text(path)):
-        raise PlanError("from_csv takes one file, not a glob. Join several with concat.")
-    file, declared = File.at(path), options.schema
-    paths = paths if paths is None else [paths] if isinstance(paths, str) else list(paths)
-    options = replace(options, known={*declared, *(paths or ())})
-    cells, dialect, bad_lines = read_table(file.name, read_text(file, options.encoding), options, report)
-    stated = stated_paths(paths, declared, cells)
-    folder = absolute(os.path.dirname(file.path) if root is None else path_text(root))
+    declared, paths = options.schema, listed(paths)
+    tables = _read_tables(files, replace(options, known={*declared, *(paths or ())}), report)
+    parts, rows = aligned(tables, options), FileRows.of(files, map(count_rows, tables))
+    stated = stated_paths(paths, declared, parts[0])
+
+    def typed(name: str, spec: ColumnType | None) -> TableColumn:
+        may_be_numbers = spec is None or spec.dtype in NUMBERS
+        return joined([part[name] for part in parts], rows.bounds, options.decimal, may_be_numbers).typed(spec)
+
     columns = {}
-    for name, column in cells.items():
-        typed = column.typed(declared.get(name, ColumnType("path") if name in stated else None))
-        if paths is None and name not in declared and typed.spec.dtype == "text" and is_named_like_a_path(name):
+    for name in parts[0]:
+        column = typed(name, declared.get(name, _PATH if name in stated else None))
+        if paths is None and name not in declared and column.spec.dtype == "text" and is_named_like_a_path(name):
             stated.add(name)
-            typed = column.typed(ColumnType("path"))
-        columns[name] = as_paths(name, typed, folder) if name in stated else typed
-    check_totals(cells, columns, options)
-    return TableSource(f"from_csv({file.name!r})", columns, _Places(file, options, dialect, bad_lines))
+            column = typed(name, _PATH)
+        columns[name] = rows.as_paths(name, column, root) if name in stated else column
+    for part, span in zip(parts, rows.spans, strict=True):
+        own = {name: TableColumn(each.spec, each.stored.slice(*span)) for name, each in columns.items()}
+        check_totals(part, own, options)
+    lines = [_Lines(file, options, table.dialect, table.bad_lines) for file, table in zip(files, tables, strict=True)]
+    label = f"from_csv({describe_files([file.name for file in files])})"
+    return TableSource(label, columns, functools.partial(_place, rows, lines), rows.counts)
 
 
-class _Places:
-    """Words a row's place. Its line is only wanted for errors, so the file is read again for it."""
+def _read_tables(files: list[File], options: CsvOptions, report: Report | None) -> list[Table]:
+    tables = list[Table]()
+    for file, text in zip(files, read_texts(files, options.encoding), strict=True):
+        is_last_hope = len(tables) == len(files) - 1 and not any(table.cells for table in tables)
+        if (not text or text.isspace()) and not is_last_hope:  # Jobs leave empty files for parts without rows.
+            tables.append(Table({}, Dialect(file.name, ",", True), []))
+            continue
+        tables.append(table := read_table(file.name, text, options, report))
+        if table.dialect.header:  # It tells the next file's header from a row.
+            options = replace(options, known={*options.known, *table.cells})
+    return tables
 
-    def __init__(self, file: File, options: CsvOptions, dialect: Dialect, bad_lines: list[int]) -> None:
-        self._file, self._options, self._dialect, self._bad_lines = file, options, dialect, bad_lines
 
-    def __call__(self, row: int, _: int) -> str:
-        line = f" (line {self._lines[row]})" if row < len(self._lines) else ""
-        return f"{self._file.name}, row {row}{line}"
+def _place(rows: FileRows, lines: list[_Lines], row: int, _: int) -> str:
+    number, row = rows.locate(row)
+    own = lines[number].numbers
+    return f"{rows.files[number].name}, row {row}" + (f" (line {own[row]})" if row < len(own) else "")
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """The line of each row of a file. That is only wanted for errors, so the file is read again for it."""
+
+    file: File
+    options: CsvOptions
+    dialect: Dialect
+    bad_lines: list[int]
 
     @functools.cached_property
-    def _lines(self) -> Array:
+    def numbers(self) -> Array:
         try:
-            text = without_footer(read_text(self._file, self._options.encoding, quiet=True), self._options.skip_footer)
-            rows = self._dialect.data_rows(blanked(self._dialect.normalized(text), self._bad_lines))
+            text = without_footer(read_text(self.file, self.options.encoding, quiet=True), self.options.skip_footer)
+            rows = self.dialect.data_rows(blanked(self.dialect.normalized(text), self.bad_lines))
             return np.fromiter((row.line for row in rows), np.int64)
         except DataError:
             return np.empty(0, np.int64)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,11 @@ from feedline.formats.tables import spelling
 from feedline.formats.tables.arrow import TableColumn, unreadable_column
 from feedline.formats.tables.cells import declaring
 from feedline.formats.tables.spelling import fits
-from feedline.formats.text import read_text
+from feedline.formats.text import read_texts
 from feedline.sources.arrays import infer_column, lenient_column, table_column
-from feedline.sources.table import PathColumns, TableSource, is_named_like_a_path, mark_paths
-from feedline.storage.files import File, PathLike, path_text
+from feedline.sources.table import FileRows, PathColumns, TableSource, is_named_like_a_path
+from feedline.storage.files import PathLike, describe_files
+from feedline.storage.listing import files_at
 from feedline.storage.store import StorageOptions, Store
 
 _SAMPLE = 200
@@ -36,7 +36,7 @@ _NAME_OF_A_CODE = re.compile(r"(?i:(^|[^a-z])(u?u?ids?|idx|key|code|zip|phone|ve
 @detected_as("jsonl", None, "jsonl|ndjson", is_table=True)
 @with_remedies
 def from_jsonl(
-    path: PathLike,
+    path: PathLike | Iterable[PathLike],
     schema: SchemaLike | None = None,
     *,
     explode: str | None = None,
@@ -57,9 +57,15 @@ def from_jsonl(
     if explode is not None and not isinstance(explode, str):
         raise PlanError(f"explode names one key, whose value is a list, not {brief(explode)}.")
     with Store.of(storage_options).in_use():
-        file, declared = File.at(path), Schema(schema or "")
-        lines, records = _records(file, encoding, explode, report)
-        place = _Places(file.name, lines, explode)
+        files, declared = files_at(path), Schema(schema or "")
+        lines, records, counts = [], [], []
+        for file, text in zip(files, read_texts(files, encoding), strict=True):
+            own_lines, own = _records(file.name, text, explode, report)
+            lines += own_lines
+            records += own
+            counts.append(len(own))
+        rows = FileRows.of(files, counts)
+        place = _Places(rows, lines, explode)
         names = list(dict.fromkeys(name for record in records for name in record))
         names += [
             name for name, spec in declared.items() if name not in names and (spec.default is not None or not records)
@@ -71,27 +77,25 @@ def from_jsonl(
             except RowError as error:
                 raise error.moved(field=name).at(place(error.row, 0)) from None
         if not columns:
-            raise DataError("the file has no records with values", place=file.name)
+            raise DataError("the file has no records with values", place=place.name)
         if len(records) == 1 and _is_whole_frame(names):
             warn(
-                f"{file.name} is read as one record, but looks like a whole DataFrame. "
+                f"{place.name} is read as one record, but looks like a whole DataFrame. "
                 "If so, save it with to_json(orient='records')."
             )
-        folder = os.path.dirname(file.path) if root is None else path_text(root)
-        return dataset_of(
-            TableSource(f"from_jsonl({file.name!r})", mark_paths(columns, paths, declared, folder), place)
-        )
+        label = f"from_jsonl({describe_files([file.name for file in files])})"
+        return dataset_of(TableSource(label, rows.mark_paths(columns, paths, declared, root), place, counts))
 
 
 def _records(
-    file: File, encoding: str | None, explode: str | None, report: Report | None
+    name: str, text: str, explode: str | None, report: Report | None
 ) -> tuple[list[tuple[int, int]], list[dict[str, Any]]]:
     """With the number of each one's line, and its own among those of that line."""
-    text, lines, records = read_text(file, encoding), [], []
-    for number, line in array_items(file.name, text) if is_array(text) else enumerate(text.split("\n"), 1):
+    lines, records = [], []
+    for number, line in array_items(name, text) if is_array(text) else enumerate(text.split("\n"), 1):
         try:
             if line.strip():
-                own = _parse(line, f"{file.name}, line {number}", explode)
+                own = _parse(line, f"{name}, line {number}", explode)
                 records += own
                 lines += [(number, item) for item in range(len(own))]
         except DataError as fault:
@@ -107,12 +111,14 @@ def _is_whole_frame(names: list[str]) -> bool:
 
 
 class _Places:
-    def __init__(self, name: str, lines: list[tuple[int, int]], exploded: str | None) -> None:
-        self.name, self._lines, self._exploded = name, np.array(lines), exploded
+    def __init__(self, rows: FileRows, lines: list[tuple[int, int]], exploded: str | None) -> None:
+        self._rows, self._lines, self._exploded = rows, np.array(lines), exploded
+        self.name = rows.files[0].name + (f" and {len(rows.files) - 1:,} more" if rows.files[1:] else "")
 
     def __call__(self, row: int, _: int) -> str:
-        line, item = self._lines[row]
-        return f"{self.name}, row {row} (line {line}{'' if self._exploded is None else f', {self._exploded}[{item}]'})"
+        (line, item), (number, row) = self._lines[row], self._rows.locate(row)
+        within = "" if self._exploded is None else f", {self._exploded}[{item}]"
+        return f"{self._rows.files[number].name}, row {row} (line {line}{within})"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

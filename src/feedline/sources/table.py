@@ -1,36 +1,86 @@
-"""A table in memory, and which of its columns name files."""
+"""A table in memory, the files that its rows came from, and which of its columns name files."""
 
 from __future__ import annotations
 
+import copy
 import functools
+import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt
-from feedline.core.columns import Column, Strings, as_strings, offsets_of
+from feedline.core.columns import Column, Strings, as_strings, concatenate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, unknown_column
 from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
-from feedline.storage.files import absolute
+from feedline.storage.files import File, PathLike, absolute, path_text
 from feedline.storage.store import URI
 
 PathColumns = str | Iterable[str] | None
 _PATH_NAME = re.compile(r"(?:^|[^a-z])(?:file|(?:file[^a-z]?|f)name|(?:file|f)?path)s?[^a-z]?\d*$")
 
 
-class TableSource(ColumnSource):
-    in_memory, graph_form = True, "table"
+@dataclass(frozen=True)
+class FileRows:
+    """The rows of several files, one after another. `bounds` count those before each file, and then all."""
 
-    def __init__(self, label: str, columns: dict[str, TableColumn], place: Callable[[int, int], str]) -> None:
+    files: Sequence[File]
+    bounds: Array
+
+    @classmethod
+    def of(cls, files: Sequence[File], counts: Iterable[int]) -> FileRows:
+        return cls(files, offsets_of(np.fromiter(counts, np.int64)))
+
+    @property
+    def counts(self) -> list[int]:
+        return list(np.diff(self.bounds).tolist())
+
+    @property
+    def spans(self) -> Iterator[tuple[int, int]]:
+        return itertools.pairwise(self.bounds.tolist())
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """The number of its file, and its own within that."""
+        number = int(np.searchsorted(self.bounds[:-1], row, "right")) - 1
+        return number, row - int(self.bounds[number])
+
+    def folders(self, root: PathLike | None) -> list[str]:
+        """Where each file's relative paths start."""
+        return [absolute(os.path.dirname(file.path) if root is None else path_text(root)) for file in self.files]
+
+    def as_paths(self, name: str, column: TableColumn, root: PathLike | None) -> TableColumn:
+        if len(set(folders := self.folders(root))) == 1:
+            return as_paths(name, column, folders[0])
+        column = as_paths(name, column, None)
+        parts = [rooted(folder, column.stored.slice(*span)) for folder, span in zip(folders, self.spans, strict=True)]
+        return replace(column, stored=concatenate(parts))
+
+    def mark_paths(
+        self, columns: dict[str, TableColumn], paths: PathColumns, declared: Schema, root: PathLike | None
+    ) -> dict[str, TableColumn]:
+        chosen = path_columns({name: column.spec for name, column in columns.items()}, paths, declared, columns)
+        return {name: self.as_paths(name, each, root) if name in chosen else each for name, each in columns.items()}
+
+
+class TableSource(ColumnSource):
+    """`parts` has the number of rows from each of its files, if it was read from some."""
+
+    in_memory, graph_form = True, "table"
+    _fills: Mapping[str, Any] = {}
+
+    def __init__(
+        self, label: str, columns: dict[str, TableColumn], place: Callable[[int, int], str], parts: Sequence[int] = ()
+    ) -> None:
         self.label, self._columns, self._place = label, columns, place
+        self._parts, self.part_count = parts, len(parts)
         self.schema = Schema({name: column.spec for name, column in columns.items()})
 
     def place(self, record_id: int, offset: int) -> str:
@@ -48,20 +98,34 @@ class TableSource(ColumnSource):
     def cells(self, name: str) -> Iterator[TableColumn]:
         yield self._columns[name]
 
+    def filling(self, fills: Mapping[str, Any]) -> TableSource:
+        other = copy.copy(self)
+        other._fills = fills
+        return other
+
+    def part_lengths(self) -> Sequence[int] | None:
+        return self._parts or None
+
     def length(self) -> int:
         return next((len(column) for column in self._columns.values()), 0)
 
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         def take(chunk: Chunk) -> dict[str, Column]:
-            return {name: self._take(name, chunk.origins.ids) for name in self._columns if name in wanted}
+            return take_cells(self._columns, chunk.origins.ids, wanted, self._fills)
 
         return attempt(Chunk({}, Origins.of(self.place, rows, rows, epochs)), take)
 
-    def _take(self, name: str, rows: Array) -> Column:
+
+def take_cells(
+    columns: Mapping[str, TableColumn], rows: Array, wanted: Set[str], fills: Mapping[str, Any]
+) -> dict[str, Column]:
+    def take(name: str) -> Column:
         try:
-            return self._columns[name].take(rows)
+            return columns[name].take(rows, fills[name]) if name in fills else columns[name].take(rows)
         except RowError as error:
             raise error.moved(field=name) from None
+
+    return {name: take(name) for name in columns if name in wanted}
 
 
 def _file_names(paths: Column) -> Any:
@@ -79,9 +143,14 @@ def is_named_like_a_path(name: str) -> bool:
     return _PATH_NAME.search(words) is not None
 
 
+def listed(paths: PathColumns) -> list[str] | None:
+    """For an argument that is looked at twice, and may be an iterator."""
+    return None if paths is None else [paths] if isinstance(paths, str) else list(paths)
+
+
 def stated_paths(paths: PathColumns, declared: Schema, names: Iterable[str]) -> set[str]:
     """The columns that `paths=` or `schema=` call paths. Also checks that both name only columns that exist."""
-    names, stated = list(names), [paths] if isinstance(paths, str) else list(paths or ())
+    names, stated = list(names), listed(paths) or []
     for name in (*stated, *declared):
         if name not in names:
             raise unknown_column(name, names)
@@ -112,10 +181,10 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     if column.spec.dtype not in ("text", "path") or column.spec.shape:
         raise PlanError(f"{name!r} cannot hold paths: its type is {column.spec}.")
     column = replace(column, spec=replace(column.spec, dtype="path"))
-    return column if root is None else replace(column, finish=functools.partial(_rooted, absolute(root)))
+    return column if root is None else replace(column, finish=functools.partial(rooted, absolute(root)))
 
 
-def _rooted(root: str, paths: Column) -> Column:
+def rooted(root: str, paths: Column) -> Column:
     cells = to_arrow(as_strings(paths, True))
     data, _, ends = arrow_strings(cells, True).spans
     content = data[: ends.max(initial=0)].tobytes()  # One search of them all is quicker than one a cell.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from feedline.core.errors import DataError, PlanError, warn
-from feedline.storage.files import PathLike, path_text
+from feedline.storage.files import File, PathLike, path_text
 from feedline.storage.store import Missing, current_store, for_each_path, is_uri
 
 # They are known by name, and not by their underscore, which users' own files and folders may have too.
@@ -142,6 +142,10 @@ def each_path(given: PathLike | Iterable[PathLike]) -> list[str]:
 def find_files(patterns: PathLike | Iterable[PathLike]) -> list[str]:
     """Expands globs, each into sorted order. A name that exists is taken as it is, brackets and all."""
     return [name for names in for_each_path(_expanded, each_path(patterns)) for name in names]
+
+
+def files_at(patterns: PathLike | Iterable[PathLike]) -> list[File]:
+    return for_each_path(File.at, find_files(patterns))
 
 
 def _expanded(pattern: str) -> list[str]:

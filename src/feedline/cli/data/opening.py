@@ -19,7 +19,7 @@ from feedline.cli.data.options import Request
 from feedline.core.columns import Strings, as_strings
 from feedline.core.errors import DataError, PlanError, Report, RowError, brief, suggestion, warn
 from feedline.core.schema import Schema, with_default
-from feedline.dataset import Dataset, concat
+from feedline.dataset import Dataset
 from feedline.engine.source import ColumnSource
 from feedline.engine.step import Decoder
 from feedline.formats.example.features import NOT_EXAMPLES, infer_schema
@@ -220,12 +220,7 @@ def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tu
 def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     for name in found.names if found.kind == "jsonl" else ():
         _refuse_documents(name, given.get("encoding"))
-    datasets, lines = zip(*(_called(readers()[found.kind][1], name, **given) for name in found.names), strict=True)
-    for name, dataset in zip(found.names, datasets, strict=True):
-        if dataset.schema != datasets[0].schema:
-            columns = f"{found.names[0]} has {datasets[0].schema}, but {name} has {dataset.schema}"
-            raise PlanError(f"{columns}. Give them apart, or declare the types with --schema.")
-    return (datasets[0], lines[0]) if len(lines) == 1 else (concat(datasets), f"fl.concat({', '.join(lines)})")
+    return _called(readers()[found.kind][1], found.where, **given)
 
 
 def _refuse_documents(name: str, encoding: str | None) -> None:

@@ -26,6 +26,7 @@ arrow_csv = LazyModule("pyarrow.csv")
 
 _BLOCK = 32 << 20  # A row must fit in one.
 _ASCII_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # A line break can be in a cell only within quotes.
+_STATE_THE_MARK = "Pass decimal=',' if its points separate thousands, or decimal='.' if they do not."
 
 _LABEL = r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|[иИ]того|合计|合計|总计|합계)( ?:)?"
 _LEADING_LABEL = r"(average|mean|overall)( ?:)?"  # After another cell, these are more likely a rating or a method.
@@ -186,14 +187,18 @@ def _is_padded(cells: Any, dialect: Dialect) -> bool:
 
 def _find_decimal(dialect: Dialect, columns: list[Any], options: CsvOptions) -> str | None:
     """Semicolons are the delimiter where a comma is the decimal mark, and there points separate thousands."""
-    remedy = "Pass decimal=',' if its points separate thousands, or decimal='.' if they do not."
     if any(map(has_decimal_commas, columns)):
         if any(map(has_doubtful_points, columns)):
-            raise DataError("it has decimal commas, and also numbers like 1.250", place=dialect.name, remedy=remedy)
+            raise doubtful_points(dialect.name, "it has decimal commas, and also numbers like 1.250")
         return ","
     if example := may_group_by_points(columns):
-        options.tell(f"{dialect.name} has semicolons, and numbers like {brief(example)}, read as fractions. {remedy}")
+        doubt = f"{dialect.name} has semicolons, and numbers like {brief(example)}, read as fractions."
+        options.tell(f"{doubt} {_STATE_THE_MARK}")
     return None
+
+
+def doubtful_points(name: str, fact: str) -> DataError:
+    return DataError(fact, place=name, remedy=_STATE_THE_MARK)
 
 
 def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:

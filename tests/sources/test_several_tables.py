@@ -1,0 +1,136 @@
+"""Globs and lists in from_csv and from_jsonl: several files are read as one that has all their rows."""
+
+import gzip
+import json
+import os
+import pickle
+import warnings
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import column, rows, until_error
+from hypothesis import given
+from hypothesis import strategies as st
+
+import feedline as fl
+
+
+def write(files):
+    for name, content in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(files)
+
+
+RECORD = st.fixed_dictionaries(
+    {
+        "count": st.integers(-99, 99),
+        "size": st.integers(0, 9) | st.sampled_from([0.25, -1.5]),
+        "word": st.sampled_from(["née", "a, b", "c;d", 'say "hi"', "x"]),
+    }
+)
+STYLE = st.tuples(
+    st.sampled_from(",;\t|"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.permutations(range(3))
+)
+
+
+@given(st.lists(st.tuples(st.lists(RECORD, min_size=1, max_size=4), STYLE), min_size=1, max_size=4))
+def test_each_csv_file_may_be_written_in_its_own_way(files):
+    for number, (records, (delimiter, encoding, order)) in enumerate(files):
+        frame = pd.DataFrame(records).iloc[:, list(order)]
+        decimal = "," if delimiter == ";" else "."
+        frame.to_csv(f"{number}.csv", sep=delimiter, decimal=decimal, encoding=encoding, index=False)
+    whole = pd.DataFrame([record for records, _ in files for record in records])
+    dataset = fl.from_csv([f"{number}.csv" for number in range(len(files))], skip_footer=0)
+    assert rows(dataset) == whole.to_dict("records")
+    assert dataset.schema["size"].dtype == whole["size"].dtype.name
+
+
+@given(st.lists(st.lists(RECORD, max_size=4), min_size=1, max_size=4).filter(any))
+def test_json_files_give_the_orders_and_types_of_one(files):
+    texts = ["".join(json.dumps(record) + "\n" for record in records) for records in files]
+    several = fl.from_jsonl(write({f"{number}.jsonl": text for number, text in enumerate(texts)}))
+    one = fl.from_jsonl(write({"all.jsonl": "".join(texts)}))
+    assert several.schema == one.schema
+    assert rows(several.shuffle(seed=1)) == rows(one.shuffle(seed=1))
+
+
+def test_titles_compression_and_files_without_rows():
+    write(
+        {
+            "0.csv": "",
+            "1.csv": "Weather report\n\nday,rain\n1,\n2,\n",
+            "2.csv": "rain,day\n",
+            "3.csv": gzip.compress(b"day,rain\n3,0.5\n"),
+        }
+    )
+    dataset = fl.from_csv("*.csv")
+    assert str(dataset.schema) == "day: int64; rain: float64"
+    assert column(dataset.select("day"), "day") == [1, 2, 3]
+    assert until_error(dataset)[1].place == "1.csv, row 0 (line 4)"
+    with pytest.raises(fl.DataError, match="no header and no rows"):
+        fl.from_csv(["0.csv", "0.csv"])
+
+
+def test_errors_and_warnings_name_the_file():
+    write({"a.csv": "n,m\n1,2\n3,4\n", "b.csv": "m,n\n5,6\n\n7,oops\n", "c.txt": "n,m\n1,2\n3\n4,5\n"})
+    before, error = until_error(pickle.loads(pickle.dumps(fl.from_csv("*.csv", schema="n: int64"))))
+    assert len(before) == 3 and (error.place, error.field) == ("b.csv, row 1 (line 4)", "n")
+    with pytest.warns(fl.FeedlineWarning, match="row 1 of b.csv has 'oops'"):
+        fl.from_csv("*.csv")
+    with pytest.raises(fl.DataError, match=r"c\.txt, line 3: expected 2 cells"):
+        fl.from_csv(["a.csv", "c.txt"])
+    write({"a.jsonl": '{"n": 1}\n', "b.jsonl": '\n{"n": 2}\n{"m": 3}\n'})
+    assert until_error(fl.from_jsonl("*.jsonl").select("n"))[1].place == "b.jsonl, row 1 (line 3)"
+
+
+def test_totals_are_noticed_in_any_file():
+    write({"a.csv": "item,n\nx,1\ny,2\nTotal,3\n", "b.csv": "item,n\nz,7\n"})
+    with pytest.warns(fl.FeedlineWarning, match=r"a\.csv: the last row"):
+        fl.from_csv("*.csv")
+
+
+def test_columns_that_differ_are_refused_unless_they_have_a_default():
+    write({"a.csv": "day,rain\n1,2\n", "b.csv": "day\n3\n"})
+    for order in (["a.csv", "b.csv"], ["b.csv", "a.csv"]):
+        with pytest.raises(fl.DataError, match=r"b\.csv: expected the column 'rain', as in a\.csv, found \['day'\]"):
+            fl.from_csv(order)
+    assert column(fl.from_csv("*.csv", schema="rain: int64 = -1"), "rain") == [2, -1]
+
+
+def test_new_names_follow_the_headers():
+    write({"a.csv": "day,rain\n1,2\n", "b.csv": "rain,day\n4,3\n"})
+    assert rows(fl.from_csv("*.csv", ["d", "r"], header=True)) == [{"d": 1, "r": 2}, {"d": 3, "r": 4}]
+
+
+def test_a_decimal_comma_in_one_file_settles_the_others():
+    write({"a.csv": "n;x\n1;0,25\n", "b.csv": "n;x\n2;1,250\n", "c.txt": "n;x\n3;1.250\n"})
+    assert column(fl.from_csv("*.csv"), "x") == [0.25, 1.25]
+    assert column(fl.from_csv("*.csv", schema="x: text"), "x") == ["0,25", "1,250"]
+    with warnings.catch_warnings(), pytest.raises(fl.DataError, match=r"c\.txt: another file has decimal commas"):
+        warnings.simplefilter("ignore")
+        fl.from_csv(["a.csv", "c.txt"])
+
+
+@pytest.mark.parametrize(
+    ("read", "text"), [(fl.from_csv, "path,n\nx.wav,1\n"), (fl.from_jsonl, '{"path": "x.wav", "n": 1}')]
+)
+def test_paths_start_at_each_file(read, text):
+    write({"a/m": text, "b/m": text})
+    assert column(read("*/m"), "path") == [os.path.abspath(name) for name in ("a/x.wav", "b/x.wav")]
+    assert column(read("*/m", root="c"), "path") == [os.path.abspath("c/x.wav")] * 2
+
+
+def test_a_name_that_exists_is_no_glob():
+    write({"[ab]*.csv": "n\n1\n", "a.csv": "n\n2\n"})
+    assert column(fl.from_csv("[ab]*.csv")) == [1]
+    with pytest.raises(fl.DataError, match="no file matches"):
+        fl.from_jsonl("*.jsonl")
+
+
+def test_files_are_parts():
+    dataset = fl.from_csv(write({f"{n}.csv": f"n\n{2 * n}\n{2 * n + 1}\n" for n in range(4)}))
+    assert [column(dataset.shard(rank, 2, by="part")) for rank in (0, 1)] == [[0, 1, 4, 5], [2, 3, 6, 7]]
+    mixed = column(dataset.shuffle(seed=0, window=1, parts=True))
+    assert sorted(mixed) == list(range(8)) != mixed
