@@ -53,6 +53,7 @@ from .steps.table.frame import Frame as Frame
 from .steps.table.lookup import Lookup as Lookup
 from .steps.table.normalize import Normalize as Normalize
 from .steps.table.one_hot import OneHot as OneHot
+from .steps.table.stack import Stack as Stack
 from .steps.table.standardize import Standardize as Standardize
 from .steps.table.transpose import Transpose as Transpose
 from .steps.text.tokenize import Tokenize as Tokenize

@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import column, until_error
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
 import feedline as fl
 
@@ -79,3 +82,71 @@ def test_mistakes(attempt, message):
 def test_pooling_what_looks_like_features_warns():
     with pytest.warns(fl.FeedlineWarning, match="schema="):
         fl.Normalize.fit(fl.from_arrays({"x": [[1, 1000], [3, 3000]]}).map(abs, "x"), "x")
+
+
+@given(arrays.arrays("float32", (5, 2, 3), elements=st.floats(-9, 9, width=32)), st.sampled_from([0, 1, -1]))
+def test_the_inverse_equals_plain_python(values, axis):
+    size = values.shape[1:][axis]
+    mean, std = [1e9, -2.5, 0.0][:size], [0.01, 3.0, 1e5][:size]
+    expected = np.empty(values.shape)
+    for at in np.ndindex(values.shape):
+        expected[at] = float(values[at]) * std[at[1:][axis]] + mean[at[1:][axis]]
+    data = fl.from_arrays({"x": values}).map(fl.Normalize(mean, std, axis).inverse(), "x")
+    np.testing.assert_array_equal(data.batch(5)[0]["x"], expected, strict=True)
+
+
+def test_the_inverse_keeps_the_digits_of_a_large_mean():
+    values = 1e9 + np.random.default_rng(0).normal(size=(50, 2))
+    data = fl.from_arrays({"x": values})
+    scale = fl.Normalize.fit(data, "x")
+    restored = data.map(scale, "x").batch(50).map(scale.inverse(), "x")
+    np.testing.assert_allclose(restored[0]["x"], values, rtol=0, atol=1e-6)
+    with pytest.raises(fl.PlanError, match=r"Normalize.inverse\(\) takes arrays whose last axis has size 2"):
+        fl.from_arrays({"x": [1.0]}).map(scale.inverse(), "x")
+
+
+def test_the_inverse_in_a_graph(tf):
+    values = np.random.default_rng(0).normal(size=(2, 3)).astype("float32")
+    for scale in (fl.Normalize(1e9, 0.3), fl.Normalize([1, 2, 3], 7), fl.Normalize([1e9, 2], [1, 3], axis=0)):
+        found = tf.function(fl.to_graph(scale.inverse()))(values).numpy()
+        np.testing.assert_array_equal(found, scale.inverse()(values), strict=True)
+
+
+class Counting(fl.Source):
+    """Counts the records that are read."""
+
+    def __init__(self, schema, **columns):
+        self.schema, self.columns, self.taken = schema, columns, []
+
+    def __len__(self):
+        return len(next(iter(self.columns.values())))
+
+    def take(self, positions, columns):
+        self.taken.append(len(positions))
+        return {name: self.columns[name][positions] for name in columns}
+
+
+@pytest.mark.parametrize("kind", [fl.Normalize, fl.Lookup])
+def test_several_columns_are_fitted_in_one_pass_as_each_is_alone(kind):
+    rng = np.random.default_rng(0)
+    columns = {"a": rng.integers(-999, 999, 2500), "b": rng.integers(0, 9, (2500, 2, 3))}
+    source = Counting("a: int64; b: int64[2, 3]", **columns)
+    data = fl.from_source(source)
+    source.taken.clear()
+    steps = kind.fit(data, "b", "a")
+    assert sum(source.taken) == 2500 and list(steps) == ["b", "a"]
+    assert steps == kind.fit(data, ["a", "b"]) == {name: kind.fit(data, column=name) for name in columns}
+    assert kind.fit(data, ["a"]) == {"a": steps["a"]}
+    for names, message in [([], "at least one column"), (["a", "c"], "no column 'c'"), ([0], "named by a string")]:
+        with pytest.raises(fl.PlanError, match=message):
+            kind.fit(data, names)
+
+
+@pytest.mark.framework
+def test_normalize_on_several_columns_equals_scikit_learn():
+    from sklearn.preprocessing import StandardScaler
+
+    values = np.random.default_rng(0).normal([5, -1e6, 0], [2, 30, 0], (3000, 3))
+    steps = fl.Normalize.fit(fl.from_arrays(dict(zip("abc", values.T, strict=True))), "a", "b", "c").values()
+    scaler = StandardScaler().fit(values)
+    np.testing.assert_allclose([(step.mean, step.std) for step in steps], np.c_[scaler.mean_, scaler.scale_], 1e-10)

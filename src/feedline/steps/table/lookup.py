@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from functools import partial
+from typing import Any, overload
 
 import numpy as np
 
+from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, as_jagged, with_values
 from feedline.core.errors import PlanError, RowError, brief, suggestion, whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
-from feedline.engine.step import Fittable, Kernel, type_to_fit
+from feedline.engine.step import Kernel
 from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.table.fitting import Fittable, Names, Tally, fit_each, nothing_to_fit
+from feedline.steps.table.numbers import remedy_for
 
 
 def _family(dtype: str) -> type | None:
@@ -55,22 +59,26 @@ class Lookup(Kernel):
         spellings = [classes, [label.encode("utf-8", "surrogateescape") for label in classes if isinstance(label, str)]]
         object.__setattr__(self, "_numbers", {label: i for labels in spellings for i, label in enumerate(labels)})
 
+    @overload
     @classmethod
-    def fit(cls, dataset: Fittable, column: str, *, unknown: int | None = None) -> Lookup:
-        """With the column's distinct values, sorted. Use the same step on the test data, so that numbers agree."""
-        if _family(type_to_fit(dataset, column).dtype) is None:
-            raise PlanError(f"Lookup takes text, bytes or whole numbers, but {column!r} is {dataset.schema[column]}.")
-        found: set[Any] = set()
-        for block in dataset._blocks(column, 4096):
-            found.update(as_jagged(block.columns[column]).values.tolist())
-        if not found:
-            raise PlanError(f"There are no values in {column!r} to fit on.")
-        return cls(sorted(found), unknown=unknown)
+    def fit(cls, dataset: Fittable, column: str, *, unknown: int | None = None) -> Lookup: ...  # type: ignore[overload-overlap]
+    @overload
+    @classmethod
+    def fit(cls, dataset: Fittable, column: Names, *more: str, unknown: int | None = None) -> dict[str, Lookup]: ...
+    @classmethod
+    def fit(
+        cls, dataset: Fittable, column: Names, *more: str, unknown: int | None = None
+    ) -> Lookup | dict[str, Lookup]:
+        """With the column's distinct values, sorted. Use the same step on the test data, so that numbers agree.
+
+        Several columns, or a list, give a dict from column to step, from one pass.
+        """
+        return fit_each(dataset, column, more, partial(_Labels, partial(cls, unknown=unknown)))
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
         first, family = next(iter(self.classes)), _family(given.dtype)
         if family is None or not (isinstance(first, family) or (family is bytes and isinstance(first, str))):
-            raise self._refuse(given, f"labels like {brief(first)}")
+            raise self._refuse(given, f"labels like {brief(first)}", remedy_for(given) if family is None else "")
         return ColumnType("int64", given.shape)
 
     def _run(self, column: Column, given: ColumnType) -> Column:
@@ -108,3 +116,21 @@ class Lookup(Kernel):
         else:
             numbers = tf.where(is_known, numbers, tf.constant(self.unknown, tf.int64))
         return tf.reshape(numbers, tf.shape(value))
+
+
+class _Labels(Tally[Lookup]):
+    def __init__(self, make: Callable[[list[Any]], Lookup], name: str, spec: ColumnType) -> None:
+        if _family(spec.dtype) is None:
+            raise PlanError(
+                f"Lookup takes text, bytes or whole numbers, but {name!r} is {spec}. {remedy_for(spec)}".strip()
+            )
+        super().__init__(name, 4096)
+        self._make, self._found = make, set[Any]()
+
+    def add(self, block: Chunk) -> None:
+        self._found.update(as_jagged(block.columns[self.name]).values.tolist())
+
+    def step(self) -> Lookup:
+        if not self._found:
+            raise nothing_to_fit(self.name)
+        return self._make(sorted(self._found))

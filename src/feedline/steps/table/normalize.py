@@ -1,33 +1,37 @@
-"""Normalize: centres and scales numbers."""
+"""Normalize: centres and scales numbers. Also its inverse."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar, overload
 
 import numpy as np
 
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, as_jagged, with_values
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, brief, warn, whole_number
 from feedline.core.public import public
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType
-from feedline.engine.step import Fittable, Kernel, type_to_fit
+from feedline.engine.step import Kernel, Step
 from feedline.steps.graph import Context, Tensor, tf, tf_dtype
+from feedline.steps.table.fitting import ByPosition, Fittable, Names, fit_each, nothing_to_fit
+from feedline.steps.table.numbers import is_real, remedy_for
 
 
-@public
 @dataclass(frozen=True)
-class Normalize(Kernel):
-    """`(x - mean) / std`, as float32. Each of the two is one number, or one for each position on `axis`."""
+class _Scaling(Kernel):
+    """What the two directions share: the constants, and how they line up with an axis."""
 
     mean: Any
     std: Any
     axis: int = -1
 
-    _takes, _rescales, _is_fitted = "both", True, False
+    _takes, _rescales = "both", True
+    _result_dtype: ClassVar[str]
 
     def __post_init__(self) -> None:
         try:
@@ -43,50 +47,24 @@ class Normalize(Kernel):
         for name, values in (("mean", mean), ("std", std)):
             object.__setattr__(self, name, tuple(values.tolist()) if values.ndim else values.item())
 
-    @classmethod
-    def fit(cls, dataset: Fittable, column: str) -> Normalize:
-        """From one pass: for each position on the last axis if its size is fixed, else over all values.
+    @abstractmethod
+    def _working_dtype(self, given: str) -> np.dtype[Any]: ...
 
-        Where all values are equal, the std is taken as 1.
-        """
-        spec = type_to_fit(dataset, column)
-        cls(0, 1).output_type(spec)
-        width = spec.shape[-1] if spec.shape else None
-        count, mean, squares = 0, np.zeros(width or 1), np.zeros(width or 1)
-        last_sizes: set[int] = set()
-        low, high = np.full(width or 1, np.inf), np.full(width or 1, -np.inf)
-        for block in dataset._blocks(column, 32 if spec.rank > 1 or None in spec.shape else 1024):
-            last_sizes.update(as_jagged(block.columns[column]).shapes[:, -1:].ravel().tolist())
-            if len(values := _finite_values(block, column).reshape(-1, width or 1)):
-                # Joins the block's mean and squared deviations to the total, without losing digits to a large mean.
-                shift, total = values.mean(axis=0) - mean, count + len(values)
-                squares += values.var(axis=0) * len(values) + shift**2 * count * len(values) / total
-                count, mean = total, mean + shift * len(values) / total
-                low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
-        if not count:
-            raise PlanError(f"There are no values in {column!r} to fit on.")
-        if width is None and len(last_sizes) == 1 and max(last_sizes) > 1 and not spec.sample_rate:
-            warn(
-                f"{column!r} is {spec}, so one mean is fitted for all its values, though its last size is always "
-                f"{max(last_sizes)}. For a mean for each position, declare that size with schema= where it is made."
-            )
-        std = np.where(low < high, np.sqrt(squares / count), 1)
-        fitted = cls(mean, std) if width else cls(mean[0], std[0])
-        object.__setattr__(fitted, "_is_fitted", True)
-        return fitted
+    @abstractmethod
+    def _scale(self, values: Array, mean: Array, std: Array, out: Array) -> None: ...
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        if given.dtype in STRINGS or given.dtype.startswith("complex"):
-            raise self._refuse(given, "real numbers")
+        if not is_real(given):
+            raise self._refuse(given, "real numbers", remedy_for(given))
         if not isinstance(self.mean, tuple):
-            return ColumnType("float32", given.shape, sample_rate=given.sample_rate)
+            return ColumnType(self._result_dtype, given.shape, sample_rate=given.sample_rate)
         shape = list(given.shape)
         if not -given.rank <= self.axis < given.rank or shape[self.axis] not in (None, len(self.mean)):
             others = [axis for axis, size in enumerate(shape) if size == len(self.mean)]
             remedy = f"For channels that come first, pass axis={others[0]}." if others and given.rank > 2 else ""
             raise self._refuse(given, f"arrays whose {self._axis_name} has size {len(self.mean)}", remedy)
         shape[self.axis] = len(self.mean)
-        return ColumnType("float32", tuple(shape), sample_rate=given.sample_rate)
+        return ColumnType(self._result_dtype, tuple(shape), sample_rate=given.sample_rate)
 
     @property
     def _axis_name(self) -> str:
@@ -94,22 +72,14 @@ class Normalize(Kernel):
 
     def _settled(self, first_rows: Iterator[Chunk], given: ColumnType, declared: Any) -> Kernel:
         """An axis that counts from the end is the same for a record and for a batch."""
-        are_shares = np.min(self.mean) > 0 and np.max([self.mean, self.std]) < 1 and not self._is_fitted
-        if given.dtype == "uint8" and given.rank > 1 and are_shares:
-            warn(f"{self._label()} has constants for pixels from 0 to 1, but these go to 255. Multiply both by 255.")
         super()._settled(first_rows, given, declared)
         return replace(self, axis=self.axis - given.rank) if 0 <= self.axis < given.rank else self
-
-    def _working_dtype(self, given: str) -> np.dtype[Any]:
-        is_extreme = np.min(self.std) < 1e-30 or np.abs([self.mean, self.std]).max() > 1e30
-        return np.result_type(given, np.float64 if is_extreme else np.float32)
 
     def _run(self, column: Column, given: ColumnType) -> Column:
         flat, width = as_jagged(column), np.size(self.mean)
         if isinstance(self.mean, tuple) and (wrong := flat.shapes[:, self.axis] != width).any():
             row = wrong.argmax()
             raise RowError(row, f"{self._expected} {flat.shapes[row, self.axis]}")
-        # Wide values are centred before they are narrowed, since their mean may dwarf their spread.
         dtype = self._working_dtype(given.dtype)
         mean, std = (np.array(each, dtype).reshape(-1, 1) for each in (self.mean, self.std))
         inner = flat.shapes[:, self.axis % max(given.rank, 1) + 1 :].prod(axis=1) if width > 1 else np.ones(1, int)
@@ -118,9 +88,8 @@ class Normalize(Kernel):
         bounds = [0, len(values)] if is_even else flat.offsets.tolist()
         for start, stop, size in zip(bounds, bounds[1:], inner.tolist(), strict=False):
             own = values[start:stop].reshape(-1, width, size or 1)
-            np.subtract(flat.values[start:stop].reshape(own.shape), mean, out=own)
-            own /= std
-        return with_values(column, values.astype(np.float32, copy=False))
+            self._scale(flat.values[start:stop].reshape(own.shape), mean, std, own)
+        return with_values(column, values.astype(self._result_dtype, copy=False))
 
     @property
     def _expected(self) -> str:
@@ -130,7 +99,8 @@ class Normalize(Kernel):
         axis = "" if self.axis == -1 else f", axis={self.axis}"
         return f"Normalize(mean={brief(self.mean, 30)}, std={brief(self.std, 30)}{axis})"
 
-    def _graph(self, context: Context, value: Tensor) -> Tensor:
+    def _operands(self, context: Context, value: Tensor) -> tuple[Tensor, Array, Array]:
+        """For a graph: the value, the mean and the std, in the working dtype and ready to broadcast."""
         dtype = self._working_dtype(value.dtype.name)
         mean, std = np.array(self.mean, dtype), np.array(self.std, dtype)
         if mean.ndim:
@@ -138,14 +108,119 @@ class Normalize(Kernel):
             value = context.checked(value, width == len(mean), self._expected, width)
             later_axes = (-self.axis - 1) % value.shape.rank
             mean, std = (each.reshape(-1, *[1] * later_axes) for each in (mean, std))
-        return tf.cast((tf.cast(value, tf_dtype(dtype.name)) - mean) / std, tf.float32)
+        return tf.cast(value, tf_dtype(dtype.name)), mean, std
 
 
-def _finite_values(block: Chunk, column: str) -> Array:
-    flat = as_jagged(block.columns[column])
-    values = flat.values.astype(np.float64)
+@public
+@dataclass(frozen=True)
+class Normalize(_Scaling):
+    """`(x - mean) / std`, as float32. Each of the two is one number, or one for each position on `axis`.
+
+    >>> Normalize([10, 0], [2, 4])(np.array([14, 1])).tolist()
+    [2.0, 0.25]
+    """
+
+    _result_dtype, _is_fitted = "float32", False
+
+    @overload
+    @classmethod
+    def fit(cls, dataset: Fittable, column: str) -> Normalize: ...  # type: ignore[overload-overlap]
+    @overload
+    @classmethod
+    def fit(cls, dataset: Fittable, column: Names, *more: str) -> dict[str, Normalize]: ...
+    @classmethod
+    def fit(cls, dataset: Fittable, column: Names, *more: str) -> Normalize | dict[str, Normalize]:
+        """From one pass: for each position on the last axis if its size is fixed, else over all values.
+
+        Where all values are equal, the std is taken as 1. NaN is an error. Several columns, or a list, give a dict from
+        column to step.
+        """
+        return fit_each(dataset, column, more, partial(_Moments, cls))
+
+    def inverse(self) -> Step:
+        """The step that undoes this one: `x * std + mean`. It gives float64, which keeps the digits of a large mean.
+
+        >>> Normalize(1e9, 2).inverse()(np.float32(0.25)).item()
+        1000000000.5
+        """
+        return Denormalize(self.mean, self.std, self.axis)
+
+    def _settled(self, first_rows: Iterator[Chunk], given: ColumnType, declared: Any) -> Kernel:
+        are_shares = np.min(self.mean) > 0 and np.max([self.mean, self.std]) < 1 and not self._is_fitted
+        if given.dtype == "uint8" and given.rank > 1 and are_shares:
+            warn(f"{self._label()} has constants for pixels from 0 to 1, but these go to 255. Multiply both by 255.")
+        return super()._settled(first_rows, given, declared)
+
+    def _working_dtype(self, given: str) -> np.dtype[Any]:
+        """Wide values are centred before they are narrowed, since their mean may dwarf their spread."""
+        is_extreme = np.min(self.std) < 1e-30 or np.abs([self.mean, self.std]).max() > 1e30
+        return np.result_type(given, np.float64 if is_extreme else np.float32)
+
+    def _scale(self, values: Array, mean: Array, std: Array, out: Array) -> None:
+        np.subtract(values, mean, out=out)
+        out /= std
+
+    def _graph(self, context: Context, value: Tensor) -> Tensor:
+        value, mean, std = self._operands(context, value)
+        return tf.cast((value - mean) / std, tf.float32)
+
+
+@dataclass(frozen=True)
+class Denormalize(_Scaling):
+    _result_dtype = "float64"
+
+    def _working_dtype(self, given: str) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def _scale(self, values: Array, mean: Array, std: Array, out: Array) -> None:
+        np.multiply(values, std, out=out)
+        out += mean
+
+    def _label(self) -> str:
+        return f"{super()._label()}.inverse()"
+
+    def _refuse(self, given: ColumnType, wanted: str, remedy: str = "") -> PlanError:
+        """By the name that the user knows."""
+        return PlanError(str(super()._refuse(given, wanted, remedy)).replace("Denormalize", "Normalize.inverse()", 1))
+
+    def _graph(self, context: Context, value: Tensor) -> Tensor:
+        value, mean, std = self._operands(context, value)
+        return value * std + mean
+
+
+class _Moments(ByPosition[Normalize]):
+    def __init__(self, make: type[Normalize], name: str, spec: ColumnType) -> None:
+        make(0, 1).output_type(spec)
+        super().__init__(name, spec)
+        self._make, self._count = make, 0
+        self._mean, self._squares = np.zeros(self.width), np.zeros(self.width)
+        self._low, self._high = np.full(self.width, np.inf), np.full(self.width, -np.inf)
+
+    def add(self, block: Chunk) -> None:
+        values = self.by_position(block).astype(np.float64)
+        if not len(values):
+            return
+        _check_finite(values, block, self.name)
+        # Joins the block's mean and squared deviations to the total, without losing digits to a large mean.
+        shift, total = values.mean(axis=0) - self._mean, self._count + len(values)
+        self._squares += values.var(axis=0) * len(values) + shift**2 * self._count * len(values) / total
+        self._count, self._mean = total, self._mean + shift * len(values) / total
+        self._low, self._high = np.minimum(self._low, values.min(axis=0)), np.maximum(self._high, values.max(axis=0))
+
+    def step(self) -> Normalize:
+        if not self._count:
+            raise nothing_to_fit(self.name)
+        self.warn_if_pooled("mean")
+        std = np.where(self._low < self._high, np.sqrt(self._squares / self._count), 1)
+        fitted = self._make(self._mean, std) if self.has_positions else self._make(self._mean[0], std[0])
+        object.__setattr__(fitted, "_is_fitted", True)
+        return fitted
+
+
+def _check_finite(values: Array, block: Chunk, name: str) -> None:
     if not (finite := np.isfinite(values)).all():
-        row = flat.row_of(int(finite.argmin()))
-        fact, remedy = f"cannot fit on the value {values[finite.argmin()]}", "Filter it out or fill it in."
-        raise RowError(row, fact, field=column, remedy=remedy).at(block.origins.describe(row))
-    return values
+        row, value = as_jagged(block.columns[name]).row_of(int(finite.argmin())), values.flat[finite.argmin()]
+        remedy = "Filter it out, or fill it in with Impute." if np.isnan(value) else "Filter it out, or replace it."
+        raise RowError(row, f"cannot fit on the value {value}", field=name, remedy=remedy).at(
+            block.origins.describe(row)
+        )
