@@ -1,9 +1,22 @@
 #include "arrays.h"
 
 #include <new>
+#include <numeric>
 
 namespace feedline {
 namespace {
+
+uint8_t* fill_with(const std::string& element, uint8_t* to, size_t size) {
+  if (element.find_first_not_of(element[0]) == std::string::npos) {
+    std::memset(to, element[0], size);
+  } else if (size) {
+    std::memcpy(to, element.data(), element.size());
+    for (size_t done = element.size(); done < size; done *= 2) {
+      std::memcpy(to + done, to, std::min(done, size - done));
+    }
+  }
+  return to + size;
+}
 
 class Padder {
  public:
@@ -24,22 +37,10 @@ class Padder {
     } else {
       for (size_t i = 0; i < kept; ++i) to = copy(from + i * from_stride, shape, axis + 1, to);
     }
-    return fill(to, (target_[axis] - kept) * to_stride);
+    return fill_with(fill_, to, (target_[axis] - kept) * to_stride);
   }
 
  private:
-  uint8_t* fill(uint8_t* to, size_t size) const {
-    if (fill_.find_first_not_of(fill_[0]) == std::string::npos) {
-      std::memset(to, fill_[0], size);
-    } else if (size) {
-      std::memcpy(to, fill_.data(), fill_.size());
-      for (size_t done = fill_.size(); done < size; done *= 2) {
-        std::memcpy(to + done, to, std::min(done, size - done));
-      }
-    }
-    return to + size;
-  }
-
   const std::vector<int64_t>& target_;
   const std::string& fill_;
 };
@@ -65,6 +66,37 @@ Buffer<uint8_t> pad(const Spans& rows, const int64_t* shapes, const std::vector<
   Padder padder(target, fill);
   uint8_t* to = out.data();
   for (size_t i = 0; i < rows.count; ++i) to = padder.copy(rows.begin(i), shapes + i * target.size(), 0, to);
+  return out;
+}
+
+Buffer<uint8_t> pack(const Spans& pieces, const int64_t* bounds, size_t rows, size_t row_bytes,
+                     const std::string& fill) {
+  Buffer<uint8_t> out(rows * row_bytes);
+  uint8_t* to = out.data();
+  for (size_t row = 0; row < rows; ++row) {
+    uint8_t* end = to + row_bytes;
+    for (int64_t i = bounds[row]; i < bounds[row + 1]; ++i)
+      to = std::copy(pieces.begin(i), pieces.end(i), to);
+    to = fill_with(fill, to, end - to);
+  }
+  return out;
+}
+
+Buffer<int32_t> number_pieces(const int64_t* sizes, const int64_t* bounds, size_t rows, size_t length,
+                              bool by_position) {
+  Buffer<int32_t> out(rows * length);
+  int32_t* to = out.data();
+  for (size_t row = 0; row < rows; ++row) {
+    int32_t* end = to + length;
+    for (int64_t i = bounds[row]; i < bounds[row + 1]; to += sizes[i++]) {
+      if (by_position) {
+        std::iota(to, to + sizes[i], 0);
+      } else {
+        std::fill_n(to, sizes[i], static_cast<int32_t>(i - bounds[row] + 1));
+      }
+    }
+    to = std::fill_n(to, end - to, 0);
+  }
   return out;
 }
 

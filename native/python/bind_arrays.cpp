@@ -61,6 +61,42 @@ nb::object pad_rows(Bytes data, Ints starts, Ints ends, Ints shapes, std::vector
   return to_numpy(without_gil([&] { return pad(rows, shapes.data(), target, element); }));
 }
 
+// Returns the number of rows.
+template <class SizeOf>
+size_t check_rows(const Ints& bounds, size_t pieces, size_t room, SizeOf size_of) {
+  require(bounds.size() > 0, "the bounds are empty");
+  size_t rows = bounds.size() - 1, total;
+  check_offsets(bounds, rows, pieces);
+  require(!__builtin_mul_overflow(rows, room, &total) && total >> 56 == 0, "the rows are too large");
+  for (size_t row = 0; row < rows; ++row) {
+    size_t left = room;
+    for (int64_t i = bounds.data()[row]; i < bounds.data()[row + 1]; ++i) {
+      require(size_of(i) <= left, "the pieces do not fit their row");
+      left -= size_of(i);
+    }
+  }
+  return rows;
+}
+
+nb::object pack_rows(Bytes data, Ints starts, Ints ends, Ints bounds, size_t row_bytes, nb::bytes fill) {
+  Spans pieces = checked_spans(data, starts, ends);
+  std::string element(fill.c_str(), fill.size());
+  require(!element.empty() && row_bytes % element.size() == 0, "a row is not whole elements");
+  size_t rows = check_rows(bounds, pieces.count, row_bytes, [&](int64_t i) {
+    require(pieces.size(i) % element.size() == 0, "a piece is not whole elements");
+    return pieces.size(i);
+  });
+  return to_numpy(without_gil([&] { return pack(pieces, bounds.data(), rows, row_bytes, element); }));
+}
+
+nb::object number(Ints sizes, Ints bounds, size_t length, bool by_position) {
+  require(length >> 31 == 0, "a row is too long");
+  auto size_of = [&](int64_t i) { return static_cast<size_t>(sizes.data()[i]); };
+  size_t rows = check_rows(bounds, sizes.size(), length, size_of);
+  return to_numpy(
+      without_gil([&] { return number_pieces(sizes.data(), bounds.data(), rows, length, by_position); }));
+}
+
 nb::object permute_positions(Ints positions, In<uint64_t> epochs, uint64_t size, uint64_t seed) {
   size_t count = positions.size();
   auto inside = [&](int64_t position) { return static_cast<uint64_t>(position) < size; };
@@ -80,6 +116,8 @@ void bind_arrays(nb::module_& module) {
   module.def("decode_base64", from_base64);
   module.def("extract_base64", from_json);
   module.def("pad", pad_rows);
+  module.def("pack", pack_rows);
+  module.def("number_pieces", number);
   module.def("permute", permute_positions);
 }
 

@@ -1,5 +1,6 @@
-// Reads Python's own numbers and lists, which NumPy would take several passes over.
+// Work on a table's values that NumPy would take several passes over, or a Python object for each.
 #include "convert.h"
+#include "fingerprint.h"
 
 namespace feedline {
 namespace {
@@ -39,8 +40,27 @@ nb::object join_lists(nb::list lists) {
                         to_numpy(lengths));
 }
 
+nb::object buckets_of_strings(Bytes data, Ints starts, Ints ends, int64_t buckets) {
+  require(buckets > 0, "there are no buckets");
+  Spans strings = checked_spans(data, starts, ends);
+  Buffer<int64_t> out(strings.count);
+  without_gil([&] { hash_strings(strings, buckets, out.data()); });
+  return to_numpy(out);
+}
+
+nb::object buckets_of_numbers(In<uint64_t> numbers, bool is_signed, int64_t buckets) {
+  require(buckets > 0, "there are no buckets");
+  Buffer<int64_t> out(numbers.size());
+  without_gil([&] { hash_numbers(numbers.data(), numbers.size(), is_signed, buckets, out.data()); });
+  return to_numpy(out);
+}
+
 }  // namespace
 
-void bind_values(nb::module_& module) { module.def("join_lists", join_lists); }
+void bind_values(nb::module_& module) {
+  module.def("join_lists", join_lists);
+  module.def("hash_strings", buckets_of_strings);
+  module.def("hash_numbers", buckets_of_numbers);
+}
 
 }  // namespace feedline

@@ -382,10 +382,10 @@ class Dataset:
     def _chunks(self, columns: Iterable[str]) -> ChunkIterator:
         return ChunkIterator(self._node, columns, 0, self._workers)
 
-    def _blocks(self, column: str, rows: int) -> Iterator[Chunk]:
+    def _blocks(self, columns: str | Sequence[str], rows: int) -> Iterator[Chunk]:
         if self._node.batched or self._node.endless or self._node.sharded:
             raise PlanError("Fit on all the records, before shard(), batch() and repeat().")
-        with self._chunks([column]).shown("Fitting") as chunks:
+        with self._chunks([columns] if isinstance(columns, str) else columns).shown("Fitting") as chunks:
             yield from evenly_cut(chunks, rows)
 
     def _bridge(

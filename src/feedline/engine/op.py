@@ -344,6 +344,13 @@ class Op(ABC):
         """It may fuse with its child, or trade places."""
         return self
 
+    def filling(self, name: str, value: Any) -> Op:
+        """With this value for the missing cells of a column, if nothing up to here looks at it."""
+        if not self.keeps_values or name in self.original.needs(self.wanted - {name}):
+            return self
+        inputs = [each.filling(name, value) if name in each.wanted else each for each in self.inputs]
+        return cast(Op, self.copy_to_run(inputs, self.wanted))
+
     def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
         """Its inputs may lack columns, so it keeps the traits that it has now, and checks nothing."""
         traits = {name: getattr(self, name) for name in ("schema", "streamed_by", "endless", "place")}

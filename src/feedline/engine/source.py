@@ -103,6 +103,10 @@ class ColumnSource(ABC):
         """The same records, but damage does not hide those behind it, and `scan` gives a hole for each bad one."""
         return self
 
+    def filling(self, fills: Mapping[str, Any]) -> ColumnSource:
+        """The same records, but the missing cells of these columns have these values. It is asked for in each pass."""
+        return self
+
     def refresh(self) -> None:  # noqa: B027 (Most sources have nothing to do.)
         """Called as each pass starts, on the consumer's thread, where Ctrl-C reaches long work."""
 

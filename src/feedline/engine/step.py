@@ -131,6 +131,11 @@ class Kernel(Step):
         return None
 
     @property
+    def _fill(self) -> Any:
+        """If not None: what a table is to give it for a missing cell, which would otherwise be an error."""
+        return None
+
+    @property
     def _users_code(self) -> Sequence[Any]:
         """Functions that it runs, besides those among its fields."""
         return ()

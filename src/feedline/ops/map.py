@@ -126,7 +126,25 @@ class Map(_Writing):
             return call if names == call.inputs else replace(fewer, returns_tuple=False).with_steps_type()
         return call
 
+    def filling(self, name: str, value: Any) -> Op:
+        if name in self.writes or name in self.call.inputs:
+            return self
+        return cast(Op, self.copy_to_run([self.child.filling(name, value)], self.wanted, call=self.call))
+
     def improved(self) -> Op:
+        if isinstance(step := self.call.function, Kernel) and step._fill is not None:
+            return self._with_fills(step._fill)
+        return self._fused()
+
+    def _with_fills(self, value: Any) -> Op:
+        """Not where a later step gets the column as it was, since that one did not ask."""
+        child = self.child
+        for name, spec in zip(self.call.inputs, self.call.input_types, strict=True):
+            if not spec.shape and name not in self.wanted - self.writes:
+                child = child.filling(name, value)
+        return cast(Op, self.copy_to_run([child], self.wanted, call=self.call))
+
+    def _fused(self) -> Op:
         child, later = self.child, self.call
         if not isinstance(child, Map) or not isinstance(step := child.call.function, Kernel) or self.once or child.once:
             return self

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Read(Op):
     Attributes:
         parts: The numbers of those to read, if not all.
         part_seed: With which to shuffle and interleave them.
+        fills: By column, what its source gives for missing cells.
     """
 
     source: ColumnSource = field()
@@ -41,6 +42,7 @@ class Read(Op):
     tolerant: bool = False
     parts: Sequence[int] | None = None
     part_seed: int | None = None
+    fills: Mapping[str, Any] = field(default_factory=dict)
     keeps_values = True
     alignment = "keeps"
     keeps_count = True
@@ -106,8 +108,15 @@ class Read(Op):
     def prefers_scan(self) -> bool:
         return self.source.scannable and not self.source.one_thread
 
+    def filling(self, name: str, value: Any) -> Op:
+        return cast(Op, self.copy_to_run((), self.wanted, fills={**self.fills, name: value}))
+
+    @property
+    def _filled(self) -> ColumnSource:
+        return self.source.filling(self.fills) if self.fills else self.source
+
     def reader(self, run: Run) -> Reader:
-        source, types = self.source.for_run(run), {name: self.schema[name] for name in self.wanted}
+        source, types = self._filled.for_run(run), {name: self.schema[name] for name in self.wanted}
 
         def read(rows: Array, epochs: Array) -> Chunk:
             if not self.tolerant:
@@ -143,7 +152,7 @@ class Read(Op):
         sizer, run = scheduler.sizer(self, multiple), scheduler.run
         if not self.source.scannable:
             return Flow(self._by_position(scheduler, parts, sizer), sizer)
-        tasks = self.source.scan(parts, scheduler.epoch, self.wanted, sizer.next_size, multiple)
+        tasks = self._filled.scan(parts, scheduler.epoch, self.wanted, sizer.next_size, multiple)
         find = run.timed(id(self.source), self.label, "source", lambda: next(tasks, None), lambda _: 0)
         decode = run.timed(id(self.source), self.label, "source", lambda task: task.run())
 

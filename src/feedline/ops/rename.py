@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import PlanError, brief
@@ -71,6 +71,10 @@ class Rename(Map):
 
     def precomputing(self, columns: Set[str]) -> Op:
         return Op.precomputing(self, columns)
+
+    def filling(self, name: str, value: Any) -> Op:
+        (old,) = self.needs({name})
+        return cast(Op, self.copy_to_run([self.child.filling(old, value)], self.wanted, call=self.call))
 
     def stage(self, run: Run) -> Stage:
         def stage(chunk: Chunk) -> Chunk:
