@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from feedline.core.schema import Schema
 from feedline.engine.identity import code_of, data_of, digest_of
 from feedline.engine.op import Op
 
@@ -34,7 +35,7 @@ def _settings(op: Any) -> Any:
         case "Cache":
             return "cache"
         case "Read":
-            return str(op.schema)
+            return _schema(op)
         case "Shard":
             return "shard", op.pads
         case "Filter" if op.indexed and not op.masks and not was_a_stream:
@@ -48,6 +49,12 @@ def _settings(op: Any) -> Any:
         case "SkipErrors":
             return "skip_errors", 1
     return _label(op), len(op.inputs)
+
+
+def _schema(op: Op) -> str:
+    """Parquet's times and decimals, and lists of them, were listed as bytes."""
+    unread = getattr(op.source, "once_listed_as_bytes", ())
+    return str(Schema({name: "bytes" if name in unread else spec for name, spec in op.schema.items()}))
 
 
 def _label(op: Op) -> str:

@@ -73,7 +73,7 @@ def test_missing_values_need_a_default(values):
         ({"a": [1, 2], "b": [1]}, None, "'b': expected 2 rows, as in 'a', found 1"),
         ({"a": [1, "x"]}, None, "row 1, 'a': expected int64, found text"),
         ({"a": np.array([1, 300])}, "a: uint8", "row 1, 'a': expected uint8, found 300"),
-        ({"a": np.array(["2020"], "datetime64[D]")}, None, "not a supported dtype"),
+        ({"a": np.array([20], "timedelta64[D]")}, None, "not a supported dtype"),
         ({"a": 3}, None, "must be an array or a list"),
         ({"a": [1]}, "b: int64", "no column 'b'"),
         ([1, 2], None, "dict of arrays"),

@@ -131,13 +131,13 @@ def test_parquet_equals_arrow():
     assert len(dataset.filter(lambda n: n % 5 == 0, "n")) == 10
 
 
-def test_parquet_nulls_dates_and_damage():
-    pq.write_table(pa.table({"n": [1, 2, None], "day": pa.array([0, 1, 2], pa.date32())}), "a", row_group_size=2)
+def test_parquet_nulls_durations_and_damage():
+    pq.write_table(pa.table({"n": [1, 2, None], "span": pa.array([0, 1, 2], pa.duration("s"))}), "a", row_group_size=2)
     assert str(until_error(fl.from_parquet("a").select("n"))[1]).startswith(
         "a, row 2, 'n': expected int64, found no value"
     )
     assert column(fl.from_parquet("a", "n: uint8 = 9").select("n")) == [1, 2, 9]
-    assert "'day': found date32" in str(until_error(fl.from_parquet("a"))[1])
+    assert "'span': found duration" in str(until_error(fl.from_parquet("a"))[1])
     write_parquet("b", 0, 30, write_page_checksum=True, compression="none", use_dictionary=False)
     with pytest.raises(fl.DataError, match="as in a"):
         fl.from_parquet(["a", "b"])

@@ -124,7 +124,7 @@ def _range(figures: dict[str, Any] | None) -> str:
 
 
 def _figure(value: Any) -> str:
-    if isinstance(value, list | bool):
+    if isinstance(value, list | bool | str):
         return str(value)
     return f"{value:.4g}" if isinstance(value, float) and not 1e3 < abs(value) < 1e9 else f"{round(value):,}"
 

@@ -21,7 +21,7 @@ NUMBERS = (
 NUMPY_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in NUMBERS}
 NUMPY_DTYPES.update(dict.fromkeys(STRINGS, np.dtype(object)))
 MICROSECONDS = NUMPY_DTYPES["datetime"] = np.dtype("datetime64[us]")  # In UTC, and never NaT.
-TOO_FINE = "Round it to microseconds, or keep its digits as text or int64."
+TOO_FINE = "Round it to microseconds, or declare the column as text to keep every digit."
 
 
 def dtype_of(array: Array) -> str:
@@ -34,9 +34,9 @@ def plain_dtype(dtype: str) -> str:
     return "int64" if dtype == "datetime" else dtype
 
 
-def plain_array(array: Array) -> Array:
-    """A view, with the dtype that `plain_dtype` gives."""
-    return array.view(np.int64) if array.dtype.kind == "M" else array
+def plain_array(value: Any) -> Any:
+    """Times as a view with the dtype that `plain_dtype` gives. Anything else stays as it is."""
+    return value.view(np.int64) if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M" else value
 
 
 def is_real(dtype: str) -> bool:
@@ -77,8 +77,8 @@ def in_microseconds(times: Array) -> tuple[Array, Array]:
     if times.dtype == MICROSECONDS:
         return times, np.zeros(times.shape, bool)
     # NumPy lets a time that is too far away wrap around, or in later releases raises for the whole array.
-    counts, unit = times.astype(np.int64), np.timedelta64(*np.datetime_data(times.dtype)[::-1])
-    length = 1 if np.isnat(times).all() else max(unit.astype("timedelta64[us]").astype(np.int64), 1)
+    counts, unit = times.astype(np.int64), np.ones((), np.int64).view(times.dtype.name.replace("datetime", "timedelta"))
+    length = max(unit.astype("timedelta64[us]").astype(np.int64).item(), 1)
     is_far = (np.abs(counts) > (2**63 - 1) // length) & ~np.isnat(times)
     converted = np.where(is_far, np.zeros((), times.dtype), times).astype(MICROSECONDS)
     return converted, np.asarray(converted.astype(times.dtype).astype(np.int64) != counts)

@@ -121,7 +121,8 @@ class ColumnType:
     Attributes:
         dtype: The name of a NumPy dtype, or "datetime", "bytes", "text" or "path".
         shape: One size for each axis; None where it varies.
-        default: The value for records that lack one; None makes that an error.
+        default: The value for records that lack one; None makes that an error. Where a size varies, a single value
+            is for the gaps inside a list.
         sample_rate: Of audio, in Hz; "?" if it differs between records; None if it is not known.
         meaning: "mask", "flow", "boxes" or "points", by which a geometric step knows how to move it; or None.
         ragged: Whether the value is a `Ragged`, as in a batch.
@@ -247,7 +248,7 @@ def fits(found: Iterable[int | None], shape: Shape) -> bool:
 
 
 def default_of(spec: ColumnType) -> Array:
-    """The default as an array of the type. A single value fills a fixed shape."""
+    """The default as an array of the type. A single value fills a fixed shape, and leaves any other empty."""
     try:
         if spec.dtype in STRINGS:
             given = np.array(spec.default, object)
@@ -260,8 +261,8 @@ def default_of(spec: ColumnType) -> Array:
             if given.dtype.kind not in "biufc":
                 raise ValueError
             value = cast(given, spec.dtype, rounding=True)
-        if value.ndim == 1 and not value.size and None in spec.shape:
-            return value.reshape([size or 0 for size in spec.shape])
+        if value.shape in ((), (0,)) and None in spec.shape:
+            return value.reshape(-1)[:0].reshape([size or 0 for size in spec.shape])
         if value.ndim == 0 and None not in spec.shape:
             return np.broadcast_to(value, [size or 0 for size in spec.shape])
         if fits(value.shape, spec.shape):
@@ -363,6 +364,11 @@ def asking_schema(name: str, format: str, spec: ColumnType | None = None) -> str
     """The argument by which a source is told a column's format."""
     stated = declaration(name, replace(spec or ColumnType("datetime"), format=format))
     return f"schema={stated!r}"
+
+
+def formats_in(types: Mapping[str, ColumnType]) -> list[tuple[str, str]]:
+    """They decide a source's records but are not in its schema, so a cache must be told of them."""
+    return [(name, spec.format) for name, spec in types.items() if spec.format]
 
 
 def without_formats(types: Mapping[str, ColumnType]) -> Schema:

@@ -6,7 +6,7 @@ import contextlib
 import enum
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from feedline.core.time_formats import (
 Asking = Callable[[str], str]
 
 _ABSENT = r"(?i)^(|nat|na|n/a|#n/a|<na>|nan|null|none|\\n|-|\?)$"
-_FIRST, _LAST = np.array(["0001-01-01", "9999-12-31T23:59:59.999999"], MICROSECONDS).view(np.int64).tolist()
+FIRST, LAST = np.array(["0001-01-01", "9999-12-31T23:59:59.999999"], MICROSECONDS).view(np.int64).tolist()
 _SAMPLE = 16
 
 
@@ -49,6 +49,7 @@ class Times:
     format: str | None
     values: Array
     faults: Array
+    _misfits: dict[str, int] = field(default_factory=dict, init=False)  # By format, as many cells may ask.
 
     def error(self, row: int, asking: Asking) -> RowError:
         cell, fault = self.cells[row].as_py(), self.faults[row]
@@ -72,7 +73,9 @@ class Times:
             units = f'{asking("s")} for seconds since 1970, or "ms", "us" or "ns"'
             return f'A number needs its unit: {units}. Digits of a date need their format, like "%Y" or "%d%m%Y".'
         if formats := formats_with_short_year(cell):
-            wrong = [(read_times(self.cells, each).faults > Fault.MISSING).sum() for each in formats]
+            for each in set(formats).difference(self._misfits):
+                self._misfits[each] = int((read_times(self.cells, each).faults > Fault.MISSING).sum())
+            wrong = [self._misfits[each] for each in formats]
             best = " or ".join(asking(each) for each, count in zip(formats, wrong, strict=True) if count == min(wrong))
             return f"A year of two digits needs the format, and then is one from 1969 to 2068: {best}."
         if re.search(r"\d:\d\d.* (?![AP]M)[A-Z]{3,4}\b", cell):
@@ -98,10 +101,10 @@ def as_cells(values: Any) -> Any:
     """Strings or numbers, in a list, a flat array or an Arrow array, as Arrow's text without spaces around it."""
     cells = values if isinstance(values, pa.Array) else pa.array(values)
     if pa.types.is_floating(cells.type):  # Arrow would write 1.58e+09.
-        numbers = cells.to_numpy(zero_copy_only=False)
+        numbers = cells.to_numpy(zero_copy_only=False).astype(np.float64)
         is_whole = (np.abs(numbers) < 2.0**63) & (numbers == np.rint(numbers))
         whole = pa.array(np.where(is_whole, numbers, 0).astype(np.int64)).cast(pa.string())
-        cells = whole if is_whole.all() else pc.if_else(is_whole, whole, numbers.astype(np.float64).astype(str))
+        cells = whole if is_whole.all() else pc.if_else(is_whole, whole, numbers.astype(str))
     return pc.utf8_trim_whitespace(cells.cast(pa.large_string()).fill_null(""))
 
 
@@ -121,7 +124,7 @@ def _iso_times(cells: Any) -> Array | None:
         with contextlib.suppress(pa.ArrowInvalid):
             cells[:_SAMPLE].cast(pa.timestamp("us", zone))
             values = np.array(cells.cast(pa.timestamp("us", zone)).cast(pa.int64()))
-            return values.view(MICROSECONDS) if ((values >= _FIRST) & (values <= _LAST)).all() else None
+            return values.view(MICROSECONDS) if ((values >= FIRST) & (values <= LAST)).all() else None
     return None
 
 
@@ -161,7 +164,7 @@ def _read_distinct(cells: Any, format: str | None) -> tuple[Array, Array]:
         if len(left) and (parts := _Parts(cells.take(left), pattern)).matches.any():
             rows, left = left[parts.matches], left[~parts.matches]
             values[rows], faults[rows] = _counted(parts, UNITS[format]) if format in UNITS else _dated(parts, format)
-    faults[(faults == Fault.NONE) & ((values < _FIRST) | (values > _LAST))] = Fault.IMPOSSIBLE
+    faults[(faults == Fault.NONE) & ((values < FIRST) | (values > LAST))] = Fault.IMPOSSIBLE
     return np.where(faults, 0, values), faults
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import itertools
 import operator
 import os
@@ -54,6 +55,7 @@ _WIDENING = list(_PLAIN.values())
 _STRING_CLASSES = {"bytes": (bytes, bytearray, memoryview), "path": (os.PathLike,), "text": (str, os.PathLike)}
 _TIME_CLASSES = (datetime.date, np.datetime64)
 _SPELLING_TIMES = ("text", "float32", "float64", *(name for name in NUMBERS if "int" in name))
+_FOR_GAPS = "Fill it in, leave the record out, or declare one value for such gaps, as in float32[?] = nan."
 
 Watch = RoundingWatch | None
 
@@ -140,7 +142,7 @@ def _spelled_times(values: Any, spec: ColumnType) -> Array:
 
 
 def is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, _TIME_CLASSES) and value != value)
+    return value is None or (isinstance(value, _TIME_CLASSES) and bool(value != value))
 
 
 def _flatten(value: Any) -> tuple[list[int], list[Any]]:
@@ -176,8 +178,8 @@ def _read_numbers(value: Any, shape: list[int], leaves: list[Any], classes: set[
         return array.reshape(*shape, *array.shape[1:]), array.dtype.name, False
     names = {next((name for base, name in _PLAIN.items() if issubclass(cls, base)), "") for cls in classes}
     if "" in names:
-        if shape and type(None) in classes:
-            raise RowError(0, "found a missing value inside a list", remedy="Fill it in, or leave the record out.")
+        if shape and any(map(is_missing, leaves)):
+            raise RowError(0, "found a missing value inside a list", remedy=_FOR_GAPS)
         odd = next(leaf for leaf in leaves if not isinstance(leaf, int | float | complex))
         if shape and isinstance(odd, str | bytes | list | tuple):
             raise _uneven(value)
@@ -202,6 +204,8 @@ def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -
         raise RowError(0, f"expected {_bare(spec)}, found {describe(value)}")
     if spec.ragged:
         return trusted_ragged(conform(value.values, ColumnType(spec.dtype, spec.shape[1:]), declared), value.offsets)
+    if spec.default is not None and None in spec.shape and not isinstance(spec.default, list | tuple):
+        value = _gaps_filled(value, _single_default(spec), spec.rank)
     array, dtype, is_plain = _read(value)
     if array.shape == (0,) and (dtype is None or declared) and None in spec.shape:
         array = array.reshape([size or 0 for size in spec.shape])
@@ -227,6 +231,17 @@ def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -
         if not declared and spec.dtype == "float32":
             error.remedy = "Declare a type that holds all its values with schema=, such as float64."
         raise error.moved(0) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _single_default(spec: ColumnType) -> Any:
+    return default_of(ColumnType(spec.dtype, default=spec.default)).item()
+
+
+def _gaps_filled(value: Any, fill: Any, depth: int) -> Any:
+    if not depth:
+        return fill if is_missing(value) else value
+    return [_gaps_filled(item, fill, depth - 1) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _rounded(array: Array, dtype: str, watch: Watch) -> Array:
@@ -391,7 +406,12 @@ def fill_value(pad: Any, spec: ColumnType) -> Any:
 
     For times, a whole number counts microseconds, so that a framework gets that same number.
     """
-    if spec.dtype == "datetime" and isinstance(pad, int | float | np.integer) and abs(pad) < 2**63 and pad == int(pad):
+    if (
+        spec.dtype == "datetime"
+        and isinstance(pad, int | float | np.integer)
+        and pad % 1 == 0
+        and abs(int(pad)) < 2**63
+    ):
         return np.datetime64(int(pad), "us")
     if spec.dtype in STRINGS and not isinstance(pad, str | bytes):
         pad = ""

@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.core import _native
 from feedline.core.columns import Column, Jagged, Strings, as_dense, offsets_of
-from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, decode_texts, object_array
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, decode_texts, object_array, plain_array
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, suggestion
 from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.core.values import collect, conform, infer_from_all, infer_type, whole
@@ -228,6 +228,8 @@ def _raw_values(contents: Strings, spec: ColumnType) -> Column:
     if spec.dtype == "bool" and (contents.data > 1).any():
         row = np.searchsorted(contents.ends, (contents.data > 1).argmax(), "right")
         raise RowError(row, "expected bytes that are 0 or 1")
+    if spec.dtype == "datetime" and (is_nat := np.isnat(contents.data.view(dtype))).any():
+        raise RowError(np.searchsorted(contents.ends, is_nat.argmax() * 8, "right"), "expected datetime, found NaT")
     if (wide := look_like("float64", spec, contents.data.view(dtype), offsets_of(sizes // dtype.itemsize))).any():
         fact, remedy = complaint(spec, "float64")
         raise RowError(wide.argmax(), fact, remedy=f"{remedy}, or declare float64.")
@@ -264,6 +266,11 @@ def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Ar
     is_long_text = isinstance(value, str) and len(value) > 30
     value = _with_bytes(value, dtype in STRINGS)
     found = infer_type(value)
+    if found and dtype == "datetime":  # A number is what a model takes: microseconds since 1970.
+        spec = ColumnType(
+            dtype, found.shape if shape is None else shape, format=None if found.dtype == "text" else "us"
+        )
+        return np.asarray(conform(value, spec, True))
     if found and dtype in STRINGS:
         if found.dtype not in STRINGS:
             raise RowError(0, f"expected a string or a b64 object, found {brief(value)}")
@@ -285,6 +292,8 @@ def to_json(array: Array, *, binary: bool) -> Any:
     """As lists and plain values. Bytes become b64 objects if `binary` is set or they are not UTF-8."""
     if array.dtype.hasobject:
         return object_array([_string(item, binary) for item in array.flat]).reshape(array.shape).tolist()
+    if array.dtype.kind == "M":
+        return plain_array(array).tolist()
     if array.dtype.kind == "c":
         raise RowError(0, "JSON has no complex numbers", remedy="Send them as raw values, in an input named *_bytes.")
     # The shortest digits that give a float32 back, rather than the 17 of its float64.

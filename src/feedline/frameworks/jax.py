@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from feedline.core.columns import Ragged, trusted_ragged
-from feedline.core.dtypes import STRINGS, cast
+from feedline.core.dtypes import NUMBERS, cast, plain_array
 from feedline.core.errors import PlanError, RowError, brief
 from feedline.engine.iterator import Epochs
 from feedline.frameworks.loader import Loader
-from feedline.frameworks.selection import Selection
+from feedline.frameworks.selection import Selection, check_times_fit_jax
 
 _X64 = "Or turn on 64 bits, with jax.config.update('jax_enable_x64', True)."
 
@@ -29,8 +29,10 @@ class JaxLoader(Loader):
         self._device, self._is_spread = device, isinstance(device, jax.sharding.Sharding)
         if not (device is None or self._is_spread or isinstance(device, jax.Device)):
             raise PlanError(f"device must be a jax.Device or a Sharding, not {brief(device)}.")
+        if _held_as("int64") != "int64":
+            check_times_fit_jax(selection.schema_in(epochs.plan))
         for name, spec in selection.schema_in(epochs.plan).items():
-            if spec.dtype not in STRINGS and np.dtype(spec.dtype).kind in "fc" and _held_as(spec.dtype) != spec.dtype:
+            if spec.dtype in NUMBERS and np.dtype(spec.dtype).kind in "fc" and _held_as(spec.dtype) != spec.dtype:
                 raise PlanError(
                     f"JAX would round {name!r} from {spec.dtype}. Declare it as {_held_as(spec.dtype)}. {_X64}"
                 )
@@ -44,6 +46,7 @@ class JaxLoader(Loader):
             return trusted_ragged(self._convert(name, value.values), self._convert(name, value.offsets))
         if isinstance(value, str | bytes) or value.dtype.hasobject:
             return value
+        value = plain_array(value)
         try:  # JAX itself would wrap a large number around.
             array = cast(np.asarray(value), _held_as(value.dtype), rounding=False)
         except RowError as error:

@@ -17,12 +17,20 @@ from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from feedline.core.callers import callers, calling_object, is_called_from
+from feedline.core.columns import Ragged, trusted_ragged
+from feedline.core.dtypes import plain_array
 from feedline.core.errors import PlanError, warn
 from feedline.engine.iterator import DatasetIterator, Epochs
 from feedline.engine.op import length_for_len, warn_if_all_are_dropped
 from feedline.engine.state import rest_of
 from feedline.engine.stats import Stats
-from feedline.frameworks.selection import Selection, active_distribution, check_undivided, warn_if_every_rank_gets_all
+from feedline.frameworks.selection import (
+    Selection,
+    active_distribution,
+    check_times_fit_jax,
+    check_undivided,
+    warn_if_every_rank_gets_all,
+)
 
 _IN_PLACE_OF = {
     "y": "Name the column, as in to_keras('x', 'label').",
@@ -56,6 +64,10 @@ def _fit_frame() -> FrameType | None:
     return frame if (frame := next(methods, None)) and frame.f_code.co_name == "fit" else None
 
 
+def _plain(value: Any) -> Any:
+    return trusted_ragged(plain_array(value.values), value.offsets) if isinstance(value, Ragged) else plain_array(value)
+
+
 class KerasBatches(DataAdapter):  # type: ignore[misc]
     batch_size = has_partial_batch = partial_batch_size = None
 
@@ -65,6 +77,8 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
         ragged = [name for name, spec in selection.schema_in(epochs.plan).items() if spec.ragged]
         if ragged and keras.backend.backend() != "tensorflow":
             raise PlanError(f"{ragged[0]!r} is ragged, which Keras takes only on TensorFlow. Pad it instead.")
+        if keras.backend.backend() == "jax" and not sys.modules["jax"].config.jax_enable_x64:
+            check_times_fit_jax(selection.schema_in(epochs.plan))
 
     def _next_pass(self) -> int:
         self._started, self._is_open = self._started + 1, True
@@ -117,7 +131,7 @@ class KerasBatches(DataAdapter):  # type: ignore[misc]
             warn_if_every_rank_gets_all(self._epochs.plan)
         with DatasetIterator(self._epochs, self._epochs.position(self._next_pass())) as rows:
             for row in rows:
-                batch = self._selection.arrange(row)
+                batch = self._selection.arrange({name: _plain(value) for name, value in row.items()})
                 yield batch if len(self._selection.parts) > 1 else (batch,)
 
     get_numpy_iterator = get_native_iterator = __iter__

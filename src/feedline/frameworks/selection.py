@@ -94,6 +94,15 @@ def _times_validity(weights: Any, is_valid: Any) -> Any:
     return (np.float32(weights).T * is_valid).T
 
 
+def check_times_fit_jax(schema: Schema) -> None:
+    """For JAX without 64 bits, which would wrap every time around but those of the first half hour of 1970."""
+    if name := next((name for name, spec in schema.items() if spec.dtype == "datetime"), None):
+        raise PlanError(
+            f"{name!r} is datetime, which JAX gets as int64 and would cut to 32 bits. Leave it out, map it to smaller "
+            "numbers such as days, or turn on 64 bits, with jax.config.update('jax_enable_x64', True)."
+        )
+
+
 def warn_if_every_rank_gets_all(plan: Op, world: int | None = None) -> None:
     """For a bridge whose rows nobody divides among the ranks."""
     world = world or (joined_place() or (0, 1))[1]

@@ -14,7 +14,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, empty_chunk, join_chunks
 from feedline.core.columns import as_dense, as_jagged, offsets_of
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import Array, is_real
 from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.schema import Schema
 from feedline.engine.op import Description, Op, Scheduler
@@ -44,7 +44,7 @@ class Bucket(Batch):
         if self.child.in_step:
             raise PlanError("Each rank would fill another number of buckets. Put shard after bucket.")
         spec = self.child.schema[self.by]
-        if not spec.shape and (spec.dtype in STRINGS or spec.dtype.startswith("complex")):
+        if not spec.shape and not is_real(spec.dtype):
             raise PlanError(f"bucket takes an array, or a number that is its length, but {self.by!r} is {spec}.")
 
     @cached_property

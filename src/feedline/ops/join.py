@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, empty_chunk, holes_in, join_chunks, leaving_holes, with_faults
 from feedline.core.columns import Column, Jagged, as_dense, as_strings
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import STRINGS, Array, plain_array, plain_dtype, write_times
 from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.limits import PADDED_BYTES
 from feedline.core.schema import ColumnType, Schema
@@ -117,10 +117,13 @@ def _name_of(table: Op) -> str:
 
 def _check_key(name: str, own: ColumnType, other: ColumnType) -> None:
     for spec in (own, other):
-        if spec.shape or not (spec.dtype in STRINGS or "int" in spec.dtype):
-            raise PlanError(f"A key is one string or whole number, but {name!r} is {spec}. Declare it with schema=.")
+        if spec.shape or not (spec.dtype in STRINGS or "int" in plain_dtype(spec.dtype)):
+            fact = f"A key is one time, string or whole number, but {name!r} is {spec}."
+            raise PlanError(f"{fact} Declare it with schema=.")
+    fact = f"The key {name!r} is {own.dtype} here, but {other.dtype} in the table."
+    if (own.dtype == "datetime") != (other.dtype == "datetime"):
+        raise PlanError(f"{fact} Declare it as datetime in both, with schema= at the sources.")
     if (own.dtype in STRINGS) != (other.dtype in STRINGS):
-        fact = f"The key {name!r} is {own.dtype} here, but {other.dtype} in the table."
         raise PlanError(f"{fact} Declare it as text in both, with schema= at the sources.")
 
 
@@ -160,7 +163,7 @@ class _Index:
             return self._rows[first], None
         row = int(is_single.argmin())
         values = [chunk.columns[name].slice(row, row + 1).rows()[0] for name in self._keys]
-        key = " and ".join(brief(each.item() if isinstance(each, np.generic) else each) for each in values)
+        key = " and ".join(map(_shown, values))
         if len(rows := self._rows[first[row] : last[row]]):
             places = " and ".join(map(self._origins.describe, rows[:2]))
             fact, remedy = f"the table has {len(rows):,} rows with the key {key}: {places}", "Keep one of them."
@@ -169,11 +172,17 @@ class _Index:
         return self._rows[first[:row]], RowError(row, fact, field=self._keys[0], remedy=remedy)
 
 
+def _shown(key: Any) -> str:
+    if isinstance(key, np.datetime64):
+        return str(write_times(key))
+    return brief(key.item() if isinstance(key, np.generic) else key)
+
+
 def _as_bytes(column: Column, spec: ColumnType) -> Jagged:
     if spec.dtype in STRINGS:
         is_text = not len(column) or isinstance(column.slice(0, 1).rows()[0], str)
         return Jagged.of_lengths(*as_strings(column, is_text).contents())
-    numbers = as_dense(column).array
+    numbers = plain_array(as_dense(column).array)
     both = np.column_stack([numbers.astype(np.int64), numbers < 0])  # A large uint64 is not a negative number.
     return Jagged.of_lengths(both.view(np.uint8), np.full(len(both), 16))
 

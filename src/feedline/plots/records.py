@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.dtypes import Array
+from feedline.core.dtypes import Array, write_times
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType
 from feedline.engine.op import Op
@@ -126,6 +126,8 @@ class Sheet:
             return f"{name}: {len(value):,} bytes"
         if isinstance(value, str):
             return f"{name}: {os.path.basename(value) if self._types[name].dtype == 'path' else value}"
+        if self._types[name].dtype == "datetime":
+            return f"{name}: {', '.join(write_times(np.ravel(value)[:_LONGEST_IN_TEXT]))}"
         return f"{name}: {np.array2string(np.asarray(value), 200, 3, separator=', ', threshold=_LONGEST_IN_TEXT)}"
 
     def _label(self, name: str, value: Array) -> str:

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, Ragged, concatenate
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, describe
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, cast_times, describe, dtype_of, is_real
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.lazy import pa
 from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
 from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits, with_default
-from feedline.core.values import collect, infer_from_all
+from feedline.core.values import collect, infer_from_all, is_missing
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.example.decode import check_storable
-from feedline.formats.tables.arrow import TableColumn, arrow_column, arrow_type, as_missing, plain_arrow, untyped_rank
+from feedline.formats.tables.arrow import (
+    Explanation,
+    TableColumn,
+    arrow_column,
+    arrow_type,
+    as_missing,
+    leaf_type,
+    needs_converting,
+    plain_arrow,
+    scalar_column,
+    untyped_rank,
+)
+from feedline.formats.tables.converted import Converted, as_text, within_lists
+from feedline.formats.tables.decimals import decimal_numbers
+from feedline.formats.tables.times import spelled_in_arrow, spelled_times, typed_times
 from feedline.sources.table import PathColumns, TableSource, mark_paths
 from feedline.storage.files import PathLike, path_text
 from feedline.storage.store import StorageOptions, Store
@@ -89,6 +104,7 @@ def _check_lengths(columns: dict[str, TableColumn]) -> None:
 
 
 def table_column(name: str, values: Any, declared: ColumnType | None) -> TableColumn:
+    """Times and decimals that do not fit fail when their row is read, as in a CSV file. Other values fail now."""
     if _is(values, "pandas", "Series", "Index"):
         values = _from_pandas(values)
     if _is(values, "pyarrow", "Array", "ChunkedArray"):
@@ -103,27 +119,52 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
             f"{name!r} must be an array or a list, with one value for each record; found {describe(values)}."
         )
     array = values.values if isinstance(values, Ragged) else values
-    if isinstance(array, np.ndarray) and array.dtype.name in NUMBERS:
-        array = array.astype(NUMPY_DTYPES[array.dtype.name], copy=False)  # To this machine's byte order.
-        if isinstance(values, Ragged):
-            ragged = Jagged.of_lengths(np.ascontiguousarray(array), values.lengths, array.shape[1:])
-            return _retyped(name, ragged, ColumnType(array.dtype.name, (None, *array.shape[1:])), declared)
-        return _retyped(name, Dense(array), ColumnType(array.dtype.name, array.shape[1:]), declared)
+    if isinstance(array, np.ndarray) and dtype_of(array) in (*NUMBERS, "datetime"):
+        return _from_numpy(name, values, declared)
     if isinstance(array, np.ndarray) and array.dtype.kind not in "OSUT":
         raise _unsupported(name, array.dtype)
+    if declared and declared.dtype == "datetime" and (texts := spelled_in_arrow(list(values), declared.rank)):
+        return _from_arrow(name, texts, declared)
     return _from_values(name, list(values), declared, declared is not None)
 
 
-def lenient_column(name: str, values: Any, spec: ColumnType) -> TableColumn:
-    """From a list or an Arrow array. As in a CSV file, a value that does not fit fails when its row is read."""
+def _from_numpy(name: str, values: Array | Ragged, declared: ColumnType | None) -> TableColumn:
+    array = values.values if isinstance(values, Ragged) else values
+    dtype, is_flat = dtype_of(array), values is array and array.ndim == 1
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if is_flat and dtype == "datetime":
+        if declared and declared.dtype == "text":
+            return _from_arrow(name, pa.array(array.astype(str), mask=np.isnat(array)), declared)
+        return _from_converted(name, typed_times(array), declared)
+    if is_flat and declared and declared.dtype == "datetime" and is_real(dtype):
+        return _from_arrow(name, pa.array(array), declared)
     try:
-        return table_column(name, values, spec)
-    except RowError:
-        faults = dict(_misfits(name, values, spec))
+        array = cast_times(array) if dtype == "datetime" else array.astype(NUMPY_DTYPES[dtype], copy=False)
+    except RowError:  # This finds its row.
+        return _from_values(name, list(values), declared, declared is not None)
+    if isinstance(values, Ragged):
+        ragged = Jagged.of_lengths(np.ascontiguousarray(array), values.lengths, array.shape[1:])
+        return _retyped(name, ragged, ColumnType(dtype, (None, *array.shape[1:])), declared)
+    return _retyped(name, Dense(array), ColumnType(dtype, array.shape[1:]), declared)
+
+
+def lenient_column(name: str, values: Any, spec: ColumnType, *, is_declared: bool = True) -> TableColumn:
+    """From a list or an Arrow array. As in a CSV file, a value that does not fit fails when its row is read."""
+    if not is_declared and not isinstance(values, list) and pa.types.is_decimal(leaf_type(values.type)):
+        exactly = functools.partial(decimal_numbers, name, spec=spec, is_declared=False)
+        return _from_converted(name, within_lists(plain_arrow(values), exactly), spec)
+    return _leniently(lambda part: table_column(name, part, spec), values, as_missing(name, spec, "no value"))
+
+
+def _leniently(make: Callable[[Any], TableColumn], values: Any, usual: Explanation) -> TableColumn:
+    try:
+        return make(values)
+    except RowError as error:
+        if not error.skippable:
+            raise
+        faults = dict(_misfits(make, values))
     wrong = np.isin(np.arange(len(values)), list(faults))
-    column = table_column(name, _without(values, wrong), spec)
-    explain = replace(as_missing(name, spec, "no value"), own=faults)
-    return replace(column, bad=wrong if column.bad is None else column.bad, wrong=wrong, explain=explain)
+    return Converted(values, wrong, replace(usual, own=faults)).marking(make(_without(values, wrong)))
 
 
 def _without(values: Any, rows: Array) -> Any:
@@ -132,14 +173,14 @@ def _without(values: Any, rows: Array) -> Any:
     return plain_arrow(values).take(pa.array(np.arange(len(rows)), mask=rows))
 
 
-def _misfits(name: str, values: Any, spec: ColumnType) -> Iterator[tuple[int, str]]:
+def _misfits(make: Callable[[Any], TableColumn], values: Any) -> Iterator[tuple[int, tuple[str, str | None]]]:
     start, size = 0, 1
     while start < len(values):
         try:
-            table_column(name, values[start : start + size], spec)
+            make(values[start : start + size])
             start, size = start + size, 2 * size
         except RowError as error:
-            yield start + error.row, error.fact
+            yield start + error.row, (error.fact, error.remedy)
             start, size = start + error.row + 1, error.row + 1
 
 
@@ -159,14 +200,55 @@ def _from_pandas(series: Any) -> Any:
 
 
 def _from_arrow(name: str, array: Any, declared: ColumnType | None) -> TableColumn:
-    if declared is not None and untyped_rank(array.type) is not None:
+    if (rank := untyped_rank(array.type)) is not None:
+        if declared is None:
+            return lenient_column(name, array, ColumnType("bytes", (None,) * rank))
         return _from_values(name, array.to_pylist(), declared, True)
     if (spec := arrow_type(array.type)) is None:
         raise _unsupported(name, array.type)
+    if convert := _conversion(name, array.type, spec, declared):
+        return _from_converted(name, within_lists(array, convert), declared or spec)
+    return _from_plain_arrow(name, array, spec, declared)
+
+
+def _conversion(
+    name: str, stored: Any, spec: ColumnType, declared: ColumnType | None
+) -> Callable[[Any], Converted] | None:
+    """For values that Arrow holds in another form than ours."""
+    wanted = declared or spec
+    if wanted.dtype == "datetime" and spec.dtype not in ("datetime", "bytes", "bool"):
+        return functools.partial(spelled_times, name, spec=wanted)
+    if not needs_converting(stored):
+        return None
+    if wanted.dtype == "text":
+        return as_text
+    if pa.types.is_decimal(leaf_type(stored)):
+        return functools.partial(decimal_numbers, name, spec=wanted, is_declared=declared is not None)
+    return typed_times
+
+
+def _from_converted(name: str, converted: Converted, declared: ColumnType | None) -> TableColumn:
+    array = converted.array
+    spec = arrow_type(array.type) or ColumnType("bytes")
+    declared = replace(declared or spec, format=None)
+    if spec.dtype == "datetime" and declared.dtype != "datetime":
+        remedy = 'Leave its type as it is, and map Cast("int64") for microseconds since 1970.'
+        raise PlanError(f"{name!r} holds times, so it cannot be {declared}. {remedy}")
+
+    def make(part: Any) -> TableColumn:
+        return _from_plain_arrow(name, part, spec, declared)
+
+    return converted.marking(_leniently(make, array, as_missing(name, declared, "no value")))
+
+
+def _from_plain_arrow(name: str, array: Any, spec: ColumnType, declared: ColumnType | None) -> TableColumn:
     if (column := arrow_column(array, spec)) is not None:
         return _retyped(name, column, spec, declared)
     if declared is None:
         return lenient_column(name, array, spec)
+    is_as_declared = (spec.dtype, spec.shape) == (declared.dtype, declared.shape) and not _fills_nans(spec, declared)
+    if is_as_declared and not spec.shape and spec.dtype not in STRINGS:
+        return scalar_column(name, array, declared)
     return _from_rows(name, array.to_pylist(), spec, declared)
 
 
@@ -175,7 +257,7 @@ def _retyped(name: str, column: Column, spec: ColumnType, declared: ColumnType |
         return TableColumn(spec, column)
     same_dtype = spec.dtype == declared.dtype or (spec.dtype, declared.dtype) == ("text", "path")
     if same_dtype and fits(spec.shape, declared.shape) and not _fills_nans(spec, declared):
-        return TableColumn(declared, column)
+        return TableColumn(replace(declared, format=None), column)
     return _from_rows(name, column.rows(), spec, declared)
 
 
@@ -190,7 +272,7 @@ def _from_rows(name: str, rows: list[Any], spec: ColumnType, declared: ColumnTyp
 
 
 def _from_values(name: str, values: list[Any], spec: ColumnType | None, declared: bool) -> TableColumn:
-    missing = np.fromiter((value is None for value in values), bool, len(values))
+    missing = np.fromiter(map(is_missing, values), bool, len(values))
     present = np.flatnonzero(~missing)
     given = [values[row] for row in present.tolist()] if missing.any() else values
     try:
@@ -198,6 +280,7 @@ def _from_values(name: str, values: list[Any], spec: ColumnType | None, declared
         column = collect(given, spec, declared, None if declared else watches_for({name: spec}).get(name))
     except RowError as error:
         raise error.moved(present[error.row]) from None
+    spec = replace(spec, format=None)
     if len(given) == len(values):
         return TableColumn(spec, column)
     filler = collect([np.array(default_of(with_default(spec)))], spec, True)

@@ -17,7 +17,7 @@ from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk, leaving_ho
 from feedline.core.columns import Column
 from feedline.core.dtypes import Array, describe
 from feedline.core.errors import PlanError, RowError, brief, plural, whole_number
-from feedline.core.schema import Schema
+from feedline.core.schema import Schema, formats_in, without_formats
 from feedline.core.values import collect_whole, keep, split_whole
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.apply import at_once, user_fault
@@ -51,7 +51,8 @@ class _Adapter(ColumnSource):
         )
         if not hasattr(source, "schema") or not (has_take or has_scan):
             raise PlanError(f"{self._name} needs a schema, and either the methods __len__ and take, or parts and scan.")
-        self.label, self.schema = f"from_source({self._name})", Schema(source.schema)
+        self.label, self._types = f"from_source({self._name})", Schema(source.schema)
+        self.schema = without_formats(self._types)
         if not self.schema or any(spec.ragged for spec in self.schema.values()):
             raise PlanError(f"The schema of {self._name} must have one or more columns, with the types of one record.")
         own: Any = source
@@ -75,7 +76,8 @@ class _Adapter(ColumnSource):
     def identity(self) -> object:
         if not hasattr(self._source, "fingerprint"):
             return Unknowable(f"{self._name}, which has no fingerprint,")
-        return fingerprint(type(self._source), lenient=True), self._source.fingerprint(), self._length, self.part_count
+        code = fingerprint(type(self._source), lenient=True)
+        return code, self._source.fingerprint(), self._length, self.part_count, *formats_in(self._types)
 
     def contents(self) -> Any:
         own = self._source.fingerprint() if hasattr(self._source, "fingerprint") else self._settings
@@ -138,7 +140,7 @@ class _Adapter(ColumnSource):
         for name, values in found.items():
             try:
                 own = values if rows == slice(None) else list(values)[rows]
-                columns[name] = collect_whole(own, self.schema[name], True)
+                columns[name] = collect_whole(own, self._types[name], True)
             except RowError as error:
                 raise error.moved(field=name) from None
         return columns

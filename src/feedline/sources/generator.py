@@ -18,7 +18,7 @@ from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
-from feedline.core.schema import Schema, SchemaLike
+from feedline.core.schema import Schema, SchemaLike, formats_in, without_formats
 from feedline.core.values import collect_records, infer_records, keep
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.identity import Unknowable
@@ -62,12 +62,14 @@ class GeneratorSource(ColumnSource):
         self._last: object = None
         with contextlib.suppress(TypeError, ValueError):
             self.takes_epoch = "epoch" in inspect.signature(function).parameters
-        self.schema = self._infer() if schema is None else Schema(schema)
+        self._types = self._infer() if schema is None else Schema(schema)
+        self.schema = without_formats(self._types)
         check_storable(self.schema)
         self._watches = {} if self._declared else watches_for(self.schema)
 
     def identity(self) -> object:
-        return Unknowable(f"what {self._name} reads")
+        unknown = Unknowable(f"what {self._name} reads")
+        return (unknown, formats) if (formats := formats_in(self._types)) else unknown
 
     def contents(self) -> Any:
         return self._name
@@ -140,7 +142,7 @@ class GeneratorSource(ColumnSource):
 
         def columns(rows: Chunk) -> dict[str, Column]:
             start = rows.origins.ids[0] - first
-            return collect_records(records[start : start + len(rows)], self.schema, self._declared, self._watches)
+            return collect_records(records[start : start + len(rows)], self._types, self._declared, self._watches)
 
         stage = functools.partial(attempt, work=columns)
         return leaving_holes(stage, self.schema)(chunk) if self._leaves_holes else stage(chunk)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import copy
 import functools
 import os
@@ -19,8 +21,19 @@ from feedline.core.errors import DataError, RowError, warn
 from feedline.core.lazy import pa, pc, pq
 from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
 from feedline.core.public import detected_as, with_remedies
-from feedline.core.schema import ColumnType, Schema, SchemaLike, declaration, widest, with_default
+from feedline.core.schema import (
+    ColumnType,
+    Schema,
+    SchemaLike,
+    asking_schema,
+    declaration,
+    formats_in,
+    widest,
+    with_default,
+    without_formats,
+)
 from feedline.core.threads import Lock, this_thread
+from feedline.core.time_text import Times, as_cells, read_times, settled
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.source import RECORD_BITS, ColumnSource
 from feedline.formats.tables.arrow import (
@@ -28,9 +41,12 @@ from feedline.formats.tables.arrow import (
     TableColumn,
     arrow_type,
     as_missing,
+    needs_converting,
+    plain_arrow,
     unreadable_column,
     untyped_rank,
 )
+from feedline.formats.tables.converted import leaves_of, row_of_leaf
 from feedline.sources.arrays import lenient_column
 from feedline.sources.table import PathColumns, as_paths, path_columns
 from feedline.storage.files import File, PathLike, absolute, describe_files, path_text
@@ -79,7 +95,7 @@ class ParquetSource(ColumnSource):
         types = found | dict(self._declared)
         self._paths = path_columns(types, named, self._declared, found)
         self._root = None if root is None else absolute(path_text(root))
-        self.schema = Schema(
+        self.schema = without_formats(
             {name: replace(spec, dtype="path") if name in self._paths else spec for name, spec in types.items()}
         )
         self._groups, counts = list[_RowGroup](), list[int]()
@@ -93,6 +109,34 @@ class ParquetSource(ColumnSource):
         self._lock, self._has_warned, self.part_count = Lock(), False, len(self._groups)
         self._decoding = [Lock() for _ in range(64)]  # So that each is decoded once, and different ones at once.
         self._fills: Mapping[str, Any] = {}
+        self._declared = Schema({name: self._with_format(name, spec) for name, spec in self._declared.items()})
+        # Release 0.1.0 could not read these, and its states know them as bytes.
+        self.once_listed_as_bytes = {
+            name for name in found.keys() - self._declared.keys() if _is_converted(name, self._leaves)
+        }
+
+    def _with_format(self, name: str, spec: ColumnType) -> ColumnType:
+        """One row group may not tell whether the day or the month comes first, so such text is read once now."""
+        if spec.dtype != "datetime" or spec.format:
+            return spec
+        groups = [each for each in self._groups if _is_text(self._leaves[each.file].get(name))]
+        counts = [0]
+
+        def pieces() -> Iterator[Times]:
+            for group in groups:
+                cells = pa.array([], pa.string())
+                with contextlib.suppress(RowError):  # Damage is told when its rows are read.
+                    cells = leaves_of(plain_arrow(self._values(group, name)))
+                counts.append(counts[-1] + len(cells))
+                yield read_times(as_cells(cells), None)
+
+        try:
+            return replace(spec, format=settled(pieces(), functools.partial(asking_schema, name, spec=spec)))
+        except RowError as error:
+            number = bisect.bisect_right(counts, error.row) - 1
+            group = groups[number]
+            row = row_of_leaf(plain_arrow(self._values(group, name)), error.row - counts[number])
+            raise error.moved(field=name).at(f"{self.files[group.file].name}, row {group.first_row + row}") from None
 
     def filling(self, fills: Mapping[str, Any]) -> ColumnSource:
         filled = copy.copy(self)  # The decoded row groups are shared, and so are their locks.
@@ -100,7 +144,7 @@ class ParquetSource(ColumnSource):
         return filled
 
     def identity(self) -> object:
-        return self._root
+        return (self._root, formats) if (formats := formats_in(self._declared)) else self._root
 
     def cells(self, name: str) -> Iterator[TableColumn]:
         for group, size in zip(self._groups, np.diff(self._firsts).tolist(), strict=True):
@@ -171,14 +215,14 @@ class ParquetSource(ColumnSource):
         if other and name.endswith(".path") and spec.dtype in STRINGS:  # A file that is embedded needs no name.
             column = replace(lenient_column(name, values, with_default(spec)), spec=spec)
         else:
-            column = lenient_column(name, values, spec)
+            column = lenient_column(name, values, spec, is_declared=name in self._declared)
         if column.bad is not None and column.wrong is None:
             if other:
                 remedy = f"If {other!r} names the file, decode that, and leave this column out with select."
                 fault = functools.partial(RowError, 0, f"expected {spec}, found no value", remedy=remedy)
                 column = replace(column, explain=Explanation(fault))
             elif name not in self._leaves[group.file]:
-                column = replace(column, explain=as_missing(name, spec, "no such column in this file"))
+                column = replace(column, explain=as_missing(name, column.spec, "no such column in this file"))
         folder = self._root or os.path.dirname(self.files[group.file].path)
         return as_paths(name, column, folder) if name in self._paths else column
 
@@ -189,12 +233,11 @@ class ParquetSource(ColumnSource):
             if (leaf := self._leaves[group.file].get(name)) is None:
                 DECODED_VALUES.check(count := footer.row_group(group.number).num_rows, "its row group has")
                 return [None] * count
-            top, *inner = leaf.route
-            _check_size(footer.row_group(group.number), top)
+            _check_size(footer.row_group(group.number), leaf.route[0])
             with file.reading() as opened:
-                reader = pq.ParquetFile(opened, metadata=footer, page_checksum_verification=True, pre_buffer=False)
-                array = reader.read_row_group(group.number, [name if inner else top], use_threads=False)[top]
-            array = pc.struct_field(array, inner) if inner else array
+                array = (read := functools.partial(_read, opened, footer, group.number, leaf.route))("ns")
+                if any(part.physical_type == "INT96" for part in _stored_parts(footer.row_group(group.number), name)):
+                    array = _from_int96(array, read("us"))
         except DataError as error:
             raise error._in_row(0) from None
         except (OSError, pa.ArrowException) as error:
@@ -209,6 +252,31 @@ class ParquetSource(ColumnSource):
 
     def part_lengths(self) -> list[int]:
         return list(np.diff(self._firsts).tolist())
+
+
+def _read(opened: Any, footer: Any, group: int, route: tuple[str, ...], int96_unit: str) -> Any:
+    reader = pq.ParquetFile(
+        opened,
+        metadata=footer,
+        page_checksum_verification=True,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+    array = reader.read_row_group(group, [".".join(route)], use_threads=False)[route[0]]
+    return pc.struct_field(array, list(route[1:])) if route[1:] else array
+
+
+def _from_int96(fine: Any, coarse: Any) -> Any:
+    """Spark and Hive write these. In nanoseconds, Arrow wraps the year 9999 around; in microseconds, it cuts digits."""
+    if (arrow_type(fine.type) or ColumnType("bytes")).dtype != "datetime":
+        return fine
+    nano, micro = (np.asarray(leaves_of(plain_arrow(each)).view(pa.int64()).fill_null(0)) for each in (fine, coarse))
+    if np.array_equal(nano, micro * 1000):  # This wraps around alike.
+        return coarse
+    if np.array_equal(nano // 1000, micro):
+        return fine
+    fact = "its row group has both times that are finer than a microsecond, and years outside 1678 to 2261"
+    raise RowError(0, fact, remedy="Round them to microseconds.")
 
 
 def _check_size(group: Any, name: str) -> None:
@@ -231,14 +299,25 @@ class _Leaf(NamedTuple):
     Attributes:
         route: Its names from the top of the file down through structs.
         is_blank: Whether it holds just nulls or empty lists, under a type that need not be the column's.
+        is_converted: Whether it holds times or decimals.
     """
 
     route: tuple[str, ...]
     spec: ColumnType
     is_blank: bool
+    is_converted: bool
 
 
 _Leaves = dict[str, _Leaf]
+
+
+def _is_text(leaf: _Leaf | None) -> bool:
+    return leaf is not None and leaf.spec.dtype == "text" and not leaf.is_blank
+
+
+def _is_converted(name: str, leaves: Sequence[_Leaves]) -> bool:
+    having = [own[name] for own in leaves if name in own]
+    return next((leaf for leaf in having if not leaf.is_blank), having[0]).is_converted
 
 
 def _find_columns(
@@ -256,6 +335,8 @@ def _find_columns(
             for number in (number for number in having if _has_no_values(footers[number], name)):
                 leaves[number][name] = leaves[number][name]._replace(is_blank=True)
         typed = [number for number in having if not leaves[number][name].is_blank]
+        if typed and all(leaves[n][name].is_converted for n in typed):
+            _widen_decimals(name, [leaves[n] for n in typed])
         if typed:
             types[name] = _common_type(name, [(files[n], leaves[n][name].spec) for n in typed], name in declared)
         elif leaf.route not in structs:
@@ -263,6 +344,13 @@ def _find_columns(
             types[name] = ColumnType("text") if is_path else leaves[having[0]][name].spec
     _check_related(files, leaves, {name: spec for name, spec in types.items() if name not in declared})
     return leaves, types
+
+
+def _widen_decimals(name: str, leaves: Sequence[_Leaves]) -> None:
+    """A writer may fit the scale to each file's values, so that only some have a fraction."""
+    if {own[name].spec.dtype for own in leaves} == {"int64", "float64"}:
+        for own in leaves:
+            own[name] = own[name]._replace(spec=replace(own[name].spec, dtype="float64"))
 
 
 def partner(name: str) -> str | None:
@@ -318,7 +406,7 @@ def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[_Leaf]:
 
 
 @functools.lru_cache(maxsize=256)
-def _listed_as(stored: Any) -> tuple[ColumnType, bool]:
+def _listed_as(stored: Any) -> tuple[ColumnType, bool, bool]:
     """A column of an unsupported type is listed as bytes, and fails if it is read."""
     rank = untyped_rank(stored)
-    return arrow_type(stored) or ColumnType("bytes", (None,) * (rank or 0)), rank is not None
+    return arrow_type(stored) or ColumnType("bytes", (None,) * (rank or 0)), rank is not None, needs_converting(stored)

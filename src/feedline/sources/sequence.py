@@ -10,7 +10,7 @@ from feedline.core.columns import Dense
 from feedline.core.dtypes import Array, describe
 from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.core.public import with_remedies
-from feedline.core.schema import Schema, SchemaLike
+from feedline.core.schema import Schema, SchemaLike, formats_in
 from feedline.dataset import Dataset
 from feedline.engine.identity import Unknowable
 from feedline.engine.source import ColumnSource
@@ -18,6 +18,7 @@ from feedline.engine.step import settings_of
 from feedline.ops.map import mapped
 from feedline.ops.read import Read
 from feedline.ops.select import Select
+from feedline.steps.table.cast import Cast
 
 _POSITION = "position"
 _SAMPLED_ITEMS = 32
@@ -54,7 +55,10 @@ def from_sequence(
     fetch = _Fetch(items, names)
     workers = 1 if workers is None and not processes else workers
     plan = mapped(Read(_Positions(items)), fetch, (), schema=Schema(schema or ""), workers=workers, processes=processes)
-    return Dataset(Select(plan, tuple(plan.writes)))
+    written = tuple(plan.writes)
+    for name, _ in formats_in(plan.schema):  # The times are read by now, so this only takes the format off the type.
+        plan = mapped(plan, Cast("datetime"), (name,))
+    return Dataset(Select(plan, written))
 
 
 class _Fetch:

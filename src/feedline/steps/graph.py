@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from feedline.core.dtypes import STRINGS
+from feedline.core.dtypes import STRINGS, plain_array, plain_dtype
 from feedline.core.errors import require
 from feedline.core.schema import ColumnType
 
@@ -26,7 +26,11 @@ tf: Any = _TensorFlow()
 
 
 def tf_dtype(dtype: str) -> Any:
-    return tf.string if dtype in STRINGS else tf.as_dtype(dtype)
+    return tf.string if dtype in STRINGS else tf.as_dtype(plain_dtype(dtype))
+
+
+def tf_constant(value: Any, dtype: str) -> Tensor:
+    return tf.constant(plain_array(value), tf_dtype(dtype))
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,11 @@ def graph_message(error: Any) -> str:
 
 def padded_to(value: Tensor, shape: Tensor, fill: object) -> Tensor:
     gaps = tf.cast(shape, tf.int32) - tf.shape(value)
-    return tf.pad(value, tf.stack([tf.zeros_like(gaps), gaps], axis=1), constant_values=tf.constant(fill, value.dtype))
+    return tf.pad(
+        value,
+        tf.stack([tf.zeros_like(gaps), gaps], axis=1),
+        constant_values=tf.constant(plain_array(fill), value.dtype),
+    )
 
 
 def decoded_numbers(context: Context, data: Tensor, dtype: str, big_endian: bool) -> Tensor:

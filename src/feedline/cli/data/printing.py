@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.dtypes import write_times
 from feedline.core.errors import DataError, printable
 
 
@@ -30,7 +31,7 @@ def say_json(value: Any) -> None:
 def _plain(value: Any) -> Any:
     """Bytes go as in a prediction request. Strict JSON has no NaN or infinity, so they go as strings."""
     if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
+        return _plain((write_times(value) if value.dtype.kind == "M" else value).tolist())
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list):

@@ -16,9 +16,9 @@ from feedline.cli.data.opening import Opened, find_data, open_data, widened
 from feedline.cli.data.options import Request
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Strings, as_jagged, as_strings
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import STRINGS, Array, write_times
 from feedline.core.errors import DataError, RowError, warn
-from feedline.core.schema import ColumnType, Schema, widest, with_default
+from feedline.core.schema import ColumnType, Schema, formats_in, widest, with_default
 from feedline.dataset import Dataset
 from feedline.formats.audio import decode_audio
 from feedline.formats.image import Decoding, decode_image
@@ -45,7 +45,7 @@ class _ColumnSummary:
         self.lengths = Counter[int]()
         self._shapes: list[Array] = []
         self._extremes: list[Any] = []
-        is_discrete = not spec.dtype.startswith(("float", "complex", "path")) and not spec.shape
+        is_discrete = not spec.dtype.startswith(("float", "complex", "path", "datetime")) and not spec.shape
         self.counts = Counter[Any]() if is_discrete else None
 
     def add(self, column: Column) -> None:
@@ -64,7 +64,7 @@ class _ColumnSummary:
             self.missing += int((np.diff(rows.offsets) == 0).sum())
             shapes = np.vstack([rows.shapes, *self._shapes])
             self._shapes = [shapes.min(axis=0), shapes.max(axis=0)]
-        if rows.values.dtype.kind in "biuf":
+        if rows.values.dtype.kind in "biufM":
             self._add_numbers(rows.values)
 
     def merged(self, other: _ColumnSummary) -> _ColumnSummary:
@@ -114,7 +114,8 @@ class _ColumnSummary:
         if self.spec.rank > 1 and self._shapes:
             found["shape"] = {"min": self._shapes[0].tolist(), "max": self._shapes[1].tolist()}
         if self._extremes:
-            found["values"] = {"min": self._extremes[0].item(), "max": self._extremes[1].item()}
+            low, high = (write_times(each) if self.spec.dtype == "datetime" else each for each in self._extremes)
+            found["values"] = {"min": low.item(), "max": high.item()}
         if self.spec.dtype.startswith("float"):
             found["not_finite"] = self._not_finite
         return found | ({"classes": classes} if (classes := self.classes) else {})
@@ -208,7 +209,9 @@ def _survey(request: Request, files: int, found: Found | None = None) -> Survey:
         with contextlib.suppress(DataError):
             if gaps:
                 warn(f"The Python below fills the gaps in {', '.join(map(repr, gaps))} with defaults. Check those.")
-                schema = Schema({**Schema(request.schema or ""), **gaps})
+                declared = Schema(request.schema or "")
+                gaps |= {n: replace(gaps[n], format=format) for n, format in formats_in(declared) if n in gaps}
+                schema = Schema({**declared, **gaps})
                 result.opened = open_data(replace(request, schema=str(schema)))
     else:
         result.records = _add_records(result, opened.records, list(opened.records.schema))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, Strings, concatenate, gather
-from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, decode_texts, object_array
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, cast_times, decode_texts, object_array, plain_dtype
 from feedline.core.errors import PlanError, RowError, plural, suggestion
 from feedline.core.schema import ColumnType, Schema, declaration, default_of, fits, with_default, write_shape
 from feedline.core.values import collect
@@ -40,6 +40,14 @@ def check_storable(schema: Schema) -> None:
     for name, spec in schema.items():
         if spec.ragged:
             raise PlanError(f"{name!r} is ragged, which only batches are. Declare the type of one record.")
+
+
+def check_unformatted(schema: Schema) -> None:
+    for name, spec in schema.items():
+        if spec.format:
+            step = f"Cast({str(ColumnType('datetime', format=spec.format))!r})"
+            remedy = f"Read {name!r} as text or int64, and map {step}."
+            raise PlanError(f"In an Example, datetime is microseconds since 1970, and has no format. {remedy}")
 
 
 def only(schema: Schema, wanted: Set[str]) -> Schema:
@@ -161,6 +169,8 @@ class _Decoder:
         try:
             if wanted == BYTES:
                 return _as_strings(self.feature.strings(self.records.data).rows(), self.spec.dtype)
+            if self.spec.dtype == "datetime":
+                return cast_times(self.feature.numbers(wanted).view(NUMPY_DTYPES["datetime"]))
             return cast(self.feature.numbers(wanted), self.spec.dtype, rounding=True)
         except RowError as error:
             counts = np.where(np.asarray(self.feature.kinds) == wanted, self.counts, 0)
@@ -227,16 +237,18 @@ class _Decoder:
                 arrays = tensor_proto.parse_all([messages[first] for first in firsts.tolist()])
         except RowError as error:
             raise self._wrong_kind(int(rows[error.row]), BYTES) from None
-        dtype = NUMPY_DTYPES[self.spec.dtype]
+        dtype = NUMPY_DTYPES[plain_dtype(self.spec.dtype)]
         for row, array in zip(rows.tolist(), arrays, strict=True):
             if array.dtype != dtype or (array.shape != self.spec.shape and not fits(array.shape, self.spec.shape)):
                 raise self._wrong_tensor(row, array)
         column = Jagged.of_arrays(arrays, dtype, self.spec.rank)
-        if dtype.hasobject:
-            try:
+        try:
+            if dtype.hasobject:
                 column.values = _as_strings(column.values.tolist(), self.spec.dtype)
-            except RowError as error:
-                raise error.moved(rows[column.row_of(error.row)]) from None
+            elif self.spec.dtype == "datetime":
+                column.values = cast_times(column.values.view(NUMPY_DTYPES["datetime"]))
+        except RowError as error:
+            raise error.moved(rows[column.row_of(error.row)]) from None
         return column if None in self.spec.shape else Dense(column.values.reshape(len(rows), *arrays[0].shape))
 
     @staticmethod

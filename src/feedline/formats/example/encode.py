@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core import _native
 from feedline.core.columns import Column, Strings, as_jagged, as_strings, encode_texts
-from feedline.core.dtypes import STRINGS, object_array
+from feedline.core.dtypes import STRINGS, object_array, plain_array, plain_dtype
 from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats import tensor_proto
@@ -70,14 +70,15 @@ def _feature(column: Column, spec: ColumnType) -> tuple[Any, ...]:
     if spec.dtype in STRINGS:
         return BYTES, flat.offsets, *Strings.of(flat.values.tolist(), spec.dtype != "bytes").spans
     stored = list_kind(spec.dtype) or BYTES
-    return stored, flat.offsets, flat.values.astype(DTYPE_OF_KIND[stored], copy=False)
+    return stored, flat.offsets, plain_array(flat.values).astype(DTYPE_OF_KIND[stored], copy=False)
 
 
 def _tensors(column: Column, spec: ColumnType) -> list[bytes]:
     arrays = column.rows()
     if spec.dtype in ("text", "path"):
         arrays = [object_array(encode_texts(array.ravel().tolist())).reshape(array.shape) for array in arrays]
-    return [tensor_proto.serialize(array, "bytes" if spec.dtype in STRINGS else spec.dtype) for array in arrays]
+    stored = "bytes" if spec.dtype in STRINGS else plain_dtype(spec.dtype)
+    return [tensor_proto.serialize(plain_array(array), stored) for array in arrays]
 
 
 def choose_compression(path: str, given: str | None) -> Compression | None:
@@ -102,7 +103,7 @@ class ShardWriter:
 
     def write(self, shard: int, columns: dict[str, Column], schema: Schema, count: int) -> None:
         # Every record is written whole, so defaults would only mislead a reader.
-        stored = Schema({name: replace(spec, default=None) for name, spec in schema.items()})
+        stored = Schema({name: replace(spec, default=None, format=None) for name, spec in schema.items()})
         try:
             if self._raw:
                 data = frame(as_strings(columns[RECORD], False))

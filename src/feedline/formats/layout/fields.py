@@ -290,6 +290,8 @@ class _Parser:
         constant = None if parts["constant"] is None else literal(parts["constant"])
         if dtype == "path":
             raise PlanError("A layout has no paths. Read it as text.")
+        if dtype == "datetime":
+            raise PlanError("""A layout has no times. Read a number, and map Cast('datetime @ "s"'), with its unit.""")
         if dtype in ("bytes", "text") and len(dims) != 1:
             raise PlanError(f"Give its length in bytes, as in {dtype}[8], {dtype}[n] or {dtype}[*].")
         rate, meaning = int(parts["rate"] or 0) or None, parts["meaning"] and parts["meaning"].lower()

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, blanks, join_chunks
 from feedline.core.columns import Column, Dense, Jagged, Strings, as_jagged, as_strings, concatenate, offsets_of
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, is_real
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, is_real, plain_array
 from feedline.core.errors import PlanError, RowError
 from feedline.core.lazy import pa, pq
 from feedline.core.schema import ColumnType, Schema, declaration, default_of, with_default
@@ -78,13 +78,13 @@ def missing_value(name: str, spec: ColumnType, found: str) -> RowError:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a cell is bad: as `own` says for its row, or else as `usual` does. Unlike a closure, it can be pickled."""
+    """Why a cell is bad: its `own` fact and remedy, or else the `usual` ones. Unlike a closure, it can be pickled."""
 
     usual: Callable[[], RowError]
-    own: Mapping[int, str] = field(default_factory=dict)
+    own: Mapping[int, tuple[str, str | None]] = field(default_factory=dict)
 
     def __call__(self, row: int) -> RowError:
-        return RowError(0, self.own[row]) if row in self.own else self.usual()
+        return RowError(0, self.own[row][0], remedy=self.own[row][1]) if row in self.own else self.usual()
 
 
 def as_missing(name: str, spec: ColumnType, found: str) -> Explanation:
@@ -124,12 +124,16 @@ def plain_arrow(array: Any) -> Any:
 
 
 def arrow_type(dtype: Any) -> ColumnType | None:
-    """None for what has no counterpart, such as dates and structs."""
+    """None for what has no counterpart, such as durations and structs."""
     if pa.types.is_dictionary(dtype):
         return arrow_type(dtype.value_type)
-    if _is_list(dtype):
+    if is_list(dtype):
         inner = arrow_type(dtype.value_type)
         return inner and ColumnType(inner.dtype, (getattr(dtype, "list_size", None), *inner.shape))
+    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
+        return ColumnType("datetime")
+    if pa.types.is_decimal(dtype):
+        return ColumnType("float64" if dtype.scale > 0 else "int64")
     name = str(dtype)
     if "string" in name and "<" not in name:
         return ColumnType("text")
@@ -139,13 +143,23 @@ def arrow_type(dtype: Any) -> ColumnType | None:
     return ColumnType(name) if name in NUMBERS else None
 
 
-def _is_list(dtype: Any) -> bool:
+def is_list(dtype: Any) -> bool:
     return bool(pa.types.is_list(dtype) or pa.types.is_large_list(dtype) or pa.types.is_fixed_size_list(dtype))
+
+
+def leaf_type(dtype: Any) -> Any:
+    return leaf_type(dtype.value_type) if is_list(dtype) or pa.types.is_dictionary(dtype) else dtype
+
+
+def needs_converting(dtype: Any) -> bool:
+    """Whether it holds times or decimals."""
+    leaf = leaf_type(dtype)
+    return bool(pa.types.is_timestamp(leaf) or pa.types.is_date(leaf) or pa.types.is_decimal(leaf))
 
 
 def untyped_rank(dtype: Any) -> int | None:
     """For the types that Arrow gives to nothing but nulls or empty lists: how many lists deep. Otherwise None."""
-    if not _is_list(dtype):
+    if not is_list(dtype):
         return 0 if str(dtype) == "null" else None
     inner = untyped_rank(dtype.value_type)
     return None if inner is None else inner + 1
@@ -170,6 +184,18 @@ def arrow_column(array: Any, spec: ColumnType) -> Column | None:
     return Jagged.of_lengths(values, array.value_lengths().to_numpy(), [size or 0 for size in spec.shape[1:]])
 
 
+def scalar_column(name: str, array: Any, spec: ColumnType) -> TableColumn:
+    """From an Arrow array of the type's own numbers or times, which may have nulls."""
+    gaps, plain = np.asarray(array.is_null()), array.view(pa.int64()) if spec.dtype == "datetime" else array
+    if gaps.any():
+        values = np.full(len(array), default_of(with_default(spec)))
+        plain_array(values)[~gaps] = plain.drop_null().to_numpy(zero_copy_only=False)
+    else:
+        values = plain.to_numpy(zero_copy_only=False).view(NUMPY_DTYPES[spec.dtype])
+    bad = gaps if spec.default is None and gaps.any() else None
+    return TableColumn(spec, Dense(values), bad, as_missing(name, spec, "no value"))
+
+
 def arrow_schema(schema: Schema) -> Any:
     if not schema:
         raise PlanError("The records have no columns, so Arrow and Parquet would not count them.")
@@ -190,8 +216,9 @@ def arrow_table(chunk: Chunk, schema: Schema) -> Any:
 def _array(column: Column, spec: ColumnType) -> Any:
     """A list for each axis, from the innermost out."""
     rows = as_jagged(column)
-    strings = {"bytes": pa.large_binary(), "text": pa.large_string(), "path": pa.large_string()}
-    array = pa.array(rows.values, strings.get(spec.dtype) or pa.from_numpy_dtype(NUMPY_DTYPES[spec.dtype]))
+    named = {"bytes": pa.large_binary(), "text": pa.large_string(), "path": pa.large_string()}
+    named["datetime"] = pa.timestamp("us", "UTC")
+    array = pa.array(plain_array(rows.values), named.get(spec.dtype) or pa.from_numpy_dtype(NUMPY_DTYPES[spec.dtype]))
     for axis, size in reversed(list(enumerate(spec.shape))):
         lengths: Array = np.repeat(rows.shapes[:, axis], rows.shapes[:, :axis].prod(axis=1))
         if size:

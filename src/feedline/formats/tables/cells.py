@@ -6,7 +6,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +17,7 @@ from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, inexact
 from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, declaration, default_of
-from feedline.formats.tables.arrow import TableColumn, arrow_strings, as_missing, missing_value
+from feedline.formats.tables.arrow import TableColumn, arrow_strings, as_missing, missing_value, scalar_column
 from feedline.formats.tables.spelling import (
     IDENTIFIER,
     NO_NUMBER,
@@ -30,6 +30,7 @@ from feedline.formats.tables.spelling import (
     matching,
     respelled,
 )
+from feedline.formats.tables.times import spelled_times
 
 _MOST_LABELS = 1000
 
@@ -125,6 +126,8 @@ class Cells:
             raise PlanError(f"A cell holds one real number or string, so {self.name!r} cannot be {spec}. {remedy}")
         if spec is not None and spec.dtype in STRINGS:
             return self._strings(spec)
+        if spec is not None and spec.dtype == "datetime":
+            return self._times(spec)
         if spec is None and self._is_plainly_text():
             self._tell(_twin_doubt(self.name, self.raw, self._sample(self.raw)))
             return self._strings(ColumnType("text"))
@@ -228,6 +231,13 @@ class Cells:
         bad = np.asarray(empty) if spec.default is None and pc.any(empty).as_py() else None
         values = arrow_strings(cells, spec.dtype != "bytes")
         return TableColumn(spec, values, bad, as_missing(self.name, spec, "an empty cell"))
+
+    def _times(self, spec: ColumnType) -> TableColumn:
+        try:
+            times = spelled_times(self.name, self.trimmed, spec)
+        except RowError as error:
+            raise error.moved(field=self.name).at(f"{self.file}, row {error.row}") from None
+        return times.marking(scalar_column(self.name, times.array, replace(spec, format=None)))
 
     def _numbers(self, spec: ColumnType, numbers: Any, absent: Array) -> TableColumn:
         parse = {"b": _truth_values, "f": _real_numbers}.get(NUMPY_DTYPES[spec.dtype].kind, _whole_numbers)

@@ -18,7 +18,7 @@ import tensorflow as tf
 from feedline.core.callers import callers, is_called_from
 from feedline.core.chunk import Chunk
 from feedline.core.columns import empty, size_of
-from feedline.core.dtypes import NUMPY_DTYPES, Array
+from feedline.core.dtypes import NUMPY_DTYPES, Array, plain_array, plain_dtype
 from feedline.core.errors import DataError, PlanError, printable, warn
 from feedline.core.schema import Schema, Shape
 from feedline.engine.iterator import ChunkIterator, Epochs
@@ -46,8 +46,10 @@ class _Part:
     def arrays(self, chunk: Chunk) -> list[Any]:
         rows = chunk.columns[self.column].rows()
         if self.attribute:
-            return [getattr(row, self.attribute) for row in rows]
-        return rows if self.shape else [np.array(row, NUMPY_DTYPES[self.dtype]) for row in rows]
+            rows = [getattr(row, self.attribute) for row in rows]
+        elif not self.shape:
+            rows = [np.array(row, NUMPY_DTYPES[self.dtype]) for row in rows]
+        return list(map(plain_array, rows)) if self.dtype == "datetime" else rows
 
 
 def _parts(schema: Schema) -> Iterator[_Part]:
@@ -84,7 +86,7 @@ class _Packing:
         is_plain = (part.attribute and len(part.shape) == 1 and part.column in one_a_record for part in self._flat)
         self._needs_table = bool(sparse) or not all(is_plain)
         first_parts = [*(stack[0] for stack in self._stacks), *self._flat]
-        self._dtypes = ["int64", *(part.dtype for part in first_parts), "int64"]
+        self._dtypes = ["int64", *(plain_dtype(part.dtype) for part in first_parts), "int64"]
         self.tf_dtypes = list(map(tf_dtype, self._dtypes))
 
     def end(self) -> list[Array]:

@@ -30,7 +30,7 @@ from feedline.frameworks.tensorflow.graph import (
 )
 from feedline.ops.batch import Batching
 from feedline.steps.binary.example import Example, batch_features
-from feedline.steps.graph import Context, Tensor, shape_of, tf_dtype
+from feedline.steps.graph import Context, Tensor, shape_of, tf_constant, tf_dtype
 
 _MOST_SHUFFLED_BYTES = 4 << 30
 _SHAPE = "shape of {}"
@@ -187,7 +187,7 @@ def _batched(
     if not uneven:
         return records.batch(size, drop_last)
     fills = {name: tf.zeros([], spec.dtype) for name, spec in records.element_spec.items()}
-    fills |= {rule.name: tf.constant(rule.fill, tf_dtype(rule.spec.dtype)) for rule in uneven if rule.how == "pad"}
+    fills |= {rule.name: tf_constant(rule.fill, rule.spec.dtype) for rule in uneven if rule.how == "pad"}
     return records.padded_batch(size, padding_values=fills, drop_remainder=drop_last).map(as_written(finish))
 
 
@@ -225,9 +225,9 @@ def _table_source(source: ColumnSource, rows: Array, wanted: Set[str]) -> _Graph
 
 def _getter(column: Column, spec: ColumnType) -> Callable[[Tensor], Tensor]:
     if not isinstance(column, Jagged):
-        table = tf.constant(as_dense(column).array, tf_dtype(spec.dtype))
+        table = tf_constant(as_dense(column).array, spec.dtype)
         return lambda row: tf.gather(table, row)
-    values = tf.constant(column.values, tf_dtype(spec.dtype))
+    values = tf_constant(column.values, spec.dtype)
     offsets, shapes = tf.constant(column.offsets), tf.constant(column.shapes)
     return lambda row: tf.ensure_shape(tf.reshape(values[offsets[row] : offsets[row + 1]], shapes[row]), spec.shape)
 

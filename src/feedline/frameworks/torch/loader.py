@@ -18,6 +18,7 @@ import torch
 
 from feedline.core.callers import calling_object, is_called_from
 from feedline.core.columns import Ragged
+from feedline.core.dtypes import plain_array
 from feedline.core.errors import PlanError, brief, warn
 from feedline.engine.iterator import DatasetIterator, Epochs
 from feedline.engine.processes import warning_of_copied_generators
@@ -55,7 +56,7 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
             return torch.nested.nested_tensor_from_jagged(values, offsets)
         if isinstance(value, str | bytes):
             return value
-        array = np.asarray(value)
+        array = plain_array(np.asarray(value))
         return array.tolist() if array.dtype.hasobject else move(torch.from_numpy(np.require(array, requirements="W")))
 
     def _moved_element(self, row: dict[str, Any], move: Callable[[Any], Any]) -> Any:

@@ -16,6 +16,7 @@ from feedline.core.errors import DataError, PlanError, RowError, suggestion, war
 from feedline.core.schema import ColumnType, Schema, meaning_like, widest
 from feedline.engine.source import RECORD_BITS
 from feedline.formats import tensor_proto
+from feedline.formats.example.decode import check_unformatted
 from feedline.formats.example.encode import needs_tensor, read_note
 from feedline.formats.example.features import NOT_EXAMPLES, Others, check_examples, infer_schema, parse_features
 from feedline.formats.tfrecord import RECORD, verify
@@ -93,6 +94,7 @@ def _tensor_schema(sample: Chunk) -> Schema | None:
 
 def reconcile(declared: Schema, files: RecordFiles) -> Finding:
     """Holds a declared schema against the sample, and adds the sample rates and meanings that the files state."""
+    check_unformatted(declared)
     try:
         found, form, _ = find_schema(files)
     except DataError as error:
@@ -107,6 +109,11 @@ def reconcile(declared: Schema, files: RecordFiles) -> Finding:
         return Finding(declared, form)
     types = {}
     for name, spec in declared.items():
+        if spec.dtype == "datetime" and name in found and found[name].dtype == "int64":
+            warn(
+                f"The files do not say that {name!r} is datetime, so its numbers count microseconds since 1970. "
+                """To state their unit, read it as int64 and map Cast('datetime @ "s"'), or "ms", "us" or "ns"."""
+            )
         if found and name not in found:
             _warn_if_misspelt(name, spec, [other for other in found if other not in declared])
         rate = spec.sample_rate or (found[name].sample_rate if name in found and not spec.meaning else None)

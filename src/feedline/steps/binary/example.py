@@ -12,10 +12,10 @@ from feedline.core.errors import PlanError
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, with_default
 from feedline.engine.step import Decoder
-from feedline.formats.example.decode import check_storable, decode_examples, list_kind, only
+from feedline.formats.example.decode import check_storable, check_unformatted, decode_examples, list_kind, only
 from feedline.formats.example.encode import needs_tensor
 from feedline.formats.example.features import DTYPE_OF_KIND, STEP_LENGTHS
-from feedline.steps.graph import Context, Tensor, checked_text, shape_of, tf, tf_dtype
+from feedline.steps.graph import Context, Tensor, checked_text, shape_of, tf, tf_constant, tf_dtype
 
 
 @public
@@ -28,6 +28,7 @@ class Example(Decoder):
     def __init__(self, schema: SchemaLike) -> None:
         object.__setattr__(self, "schema", Schema(schema))
         check_storable(self.schema)
+        check_unformatted(self.schema)
 
     def _decoded_type(self) -> Schema:
         return self.schema
@@ -72,7 +73,7 @@ def _stored(spec: ColumnType) -> Any:
 def _feature(spec: ColumnType) -> Any:
     """TensorFlow tells a feature that is absent from one that is empty only where its length is fixed."""
     if spec.default is not None and None not in spec.shape and not needs_tensor(spec):
-        default = tf.cast(tf.constant(default_of(spec).reshape(-1), tf_dtype(spec.dtype)), _stored(spec))
+        default = tf.cast(tf_constant(default_of(spec).reshape(-1), spec.dtype), _stored(spec))
         return tf.io.FixedLenFeature(default.shape, _stored(spec), default)
     if spec.default not in (None, []) and not needs_tensor(spec):
         raise PlanError(
@@ -88,9 +89,7 @@ def _column(context: Context, spec: ColumnType, values: Tensor, steps: Any) -> T
 
         if spec.default is None and None not in spec.shape:
             return present()
-        return tf.cond(
-            tf.size(values) == 0, lambda: tf.constant(default_of(with_default(spec)), tf_dtype(spec.dtype)), present
-        )
+        return tf.cond(tf.size(values) == 0, lambda: tf_constant(default_of(with_default(spec)), spec.dtype), present)
 
     def from_list() -> Tensor:
         lengths = steps.row_lengths()

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from feedline.core.columns import Column, Jagged, Strings
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import NUMBERS, STRINGS, Array
 from feedline.core.errors import DataError, PlanError, RowError, one_of, warn
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
@@ -192,7 +192,7 @@ class Raw(_Binary):
     def __post_init__(self) -> None:
         self._check_options()
         spec = self._decoded_type()
-        if spec.dtype in STRINGS or spec.shape.count(None) > 1 or spec.default is not None or spec.ragged:
+        if spec.dtype not in NUMBERS or spec.shape.count(None) > 1 or spec.default is not None or spec.ragged:
             raise PlanError(f"Raw reads numbers, with at most one '?' and no default, like 'float32[?]'; found {spec}.")
         dims = tuple(REST if size is None else size for size in spec.shape)
         object.__setattr__(self, "_fields", (Value("", spec.dtype, dims, self.byte_order == "big"),))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array
+from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType, Schema, write_shape
@@ -48,7 +48,7 @@ class Npy(Sampled):
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
         spec = self._expected
-        if not isinstance(spec, ColumnType) or self.name is not None or spec.dtype in STRINGS:
+        if not isinstance(spec, ColumnType) or self.name is not None or spec.dtype not in NUMBERS:
             raise PlanError(
                 "In a graph, Npy reads one numeric .npy file of a known type. Give to_graph that type, with schema=."
             )

@@ -72,7 +72,7 @@ class _Mixing(Kernel):
                 f"{type(self).__name__} takes the images and then the label, as in map(step, 'x', 'label')."
             )
         for spec in given[:-1]:
-            if spec.meaning or spec.dtype in (*STRINGS, "bool") or spec.rank < 2:
+            if spec.meaning or spec.dtype in (*STRINGS, "bool", "datetime") or spec.rank < 2:
                 raise self._refuse(spec, "arrays of numbers without a meaning, and then the label")
         return *(replace(spec, default=None) for spec in given[:-1]), LabelVectors(self.classes).output_type(given[-1])
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, as_jagged, empty, offsets_of
-from feedline.core.dtypes import STRINGS, Array
+from feedline.core.dtypes import Array, is_real
 from feedline.core.errors import PlanError, RowError, brief, warn, whole_number
 from feedline.core.schema import MEANINGS, ColumnType, write_shape
 
@@ -33,8 +33,8 @@ def checked_size(size: Any) -> Size:
 
 
 def is_image(spec: ColumnType) -> bool:
-    is_real = spec.dtype not in (*STRINGS, "bool") and not spec.dtype.startswith("complex")
-    return is_real and not spec.meaning and spec.rank >= 3 and spec.shape[-1] in CHANNELS
+    has_levels = is_real(spec.dtype) and spec.dtype != "bool"
+    return has_levels and not spec.meaning and spec.rank >= 3 and spec.shape[-1] in CHANNELS
 
 
 def is_picture(spec: ColumnType) -> bool:

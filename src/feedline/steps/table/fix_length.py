@@ -45,5 +45,5 @@ class FixLength(Kernel):
         return absorb(self.length) if absorb and self.pad == 0 else None
 
     def _graph(self, context: Context, value: Tensor) -> Tensor:
-        fill = fill_value(self.pad, ColumnType("bytes" if value.dtype == tf.string else value.dtype.name))
+        fill = fill_value(self.pad, ColumnType("bytes" if value.dtype == tf.string else context.types[0].dtype))
         return padded_to(value[: self.length], tf.concat([[self.length], tf.shape(value)[1:]], 0), fill)

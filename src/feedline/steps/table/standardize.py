@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.core.columns import Column, Jagged, as_jagged, empty
-from feedline.core.dtypes import STRINGS
+from feedline.core.dtypes import is_real
 from feedline.core.errors import whole_number
 from feedline.core.public import public
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType
@@ -39,7 +39,7 @@ class Standardize(Kernel):
             object.__setattr__(self, "axis", whole_number(self.axis, "axis", -MOST_DIMENSIONS, MOST_DIMENSIONS))
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        if given.dtype in STRINGS or given.dtype.startswith("complex") or not given.shape:
+        if not is_real(given.dtype) or not given.shape:
             raise self._refuse(given, "arrays of real numbers", "For a mean over all records, use Normalize.fit.")
         if self.axis is not None and not -given.rank <= self.axis < given.rank:
             raise self._refuse(given, f"arrays that have the axis {self.axis}")

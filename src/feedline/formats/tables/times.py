@@ -1,0 +1,59 @@
+"""A table's times, whether they are typed, spelled out or counted."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dtypes import Array, in_microseconds, unfit_time
+from feedline.core.errors import RowError
+from feedline.core.lazy import pa
+from feedline.core.schema import ColumnType, asking_schema
+from feedline.core.time_text import Fault, as_cells, read_column
+from feedline.formats.tables.converted import Converted
+
+
+def typed_times(array: Any) -> Converted:
+    """From NumPy's times or Arrow's. Those with a zone are stored in UTC already."""
+    times = array if isinstance(array, np.ndarray) else array.to_numpy(zero_copy_only=False)
+    values, wrong = in_microseconds(times)
+    return Converted(_timestamps(values, wrong | np.isnat(values)), wrong, functools.partial(_unfit, times))
+
+
+def _unfit(times: Array, row: int) -> RowError:
+    return unfit_time(row, times[row])
+
+
+def spelled_times(name: str, array: Any, spec: ColumnType) -> Converted:
+    """From Arrow's text or numbers. Raises RowError if the order of day and month stays open."""
+    asking = functools.partial(asking_schema, name, spec=spec)
+    times = read_column(as_cells(array), spec.format, asking)
+    explain = functools.partial(times.error, asking=asking)
+    return Converted(_timestamps(times.values, times.faults != Fault.NONE), times.faults > Fault.MISSING, explain)
+
+
+def _timestamps(values: Array, gaps: Array) -> Any:
+    return pa.array(values.view(np.int64), mask=gaps if gaps.any() else None).view(pa.timestamp("us"))
+
+
+def spelled_in_arrow(values: list[Any], rank: int) -> Any:
+    """A list of what JSON or a spreadsheet gives, as Arrow's text. None if it holds no spelled time, or is uneven."""
+    classes = set(map(type, values)) - {type(None)}
+    if all(issubclass(cls, datetime.date | np.datetime64) or (cls is np.ndarray and rank) for cls in classes):
+        return None
+    dtype = functools.reduce(lambda inner, _: pa.large_list(inner), range(rank), pa.large_string())
+    try:
+        return pa.array(values if classes == {str} and not rank else _as_text(values, rank + 1), dtype)
+    except (TypeError, UnicodeError):
+        return None
+
+
+def _as_text(value: Any, depth: int) -> Any:
+    if value is None or not depth:
+        return None if value is None else str(value)
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise TypeError
+    return [_as_text(item, depth - 1) for item in value]
