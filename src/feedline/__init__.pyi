@@ -50,6 +50,8 @@ from .steps.image.video import Video as Video
 from .steps.table.cast import Cast as Cast
 from .steps.table.fix_length import FixLength as FixLength
 from .steps.table.frame import Frame as Frame
+from .steps.table.hash import Hash as Hash
+from .steps.table.impute import Impute as Impute
 from .steps.table.lookup import Lookup as Lookup
 from .steps.table.normalize import Normalize as Normalize
 from .steps.table.one_hot import OneHot as OneHot

@@ -60,7 +60,7 @@ def test_a_fixed_size_and_a_shared_rate_are_kept():
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ({"a": [[1], [1, 2]], "b": [[1], [3]]}, "row 1, 'b': expected the first column's shape, [2], found [1]"),
+        ({"a": [[1], [1, 2]], "b": [[1], [3]]}, "row 1, 'b': expected the shape of the first column, [2], found [1]"),
         ({"a": [0.5, 1], "b": [2**53, 2**53 + 1]}, "row 1, 'b': expected float64, found 9007199254740993"),
         ({"a": [0.5, 1], "b": [0, 2**63 - 1]}, "row 1, 'b': expected float64, found 9223372036854775807"),
         ({"a": [0, 1], "b": np.uint64([0, 2**64 - 1])}, "row 1, 'b': expected float64, found 18446744073709551615"),

@@ -12,14 +12,14 @@ import numpy as np
 
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, as_jagged, with_values
-from feedline.core.dtypes import Array
+from feedline.core.dtypes import Array, is_real
 from feedline.core.errors import PlanError, RowError, brief, warn, whole_number
 from feedline.core.public import public
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType
 from feedline.engine.step import Kernel, Step
 from feedline.steps.graph import Context, Tensor, tf, tf_dtype
 from feedline.steps.table.fitting import ByPosition, Fittable, Names, fit_each, nothing_to_fit
-from feedline.steps.table.numbers import is_real, remedy_for
+from feedline.steps.table.numbers import remedy_for
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Scaling(Kernel):
     def _scale(self, values: Array, mean: Array, std: Array, out: Array) -> None: ...
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
-        if not is_real(given):
+        if not is_real(given.dtype):
             raise self._refuse(given, "real numbers", remedy_for(given))
         if not isinstance(self.mean, tuple):
             return ColumnType(self._result_dtype, given.shape, sample_rate=given.sample_rate)

@@ -5,16 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from feedline.core.columns import Jagged
-from feedline.core.dtypes import NUMBERS, STRINGS, Array, cast
+from feedline.core.dtypes import STRINGS, Array, cast
 from feedline.core.errors import RowError
 from feedline.core.schema import ColumnType
 from feedline.steps.graph import Context, Tensor, tf, tf_dtype
 
 _TO_ROUND = "If rounding it does no harm, declare the column as float64 with schema=."
-
-
-def is_real(spec: ColumnType) -> bool:
-    return spec.dtype in NUMBERS and not spec.dtype.startswith("complex")
 
 
 def remedy_for(spec: ColumnType) -> str:

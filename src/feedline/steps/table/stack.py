@@ -61,7 +61,7 @@ class Stack(Kernel):
         parts = []
         for value in values:
             if not (value.shape.is_fully_defined() and values[0].shape.is_fully_defined()):
-                fact = "expected the first column's shape,", shape, "found", shape_of(value)
+                fact = "expected the shape of the first column,", shape, "found", shape_of(value)
                 value = context.checked(value, shape_of(value) == shape, *fact)
             parts.append(widened_in_graph(context, value, dtype))
         return tf.stack(parts, axis=-1)
@@ -70,5 +70,5 @@ class Stack(Kernel):
 def _check_shapes(first: Array, own: Array, name: str | None) -> None:
     if (differs := (own != first).any(axis=1)).any():
         row = differs.argmax()
-        fact = f"expected the first column's shape, {write_shape(first[row])}, found {write_shape(own[row])}"
+        fact = f"expected the shape of the first column, {write_shape(first[row])}, found {write_shape(own[row])}"
         raise RowError(row, fact, field=name, remedy="FixLength gives columns one length.")

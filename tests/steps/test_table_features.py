@@ -1,0 +1,78 @@
+"""The steps for tables together, from a file to a served model."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import plain, rows
+
+import feedline as fl
+
+COMPLETE = "city,rooms,area\nOslo,2,50.5\nRome,3,70.5\nRome,5,90.5\nBern,1,20.5\n"
+WITH_GAPS = COMPLETE + ",,33.5\nOslo,,\n"
+
+
+def features(text):
+    Path("flats.csv").write_text(text)
+    data = fl.from_csv("flats.csv")
+    for name, step in fl.Impute.fit(data, "rooms", "area").items():
+        data = data.map(step, name)
+    data = data.map(fl.Impute("unknown"), "city").map(fl.Hash(97), "city")
+    data = data.map(fl.Stack(), "city", "rooms", "area", into="x")
+    scale = fl.Normalize.fit(data, "x")
+    return data.map(scale, "x").select("x"), scale
+
+
+def test_a_graph_gives_the_same_batches(tf):
+    data, scale = features(COMPLETE)
+    for batches in (data.batch(4), data.batch(4).map(scale.inverse(), "x")):
+        found = [batch["x"] for batch in batches.to_tf(graph=True).as_numpy_iterator()]
+        np.testing.assert_allclose(np.concatenate(found), [x for batch in rows(batches) for x in batch["x"]], 1e-6)
+
+
+@pytest.mark.parametrize("text", [COMPLETE, WITH_GAPS], ids=["complete", "with gaps"])
+def test_a_request_is_filled_like_the_training_data(tf, text):
+    data, scale = features(text)
+    inputs = {name: name for name in ("city", "rooms", "area")}
+    folder = fl.export(fl.to_graph(scale.inverse()), "served", data.batch(2), x="x", inputs=inputs)
+    request = {"city": tf.constant(["Oslo", ""]), "rooms": np.int64([4, 1]), "area": np.float32([np.nan, 10])}
+    (found,) = tf.saved_model.load(folder).signatures["serving_default"](**request).values()
+    oslo, unknown = plain(tf.keras.layers.Hashing(97)(["Oslo", "unknown"]).numpy())
+    area = np.nanmedian(np.genfromtxt("flats.csv", delimiter=",", skip_header=1)[:, 2])
+    np.testing.assert_allclose(found, [[oslo, 4, area], [unknown, 1, 10]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"a": [[1], [1, 2]], "b": [[1], [3]]}, "expected the shape of the first column"),
+        ({"a": [0.5, 1], "b": [2**53, 2**53 + 1]}, "a whole number that it cannot hold"),
+        ({"a": [0.5, 1], "b": [-(2**63), 2**63 - 1]}, "a whole number that it cannot hold"),
+    ],
+)
+def test_a_graph_refuses_what_does_not_stack(tf, columns, message):
+    records = iter(fl.from_arrays(columns).map(fl.Stack(), "a", "b", into="x").select("x").to_tf(graph=True))
+    assert next(records)["x"].shape[-1] == 2
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        next(records)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda ds: ds.map(fl.Stack(), "n", "when", into="x"),
+        lambda ds: ds.map(fl.Hash(9), "when"),
+        lambda ds: ds.map(fl.Impute(0), "when"),
+        lambda ds: ds.map(fl.Lookup([1]), "when"),
+        lambda ds: ds.map(fl.Normalize(0, 1), "when"),
+        lambda ds: ds.map(fl.Normalize(0, 1).inverse(), "when"),
+        lambda ds: fl.Impute.fit(ds, "when"),
+        lambda ds: fl.Lookup.fit(ds, "n", "when"),
+        lambda ds: fl.Normalize.fit(ds, "when"),
+    ],
+)
+def test_times_must_be_cast_first(attempt):
+    data = fl.from_arrays({"n": [1], "when": np.array([1], "datetime64[us]")})
+    with pytest.raises(fl.PlanError, match=r'datetime\. Cast\("int64"\)'):
+        attempt(data)
+    attempt(data.map(fl.Cast("int64"), "when"))
