@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -46,6 +47,19 @@ def rows(dataset, epoch=0):
 
 def column(dataset, name="n", epoch=0):
     return [record[name] for record in rows(dataset, epoch)]
+
+
+def assert_resumes_at_every_step(dataset, epoch=0):
+    whole = rows(dataset, epoch)
+    with dataset.iterate(epoch=epoch) as iterator:
+        for step in range(len(whole)):
+            assert plain(list(dataset.iterate(state=json.loads(json.dumps(iterator.state()))))) == whole[step:]
+            next(iterator)
+
+
+def streamed(dataset):
+    """The same records, with no way to reach one by position."""
+    return fl.from_generator(lambda: iter(dataset.iterate(epoch=0)), dataset.schema)
 
 
 def until_error(dataset, kind=fl.DataError):

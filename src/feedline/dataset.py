@@ -33,14 +33,17 @@ from feedline.frameworks.selection import (
     warn_of_unmarked_fillers,
     weighed_by_validity,
 )
+from feedline.ops.balance import Balance
 from feedline.ops.batch import Batch, Sizes, plan_batching
 from feedline.ops.bucket import plan_bucket
 from feedline.ops.cache import Cache
 from feedline.ops.concat import Concat
 from feedline.ops.filter import Filter
+from feedline.ops.group import Group
 from feedline.ops.join import Join
 from feedline.ops.map import mapped
 from feedline.ops.mix import Mix
+from feedline.ops.pack import Pack
 from feedline.ops.read import Read
 from feedline.ops.rename import Rename
 from feedline.ops.repeat import Repeat
@@ -49,7 +52,8 @@ from feedline.ops.shard import Remainder, Shard
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.skip_errors import SkipErrors
 from feedline.ops.slice import Slice
-from feedline.ops.split import split
+from feedline.ops.split import Shares, split
+from feedline.ops.window import Window
 from feedline.ops.zip import Zip
 from feedline.state_v1 import OLDER_HASHES
 from feedline.storage.files import PathLike
@@ -171,7 +175,10 @@ class Dataset:
         return function(self, *arguments, **options)
 
     def eval(self) -> Dataset:
-        """The same pipeline without shuffles, and with stand-ins for its seeded steps. `export` serves this."""
+        """The same pipeline without `shuffle` and `balance`, and with stand-ins for its seeded steps.
+
+        `export` serves this.
+        """
         return self._then(self._node.rewritten(lambda op: op.for_eval()))
 
     @with_remedies
@@ -186,12 +193,13 @@ class Dataset:
 
     def split(
         self,
-        shares: Mapping[str, float],
+        shares: Shares,
         seed: int = 0,
         *,
         stratify: str | None = None,
         group: str | None = None,
         key: str | None = None,
+        order: str | None = None,
     ) -> dict[str, Dataset]:
         """Deals the records at random into parts, like `{"train": 0.8, "test": 0.2}`, each in the source's order.
 
@@ -199,9 +207,52 @@ class Dataset:
             stratify: Each value of this column is divided by the shares.
             group: Records with the same value in this column stay together.
             key: A record's part depends on its value in this column alone, so it stays there as the data grows.
+            order: Divides by the times or numbers in this column, and never parts equal ones. Text is read as times.
+                The shares are then a list, earliest first: `[("train", 0.8), ("test", 0.2)]`.
         """
-        parts = split(self._node, shares, seed, stratify, group, key)
+        parts = split(self._node, shares, seed, stratify, group, key, order)
         return {name: self._then(part) for name, part in parts.items()}
+
+    def balance(self, column: str) -> Dataset:
+        """Gives each value of this column an equal share of an epoch, which keeps its length. `eval()` leaves it out.
+
+        A rare class is repeated, and a common one goes on in the next epoch where it stopped.
+        """
+        return self._then(Balance.of(self._node, column))
+
+    def group(self, *keys: str, order: str | None = None) -> Dataset:
+        """One record for each key, in which every other column gains a first axis. With no key, one record.
+
+        Args:
+            order: Sorts each group by the times or numbers in this column, and warns of gaps and repeats. Text is
+                read as times.
+        """
+        return self._then(Group.of(self._node, keys, order))
+
+    @with_remedies
+    def window(self, *columns: str, size: int, step: int = 1, ahead: int = 0) -> Dataset:
+        """Each stretch of these columns' first axis as a record, never across records.
+
+        Columns that `group` made are cut too, and the others are repeated. After a table or a cache, it stays indexed.
+
+        Args:
+            step: The rows from one window's start to the next.
+            ahead: Adds `<name>_ahead`, with so many of the rows that follow.
+        """
+        return self._then(Window.of(self._node, columns, size, step, ahead))
+
+    @with_remedies
+    def pack(self, *columns: str, length: int, split: bool = False, pad: Any = 0) -> Dataset:
+        """Lays whole records into rows of `length` by best fit, with these columns in step. A longer one is an error.
+
+        For the first column it adds `<name>_segment`, which counts a row's records from 1 and is 0 in padding, and
+        `<name>_position`, which counts from 0 in each. After a table or a cache, it stays indexed.
+
+        Args:
+            split: Fills each row but the last, by cutting records. Each piece is a segment.
+            pad: The value that fills what is left of a row, or a dict of values by column.
+        """
+        return self._then(Pack.of(self._node, columns, length, split, pad))
 
     @with_remedies
     def shard(

@@ -163,6 +163,17 @@ def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(columns, origins, error, sum(chunk.peak for chunk in filled))
 
 
+def side_by_side(chunks: Sequence[Chunk]) -> Chunk:
+    """The columns of all, for the same rows, as far as the first failure. The origins are those of the first."""
+    shortest = min(chunks, key=lambda chunk: (len(chunk), chunk.error is None))
+    if not len(shortest):
+        return empty_chunk(shortest.error)
+    parts = [chunk if len(chunk) == len(shortest) else chunk.slice(0, len(shortest)) for chunk in chunks]
+    columns = {name: column for part in parts for name, column in part.columns.items()}
+    both = Chunk(columns, parts[0].origins, shortest.error, sum(part.peak for part in parts))
+    return functools.reduce(with_faults, (part.origins.faults for part in parts[1:]), both)
+
+
 def empty_chunk(error: BaseException | None = None) -> Chunk:
     """A chunk without rows has no columns either."""
     nothing = np.empty(0, np.int64)

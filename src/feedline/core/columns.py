@@ -191,6 +191,24 @@ class Jagged(Column):
         """Bytes that hold its numbers, and the one at which each row begins. It copies nothing."""
         return self.values.view(np.uint8), self.offsets[:-1] * self.values.itemsize
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def stretches(self, rows: Array, starts: Array, sizes: Array | int) -> Jagged:
+        """Part of the first axis of each of these rows, which must lie within it. Numbers are not yet copied."""
+        shapes = self.shapes[rows]
+        shapes[:, 0], inner = sizes, shapes[:, 1:].prod(axis=1)
+        if self.dtype.hasobject:
+            firsts = self.offsets[rows] + starts * inner
+            return Jagged(gather(self.values, firsts, firsts + sizes * inner), shapes)
+        data, firsts = self._bytes_at(rows)
+        firsts += starts * (row_bytes := inner * self.dtype.itemsize)
+        return Scattered((data, firsts, firsts + sizes * row_bytes), self.dtype, shapes)
+
+    def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
+        return self.values.view(np.uint8), self.offsets[rows] * self.values.itemsize
+
     def row_of(self, position: int) -> int:
         """The row that holds `values[position]`."""
         return int(np.searchsorted(self.offsets, position, "right")) - 1
@@ -212,16 +230,16 @@ class Jagged(Column):
 class Scattered(Jagged):
     """Rows that lie here and there in a larger block. They are copied together only if `values` is asked for."""
 
-    __slots__ = ("_dtype", "_spans")
+    __slots__ = ("_dtype", "spans")
 
     def __init__(self, spans: tuple[Array, Array, Array], dtype: np.dtype[Any], shapes: Array) -> None:
-        self._spans, self._dtype, self.shapes = spans, dtype, shapes
+        self.spans, self._dtype, self.shapes = spans, dtype, shapes
         self.offsets = offsets_of((spans[2] - spans[1]) // dtype.itemsize)
 
     def __getattr__(self, name: str) -> Any:
         if name != "values":
             raise AttributeError(name)
-        self.values = _native.gather(*self._spans).view(self._dtype)
+        self.values = _native.gather(*self.spans).view(self._dtype)
         return self.values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -231,9 +249,16 @@ class Scattered(Jagged):
     def nbytes(self) -> int:
         return int(self.offsets[-1]) * self._dtype.itemsize + self.shapes.nbytes
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
+        return self.spans[0], self.spans[1][rows]
+
     def in_place(self) -> tuple[Array, Array]:
         is_aligned = self._dtype.itemsize == 1
-        return self._spans[:2] if is_aligned else super().in_place()
+        return self.spans[:2] if is_aligned else super().in_place()
 
 
 class Strings(Column):
@@ -383,6 +408,16 @@ def with_values(column: Column, values: Array) -> Column:
         return Jagged(values.reshape(-1), np.hstack([column.shapes, inner]))
     shape = column.array.shape if isinstance(column, Dense) else (len(column),)
     return Dense(values.reshape(*shape, *values.shape[1:]))
+
+
+def rows_within(column: Column) -> Column:
+    """The first axis of its one record, as rows."""
+    return Dense(np.asarray(column.rows()[0]))
+
+
+def rows_as_one(column: Column) -> Column:
+    """Its rows, which must be of one shape, as the first axis of one record."""
+    return Dense(as_dense(column).array[None])
 
 
 def as_strings(column: Column, is_text: bool) -> Strings:

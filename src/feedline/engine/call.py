@@ -81,6 +81,18 @@ class Call:
         return isinstance(self.function, Kernel)
 
     @property
+    def opens_files(self) -> bool:
+        """Or decodes their bytes. A look at a header does not count."""
+        only_peeks = isinstance(self.function, Kernel) and self.function._only_peeks
+        return not only_peeks and any(spec.dtype in ("path", "bytes") for spec in self.input_types)
+
+    @property
+    def keeps_first_axis(self) -> bool:
+        """Whether it is known to treat each entry of its arrays' first axis by itself."""
+        takes_both = isinstance(self.function, Kernel) and self.function._takes == "both"
+        return takes_both and self.seed is None and all(spec.shape for spec in self.input_types)
+
+    @property
     def stand_in(self) -> Any:
         """What `serve=` says, or else a seeded Step itself. None if neither does."""
         has_own = self.serve is None and self.seed is not None and isinstance(self.function, Step)

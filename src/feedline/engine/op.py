@@ -192,6 +192,15 @@ class Op(ABC):
         return {name: labels for each in self.upstream for name, labels in each.classes.items()}
 
     @cached_property
+    def series(self) -> Set[str]:
+        """The columns whose first axis a `group` made."""
+        return {name for each in self.upstream for name in each.series if name in self.schema}
+
+    def lengths_from(self, name: str) -> str | None:
+        """Its child's column with the same sizes on the first axis, at the positions that its `rewrite` gives."""
+        return None
+
+    @cached_property
     def batched(self) -> bool:
         return self.batching is not None or any(each.batched for each in self.upstream)
 
@@ -372,6 +381,10 @@ class Op(ABC):
     def has_rows_of_any_size(self) -> bool:
         return False
 
+    def largest_record(self) -> int:
+        """In bytes, as its sources tell."""
+        return self.source.largest_record() if self.source else max(each.largest_record() for each in self.inputs)
+
     def reader(self, run: Run) -> Reader:
         raise NotImplementedError
 
@@ -422,7 +435,7 @@ class Scheduler:
     def flow(self, op: Op, multiple: int) -> Flow:
         if not op.indexed or op.prefers_scan:
             return op.flow(self, multiple)
-        sizer = self.sizer(op, multiple, max(each.source.largest_record() for each in op.walk() if each.source))
+        sizer = self.sizer(op, multiple, op.largest_record())
         return Flow(self.by_position(op.reader(self.run), range(op.length()), sizer), sizer)
 
     def by_position(self, read: Reader, positions: range, sizer: Sizer) -> Tasks:
@@ -458,6 +471,12 @@ class RowWise(Op):
 
     def length(self) -> int:
         return self.child.length()
+
+    def lengths_from(self, name: str) -> str | None:
+        return name if self.keeps_values and name in self.child.schema else None
+
+    def rewrite(self) -> Rewrite:
+        return lambda positions, epochs: (positions, epochs)
 
     @property
     def is_counted(self) -> bool:
@@ -501,6 +520,9 @@ class Reindex(Op):
     @abstractmethod
     def rewrite(self) -> Rewrite:
         """From its own positions and their epochs to its child's."""
+
+    def lengths_from(self, name: str) -> str | None:
+        return name
 
     @property
     def is_counted(self) -> bool:

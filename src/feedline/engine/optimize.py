@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, empty_chunk, join_chunks
 from feedline.core.dtypes import Array
+from feedline.core.threads import Lock
 from feedline.engine.op import Op, Scheduler
 from feedline.engine.run import Chunks, Run, Watch
 from feedline.engine.stride import Stride
@@ -50,12 +53,16 @@ def first_row(plan: Op, wanted: Iterable[str], watch: Watch | None = None) -> Ch
         return next((chunk for chunk in chunks if len(chunk.or_raise())), None)
 
 
-def read_at(plan: Op, wanted: Iterable[str], rows: Array, epoch: int = 0, at_once: int = _ROWS_AT_ONCE) -> Chunks:
+def read_at(
+    plan: Op, wanted: Iterable[str], rows: Array | range, epoch: int = 0, at_once: int = _ROWS_AT_ONCE
+) -> Chunks:
     """The rows of an indexed plan at these positions, on this thread."""
     with Run() as run:
         read = optimize(plan, wanted).reader(run)
         for start in range(0, len(rows), at_once):
-            yield read(positions := rows[start : start + at_once], np.full(len(positions), epoch, np.uint64))
+            own = rows[start : start + at_once]
+            positions = np.arange(own.start, own.stop) if isinstance(own, range) else own
+            yield read(positions, np.full(len(positions), epoch, np.uint64))
 
 
 def all_origins(plan: Op, epoch: int = 0) -> Origins:
@@ -72,19 +79,32 @@ def each_record_once(plan: Op) -> Array:
     return np.sort(np.unique(all_origins(plan).keys, return_index=True)[1])
 
 
-def memoized(work: Callable[[_O, int], _T]) -> Callable[[_O, int], _T]:
-    """For an operation and an epoch: epoch 0 and the last few others are kept, until a source changes."""
-    results: weakref.WeakKeyDictionary[Op, tuple[list[int], dict[int, _T]]] = weakref.WeakKeyDictionary()
+@dataclass
+class _Memo:
+    lock: Lock = field(default_factory=Lock)
+    process: int = field(default_factory=os.getpid)
+    versions: list[int] = field(default_factory=list)
+    results: dict[int, Any] = field(default_factory=dict)
+
+
+def memoized(work: Callable[[_O, int], _T], keep: Callable[[Op], int] = lambda _: 2) -> Callable[[_O, int], _T]:
+    """For an operation and an epoch: the first epoch and the last `keep` others are kept, until a source changes."""
+    memos: weakref.WeakKeyDictionary[Op, _Memo] = weakref.WeakKeyDictionary()
+
+    def versions_of(op: Op) -> list[int]:
+        return [each.source.version for each in op.walk() if each.source]
 
     def lookup(op: _O, epoch: int) -> _T:
         op = op.original
-        epoch = epoch if op.child.shuffled else 0
-        versions = [each.source.version for each in op.walk() if each.source]
-        known_versions, known = results.get(op, (None, {}))
-        known = known if known_versions == versions else {}
-        if epoch not in known:
-            known = dict([*known.items()][:1] + [*known.items()][1:][-2:]) | {epoch: work(op, epoch)}
-            results[op] = versions, known
-        return known[epoch]
+        epoch, memo = epoch if op.child.shuffled else 0, memos.get(op) or memos.setdefault(op, _Memo())
+        if memo.process != os.getpid():  # The thread that held the lock may not exist after a fork.
+            memo.lock, memo.process = Lock(), os.getpid()
+        with memo.lock:  # Or each worker would do the same work, and hold its memory.
+            memo.results = memo.results if memo.versions == versions_of(op) else {}
+            if epoch not in memo.results:
+                known = list(memo.results.items())
+                memo.results = dict(known[:1] + known[1:][-keep(op) :]) | {epoch: work(op, epoch)}
+                memo.versions = versions_of(op)  # The work may have filled a cache.
+            return cast(_T, memo.results[epoch])
 
     return lookup

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -46,6 +46,21 @@ def interleave(parts: Sequence[tuple[Array, Chunk]]) -> Chunk:
     order = np.argsort(np.concatenate([where[: len(chunk)] for where, chunk in parts]))[:stop]
     is_in_order = len(order) == len(joined) and (order[1:] > order[:-1]).all()
     return (joined if is_in_order else joined.take(order)).with_error(failures.get(stop))
+
+
+def each_epoch(epochs: Array, differ: bool = True) -> Iterator[tuple[int, Array | slice]]:
+    """Each epoch among them, and where it stands. Unless they `differ` for the caller, epoch 0 stands for all."""
+    if not differ or not len(epochs) or (epochs == epochs[0]).all():
+        yield int(epochs[0]) if differ and len(epochs) else 0, slice(None)
+    else:
+        yield from ((epoch, np.flatnonzero(epochs == epoch)) for epoch in np.unique(epochs).tolist())
+
+
+def numbered(values: Array) -> tuple[Array, Array]:
+    """A number for each value, counting the different ones as they first appear; and where each first does."""
+    _, firsts, numbers = np.unique(values, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return np.argsort(order)[numbers], firsts[order]
 
 
 def runs(starts: Array, sizes: Array) -> Array:

@@ -167,7 +167,7 @@ def _joined(first: Tensor, second: Tensor) -> Tensor:
 
 def _or_default(value: Tensor, spec: ColumnType) -> Tensor:
     is_blank = tf.strings.strip(value) == "" if value.dtype == tf.string else tf.math.is_nan(value)
-    return tf.where(is_blank, tf.constant(default_of(spec).item(), value.dtype), value)
+    return tf.where(is_blank, tf.constant(default_of(spec).item(0), value.dtype), value)
 
 
 def _sound(context: Context, wave: Tensor) -> Tensor:
@@ -298,7 +298,7 @@ def _wire_value(given: Input, trial: Trial) -> Tensor:
     ((column, spec),) = given.columns.items()
     value = trial.values[column]
     if spec.dtype == "path":
-        return tf.io.read_file(value)[None]
+        return tf.reshape([tf.io.read_file(path) for path in np.ravel(value).tolist()], [1, *np.shape(value)])
     return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(spec.dtype))[None]
 
 

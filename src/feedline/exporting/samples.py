@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, holes_in
+from feedline.core.chunk import Chunk, empty_chunk, holes_in, join_chunks
+from feedline.core.columns import rows_as_one, rows_within
 from feedline.core.errors import DataError, PlanError
 from feedline.engine.apply import applied
 from feedline.engine.op import Op, tolerant
 from feedline.engine.optimize import first_chunks
 from feedline.engine.run import Run
 from feedline.exporting.plan import Input, ServingPlan
+from feedline.exporting.tracing import Origin
 from feedline.formats.mistyped import look_like, tests_for
 from feedline.ops.batch import Batching, make_batches
 
@@ -31,7 +34,7 @@ class Trial(NamedTuple):
 
 
 def trials_of(plan: ServingPlan) -> list[Trial]:
-    samples = {column: _rows(op, {column}) for column, op in plan.origins.items()}
+    samples = {column: _values_for(column, origin) for column, origin in plan.origins.items()}
     trials, errors = list[Trial](), list[DataError]()
     for rows in zip(*samples.values(), strict=False):
         try:
@@ -43,6 +46,25 @@ def trials_of(plan: ServingPlan) -> list[Trial]:
     if not trials:
         raise errors[0] if errors else PlanError("The dataset has no records with which to check the export.")
     return trials
+
+
+def _values_for(name: str, origin: Origin) -> Iterator[Chunk]:
+    records = _rows(origin.op, {origin.column})
+    for record in records if origin.size is None else _windows(records, origin):
+        yield replace(record, columns={name: record.columns[origin.column]})
+
+
+def _windows(records: Iterator[Chunk], origin: Origin) -> Iterator[Chunk]:
+    """The steps take each row by itself, so any rows will do. The later ones repeat a row, in case some are refused."""
+    sound: Iterator[Chunk] = (record for record in records if not holes_in(record).any())
+    if origin.has_rows:  # One series is enough.
+        sound = itertools.islice((each for each in sound if len(each.columns[origin.column].rows()[0])), 1)
+    if not len(found := join_chunks([empty_chunk(), *sound])):
+        return
+    rows = rows_within(found.columns[origin.column]) if origin.has_rows else found.columns[origin.column]
+    for number in range(_MOST_TRIED):
+        picked = (number + np.arange(origin.size or 1) * (number < _RECORDS)) % len(rows)
+        yield Chunk({origin.column: rows_as_one(rows.take(picked))}, found.origins[picked[:1] % len(found)])
 
 
 def _chunks(op: Op, columns: Set[str], most: int = _MOST_TRIED) -> Iterator[Chunk]:
@@ -87,15 +109,20 @@ def fitted_to_training(plan: ServingPlan) -> ServingPlan:
 
 
 def _fitted(given: Input, plan: ServingPlan) -> Input:
-    blanks = frozenset(name for name in given.blanks if not _has_blanks(plan.origins[name], name))
+    blanks = frozenset(name for name in given.blanks if not _has_blanks(*plan.origins[name][:2]))
     mistypings = set()
     for name, spec in given.columns.items() if given.is_raw else ():
         others = {other for other, _ in tests_for(spec)}
-        for row in sound_rows(plan.origins[name], {name}, _MOST_TRIED) if others else ():
+        for row in itertools.islice(_sound_values(name, plan), _MOST_TRIED if others else 0):
             values = row.columns[name].rows()[0].ravel()
             others = {other for other in others if not look_like(other, spec, values, np.array([0, values.size]))[0]}
         mistypings |= others
     return replace(given, blanks=blanks, mistypings=frozenset(mistypings))
+
+
+def _sound_values(name: str, plan: ServingPlan) -> Iterator[Chunk]:
+    with contextlib.suppress(DataError):
+        yield from (row for row in _values_for(name, plan.origins[name]) if not holes_in(row).any())
 
 
 def _has_blanks(op: Op, name: str) -> bool:

@@ -10,6 +10,7 @@ from tensorflow.python.trackable.resource import ResourceTracker, resource_track
 
 from feedline.core.errors import PlanError, warn
 from feedline.exporting.graph import FAILURES, TOLERANCE, Columns, ServingGraph, is_independent, verify, verify_inputs
+from feedline.exporting.outputs import Outputs
 from feedline.exporting.plan import ServingPlan
 from feedline.exporting.samples import Trial, fitted_to_training, trials_of
 from feedline.exporting.skew import find_skew
@@ -19,7 +20,7 @@ from feedline.frameworks.selection import Selection
 from feedline.frameworks.tensorflow.graph import check_stock, in_any_graph
 from feedline.steps.graph import Tensor
 
-_KEY, _LABEL, _SOLE_OUTPUT = "key", "label", "scores"
+_KEY, _LABEL = "key", "label"
 
 
 class Traced(NamedTuple):
@@ -32,18 +33,21 @@ class Traced(NamedTuple):
 class Served:
     """A model, and how its results are named."""
 
-    def __init__(self, model: Any, selection: Selection, key: bool, classes: Sequence[Any] | None) -> None:
-        self.model, self._selection, self._key, self._classes = model, selection, key, classes
+    def __init__(
+        self, model: Any, selection: Selection, outputs: Outputs, key: bool, classes: Sequence[Any] | None
+    ) -> None:
+        self.model, self._selection, self._outputs, self._key, self._classes = model, selection, outputs, key, classes
 
     def __call__(self, columns: Columns) -> Columns:
+        return self._outputs.in_graph(self._predict(columns))
+
+    def as_trained(self, columns: Columns) -> Columns:
+        return self._outputs.in_python(self._predict(columns))
+
+    def _predict(self, columns: Columns) -> Columns:
         x = self._selection.arrange(columns)
         result = self.model(x, training=False) if hasattr(self.model, "layers") else self.model(x)
-        result = tf.nest.map_structure(_widened, result)
-        if isinstance(result, Mapping):
-            return dict(result)
-        if isinstance(result, list | tuple):
-            return {f"output_{i}": item for i, item in enumerate(result)}
-        return {_SOLE_OUTPUT: result}
+        return self._outputs.named(tf.nest.map_structure(_widened, result))
 
     def signature(self, graph: ServingGraph) -> Traced:
         if self._key and _KEY in graph.specs:
@@ -129,7 +133,7 @@ def _verify_signature(served: Served, plan: ServingPlan, trials: list[Trial], fu
     plain = plan.without_named_decoders()
     function = function if plain == plan else served.signature(ServingGraph(plain)).function
     key = {_KEY: tf.constant([""])} if _KEY in function.structured_input_signature[1] else {}
-    verify(plain, trials, lambda request: function(**key | request), served, TOLERANCE, subject)
+    verify(plain, trials, lambda request: function(**key | request), served.as_trained, TOLERANCE, subject)
 
 
 def _save(model: Any, functions: Mapping[str, Any], folder: str) -> None:

@@ -23,7 +23,8 @@ from feedline.engine.op import Op
 from feedline.engine.run import Run
 from feedline.engine.step import Decoder, Kernel
 from feedline.exporting.drift import Draw, Sample, are_alike, drift, is_rescaled, span
-from feedline.exporting.plan import Lineage, ServingPlan, Stretch, sources_of
+from feedline.exporting.lineage import Lineage, Stretch, sources_of
+from feedline.exporting.plan import ServingPlan
 from feedline.exporting.samples import sound_rows
 from feedline.ops.stand_ins import Copy, calls_for_serving
 

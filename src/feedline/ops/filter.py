@@ -15,10 +15,11 @@ from feedline.core.errors import DataError
 from feedline.core.schema import ColumnType
 from feedline.engine.apply import VERDICT, judge_stage
 from feedline.engine.call import Call
-from feedline.engine.op import VALID, Description, Op, Reader
+from feedline.engine.op import VALID, Description, Op, Reader, Rewrite
 from feedline.engine.optimize import all_origins, each_record_once, memoized, optimize, read_at
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
+from feedline.engine.streams import each_epoch
 from feedline.ops.map import bind
 from feedline.ops.masking import Dropping
 from feedline.ops.skip_errors import SkipErrors
@@ -95,17 +96,24 @@ class Filter(Dropping):
 
         return stage
 
+    def rewrite(self) -> Rewrite:
+        is_shuffled = self.child.shuffled
+
+        def rewrite(positions: Array, epochs: Array) -> tuple[Array, Array]:
+            rows = np.empty_like(positions)
+            for epoch, own in each_epoch(epochs, is_shuffled):
+                rows[own] = kept_rows(self, epoch)[positions[own]]
+            return rows, epochs
+
+        return super().rewrite() if self.masks else rewrite
+
     def reader(self, run: Run) -> Reader:
         if self.masks:
             return super().reader(run)
-        below, is_shuffled = self.child.reader(run), self.child.shuffled
+        below, rewrite = self.child.reader(run), self.rewrite()
 
         def read(positions: Array, epochs: Array) -> Chunk:
-            rows, faults = np.empty_like(positions), _verdicts(self, 0).faults
-            for epoch in np.unique(epochs) if is_shuffled else [0]:
-                own = epochs == epoch if is_shuffled else slice(None)
-                rows[own] = kept_rows(self, int(epoch))[positions[own]]
-            chunk = below(rows, epochs)
+            chunk, faults = below(*rewrite(positions, epochs)), _verdicts(self, 0).faults
             return with_faults(
                 chunk, object_array(list(map(faults.get, chunk.origins.keys.tolist()))) if faults else None
             )

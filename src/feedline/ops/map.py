@@ -66,6 +66,20 @@ class _Writing(RowWise):
         kept = [name for name in known if name not in self.writes or keeps_numbering(self.child, self.call, name)]
         return {name: known[name] for name in kept}
 
+    @cached_property
+    def series(self) -> Set[str]:
+        """A function that replaces a series by an array of open length is taken to keep its rows."""
+        below = self.child.series
+        replaced = {name for name in below & self.writes if self.schema[name].shape[:1] == (None,)}
+        return replaced | {name for name in self.schema if self.lengths_from(name) in below}
+
+    def lengths_from(self, name: str) -> str | None:
+        if name not in self.writes:
+            return name
+        if not (call := self.call_for({name})).keeps_first_axis:
+            return None
+        return call.inputs[list(call.outputs).index(name) if len(call.outputs) == len(call.inputs) else 0]
+
     def tolerating(self) -> Op:
         return replace(self, call=replace(self.call, tolerant=True))
 
@@ -94,10 +108,9 @@ class Map(_Writing):
     def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
         """Whatever opens a file, or makes arrays, may be most of the work, and too large to keep."""
         call = self.call
-        only_peeks = isinstance(call.function, Kernel) and call.function._only_peeks
-        opens_files = not only_peeks and any(spec.dtype in ("path", "bytes") for spec in call.input_types)
         is_light = not any(spec.shape or spec.dtype == "bytes" for spec in call.outputs.values())
-        if not self.is_idle(columns) and (opens_files or not is_light or call.seed is not None or call.processes):
+        is_costly = call.opens_files or not is_light or call.seed is not None or call.processes
+        if is_costly and not self.is_idle(columns):
             return needs_decoded_values(user)
         return self._inputs_why_not_precomputed(columns, user)
 

@@ -59,6 +59,10 @@ class Rename(Map):
         }
         return {self._names.get(name, name): labels for name, labels in own.items()}
 
+    @cached_property
+    def series(self) -> Set[str]:
+        return {self._names.get(name, name) for name in self.child.series}
+
     @property
     def batch_columns(self) -> list[str]:
         return [self._names.get(name, name) for name in self.child.batch_columns]

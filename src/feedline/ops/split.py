@@ -6,7 +6,7 @@ import hashlib
 import math
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,12 @@ import numpy as np
 from feedline.core.columns import as_dense
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, brief, warn
-from feedline.engine.iterator import ChunkIterator
 from feedline.engine.op import Description, Op, Reindex, Rewrite
 from feedline.engine.streams import permutation, seed_of
+from feedline.ops.whole_columns import check_rows_are_fixed, numbered_rows, whole_column, with_order
+from feedline.ops.window import Window
+
+Shares = Mapping[str, float] | Sequence[tuple[str, float]]
 
 # No shuffle runs at this epoch, so a split is unrelated to a shuffle with the same seed.
 _SPLIT_EPOCH = 2**64 - 1
@@ -52,60 +55,72 @@ class Part(Reindex):
 
 
 def split(
-    plan: Op, shares: Mapping[str, float], seed: int, stratify: str | None, group: str | None, key: str | None
+    plan: Op, shares: Shares, seed: int, stratify: str | None, group: str | None, key: str | None, order: str | None
 ) -> dict[str, Part]:
-    seed = seed_of(seed)
-    _check(plan, shares)
-    names = sorted(shares, key=str)  # A settings file that reorders its keys must not move records.
-    ends = np.cumsum([shares[name] for name in names], dtype=float)[:-1]
-    if key is None:
+    seed, given = seed_of(seed), _checked(shares, order)
+    check_rows_are_fixed(plan, "split", "so that each record stays in one part")
+    if reason := plan.why_no_positions("split"):
+        raise PlanError(reason)
+    # A settings file that reorders its keys must not move records.
+    names = sorted(given, key=str) if order is None else list(given)
+    ends = np.cumsum([given[name] for name in names], dtype=float)[:-1]
+    if order is not None:
+        if (stratify, group, key) != (None, None, None):
+            raise PlanError(
+                "With order=, a record's part depends on its time, so stratify, group and key do not apply."
+            )
+        plan, times = with_order(plan, order, "split")
+        parts = _by_time(times, ends)
+    elif key is None:
+        _warn_of_overlap(plan, group)
         everyone = np.arange(plan.length())
-        units = everyone if group is None else _numbered(plan, group)
-        strata = np.zeros_like(everyone) if stratify is None else _numbered(plan, stratify)
+        units = everyone if group is None else numbered_rows(plan, [group], "split")
+        strata = np.zeros_like(everyone) if stratify is None else numbered_rows(plan, [stratify], "split")
         parts = _dealt(units, strata, ends, seed)
     elif stratify is None and group is None:
         parts = np.searchsorted(ends, _hashed(plan, key, seed), "right")
     else:
         raise PlanError("With key=, a record's part depends on that value alone, so stratify and group do not apply.")
-    result = {name: Part(plan, name, np.flatnonzero(parts == names.index(name))) for name in shares}
-    if empty := [name for name, part in result.items() if shares[name] and len(parts) and not len(part.rows)]:
-        units_name = "groups" if group or key else "records"
+    result = {name: Part(plan, name, np.flatnonzero(parts == names.index(name))) for name in given}
+    if empty := [name for name, part in result.items() if given[name] and len(parts) and not len(part.rows)]:
+        units_name = "different times" if order else "groups" if group or key else "records"
         warn(f"The part {empty[0]!r} is empty: there are too few {units_name} for its share.")
     return result
 
 
-def _check(plan: Op, shares: Mapping[str, float]) -> None:
-    is_share = isinstance(shares, Mapping) and all(isinstance(v, numbers.Real) and v >= 0 for v in shares.values())
-    if not is_share or not math.isclose(sum(shares.values()), 1, abs_tol=1e-6):
+def _checked(shares: Shares, order: str | None) -> Mapping[str, float]:
+    is_pairs = isinstance(shares, list | tuple) and all(isinstance(v, list | tuple) and len(v) == 2 for v in shares)
+    given = shares if isinstance(shares, Mapping) else dict(shares) if is_pairs else {}
+    is_share = all(isinstance(v, numbers.Real) and v >= 0 for v in given.values())
+    if not is_share or not math.isclose(sum(given.values()), 1, abs_tol=1e-6) or len(given) < len(shares):
+        like = {"train": 0.8, "test": 0.2} if order is None else [("train", 0.8), ("test", 0.2)]
+        raise PlanError(f"split takes shares that add up to 1, like {like}, not {brief(shares)}.")
+    if order is not None and not is_pairs:
         raise PlanError(
-            f"split takes shares that add up to 1, like {{'train': 0.8, 'test': 0.2}}, not {brief(shares)}."
+            f"With order=, give the shares as a list, earliest first, like {brief(list(given.items()), 200)}. "
+            "Many tools reorder a dict's keys."
         )
-    for below in plan.walk_rows():
-        if below.resamples or below.repeats or below.batching or below.shard is below:
-            raise PlanError(f"split must come before {below.label}, so that each record stays in one part.")
-    if reason := plan.why_no_positions("split"):
-        raise PlanError(reason)
+    return given
 
 
-def _values(plan: Op, column: str) -> Array:
-    plan.check_columns((column,))
-    spec = plan.schema[column]
-    if None in spec.shape:
-        raise PlanError(f"split needs one value of one shape for each record, but {column!r} is {spec}.")
-    with ChunkIterator(plan, [column], 0, None).shown("Splitting") as chunks:
-        return np.concatenate([as_dense(chunk.columns[column]).array for chunk in chunks] or [np.empty(0)])
+def _warn_of_overlap(plan: Op, group: str | None) -> None:
+    for op in plan.walk_rows() if group is None else ():
+        if isinstance(op, Window) and op.step < op.span:
+            warn(
+                f"The records of {op.label} overlap, so a split at random puts the same rows into several parts. "
+                "Split before group with order=, or here with group=."
+            )
 
 
-def _numbered(plan: Op, column: str) -> Array:
-    """Equal values get equal numbers, in the order in which they first appear."""
-    values, known = _values(plan, column), dict[Any, int]()
-    labels = map(repr, values.tolist()) if values.ndim > 1 or values.dtype.kind in "fc" else values.tolist()
-    return np.array([known.setdefault(label, len(known)) for label in labels], np.int64)
+def _by_time(times: Array, ends: Array) -> Array:
+    """The part of each record. Those with one time go together, to where the middle one of them belongs."""
+    _, numbers, counts = np.unique(times, return_inverse=True, return_counts=True)
+    return np.asarray(np.searchsorted(ends * len(times), np.cumsum(counts) - counts / 2 - 1e-9, "right")[numbers])
 
 
 def _hashed(plan: Op, column: str, seed: int) -> Array:
     """A number from 0 to 1 for each record. A path counts by its file's name, so the data may move."""
-    values, is_path = _values(plan, column), plan.schema[column].dtype == "path"
+    values, is_path = as_dense(whole_column(plan, column, "split")).array, plan.schema[column].dtype == "path"
 
     if is_path and len(set(map(os.path.basename, values))) < len(set(values)) / 2:
         warn(f"Most files in {column!r} share their name, and so their part. Use another column as the key.")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Sequence, Set
 from functools import cached_property
 from typing import Any
 
-from feedline.core.chunk import Chunk, empty_chunk, with_faults
+from feedline.core.chunk import Chunk, empty_chunk, side_by_side
 from feedline.core.errors import DataError, PlanError
 from feedline.core.schema import Schema
 from feedline.engine.op import ENDLESS, Op, Reader, Scheduler
@@ -69,15 +68,7 @@ class Zip(Combined):
         return super().why_not_precomputed(columns, user)
 
     def _side_by_side(self, chunks: Sequence[Chunk]) -> Chunk:
-        shortest = min(chunks, key=lambda chunk: (len(chunk), chunk.error is None))
-        if not len(shortest):
-            return empty_chunk(shortest.error)
-        cut = [chunk.slice(0, len(shortest)) for chunk in chunks]
-        columns = {
-            name: chunk.columns[name] for chunk, part in zip(cut, self.parts, strict=True) for name in part.wanted
-        }
-        joined = Chunk(columns, cut[0].origins, shortest.error, sum(chunk.peak for chunk in cut))
-        return functools.reduce(with_faults, (chunk.origins.faults for chunk in cut[1:]), joined)
+        return side_by_side([chunk.only(part.wanted) for chunk, part in zip(chunks, self.parts, strict=True)])
 
     def reader(self, run: Run) -> Reader:
         sides = [part.reader(run) for part in self.parts]

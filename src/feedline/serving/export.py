@@ -42,6 +42,7 @@ def export(
     x: Selector,
     inputs: Inputs,
     *,
+    outputs: Mapping[str, Step | Sequence[Step] | None] | None = None,
     keyed: bool = False,
     classes: bool | Sequence[Any] = False,
     signatures: Mapping[str, Inputs] | None = None,
@@ -55,12 +56,15 @@ def export(
         model: A Keras model, or any function of tensors.
         dir: A version's folder, like "served/digits/1"; or the folder above, to add the next version.
         x: What the model takes, as in `to_tf`.
-        inputs: From each input of a request to its column, or to `(column, decoder, ...)`.
+        inputs: From each input of a request to its column, or to `(column, decoder, ...)`. Behind `window`, it
+            carries the raw rows of one window.
+        outputs: Names the model's outputs, in their order, and gives each a step, such as `Normalize.inverse()`.
         keyed: Adds a text input `key`, which comes back with the instance's result.
         classes: Adds the output `label`: the class with the highest score, among the dataset's or those listed.
         signatures: More signatures, each with inputs of its own.
     """
     require("tensorflow", "tensorflow")
+    from feedline.exporting.outputs import Outputs
     from feedline.exporting.saved_model import Served, write_saved_model
 
     if not callable(model):
@@ -77,7 +81,8 @@ def export(
     selection = Selection.of(dataset._node, x, None, None)
     named = {**(signatures or {}), saved_model.DEFAULT_SIGNATURE: inputs}
     plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
-    served = Served(model, selection, keyed, _class_names(dataset, classes, plans[saved_model.DEFAULT_SIGNATURE]))
+    labels = _class_names(dataset, classes, plans[saved_model.DEFAULT_SIGNATURE])
+    served = Served(model, selection, Outputs(outputs), keyed, labels)
     with Store.of(storage_options).in_use():
         folder = _version_folder(path_text(dir))
         with pending_folder(folder, saved_model.MODEL_FILE) as temporary:

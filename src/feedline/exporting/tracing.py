@@ -1,0 +1,196 @@
+"""Follows the columns that a model needs back to those of a request, and collects the calls on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from feedline.core.errors import PlanError, unknown_column
+from feedline.core.schema import ColumnType
+from feedline.engine.call import Call
+from feedline.engine.op import Op
+from feedline.exporting.each_row import BeforeWindow
+from feedline.ops.batch import Rule
+from feedline.ops.group import Group, with_first_axis
+from feedline.ops.stand_ins import calls_for_serving, is_left_out
+from feedline.ops.window import AHEAD, Window
+
+
+class Origin(NamedTuple):
+    """The operation that first has an input's column, and its name there.
+
+    Attributes:
+        size: How many rows of a window the input carries, if any.
+        has_rows: Whether the column has them on its first axis, rather than one in each record.
+    """
+
+    op: Op
+    column: str
+    size: int | None = None
+    has_rows: bool = False
+
+    @property
+    def spec(self) -> ColumnType:
+        return self.op.schema[self.column]
+
+    @property
+    def sent_as(self) -> ColumnType:
+        if self.size is None:
+            return self.spec
+        if self.has_rows:
+            return replace(self.spec, shape=(self.size, *self.spec.shape[1:]), default=None)
+        return replace(with_first_axis(self.spec, self.size), default=None if self.spec.shape else self.spec.default)
+
+
+@dataclass
+class Way:
+    """From the columns in `origins`, through `calls`, to what `rules` batch. `left_out` is for training only."""
+
+    origins: dict[str, Origin]
+    rules: list[Rule] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    left_out: list[Call] = field(default_factory=list)
+
+    def arriving(self, op: Op, suffix: str = "") -> set[str]:
+        """The columns of the operation that inputs give: for a window's own rows, or for those ahead."""
+        return {each.column for name, each in self.origins.items() if each.op is op and name == each.column + suffix}
+
+    def back_through(self, op: Op, needed: Set[str], calls: list[Call]) -> set[str]:
+        """Puts what it does for these columns before the calls, and returns those that it needs for them."""
+        if not needed.isdisjoint(op.writes) or (needed and not (op.keeps_values or op.writes)):
+            served = _served_calls(op, needed)
+            self.left_out[:0] = [] if served else [op.call_for(needed)]
+            for call in (call for call in reversed(served) if not needed.isdisjoint(call.outputs)):
+                calls.insert(0, call)
+                needed = {*needed - call.outputs.keys(), *call.inputs}
+        return set(needed)
+
+
+def trace(ops: Sequence[Op], wanted: Sequence[str], named: Sequence[str]) -> Way:
+    """`ops` run from the source on."""
+    way, needed = Way({name: _origin(name, ops) for name in named}), set(wanted)
+    way.rules = [Rule(name, ops[-1].schema[name], "stack") for name in wanted]
+    for number, op in reversed(list(enumerate(ops))):
+        _check_has(op, needed)
+        if isinstance(op, Window) and needed:
+            _trace_window(way, op, ops[:number], needed)
+            return way
+        needed -= way.arriving(op)
+        if op.batching:
+            way.rules = [rule for rule in op.batching.rules if not needed.isdisjoint(rule.outputs)]
+            needed = {rule.name for rule in way.rules}
+        else:
+            needed = way.back_through(op, needed, way.calls)
+    if needed:
+        raise _not_given(needed)
+    return way
+
+
+def _check_has(op: Op, needed: Set[str]) -> None:
+    if absent := needed - op.schema.keys():  # They come from another side of a zip.
+        raise _not_given(absent)
+
+
+def _origin(name: str, ops: Sequence[Op]) -> Origin:
+    for number, op in enumerate(ops):
+        if isinstance(name, str) and name in op.schema and not op.batched:
+            return _origin(op.cuts[name][0], ops[:number]) if isinstance(op, Window) else Origin(op, name)
+    raise unknown_column(name, dict.fromkeys(name for op in ops if not op.batched for name in op.schema))
+
+
+def _trace_window(way: Way, window: Window, ops: Sequence[Op], needed: Set[str]) -> None:
+    """A column that it repeats comes as one value. One that it cuts comes as rows, and so does one that is ahead."""
+    grouped_at = max((number for number, op in enumerate(ops) if isinstance(op, Group)), default=-1)
+    shared, calls = _trace_repeated(way, window, ops, grouped_at, needed - window.cuts.keys())
+    for suffix, size in (("", window.size), (AHEAD, window.ahead)):
+        if cut := {name + suffix: name for name in window.names if size and name + suffix in needed}:
+            takes, on_rows, on_series = _trace_cut(way, window, ops, grouped_at, set(cut.values()), suffix, shared)
+            for name in takes.keys() - shared:
+                origin = way.origins[name]
+                way.origins[name] = origin._replace(size=size, has_rows=origin.op in ops[max(grouped_at, 0) :])
+            gives = {name: (old, window.schema[name]) for name, old in cut.items()}
+            inputs = tuple((old, name in shared) for name, old in takes.items())
+            step = BeforeWindow(size, inputs, tuple(on_rows), tuple(on_series), gives)
+            types = {name: way.origins[name].sent_as for name in takes}
+            calls.insert(0, Call.of(step, types, list(takes)).with_steps_type())
+    way.calls[:0] = calls
+
+
+def _trace_repeated(
+    way: Way, window: Window, ops: Sequence[Op], grouped_at: int, needed: Set[str]
+) -> tuple[set[str], list[Call]]:
+    """The inputs that have one value for all of a window's rows, and the calls on them."""
+    shared, calls = set[str](), list[Call]()
+    for number, op in reversed(list(enumerate(ops))):
+        _check_has(op, needed)
+        shared |= needed & way.arriving(op)
+        needed = needed - way.arriving(op)
+        if isinstance(op, Group) and number == grouped_at:
+            shared |= way.origins.keys() & op.keys
+            continue
+        needed = way.back_through(op, needed, calls)
+        if number > grouped_at and op.inputs and not needed.isdisjoint({*window.names, *op.inputs[0].series}):
+            raise _spans_the_series(op, window, grouped_at >= 0)
+    if needed:
+        raise _not_given(needed)
+    return shared, calls
+
+
+def _trace_cut(
+    way: Way, window: Window, ops: Sequence[Op], grouped_at: int, needed: Set[str], suffix: str, shared: Collection[str]
+) -> tuple[Mapping[str, str], list[Call], list[Call]]:
+    """The inputs, each with its name in the calls; the calls before `group`; and those after."""
+    takes, on_rows, on_series = dict[str, str](), list[Call](), list[Call]()
+    for number, op in reversed(list(enumerate(ops))):
+        _check_has(op, needed)
+        takes |= {name: name for name in sorted(needed & way.arriving(op)) if name in shared}
+        takes |= {name + suffix: name for name in sorted(needed & way.arriving(op, suffix)) if name not in shared}
+        needed = needed - set(takes.values())
+        if number != grouped_at:
+            needed = way.back_through(op, needed, on_rows if number < grouped_at else on_series)
+        if not all(_takes_any_rows(call, window) for call in on_series):
+            raise _spans_the_series(op, window, grouped_at >= 0)
+    if needed:
+        raise _not_given({name + suffix for name in needed})
+    return takes, on_rows, on_series
+
+
+def _takes_any_rows(call: Call, window: Window) -> bool:
+    """Not if it has a constant for each position of the series."""
+    types = tuple(replace(spec, shape=(window.size, *spec.shape[1:]), default=None) for spec in call.input_types)
+    try:
+        return call.keeps_first_axis and bool(replace(call, input_types=types).with_steps_type())
+    except PlanError:
+        return False
+
+
+def _spans_the_series(op: Op, window: Window, is_grouped: bool) -> PlanError:
+    remedy = (
+        "Put it before group, or after window." if is_grouped else "Put it after window, or name its result in inputs=."
+    )
+    return PlanError(
+        f"{op.label} may use a whole series, but a request has only the rows of one {window.label}. {remedy}"
+    )
+
+
+def _served_calls(op: Op, needed: Set[str]) -> list[Call]:
+    """The same calls that `eval()` runs."""
+    if op.writes and op.keeps_count and is_left_out(op.call_for(needed)):
+        return []
+    if op.batched and op.call and op.call.stand_in and not _stand_in_writes(op.call, needed):
+        return []
+    if op.batched or not (op.writes and op.keeps_count):
+        raise PlanError(f"{op.label} cannot be served: only steps that take one record to one record can.")
+    return calls_for_serving(op.call_for(needed))
+
+
+def _stand_in_writes(call: Call, needed: Set[str]) -> bool:
+    """One that mixes a batch has a stand-in for the labels alone."""
+    return any(not needed.isdisjoint(each.outputs) for each in calls_for_serving(call))
+
+
+def _not_given(names: Set[str]) -> PlanError:
+    return PlanError(
+        f"The model needs {min(names)!r}, which no input gives. Add it, or a column made from it, to inputs=."
+    )

@@ -1,0 +1,140 @@
+"""The sizes of a column's first axis, where window and pack can have them without running a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, holes_in
+from feedline.core.columns import Column, Jagged, as_dense
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, RowError
+from feedline.engine.op import Op, Rewrite
+from feedline.engine.optimize import memoized, read_at
+from feedline.engine.streams import each_epoch
+from feedline.ops.group import Group
+
+OF_A_HOLE = -1
+_RECORDS_AT_ONCE = 4096
+
+
+class Trace(NamedTuple):
+    """Where a column's lengths come from: `column` of `origin`, through the operations `passed`, from the top down."""
+
+    origin: Op
+    column: str
+    passed: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, plan: Op, column: str) -> Trace:
+        passed: list[Op] = []
+        while earlier := plan.lengths_from(column):
+            passed.append(plan)
+            plan, column = plan.child, earlier
+        return cls(plan, column, tuple(passed))
+
+    @property
+    def group(self) -> Group | None:
+        """If that made the first axis."""
+        return self.origin if isinstance(self.origin, Group) and self.column in self.origin.series else None
+
+    def rewrite(self) -> Rewrite:
+        """From the plan's positions to the origin's."""
+        rewrites = [op.rewrite() for op in self.passed]
+
+        def rewrite(positions: Array, epochs: Array) -> tuple[Array, Array]:
+            for each in rewrites:
+                positions, epochs = each(positions, epochs)
+            return positions, epochs
+
+        return rewrite
+
+
+def check_sequences(child: Op, names: Sequence[str], user: str) -> None:
+    """For an operation that makes other records of these columns."""
+    child.check_columns(names)
+    if child.batched:
+        raise PlanError(f"{user} works on records, not batches. Put it before batch().")
+    if child.in_step:
+        raise PlanError(f"{user} would leave the ranks with unequal numbers of records. Put it before shard.")
+    if len(set(names)) < len(names):
+        raise PlanError(f"{user} takes each column once.")
+
+
+def why_no_lengths(plan: Op, names: Sequence[str], user: str) -> str | None:
+    """None if they are known, and each epoch has the same."""
+    if reason := plan.streamed_by or plan.why_not_precomputed(set(), user):
+        return reason
+    for name in names:
+        origin, column, _ = trace = Trace.of(plan, name)
+        if not trace.group and origin.why_not_precomputed({column}, user):
+            return f"{user} cannot know the lengths of {name!r} before {origin.label} has run. Add cache() after that."
+    return None
+
+
+def lengths_in(op: Op, name: str, epoch: int) -> Callable[[Array], Array]:
+    """By position, for a column of the operation's child which `why_no_lengths` has let pass."""
+    trace = Trace.of(op.original.child, name)
+    rewrite, is_shuffled = trace.rewrite(), trace.origin.shuffled
+
+    def lengths(positions: Array) -> Array:
+        rows, epochs = rewrite(positions, np.full(len(positions), epoch, np.uint64))
+        found = np.empty(len(rows), np.int64)
+        for its_epoch, own in each_epoch(epochs, is_shuffled):
+            found[own] = _at_origin(op, trace, its_epoch)[rows[own]]
+        return found
+
+    return lengths
+
+
+@memoized
+def _known(op: Op, epoch: int) -> dict[tuple[Op, str], Array]:
+    return {}
+
+
+def _at_origin(op: Op, trace: Trace, epoch: int) -> Array:
+    origin, name, _ = trace
+    if (origin, name) not in (known := _known(op, epoch)):
+        known[origin, name] = np.diff(trace.group.bounds) if trace.group else _read(origin, name, epoch)
+    return known[origin, name]
+
+
+def _read(plan: Op, name: str, epoch: int) -> Array:
+    lengths, done = np.empty(plan.length(), np.int32), 0
+    for chunk in read_at(plan, {name}, range(len(lengths)), epoch, _RECORDS_AT_ONCE):
+        own = np.where(holes_in(chunk.or_raise()), OF_A_HOLE, lengths_of(chunk.columns[name]))
+        lengths = lengths.astype(np.int64, copy=False) if own.max() >= 2**31 else lengths
+        lengths[done : done + len(own)], done = own, done + len(own)
+    return lengths
+
+
+def lengths_of(column: Column) -> Array:
+    return column.shapes[:, 0] if isinstance(column, Jagged) else np.full(len(column), as_dense(column).array.shape[1])
+
+
+def check_in_step(lengths: Mapping[str, Array]) -> None:
+    """Raises RowError for the first record whose columns differ in length."""
+    (first, expected), *others = lengths.items()
+    for name, found in others:
+        if (differs := (found != expected) & (found != OF_A_HOLE) & (expected != OF_A_HOLE)).any():
+            row = int(differs.argmax())
+            fact = f"expected the length {expected[row]:,}, as in {first!r}, found {found[row]:,}"
+            raise RowError(row, fact, field=name, remedy="Make them equally long, or leave one out with select.")
+
+
+def in_step(chunk: Chunk, names: Sequence[str]) -> Chunk:
+    """As far as the first record whose columns differ in length."""
+    while len(chunk):
+        try:
+            check_in_step({name: lengths_of(chunk.columns[name]) for name in names})
+            break
+        except RowError as fault:
+            chunk = chunk.until(fault)
+    return chunk
+
+
+def placed(fault: RowError, plan: Op, epoch: int = 0) -> DataError:
+    """For a fault whose row is a position."""
+    return fault.at(next(read_at(plan, (), np.array([fault.row]), epoch)).origins.describe(0))

@@ -1,0 +1,230 @@
+"""window: each stretch of a record's first axis becomes a record."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, empty_chunk, holes_in, leaving_holes, mix_keys, side_by_side
+from feedline.core.columns import Column, Jagged, as_dense, as_jagged, offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import PlanError, RowError, plural, warn, whole_number
+from feedline.core.schema import Schema
+from feedline.engine.op import Classes, Description, Op, Reader, Scheduler
+from feedline.engine.optimize import memoized, optimize, read_at
+from feedline.engine.run import Chunks, Run
+from feedline.engine.sizing import CHUNK_BYTES
+from feedline.engine.streams import each_epoch
+from feedline.ops.lengths import (
+    OF_A_HOLE,
+    check_in_step,
+    check_sequences,
+    in_step,
+    lengths_in,
+    lengths_of,
+    placed,
+    why_no_lengths,
+)
+from feedline.ops.series import Stretches, held, stretches_of, unheld_reader
+
+AHEAD = "_ahead"
+
+_MOST_ROWS = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Op):
+    """`names` are all the columns that it cuts, and `named` those among them that the user gave."""
+
+    child: Op
+    named: tuple[str, ...]
+    names: tuple[str, ...]
+    size: int
+    step: int
+    ahead: int
+    tolerant: bool = False
+    series = frozenset[str]()
+
+    @classmethod
+    def of(cls, child: Op, named: Sequence[str], size: int, step: int, ahead: int) -> Op:
+        check_sequences(child, named, "window")
+        names = tuple(dict.fromkeys([*named, *(name for name in child.schema if name in child.series)]))
+        remedy = "To cut a table's rows into windows, put group() before it."
+        if not names:
+            raise PlanError(f"window takes the columns to cut, as in window('x', size=8). {remedy}")
+        size, step = whole_number(size, "size", 1, _MOST_ROWS), whole_number(step, "step", 1, _MOST_ROWS)
+        ahead = whole_number(ahead, "ahead", 0, _MOST_ROWS)
+        for name in names:
+            if not (spec := child.schema[name]).shape:
+                raise PlanError(f"window cuts the first axis, but {name!r} is {spec}, which has none. {remedy}")
+            if ahead and name + AHEAD in child.schema:
+                raise PlanError(f"ahead= adds {name + AHEAD!r}, but that column exists. Rename it, or leave it out.")
+        return cls(child, tuple(named), names, size, step, ahead)
+
+    @property
+    def label(self) -> str:
+        options = [f"size={self.size}", *[f"step={self.step}"] * (self.step > 1)]
+        return f"window({', '.join([*map(repr, self.named), *options, *[f'ahead={self.ahead}'] * bool(self.ahead)])})"
+
+    def describe(self) -> Description:
+        return Description(self.label)
+
+    @property
+    def span(self) -> int:
+        return self.size + self.ahead
+
+    @cached_property
+    def cuts(self) -> Mapping[str, tuple[str, int, int]]:
+        """For each column that it cuts: the child's column, and the start and size of its part of the span."""
+        parts = [("", 0, self.size), *[(AHEAD, self.size, self.ahead)] * bool(self.ahead)]
+        return {name + suffix: (name, start, size) for name in self.names for suffix, start, size in parts}
+
+    @cached_property
+    def schema(self) -> Schema:
+        types = dict(self.child.schema)
+        for name, (old, _, size) in self.cuts.items():
+            spec = self.child.schema[old]
+            types[name] = replace(spec, shape=(size, *spec.shape[1:]), default=None)
+        return Schema(types)
+
+    @cached_property
+    def classes(self) -> Classes:
+        known = self.child.classes
+        return {**known, **{name: known[old] for name, (old, _, _) in self.cuts.items() if old in known}}
+
+    @cached_property
+    def streamed_by(self) -> str | None:
+        return why_no_lengths(self.child, self.names, self.label)
+
+    def length(self) -> int:
+        return int(_bounds(self, 0)[-1])
+
+    def cut_from(self, wanted: Set[str]) -> Set[str]:
+        """Its child's columns of which these are made."""
+        return {self.cuts[name][0] if name in self.cuts else name for name in wanted}
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return self.cut_from(wanted) if self.indexed else self.cut_from(wanted) | {self.names[0]}
+
+    def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
+        return self.streamed_by or self._inputs_why_not_precomputed(columns, user)
+
+    def tolerating(self) -> Op:
+        return replace(self, tolerant=True)
+
+    def largest_record(self) -> int:
+        return 1  # Its rows are alike, however long the series are.
+
+    def counts(self, lengths: Array) -> Array:
+        """Of each record's windows. A hole gives one, which carries its fault on."""
+        return np.where(lengths == OF_A_HOLE, 1, np.maximum((lengths.astype(np.int64) - self.span) // self.step + 1, 0))
+
+    @property
+    def _cut(self) -> list[str]:
+        """Those of its child's columns that it cuts in this run."""
+        return [name for name in self.names if name in self.needs(self.wanted)]
+
+    def _windows(self, heads: Chunk, spans: Mapping[str, Jagged], starts: Array) -> Chunk:
+        """`heads` has the columns that are repeated. Each value is copied only here, to where a batch will view it."""
+        rows, columns = np.arange(len(heads)), dict[str, Column]()
+        for name, (old, start, size) in self.cuts.items() if len(heads) else ():
+            if name in self.wanted:
+                own = spans[old].stretches(rows, np.full(len(rows), start), size)
+                columns[name] = Jagged(own.values, own.shapes) if None in self.schema[name].shape else as_dense(own)
+        origins = replace(heads.origins, keys=mix_keys(heads.origins.keys, starts[: len(heads)]))
+        return replace(heads, origins=origins).with_columns(heads.columns | columns)
+
+    def reader(self, run: Run) -> Reader:
+        child, repeated = self.original.child, self.wanted - self.cuts.keys()
+        read_heads = optimize(child, repeated).reader(run)
+        in_memory = {name: column for name in self._cut if self.length() and (column := held(self, name))}
+        readers = {name: unheld_reader(child, name, run) for name in self._cut if name not in in_memory}
+
+        def cut(wanted: Stretches, both: Chunk) -> Chunk:
+            spans = {name: as_jagged(both.columns[name]) for name in readers if len(both)}
+            spans |= {name: column.stretches(self, wanted) for name, column in in_memory.items()}
+            return self._windows(both.only(repeated), spans, wanted.starts)
+
+        timed_cut = run.timed(id(self.original), self.label, "built-in", cut)
+
+        def read(positions: Array, epochs: Array) -> Chunk:
+            wanted = self._located(positions, epochs)
+            heads = read_heads(wanted.positions, epochs).only(repeated)
+            return timed_cut(wanted, side_by_side([heads, *(each(wanted) for each in readers.values())]))
+
+        return read
+
+    def _located(self, positions: Array, epochs: Array) -> Stretches:
+        records, numbers = np.empty_like(positions), np.empty_like(positions)
+        for epoch, own in each_epoch(epochs, self.shuffled):
+            bounds = _bounds(self, epoch)
+            records[own] = np.searchsorted(bounds, positions[own], "right") - 1
+            numbers[own] = positions[own] - bounds[records[own]]
+        return Stretches(records, epochs, numbers * self.step, self.span)
+
+    def stream(self, scheduler: Scheduler) -> Chunks:
+        check = functools.partial(in_step, names=self._cut)
+        check = leaving_holes(check, {}) if self.tolerant else check  # type: ignore[assignment]
+        short, seen, first = 0, 0, ""
+        with contextlib.closing(scheduler.chunks(self.child)) as chunks:
+            for chunk in map(check, chunks):
+                if len(chunk):
+                    lengths = np.where(holes_in(chunk), OF_A_HOLE, lengths_of(chunk.columns[self.names[0]]))
+                    is_short = (counts := self.counts(lengths)) == 0
+                    short, seen = short + int(is_short.sum()), seen + len(chunk)
+                    if short and not first:
+                        first = _example(chunk, row := int(is_short.argmax()), lengths[row])
+                        if self.endless:  # There is no end at which to tell.
+                            _warn_of_short(self, short, seen, first)
+                    yield from self._streamed(chunk.with_error(None), offsets_of(counts))
+                yield empty_chunk(chunk.error)
+                if chunk.error:
+                    return
+        _warn_of_short(self, short, seen, first)
+
+    def _streamed(self, chunk: Chunk, bounds: Array) -> Chunks:
+        """A few at a time, since all windows of one record may be far larger than memory."""
+        chunk = replace(chunk, columns=chunk.columns | {name: as_jagged(chunk.columns[name]) for name in self._cut})
+        heads, done, most = replace(chunk.only(self.wanted - self.cuts.keys()), peak=0), 0, 1
+        while done < bounds[-1]:
+            numbers = np.arange(done, min(done + most, bounds[-1]))
+            rows = np.searchsorted(bounds, numbers, "right") - 1
+            starts = (numbers - bounds[rows]) * self.step
+            spans = {name: stretches_of(chunk, name, self.schema[name], rows, starts, self.span) for name in self._cut}
+            yield (windows := self._windows(heads.take(rows), spans, starts))
+            size = sum(column.nbytes for column in windows.columns.values()) // len(windows) + 256
+            done, most = done + len(windows), max(CHUNK_BYTES // 2 // size, 1)
+
+
+@memoized
+def _bounds(op: Window, epoch: int) -> Array:
+    """How many windows come before each of the child's records."""
+    positions = np.arange(op.child.length())
+    lengths = {name: lengths_in(op, name, epoch)(positions) for name in op.names}
+    try:
+        check_in_step(lengths)
+    except RowError as fault:
+        raise placed(fault, op.child, epoch)._for_all() from None
+    shortest = np.min(list(lengths.values()), axis=0)
+    counts = op.counts(shortest)
+    if not epoch and len(short := np.flatnonzero(counts == 0)):
+        first = _example(next(read_at(op.child, (), short[:1])), 0, shortest[short[0]])
+        _warn_of_short(op, len(short), len(counts), first)
+    return offsets_of(counts)
+
+
+def _example(chunk: Chunk, row: int, length: int) -> str:
+    return f"{chunk.origins.describe(row)}, with {length:,}"
+
+
+def _warn_of_short(op: Window, short: int, records: int, first: str) -> None:
+    if short:
+        warn(
+            f"{op.label} needs {plural(op.span, 'row')} for a window, so it gives none for {short:,} of "
+            f"{plural(records, 'record')}. The first is {first}. Filter them out, or pad them with FixLength."
+        )
