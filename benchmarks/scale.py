@@ -1,13 +1,18 @@
 """What size does: start-up, time and memory at ten times the data, and a cold page cache. For Linux.
 
-It repeats the files of the workloads, and needs about 6 GB of disk. Each figure is from a new process.
+It repeats the files of the workloads, and needs about 8 GB of disk. Each figure is from a new process.
 """
 
 import argparse
+import gzip
+import itertools
 import json
 import os
+import random
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -52,6 +57,19 @@ def anonymous_mb():
     )
 
 
+def watch_memory(first):
+    """A list, whose one item is the peak from now on."""
+    peak = [first]
+
+    def watch():
+        while True:
+            peak[0] = max(peak[0], anonymous_mb())
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return peak
+
+
 def one_pass(workload, folder, times, is_shuffled=False, is_cold=False):
     """Seconds, and the peak of anonymous memory above the imports."""
     import feedline
@@ -60,23 +78,35 @@ def one_pass(workload, folder, times, is_shuffled=False, is_cold=False):
         getattr(feedline, name)
     if workload == "frames":
         import pandas  # noqa: F401
-    paths, peak = files_of(Path(folder)), [before := anonymous_mb()]
+    paths, before = files_of(Path(folder)), anonymous_mb()
     dataset = pipeline(workload, paths * times, is_shuffled)
     dataset.head(1)
     for path in paths if is_cold else ():
         with open(path) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def watch():
-        while True:
-            peak[0] = max(peak[0], anonymous_mb())
-            time.sleep(0.005)
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
+    peak, start = watch_memory(before), time.perf_counter()
     for _ in dataset:
         pass
     return time.perf_counter() - start, peak[0] - before
+
+
+def pass_over_lines(reader, path, is_shuffled, in_memory=None):
+    """Seconds to open it at first and again, and for a pass; and the peak of anonymous memory above the imports."""
+    import pyarrow.compute
+    import pyarrow.json  # noqa: F401
+
+    import feedline as fl
+
+    read, before = getattr(fl, reader), anonymous_mb()
+    peak, times = watch_memory(before), [time.perf_counter()]
+    with tempfile.TemporaryDirectory() as os.environ["FEEDLINE_CACHE"]:
+        for _ in range(2):
+            dataset = None  # Or both would be in memory.
+            dataset = read(path, in_memory=in_memory)
+            times.append(time.perf_counter())
+    for _ in (dataset.shuffle(0) if is_shuffled else dataset).batch(256):
+        pass
+    return times[1] - times[0], times[2] - times[1], time.perf_counter() - times[2], peak[0] - before
 
 
 def first_batch(pattern, is_shuffled):
@@ -117,10 +147,42 @@ def make_large(root):
         os.sync()
 
 
+def make_lines(folder):
+    """1 GB of short documents, plain and in gzip."""
+    if (folder / "corpus.jsonl.gz").exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    draw = random.Random(0)
+    words = ["".join(draw.choices("etaoinshrdlué", k=draw.randint(2, 9))) for _ in range(20_000)]
+    texts = [" ".join(draw.choices(words, k=draw.randint(10, 130))) + "\n" for _ in range(20_000)]
+    with open(folder / "corpus.jsonl", "wb") as file:
+        for n in itertools.takewhile(lambda _: file.tell() < 10**9, itertools.count()):
+            record = {"id": n, "text": draw.choice(texts), "meta": {"score": draw.random(), "source": "web"}}
+            file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+    with open(folder / "corpus.jsonl", "rb") as plain, gzip.open(folder / "packing", "wb", 1) as packed:
+        shutil.copyfileobj(plain, packed)
+    (folder / "packing").rename(folder / "corpus.jsonl.gz")
+
+
+def show_lines(folder):
+    make_lines(folder)
+    print(f"{'1 GB of lines':38}{'open':>7}{'again':>7}{'pass':>7}{'MB':>7}")
+    for reader, name, is_shuffled in itertools.product(
+        ("from_jsonl", "from_text"), ("corpus.jsonl", "corpus.jsonl.gz"), (False, True)
+    ):
+        *seconds, peak = apart(pass_over_lines, reader, str(folder / name), is_shuffled, rounds=1)
+        case = f"{reader} {name}{' shuffled' * is_shuffled}"
+        print(f"{case:38}{''.join(f'{each:7.2f}' for each in seconds)}{peak:7.0f}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--data", type=lambda path: Path(path).resolve(), default="build/workloads")
-    root = parser.parse_args().data
+    parser.add_argument("--only-lines", action="store_true", help="just the large JSON Lines and text")
+    root = (arguments := parser.parse_args()).data
+    show_lines(root / "lines")
+    if arguments.only_lines:
+        return
     for workload in WORKLOADS:
         data.prepare(root, workload)
     make_large(root)

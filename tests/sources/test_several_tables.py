@@ -134,3 +134,11 @@ def test_files_are_parts():
     assert [column(dataset.shard(rank, 2, by="part")) for rank in (0, 1)] == [[0, 1, 4, 5], [2, 3, 6, 7]]
     mixed = column(dataset.shuffle(seed=0, window=1, parts=True))
     assert sorted(mixed) == list(range(8)) != mixed
+
+
+def test_a_date_in_one_file_settles_the_order_in_all():
+    write({"a.csv": "n;day\n0,5;2020-02-01\n", "b.csv": "n,day\n1,01.02.2020\n", "c.txt": "n;day\n0,5;13.02.2020\n"})
+    days = column(fl.from_csv(["*.csv", "c.txt"], schema="day: datetime"), "day")
+    assert [(day.day, day.month) for day in days] == [(1, 2), (1, 2), (13, 2)]
+    with pytest.raises(fl.DataError, match=r"b\.csv, row 0 \(line 2\), 'day': .*could be swapped"):
+        fl.from_csv("*.csv", schema="day: datetime")

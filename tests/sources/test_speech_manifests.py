@@ -57,8 +57,7 @@ def test_paths_start_at_the_files_folder_or_at_root():
     assert fl.from_text("*/wav.scp", ["id", "wav"], paths="wav", root=".")[1]["wav"] == os.path.abspath(
         "my clips/1.wav"
     )
-    with pytest.raises(fl.PlanError, match="root="):
-        fl.from_text("*/wav.scp", ["id", "path"])
+    assert fl.from_text("*/wav.scp", ["id", "path"])[1]["path"] == os.path.abspath("b/my clips/1.wav")
 
 
 @pytest.mark.parametrize("options", [{"names": "ab"}, {"names": ["a", "a"]}, {"names": []}, {"paths": "text"}])

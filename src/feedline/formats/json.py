@@ -25,9 +25,13 @@ def check_nesting(text: bytes, name: str, flat_objects: int = 0) -> None:
         NESTING.check(np.cumsum(steps * outside, dtype=np.int32).max(initial=0), f"{name} is nested to")
 
 
+def opens_an_array(text: str) -> bool:
+    return re.match(r"\s*\[\s*[{\]]", text) is not None
+
+
 def is_array(text: str) -> bool:
     """Not if a whole array on the first line is followed by more lines: those are JSON Lines."""
-    return re.match(r"\s*\[\s*[{\]]", text) is not None and not re.match(r"\s*\[.*\][ \t]*\n\s*[\[{]", text)
+    return opens_an_array(text) and not re.match(r"\s*\[.*\][ \t]*\n\s*[\[{]", text)
 
 
 def array_items(name: str, text: str) -> Iterator[tuple[int, str]]:

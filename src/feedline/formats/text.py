@@ -43,16 +43,31 @@ def _content(file: File) -> bytes:
 
 def decode_text(name: str, content: bytes, encoding: str | None = None, *, quiet: bool = False) -> str:
     """Without a byte-order mark, and with `\\n` ending each line."""
-    if content[:4] in _NOT_TEXT:
-        raise DataError(f"expected text, found {_NOT_TEXT[content[:4]]}", place=name, remedy="Save it as text.")
-    text = _decode(name, content, encoding or _evident_encoding(content), quiet).lstrip("\ufeff").removesuffix("\x1a")
+    check_is_text(name, content)
+    text = _decode(name, content, codec_of(content, encoding), quiet).lstrip("\ufeff").removesuffix("\x1a")
     if (at := text.find("\0")) >= 0:
-        raise DataError("expected text, found a zero byte", place=f"{name}, line {_line_at(text, at)}")
+        raise zero_byte(f"{name}, line {_line_at(text, at)}")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def check_is_text(name: str, head: bytes) -> None:
+    if head[:4] in _NOT_TEXT:
+        raise DataError(f"expected text, found {_NOT_TEXT[head[:4]]}", place=name, remedy="Save it as text.")
+
+
+def codec_of(head: bytes, stated: str | None) -> str | None:
+    """None if nothing tells, which stands for UTF-8."""
+    if not stated:
+        return _evident_encoding(head)
+    try:
+        b"0".decode(stated, "ignore")
+    except LookupError:
+        raise PlanError(f"There is no encoding {stated!r}.") from None
+    return stated
+
+
 def _line_at(text: str, at: int) -> int:
-    return text.count("\n", 0, at) + 1
+    return text.count("\n", 0, at) + text.count("\r", 0, at) - text.count("\r\n", 0, at) + 1
 
 
 def _evident_encoding(content: bytes) -> str | None:
@@ -68,16 +83,30 @@ def _evident_encoding(content: bytes) -> str | None:
 def _decode(name: str, content: bytes, encoding: str | None, quiet: bool) -> str:
     try:
         return content.decode(encoding or "utf-8")
-    except LookupError:
-        raise PlanError(f"There is no encoding {encoding!r}.") from None
     except UnicodeDecodeError as error:
         before = content[: error.start].decode(encoding or "utf-8", "replace")
     place = f"{name}, line {_line_at(before, len(before))}"
-    # A file with sound UTF-8 beyond ASCII is damaged or mixed; reading it as Windows-1252 would garble that part.
-    if encoding or b"\0" in content or not content.decode("utf-8", "ignore").isascii():
-        remedy = "Save it as UTF-8, or name its encoding with encoding=."
-        raise DataError(f"found bytes that are not {encoding or 'UTF-8'} text", place=place, remedy=remedy)
+    if encoding or b"\0" in content or has_sound_utf8(content):
+        raise not_in_encoding(place, encoding)
     text = _decode(name, content, "cp1252", quiet)
     if not quiet:
-        warn(f"{place} is not UTF-8, so the file is read as Windows-1252. Pass encoding= to confirm or correct that.")
+        warn(read_as_windows(place))
     return text
+
+
+def has_sound_utf8(content: bytes) -> bool:
+    """Beyond ASCII. Such a file is damaged or mixed; reading it as Windows-1252 would garble that part."""
+    return not content.decode("utf-8", "ignore").isascii()
+
+
+def not_in_encoding(place: str, encoding: str | None) -> DataError:
+    remedy = "Save it as UTF-8, or name its encoding with encoding=."
+    return DataError(f"found bytes that are not {encoding or 'UTF-8'} text", place=place, remedy=remedy)
+
+
+def zero_byte(place: str) -> DataError:
+    return DataError("expected text, found a zero byte", place=place)
+
+
+def read_as_windows(place: str) -> str:
+    return f"{place} is not UTF-8, so the file is read as Windows-1252. Pass encoding= to confirm or correct that."

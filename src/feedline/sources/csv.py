@@ -19,7 +19,15 @@ from feedline.formats.tables.detect import blanked
 from feedline.formats.tables.dialect import CsvOptions, Dialect
 from feedline.formats.tables.joining import aligned, count_rows, joined
 from feedline.formats.text import read_text, read_texts
-from feedline.sources.table import FileRows, PathColumns, TableSource, is_named_like_a_path, listed, stated_paths
+from feedline.sources.table import (
+    FileRows,
+    PathChoice,
+    PathColumns,
+    TableSource,
+    is_named_like_a_path,
+    stated_paths,
+    typed_cells,
+)
 from feedline.storage.files import File, PathLike, describe_files
 from feedline.storage.listing import files_at
 from feedline.storage.store import StorageOptions, Store
@@ -68,20 +76,20 @@ def from_csv(
         options = CsvOptions(
             names, Schema(schema or ""), header, delimiter, quotes, decimal, encoding, skip_lines, skip_footer
         )
-        return dataset_of(_csv_source(files_at(path), options, paths, root, report))
+        return dataset_of(_csv_source(files_at(path), options, PathChoice.of(paths, options.schema, root), report))
 
 
-def _csv_source(
-    files: list[File], options: CsvOptions, paths: PathColumns, root: PathLike | None, report: Report | None
-) -> TableSource:
-    declared, paths = options.schema, listed(paths)
+def _csv_source(files: list[File], options: CsvOptions, choice: PathChoice, report: Report | None) -> TableSource:
+    declared, paths = options.schema, choice.names
     tables = _read_tables(files, replace(options, known={*declared, *(paths or ())}), report)
     parts, rows = aligned(tables, options), FileRows.of(files, map(count_rows, tables))
-    stated = stated_paths(paths, declared, parts[0])
+    lines = [_Lines(file, options, table.dialect, table.bad_lines) for file, table in zip(files, tables, strict=True)]
+    stated, place = stated_paths(paths, declared, parts[0]), functools.partial(_place, rows, lines)
 
     def typed(name: str, spec: ColumnType | None) -> TableColumn:
         may_be_numbers = spec is None or spec.dtype in NUMBERS
-        return joined([part[name] for part in parts], rows.bounds, options.decimal, may_be_numbers).typed(spec)
+        cells = joined([part[name] for part in parts], rows.bounds, options.decimal, may_be_numbers)
+        return typed_cells(cells, spec, place) if files[1:] else cells.typed(spec)
 
     columns = {}
     for name in parts[0]:
@@ -89,13 +97,12 @@ def _csv_source(
         if paths is None and name not in declared and column.spec.dtype == "text" and is_named_like_a_path(name):
             stated.add(name)
             column = typed(name, _PATH)
-        columns[name] = rows.as_paths(name, column, root) if name in stated else column
+        columns[name] = choice.rooted(name, column, rows) if name in stated else column
     for part, span in zip(parts, rows.spans, strict=True):
         own = {name: TableColumn(each.spec, each.stored.slice(*span)) for name, each in columns.items()}
         check_totals(part, own, options)
-    lines = [_Lines(file, options, table.dialect, table.bad_lines) for file, table in zip(files, tables, strict=True)]
     label = f"from_csv({describe_files([file.name for file in files])})"
-    return TableSource(label, columns, functools.partial(_place, rows, lines), rows.counts)
+    return TableSource(label, columns, place, rows.counts)
 
 
 def _read_tables(files: list[File], options: CsvOptions, report: Report | None) -> list[Table]:

@@ -16,11 +16,12 @@ import numpy as np
 from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, Strings, as_strings, concatenate, offsets_of
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, unknown_column
+from feedline.core.errors import DataError, PlanError, RowError, unknown_column
 from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
+from feedline.formats.tables.cells import Cells
 from feedline.storage.files import File, PathLike, absolute, path_text
 from feedline.storage.store import URI
 
@@ -52,22 +53,51 @@ class FileRows:
         number = int(np.searchsorted(self.bounds[:-1], row, "right")) - 1
         return number, row - int(self.bounds[number])
 
-    def folders(self, root: PathLike | None) -> list[str]:
-        """Where each file's relative paths start."""
-        return [absolute(os.path.dirname(file.path) if root is None else path_text(root)) for file in self.files]
 
-    def as_paths(self, name: str, column: TableColumn, root: PathLike | None) -> TableColumn:
-        if len(set(folders := self.folders(root))) == 1:
+@dataclass(frozen=True)
+class PathChoice:
+    """The arguments that say which columns of some files hold paths, and where those start."""
+
+    names: list[str] | None
+    declared: Schema
+    root: str | None
+
+    @classmethod
+    def of(cls, paths: PathColumns, declared: Schema, root: PathLike | None) -> PathChoice:
+        names = None if paths is None else [paths] if isinstance(paths, str) else list(paths)
+        return cls(names, declared, None if root is None else absolute(path_text(root)))
+
+    def among(self, columns: Mapping[str, TableColumn]) -> set[str]:
+        return path_columns({name: column.spec for name, column in columns.items()}, self.names, self.declared, columns)
+
+    def marked(self, columns: dict[str, TableColumn], rows: FileRows) -> dict[str, TableColumn]:
+        chosen = self.among(columns)
+        return {name: self.rooted(name, each, rows) if name in chosen else each for name, each in columns.items()}
+
+    def rooted(self, name: str, column: TableColumn, rows: FileRows) -> TableColumn:
+        """Without a root, each row's path starts at the folder of its own file."""
+        folders = [self.root or absolute(os.path.dirname(file.path)) for file in rows.files]
+        if len(set(folders)) == 1:
             return as_paths(name, column, folders[0])
         column = as_paths(name, column, None)
-        parts = [rooted(folder, column.stored.slice(*span)) for folder, span in zip(folders, self.spans, strict=True)]
+        parts = [_rooted(folder, column.stored.slice(*span)) for folder, span in zip(folders, rows.spans, strict=True)]
         return replace(column, stored=concatenate(parts))
 
-    def mark_paths(
-        self, columns: dict[str, TableColumn], paths: PathColumns, declared: Schema, root: PathLike | None
-    ) -> dict[str, TableColumn]:
-        chosen = path_columns({name: column.spec for name, column in columns.items()}, paths, declared, columns)
-        return {name: self.as_paths(name, each, root) if name in chosen else each for name, each in columns.items()}
+
+def several(files: Sequence[File]) -> str:
+    """The place of what concerns them all."""
+    return files[0].name + (f" and {len(files) - 1:,} more" if files[1:] else "")
+
+
+def typed_cells(cells: Cells, spec: ColumnType | None, place: Callable[[int, int], str]) -> TableColumn:
+    """For cells that are not simply the rows of one file, which is how their own errors count them."""
+    try:
+        return cells.typed(spec)
+    except DataError as error:
+        if row := re.search(r", row (\d+)$", error.place or ""):
+            placed = DataError(error.fact, place=place(int(row[1]), 0), field=error.field, remedy=error.remedy)
+            raise placed._for_all() from None
+        raise
 
 
 class TableSource(ColumnSource):
@@ -121,7 +151,7 @@ def take_cells(
 ) -> dict[str, Column]:
     def take(name: str) -> Column:
         try:
-            return columns[name].take(rows, fills[name]) if name in fills else columns[name].take(rows)
+            return columns[name].take(rows, fills.get(name))
         except RowError as error:
             raise error.moved(field=name) from None
 
@@ -143,14 +173,9 @@ def is_named_like_a_path(name: str) -> bool:
     return _PATH_NAME.search(words) is not None
 
 
-def listed(paths: PathColumns) -> list[str] | None:
-    """For an argument that is looked at twice, and may be an iterator."""
-    return None if paths is None else [paths] if isinstance(paths, str) else list(paths)
-
-
 def stated_paths(paths: PathColumns, declared: Schema, names: Iterable[str]) -> set[str]:
     """The columns that `paths=` or `schema=` call paths. Also checks that both name only columns that exist."""
-    names, stated = list(names), listed(paths) or []
+    names, stated = list(names), [paths] if isinstance(paths, str) else list(paths or ())
     for name in (*stated, *declared):
         if name not in names:
             raise unknown_column(name, names)
@@ -181,10 +206,10 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
     if column.spec.dtype not in ("text", "path") or column.spec.shape:
         raise PlanError(f"{name!r} cannot hold paths: its type is {column.spec}.")
     column = replace(column, spec=replace(column.spec, dtype="path"))
-    return column if root is None else replace(column, finish=functools.partial(rooted, absolute(root)))
+    return column if root is None else replace(column, finish=functools.partial(_rooted, absolute(root)))
 
 
-def rooted(root: str, paths: Column) -> Column:
+def _rooted(root: str, paths: Column) -> Column:
     cells = to_arrow(as_strings(paths, True))
     data, _, ends = arrow_strings(cells, True).spans
     content = data[: ends.max(initial=0)].tobytes()  # One search of them all is quicker than one a cell.

@@ -1,29 +1,36 @@
-"""from_text: a record for each line."""
+"""from_text: a record for each line. Its parts are its files."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import offsets_of
+from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, brief, warn
 from feedline.core.lazy import pa, pc
 from feedline.core.public import with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
-from feedline.formats.tables.arrow import TableColumn, arrow_strings
+from feedline.formats.lines import Block
+from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
 from feedline.formats.tables.cells import Cells
-from feedline.formats.text import read_text
-from feedline.sources.table import PathColumns, TableSource, mark_paths, stated_paths
-from feedline.storage.files import File, PathLike, describe_files, path_text
-from feedline.storage.listing import find_files
-from feedline.storage.store import StorageOptions, Store, for_each_path
+from feedline.formats.text import read_texts
+from feedline.sources.lines.dates import telling_dates, undecided_dates, with_settled_order
+from feedline.sources.lines.index import index_lines, is_held
+from feedline.sources.lines.source import LineSource
+from feedline.sources.lines.survey import Surveyor
+from feedline.sources.table import FileRows, PathChoice, PathColumns, TableSource, stated_paths, typed_cells
+from feedline.storage.files import File, PathLike, describe_files
+from feedline.storage.listing import files_at
+from feedline.storage.store import StorageOptions, Store
 
 _TEXT = ColumnType("text")
+_Place = Callable[[int, int], str]
 
 
 @with_remedies
@@ -35,6 +42,7 @@ def from_text(
     paths: PathColumns = None,
     root: PathLike | None = None,
     encoding: str | None = None,
+    in_memory: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The lines of a file, a glob, or a list of either, as the column `text`.
@@ -46,6 +54,7 @@ def from_text(
             as in Kaldi's tables. Blank lines are then passed over.
         schema: Types and defaults for some of those columns; the others are text.
         paths, root, encoding: As in `from_csv`.
+        in_memory: As in `from_jsonl`.
     """
     is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
     if names is not None and not (is_list and 0 < len(names) == len(set(names))):
@@ -53,26 +62,65 @@ def from_text(
     if names is None and (schema or paths):
         raise PlanError("schema= and paths= are for the columns that names= makes. For one, pass names=['path'].")
     with Store.of(storage_options).in_use():
-        files, declared = for_each_path(File.at, find_files(pattern)), Schema(schema or "")
-        label = describe_files([file.name for file in files])
-        lines = [_lines(text) for text in for_each_path(lambda file: read_text(file, encoding), files)]
-        bounds, whole = offsets_of(np.array(list(map(len, lines)))), pa.concat_arrays(lines)
-        if not len(whole):
-            raise DataError("there is no line with text", place=label)
-        if names is None:
-            columns, kept = {"text": TableColumn(_TEXT, arrow_strings(whole, True))}, None
+        files, choice = files_at(pattern), PathChoice.of(paths, Schema(schema or ""), root)
+        stated_paths(choice.names, choice.declared, names or ())
+        request = _Request(files, names, choice, encoding)
+        return dataset_of(request.held() if is_held(files, in_memory) else request.by_lines(in_memory))
+
+
+@dataclass(frozen=True)
+class _Request:
+    files: Sequence[File]
+    names: Sequence[str] | None
+    paths: PathChoice
+    encoding: str | None
+
+    @property
+    def _where(self) -> str:
+        return describe_files([file.name for file in self.files])
+
+    def held(self) -> TableSource:
+        lines, numbers = list(map(_lines, read_texts(self.files, self.encoding))), None
+        if self.names is not None:
+            numbers, lines = zip(*map(_filled, lines), strict=True)
+        rows, whole = self._checked(FileRows.of(self.files, map(len, lines))), pa.concat_arrays(lines)
+        place = functools.partial(_held_place, rows, numbers)
+        if self.names is None:
+            columns = {"text": TableColumn(_TEXT, arrow_strings(whole, True))}
         else:
-            stated_paths(paths, declared, names)
-            whole = pc.utf8_trim_whitespace(whole)
-            kept = np.flatnonzero(pc.binary_length(whole))
-            columns = _fields(label, whole.take(kept), names, declared)
-            folders = {os.path.dirname(file.path) for file in files} if root is None else {path_text(root)}
-            columns = mark_paths(columns, paths, declared, min(folders))
-            if len(folders) > 1 and any(column.spec.dtype == "path" for column in columns.values()):
-                raise PlanError("The files lie in several folders, so say with root= where their paths start.")
-        return dataset_of(
-            TableSource(f"from_text({label})", columns, _Places([file.name for file in files], bounds, kept))
-        )
+            columns = {name: self._typed(name, cells, place) for name, cells in _fields(whole, self.names).items()}
+        return TableSource(f"from_text({self._where})", self.paths.marked(columns, rows), place, rows.counts)
+
+    def by_lines(self, in_memory: bool | None) -> LineSource:
+        declared, names = self.paths.declared, self.names or ["text"]
+        dates: dict[str, dict[int, str]] = {name: {} for name in names}
+
+        def absorb(notes: Any, first_row: int) -> None:
+            for name, row, cell in notes:
+                dates[name][first_row + row] = cell
+
+        def surveyor_of(_: File) -> Surveyor:
+            return _LineSurveyor() if self.names is None else _FieldSurveyor(self.names, undecided_dates(declared))
+
+        index = index_lines(self.files, self.encoding, in_memory, surveyor_of, absorb)
+        place = functools.partial(_indexed_place, self._checked(index.rows), index.line_and_item)
+        found = {name: self._of_dates(name, dates[name], place) for name in names}
+        types = {name: with_settled_order(declared.get(name, _TEXT), list(dates[name].values())) for name in names}
+        parser = _Parser(None if self.names is None else types)
+        return LineSource(f"from_text({self._where})", index, place, parser, found, self.paths, self.held)
+
+    def _checked(self, rows: FileRows) -> FileRows:
+        if not rows.bounds[-1]:
+            raise DataError("there is no line with text", place=self._where)
+        return rows
+
+    def _typed(self, name: str, cells: Any, place: _Place) -> TableColumn:
+        return typed_cells(_cells(name, cells), self.paths.declared.get(name, _TEXT), place)
+
+    def _of_dates(self, name: str, dates: Mapping[int, str], place: _Place) -> TableColumn:
+        """A column of those cells that tell the order of day and month. It raises if they do not."""
+        cells = pa.array([*dates.values(), ""], pa.large_string())
+        return self._typed(name, cells, lambda at, _: place(list(dates)[at], 0))
 
 
 def _lines(text: str) -> Any:
@@ -83,23 +131,80 @@ def _lines(text: str) -> Any:
     return lines if filled else lines[:0]
 
 
-def _fields(label: str, lines: Any, names: Sequence[str], declared: Schema) -> dict[str, TableColumn]:
+def _filled(lines: Any) -> tuple[Array, Any]:
+    """The numbers of those that are not blank, and these without spaces around them."""
+    trimmed = pc.utf8_trim_whitespace(lines)
+    numbers = np.flatnonzero(pc.binary_length(trimmed))
+    return numbers, trimmed.take(numbers)
+
+
+def _fields(lines: Any, names: Sequence[str]) -> dict[str, Any]:
     """A line that ends early has empty cells, which are errors when they are read, unless there is a default."""
     words = "".join(rf"(?P<_{number}>[^\pZ\t]*)[\pZ\t]*" for number in range(len(names) - 1))
-    fields = pc.extract_regex(lines, f"^{words}(?P<rest>.*)$").flatten()
-    return {
-        name: Cells(label, name, cells, cells, None, warn).typed(declared.get(name, _TEXT))
-        for name, cells in zip(names, fields, strict=True)
-    }
+    return dict(zip(names, pc.extract_regex(lines, f"^{words}(?P<rest>.*)$").flatten(), strict=True))
 
 
-class _Places:
-    """`bounds` count the lines before each file, and `kept` has the line of each record, unless all are."""
+def _cells(name: str, cells: Any) -> Cells:
+    return Cells("from_text", name, cells, cells, None, warn)
 
-    def __init__(self, names: list[str], bounds: Array, kept: Array | None) -> None:
-        self._names, self._bounds, self._kept = names, bounds, kept
 
-    def __call__(self, row: int, _: int) -> str:
-        line = row if self._kept is None else self._kept[row]
-        file = int(np.searchsorted(self._bounds, line, "right")) - 1
-        return f"{self._names[file]}, line {line - self._bounds[file] + 1}"
+def _as_arrow(lines: Strings) -> Any:
+    return to_arrow(lines).view(pa.large_string())
+
+
+def _held_place(rows: FileRows, numbers: Sequence[Array] | None, row: int, _: int) -> str:
+    """`numbers` has the line of each record, file by file, unless all lines are records."""
+    file, own = rows.locate(row)
+    return f"{rows.files[file].name}, line {(own if numbers is None else numbers[file][own]) + 1}"
+
+
+def _indexed_place(rows: FileRows, line_and_item: Callable[[int], tuple[int, int]], row: int, _: int) -> str:
+    return f"{rows.files[rows.locate(row)[0]].name}, line {line_and_item(row)[0]}"
+
+
+class _LineSurveyor(Surveyor):
+    settings, last_line = "text", 0
+
+    def count(self, block: Block, row: int) -> Array:
+        lines = block.lines()
+        filled = (at for at in reversed(range(len(lines))) if str(lines.view(at), "utf-8").strip())
+        if (last := next(filled, None)) is not None:
+            self.last_line = block.first + last + 1
+        return np.ones(len(lines), np.int64)
+
+    def notes(self) -> Any:
+        return []
+
+
+class _FieldSurveyor(Surveyor):
+    def __init__(self, names: Sequence[str], dates: list[str]) -> None:
+        self._names, self._dates, self.settings = names, dates, ("fields", list(names), dates)
+        self._telling: dict[Hashable, tuple[str, int, str]] = {}
+
+    def count(self, block: Block, row: int) -> Array:
+        numbers, lines = _filled(_as_arrow(block.lines()))
+        fields = _fields(lines, self._names) if self._dates else {}
+        for name in self._dates:
+            for key, at in telling_dates(fields[name]):
+                self._telling.setdefault((name, key), (name, row + at, fields[name][at].as_py()))
+        return np.bincount(numbers, minlength=len(block.bounds) - 1)
+
+    def notes(self) -> Any:
+        return sorted(self._telling.values())
+
+
+@dataclass(frozen=True)
+class _Parser:
+    """Without `types`, each line is one text."""
+
+    types: Mapping[str, ColumnType] | None
+
+    @property
+    def settings(self) -> object:
+        return self.types and [spec.format for spec in self.types.values()]
+
+    def columns(self, lines: Strings, wanted: Set[str]) -> dict[str, TableColumn]:
+        if self.types is None:
+            return {"text": TableColumn(_TEXT, lines)}
+        fields = _fields(pc.utf8_trim_whitespace(_as_arrow(lines)), list(self.types))
+        return {name: _cells(name, fields[name]).typed(spec) for name, spec in self.types.items() if name in wanted}

@@ -98,11 +98,26 @@ def _decompressor(compression: Compression) -> tuple[Any, Any]:
     return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError
 
 
+class _Borrowed(io.RawIOBase):
+    """Arrow closes what it has read from, but the file is the caller's."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size)
+
+
 def _inflate_zstd(file: BinaryIO) -> Iterator[bytes]:
     try:
-        stream = pa.CompressedInputStream(pa.BufferReader(file.read()), "zstd")
-        yield from iter(lambda: stream.read(_PIECE), b"")
+        with pa.CompressedInputStream(pa.PythonFile(_Borrowed(file), "r"), "zstd") as stream:
+            yield from iter(lambda: stream.read(_PIECE), b"")
     except (OSError, pa.ArrowException) as error:
+        if getattr(error, "errno", None):  # The file could not be read, which says nothing of its content.
+            raise
         raise DataError(f"the zstd stream is damaged or cut short ({error})") from None
 
 

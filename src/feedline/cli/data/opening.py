@@ -27,6 +27,7 @@ from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
 from feedline.formats.tfrecord import RECORD
 from feedline.sources.files import from_files, from_folders
+from feedline.sources.lines.index import is_held
 from feedline.sources.parquet import partner
 from feedline.sources.records import from_records
 from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
@@ -35,6 +36,7 @@ from feedline.steps.binary.layout import Layout
 from feedline.steps.table.frame import Frame
 from feedline.storage.compression import decompressed
 from feedline.storage.files import File, as_spelt_on_disk, read_files
+from feedline.storage.store import for_each_path
 
 _T = TypeVar("_T")
 
@@ -71,6 +73,11 @@ class Opened:
 
     @property
     def is_table(self) -> bool:
+        """Whether its cells can be looked at column by column. A stream is read as records."""
+        return self._may_name_files and not any(source.streamed_by for source in self.sources)
+
+    @property
+    def _may_name_files(self) -> bool:
         return self.found.kind in readers() and readers()[self.found.kind][0].is_table
 
     @property
@@ -111,7 +118,7 @@ class Opened:
         return {"missing": "keep"} | ({"columns": numbers} if 0 < len(numbers) < frame.shape[1] else {})
 
     def _kind_in(self, column: str) -> Kind:
-        if not self.is_table:
+        if not self._may_name_files:
             return self.found.kind
         kinds = Counter[Kind]()
         for row in self.records.select(column).take(32).skip_errors(report=id):
@@ -161,7 +168,7 @@ def open_data(request: Request, found: Found | None = None) -> Opened:
     opened = Opened(found, records, [line], options, step)
     if options and not list(opened.decoders()):
         raise PlanError(f"{next(iter(options))} is for decoding files, but there is no column of files.")
-    if opened.is_table and not opened.path_columns and "paths" not in given:
+    if opened.is_table and not opened.sources[0].scannable and not opened.path_columns and "paths" not in given:
         _hint_at_paths(opened.sources[0])
     if not request.select:
         return opened
@@ -218,13 +225,14 @@ def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tu
 
 
 def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
-    for name in found.names if found.kind == "jsonl" else ():
-        _refuse_documents(name, given.get("encoding"))
+    files = for_each_path(File.at, found.names) if found.kind == "jsonl" else []
+    for file in files if files and is_held(files, None) else ():
+        _refuse_documents(file, given.get("encoding"))
     return _called(readers()[found.kind][1], found.where, **given)
 
 
-def _refuse_documents(name: str, encoding: str | None) -> None:
-    text = read_text(File.at(name), encoding, quiet=True).strip()
+def _refuse_documents(file: File, encoding: str | None) -> None:
+    name, text = file.name, read_text(file, encoding, quiet=True).strip()
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):

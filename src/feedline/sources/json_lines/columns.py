@@ -1,0 +1,117 @@
+"""Gives the values under each key their type."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from feedline.core.dtypes import NUMBERS
+from feedline.core.errors import DataError, PlanError, RowError, brief, warn
+from feedline.core.schema import ColumnType, Schema
+from feedline.formats.tables import spelling
+from feedline.formats.tables.arrow import TableColumn, unreadable_column
+from feedline.formats.tables.cells import declaring
+from feedline.formats.tables.spelling import fits
+from feedline.sources.arrays import infer_column, lenient_column, table_column
+from feedline.sources.table import is_named_like_a_path
+
+SAMPLE = 200
+# Digits under such a name are quoted on purpose.
+_NAME_OF_A_CODE = re.compile(r"(?i:(^|[^a-z])(u?u?ids?|idx|key|code|zip|phone|version)(_str)?)$|[a-z](Id|ID)$")
+
+
+def column_names(where: str, keys: Iterable[str], declared: Schema, records: int) -> list[str]:
+    """`where` names the files."""
+    names = list(keys)
+    names += [
+        name for name, spec in declared.items() if name not in names and (spec.default is not None or not records)
+    ]
+    if not names:
+        raise DataError("the file has no records with values", place=where)
+    if records == 1 and _is_whole_frame(names):
+        warn(
+            f"{where} is read as one record, but looks like a whole DataFrame. "
+            "If so, save it with to_json(orient='records')."
+        )
+    return names
+
+
+def _is_whole_frame(names: list[str]) -> bool:
+    """By default, pandas writes an object for each column, with the rows' numbers as keys."""
+    return {"columns", "data"} <= set(names) or all(re.search(r"^\d+\.|\.\d+$", name) for name in names)
+
+
+def typed_column(name: str, values: list[Any], declared: ColumnType | None, place: Callable[[int], str]) -> TableColumn:
+    try:
+        return _inferred_column(name, values, place) if declared is None else declared_column(name, values, declared)
+    except RowError as error:
+        raise error.moved(field=name).at(place(error.row)) from None
+
+
+def declared_column(name: str, values: list[Any], spec: ColumnType) -> TableColumn:
+    with contextlib.suppress(RowError):
+        return table_column(name, values, spec)
+    return lenient_column(name, _as_numbers(values) if spec.dtype in NUMBERS else values, spec)
+
+
+def inferred_type(name: str, values: list[Any]) -> ColumnType:
+    """Raises RowError if they are not one array."""
+    try:
+        return infer_column(name, values, wide=True)
+    except PlanError:  # Only empty lists.
+        return ColumnType("text", (None,))
+
+
+def _inferred_column(name: str, values: list[Any], place: Callable[[int], str]) -> TableColumn:
+    rows = [row for row, value in enumerate(values) if value is not None]
+    try:
+        spec = inferred_type(name, [values[row] for row in rows])
+    except RowError as error:
+        # It may be a column that nobody wants, so it fails only if it is read.
+        fact = f"the column is not one array, since at {place(rows[error.row])}: {error.fact}"
+        return unreadable_column(len(values), fact)
+    return table_column(name, values, spec)
+
+
+def _as_numbers(value: Any) -> Any:
+    """For a column that is declared to hold them. What is no number stays as it is."""
+    if isinstance(value, list):
+        return list(map(_as_numbers, value))
+    if not isinstance(value, str):
+        return value
+    cell = spelling.respelled(value.strip(), None)
+    if fits(cell, r"[+-]?\d{1,40}(\.0*)?"):
+        return int(cell.partition(".")[0])
+    return float(cell) if fits(cell, spelling.REAL) else None if fits(cell, spelling.NO_NUMBER) else value
+
+
+def warn_of_quoted_numbers(where: str, name: str, values: list[Any], spec: ColumnType) -> None:
+    """For a column whose type was inferred."""
+    if spec.dtype == "text" and not is_named_like_a_path(name) and (doubt := _strings_doubt(name, values, spec)):
+        warn(f"{where}, {name!r}: {doubt}")
+
+
+def _strings_doubt(name: str, values: list[Any], spec: ColumnType) -> str | None:
+    present = [value for value in values if value is not None]
+    sample = list(itertools.islice(strings_in(present[:: len(present) // SAMPLE + 1]), 10 * SAMPLE))
+    are_codes = _NAME_OF_A_CODE.search(name) or any(fits(cell, spelling.IDENTIFIER) for cell in sample)
+    if are_codes or not spelling.are_meant_as_numbers(sample):
+        return None
+    numbers = list(filter(spelling.is_like_a_number, sample))
+    dtype = "int64" if all(fits(cell, spelling.WHOLE) for cell in numbers) else "float64"
+    as_declared, as_text = declaring(name, dtype, spec.shape), declaring(name, "text", spec.shape)
+    remedy = f"To read numbers, declare {as_declared}; to keep the text, {as_text}."
+    if any(isinstance(_as_numbers(cell), str) for cell in numbers):
+        remedy = f"Save plain numbers, or declare {as_text} and convert it with map."
+    return f"the values look like numbers, but are strings like {brief(numbers[0])}, so the column is text. {remedy}"
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from strings_in(item)
+    elif isinstance(value, str):
+        yield value.strip()

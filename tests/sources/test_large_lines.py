@@ -1,0 +1,401 @@
+"""JSON Lines and text that stay in their files give what they give in memory: values, errors and orders."""
+
+import bz2
+import datetime
+import gzip
+import io
+import itertools
+import json
+import lzma
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import column, plain, rows, until_error
+from hypothesis import given
+from hypothesis import strategies as st
+
+import feedline as fl
+from feedline import augment
+from feedline.engine.identity import data_of, digest_of
+from feedline.formats import lines
+from feedline.sources.json_lines import large
+from feedline.sources.lines import survey
+from feedline.storage import files
+from feedline.storage.compression import inflate
+
+PACKERS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+}
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def write(name, records, packing="plain"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(PACKERS[packing](as_lines(records)))
+    return name
+
+
+def numbered(start, stop):
+    return [{"n": n, "text": f"line {n}"} for n in range(start, stop)]
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 64)
+
+
+def delivered(dataset):
+    """As text, which tells 1 from 1.0, and in which NaN equals itself."""
+    records = []
+    try:
+        records.extend(map(plain, dataset.iterate(epoch=0)))
+    except fl.DataError as error:
+        records.append(str(error))
+    return repr(records)
+
+
+def outcome(read, is_reported, is_shuffled):
+    """All that a user can see of it."""
+    told = []
+    try:
+        dataset = read(**({"report": told.append} if is_reported else {}))
+    except (fl.DataError, fl.PlanError) as error:
+        return str(error), list(map(str, told))
+    seen = [str(dataset.schema), delivered(dataset), delivered(dataset.skip_errors(report=told.append))]
+    seen += [delivered(dataset.select(name).skip_errors(report=told.append)) for name in dataset.schema]
+    if is_shuffled:
+        seen += [len(dataset), delivered(dataset.shuffle(seed=1).skip_errors(report=told.append))]
+    return seen, list(map(str, told))
+
+
+def check_alike(read, contents, packing, block, is_reported=False):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    names = [folder / f"{number}" / "data" for number in range(len(contents))]
+    for name, content in zip(names, contents, strict=True):
+        name.parent.mkdir()
+        name.write_bytes(PACKERS[packing](content))
+    is_indexed = packing == "plain"
+    with mock.patch.object(lines, "BLOCK_BYTES", block), warnings.catch_warnings():
+        warnings.simplefilter("ignore", fl.FeedlineWarning)
+        held, first, from_cache = (
+            outcome(lambda **more: read(names, in_memory=way, **more), is_reported, is_indexed)  # noqa: B023
+            for way in (True, False, False)
+        )
+    assert first == held
+    assert from_cache == held
+
+
+@st.composite
+def saved(draw, line):
+    """A file of such lines, in one of the ways in which text is saved."""
+    end, encoding = draw(st.sampled_from(["\n", "\n", "\r\n", "\r"])), draw(st.sampled_from(ENCODINGS))
+    text = end.join(draw(st.lists(line, max_size=12))) + draw(st.sampled_from(["", end, end * 2, end + "\x1a"]))
+    return text.encode(encoding)
+
+
+ENCODINGS = ["utf-8", "utf-8", "utf-8-sig", "utf-16"]
+PACKING, BLOCK = st.sampled_from(["plain", "plain", "gzip", "zstd"]), st.sampled_from([2, 40, 150, 1 << 20])
+WHOLE = st.integers(-3, 3).map(str)
+REAL = st.sampled_from(["0.5", "-1.25", "2.0", "1e3", "0.1", "-0.0", "1.7976931348623157e308", "5e-324"])
+TEXT = st.sampled_from(["a", "", "née", "1.5", "7", "x\ny", "2020-01-31", "\u2028", "😀", "a\\b.wav"]).flatmap(
+    lambda text: st.sampled_from([json.dumps(text), json.dumps(text, ensure_ascii=False)])
+)
+DATE = st.sampled_from(["01/02/2020", "13/02/2020", "14/02/2020", "03.04.2020", "2020-05-06", "soon"]).map(json.dumps)
+RARE = st.sampled_from(
+    [*map(str, [2**24 + 1, 2**53 + 1, 2**60, 2**63, 2**64, -(2**63) - 1]), "-0", "NaN", "-Infinity", "1e999", "true"]
+)
+
+
+def lists(item, least=0, most=3):
+    return st.lists(item, min_size=least, max_size=most).map(lambda items: f"[{','.join(items)}]")
+
+
+def objects(**members):
+    pairs = st.fixed_dictionaries({key: value | value | st.none() for key, value in members.items()})
+    return pairs.map(lambda own: "{" + ",".join(f'"{key}":{value}' for key, value in own.items() if value) + "}")
+
+
+SCALARS = [WHOLE, REAL, WHOLE | REAL, TEXT, DATE, st.just("false"), WHOLE | RARE, REAL | RARE]
+KINDS = [
+    *SCALARS,
+    *map(lists, SCALARS),
+    lists(WHOLE, 2, 2),
+    lists(lists(WHOLE | REAL, 2, 2)),
+    lists(lists(WHOLE)),
+    lists(WHOLE | st.just("null")),
+    lists(objects(x=WHOLE)),
+    objects(x=WHOLE, y=TEXT),
+]
+DAMAGED = ["", " ", "{", "7", "{}{}", '{"a":1,"a":2}', '{"a":Inf}', '{"a":"\\ud800"}', '{"a":1,', '"b":2}', "\ufeff{}"]
+DAMAGED += ['{"a.x":1}', '{"a.x":1,"a":{"x":2}}', ' {"c":null} ', '{"c":' + "[" * 70 + "]" * 70 + "}"]
+TYPES = ["int64", "float32", "float64 = 0", "text", "path", "uint8 = 9", "float32[?]", "int64[2]", "datetime", "bool"]
+
+
+@st.composite
+def json_files(draw):
+    """Each key has one usual kind of value, so that the quick parser gets most lines, and the others are news."""
+
+    def column():
+        usual, other = draw(st.sampled_from(KINDS)), draw(st.sampled_from([*KINDS, st.just("null")]))
+        return draw(st.sampled_from([usual, st.integers(0, 5).flatmap(lambda n: usual if n else other)]))
+
+    members, options = {"a": column(), "b": column(), "path": TEXT}, {}
+    if draw(st.integers(0, 3)) == 0:
+        members["s"], options["explode"] = lists(objects(x=column())), "s"
+    if draw(st.booleans()):
+        options["schema"] = f"a: {draw(st.sampled_from(TYPES))}"
+    sound = objects(**members)
+    line = draw(st.sampled_from([sound, st.integers(0, 5).flatmap(lambda n: sound if n else st.sampled_from(DAMAGED))]))
+    return draw(st.lists(saved(line), min_size=1, max_size=3)), options
+
+
+@given(json_files(), PACKING, BLOCK, st.booleans())
+def test_json_lines_are_read_as_in_memory(case, packing, block, is_reported):
+    contents, options = case
+    check_alike(lambda *given, **more: fl.from_jsonl(*given, **options, **more), contents, packing, block, is_reported)
+
+
+WORDS = st.sampled_from(["1", "2.5", "née", "", " ", "\t", "\x1c", "\xa0", "\x85", "a/b", "01/02/2020", "13/02/2020"])
+FIELDS = [{}, {}, *({"names": ["a", "path"], "schema": f"a: {each}"} for each in TYPES if "[" not in each)]
+
+
+@given(
+    st.lists(saved(st.lists(WORDS, max_size=3).map(" ".join)), min_size=1, max_size=3),
+    st.sampled_from(FIELDS),
+    PACKING,
+    BLOCK,
+)
+def test_text_is_read_as_in_memory(contents, options, packing, block):
+    check_alike(lambda *given, **more: fl.from_text(*given, **options, **more), contents, packing, block)
+
+
+@pytest.mark.parametrize("block", [4, 1 << 20])
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (b"a\nb\nc\xe9\nd\n\xe8", None),
+        (b"a\nb\nc\xe9\nd\n\xc3\xa9", None),
+        (b"\xc3\xa9\nb\rc\nd\xe9", None),
+        (b"a\nb\n\xe9\nd\n\x81", None),
+        (b"a\nb\r\nc\0", None),
+        (b"a\nb\nc\xe9", "utf-8"),
+        (b"a\nb\nc\xe9", "latin-1"),
+        (b"a\nb\nc\xe9\nd", "ascii"),
+        ("a\n日本\n語".encode("shift_jis"), "shift_jis"),
+        ("a\nb\nc".encode("utf-16") + b"\x00\xd8a\x00", None),
+        ("a\nb\nc".encode("utf-16")[:-1], None),
+        (b"a", "klingon"),
+        (b"PK\x03\x04", None),
+        (gzip.compress(b"a\n" * 99)[:-9], None),
+    ],
+)
+def test_encodings_and_their_faults(content, encoding, block):
+    check_alike(lambda *given, **more: fl.from_text(*given, encoding=encoding, **more), [b"x", content], "plain", block)
+
+
+USUAL = ["1", "0.5", '"a"', "true", "[1,2]", "[0.5]", '["a"]', "[[1,2],[3,4]]", "[]", '[{"x":1}]', str(2**53 + 1)]
+LATE = [*USUAL, "null", "-1", "-0", "2.0", "[1]", "[1,null]", "[[1],[2,3]]", "[[]]", "[true,2]", '{"x":1}', str(2**63)]
+LATE += ["Inf", '[{"x":Inf}]', '[{"x":1,"x":2}]', '["\\udc00"]', "1} {", '1,\n"b":2', "[" * 70 + "]" * 70]
+
+
+@pytest.mark.parametrize("usual", USUAL)
+def test_any_late_value_counts_as_in_memory(usual):
+    """Each comes among usual ones, in a block that the quick parser sees first. The last line may widen the type."""
+    for late, last in itertools.product(LATE, (usual, "0.25")):
+        content = "".join(f'{{"a":{value}}}\n' for value in [usual] * 40 + [late] + [usual] * 40 + [last]).encode()
+        Path("a").write_bytes(content)
+        with mock.patch.object(lines, "BLOCK_BYTES", len(content) // 5), mock.patch.object(survey, "_store"):
+            held, by_lines = (glance("a", way) for way in (True, False))
+        assert by_lines == held, late
+
+
+def glance(name, in_memory):
+    told = []
+    try:
+        dataset = fl.from_jsonl(name, in_memory=in_memory, report=told.append)
+        return str(dataset.schema), delivered(dataset.select("a")), list(map(str, told))
+    except fl.DataError as error:
+        return str(error)
+
+
+def test_values_equal_those_of_the_json_module_and_usual_lines_need_no_python(monkeypatch):
+    rng = np.random.default_rng(0)
+    numbers = rng.standard_normal((3000, 2)) * 10.0 ** rng.integers(-300, 9, (3000, 1))
+    records = [{"n": n, "x": x, "meta": {"note": f'"é\n{n}'}} for n, x in enumerate(numbers.tolist())]
+    careful = mock.Mock(wraps=large.parse_lines)
+    monkeypatch.setattr(large, "parse_lines", careful)
+    monkeypatch.setattr(large, "parse_again", None)
+    dataset = fl.from_jsonl(write("a.jsonl", records), in_memory=False)
+    assert rows(dataset) == [{"n": each["n"], "x": each["x"], "meta.note": each["meta"]["note"]} for each in records]
+    assert careful.call_count == 1 and str(dataset.schema) == "n: int64; x: float64[2]; meta.note: text"
+
+
+def test_a_late_key_and_a_late_fraction_are_found(small_blocks):
+    dataset = fl.from_jsonl(write("a.jsonl", [*numbered(0, 99), {"n": 0.5, "text": "", "new": True}]), in_memory=False)
+    assert str(dataset.schema) == "n: float64; text: text; new: bool"
+    assert plain(dataset[99]) == {"n": 0.5, "text": "", "new": True}
+
+
+def test_the_size_decides_and_compressed_files_count_as_inflated(monkeypatch):
+    names = [write(f"{part}.jsonl.gz", [{"n": part, "text": "a" * 999}], "gzip") for part in range(2)]
+    assert len(fl.from_jsonl(names)) == 2
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "1500")
+    with pytest.raises(fl.PlanError, match=r"(?s)compressed files.*in_memory=True"):
+        fl.from_jsonl(names).shuffle(seed=0)
+    assert column(fl.from_jsonl(names)) == [0, 1] and len(fl.from_jsonl(names, in_memory=True)) == 2
+    with pytest.raises(fl.PlanError, match="in_memory must be"):
+        fl.from_text(names, in_memory="no")
+
+
+@pytest.mark.parametrize("packing", PACKERS)
+def test_one_large_file_keeps_the_orders_and_draws_of_a_table(monkeypatch, small_blocks, packing):
+    def plan():
+        source = fl.from_jsonl("a", "x: float32[?]")
+        kept = source.filter(lambda n: n % 3 > 0, "n").split({"train": 0.8, "valid": 0.2}, seed=0)["train"]
+        return source._node.source, kept.shuffle(seed=1).map(augment.RandomGain(), "x", seed=2).batch(4)
+
+    write("a", [{"n": n, "x": [0.5]} for n in range(50)], packing)
+    table, held = plan()
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
+    source, by_lines = plan()
+    assert type(source) is not type(table) and len(by_lines) == len(held)
+    assert rows(by_lines, 1) == rows(held, 1)
+    assert digest_of(data_of(source.held())) == digest_of(data_of(table))
+
+
+def test_one_compressed_file_that_could_never_be_held_streams(monkeypatch):
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
+    monkeypatch.setenv("FEEDLINE_MAX_INFLATED_BYTES", "999")
+    dataset = fl.from_jsonl(write("a", numbered(0, 99), "zstd"))
+    assert column(dataset) == list(range(99))
+    with pytest.raises(TypeError, match="compressed"):
+        len(dataset)
+
+
+def test_an_array_is_only_read_whole(monkeypatch):
+    Path("a.json").write_text(json.dumps(numbered(0, 9)))
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "9")
+    assert column(fl.from_jsonl("a.json")) == list(range(9))
+    with pytest.raises(fl.DataError, match=r"(?s)a\.json: .*found an array.*in_memory=True"):
+        fl.from_jsonl("a.json", in_memory=False)
+
+
+@pytest.mark.parametrize("packing", ["plain", "zstd"])
+def test_parts_batches_resuming_pickling_and_caching(small_blocks, chunk_rows, packing):
+    chunk_rows(7)
+    for part in range(4):
+        write(f"text/{part}.jsonl", numbered(10 * part, 10 * part + 10), packing)
+    dataset, held = fl.from_jsonl("text/*", in_memory=False), fl.from_jsonl("text/*")
+    assert column(dataset.shard(1, 2, by="part")) == [*range(10, 20), *range(30, 40)]
+    assert rows(dataset.shuffle(seed=0, window=4, parts=True)) == rows(held.shuffle(seed=0, window=4, parts=True))
+    assert rows(pickle.loads(pickle.dumps(dataset.batch(3)))) == rows(held.batch(3))
+    assert rows(dataset.cache("cache").shuffle(seed=0)) == rows(held.shuffle(seed=0))
+    first = dataset.iterate(epoch=0)
+    assert [next(first)["n"] for _ in range(13)] == list(range(13))
+    again = fl.from_jsonl("text/*", in_memory=False).iterate(state=first.state())
+    assert [record["n"] for record in again] == list(range(13, 40))
+    assert sorted(os.listdir("text")) == [f"{part}.jsonl" for part in range(4)]
+
+
+@pytest.mark.parametrize("packing", ["plain", "zstd"])
+def test_an_object_store(tmp_path, small_blocks, monkeypatch, packing):
+    monkeypatch.setattr(files, "HELD_BYTES", 0)
+    store, top = fsspec.filesystem("memory"), f"memory://{tmp_path.name}{packing}"
+    store.pipe({f"{top}/{part}.jsonl": PACKERS[packing](as_lines(numbered(part, part + 9))) for part in (0, 9)})
+    dataset, held = (fl.from_jsonl(f"{top}/*.jsonl", in_memory=way) for way in (False, True))
+    assert rows(dataset) == numbered(0, 18)
+    assert packing != "plain" or rows(dataset.shuffle(seed=0)) == rows(held.shuffle(seed=0))
+
+
+def test_the_survey_is_kept_until_the_file_changes_or_the_entry_is_damaged(monkeypatch):
+    monkeypatch.setattr(survey, "_scan", scan := mock.Mock(wraps=survey._scan))
+    write("a", numbered(0, 5))
+    assert [len(fl.from_jsonl("a", in_memory=False)) for _ in range(2)] == [5, 5] and scan.call_count == 1
+    write("a", numbered(0, 6))
+    assert len(fl.from_jsonl("a", in_memory=False)) == 6
+    (entry,) = Path(os.environ["FEEDLINE_CACHE"], "lines").iterdir()
+    sound = entry.read_bytes()
+    for at in range(0, len(sound), 23):
+        entry.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
+        assert rows(fl.from_jsonl("a", in_memory=False)) == numbered(0, 6)
+    assert scan.call_count > 9
+
+
+@pytest.mark.parametrize("packing", ["plain", "gzip"])
+def test_a_file_that_changes_is_not_skipped_over(packing):
+    dataset = fl.from_jsonl(write("a", numbered(0, 5), packing), in_memory=False)
+    write("a", numbered(10, 19), packing)
+    before, error = until_error(dataset.skip_errors())
+    assert not before and "changed after it was opened" in str(error)
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_one_date_settles_the_order_for_all_files_and_chunks(small_blocks, chunk_rows, in_memory):
+    chunk_rows(2)
+    write("0.jsonl", [{"day": "01/02/2020"}] * 20)
+    write("1.jsonl", [{"day": "2020-02-01"}] * 9 + [{"day": "13/02/2020"}])
+    days = column(fl.from_jsonl("*.jsonl", "day: datetime", in_memory=in_memory), "day")
+    assert days == [datetime.datetime(2020, 2, 1)] * 29 + [datetime.datetime(2020, 2, 13)]
+    with pytest.raises(fl.DataError, match=r"0\.jsonl, row 0 \(line 1\), 'day': .*could be swapped"):
+        fl.from_jsonl("0.jsonl", "day: datetime", in_memory=in_memory)
+
+
+@pytest.mark.parametrize(("in_memory", "packing"), [(True, "plain"), (False, "plain"), (False, "gzip")])
+def test_missing_cells_can_be_filled(in_memory, packing):
+    dataset = fl.from_jsonl(write("a", [{"x": 1.5}, {}, {"x": None}], packing), in_memory=in_memory)
+    assert column(dataset.map(fl.Impute(7), "x"), "x") == [1.5, 7, 7]
+    assert "found no value" in str(until_error(dataset)[1])
+
+
+def test_quoted_numbers_warn_also_from_a_kept_survey():
+    write("a", [{"size": f"{n}.5"} for n in range(9)])
+    for _ in range(2):
+        with pytest.warns(fl.FeedlineWarning, match="look like numbers"):
+            fl.from_jsonl("a", in_memory=False)
+
+
+def test_long_lines_and_endless_keys_are_refused(monkeypatch, small_blocks):
+    monkeypatch.setattr(large, "MOST_COLUMNS", 9)
+    with pytest.raises(fl.DataError, match="more than 9 different keys"):
+        fl.from_jsonl(write("a", [{f"key {n}": 1} for n in range(20)]), in_memory=False)
+    monkeypatch.setenv("FEEDLINE_MAX_RECORD_BYTES", "200")
+    Path("b").write_text("a\n" + "b" * 999)
+    with pytest.raises(fl.DataError, match=r"(?s)b, line 2: the line has more than 200 .*FEEDLINE_MAX_RECORD_BYTES"):
+        fl.from_text("b", in_memory=False)
+
+
+def test_zstd_is_inflated_as_it_is_read():
+    content = io.BytesIO(PACKERS["zstd"](np.random.default_rng(0).bytes(8 << 20)))
+    next(inflate(content, "zstd"))
+    assert content.tell() < 1 << 20
+
+
+@pytest.mark.parametrize("packing", ["plain", "gzip"])
+def test_the_command_line_opens_a_large_glob(packing):
+    for part in (0, 5):
+        write(f"{part}.jsonl", numbered(part, part + 5), packing)
+
+    def run(*arguments):
+        environment = os.environ | {"FEEDLINE_MAX_HELD_TEXT_BYTES": "99"}
+        return subprocess.check_output([sys.executable, "-m", "feedline", *arguments], env=environment, text=True)
+
+    found = json.loads(run("inspect", "*.jsonl", "--json"))
+    assert (found["records"], found["files"]) == (10, 2) and "fl.from_jsonl('*.jsonl')" in found["python"]
+    assert "line 1" in run("head", "*.jsonl")
