@@ -52,7 +52,7 @@ def _settings(op: Any) -> Any:
 
 
 def _schema(op: Op) -> str:
-    """Parquet's times and decimals, and lists of them, were listed as bytes."""
+    """Parquet's times and decimals, and lists of those or of nulls, were listed as bytes."""
     unread = getattr(op.source, "once_listed_as_bytes", ())
     return str(Schema({name: "bytes" if name in unread else spec for name, spec in op.schema.items()}))
 

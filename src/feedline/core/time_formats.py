@@ -13,6 +13,7 @@ from feedline.core.errors import PlanError
 
 UNITS = {"s": 6, "ms": 3, "us": 0, "ns": -3}  # Each is this power of ten in microseconds.
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
+SPREADSHEET = "spreadsheet"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 NUMBER = r"(?P<sign>[+-]?)(?P<whole>\d+)(?:\.(?P<fraction>\d*))?"
 
@@ -82,6 +83,8 @@ def patterns_for(format: str | None) -> tuple[str, ...]:
     """Those to try in turn. Raises PlanError for a format that cannot give a time."""
     if format in UNITS:
         return (NUMBER,)
+    if format == SPREADSHEET:
+        return (r"(?P<whole>\d{1,7})(?:[.,](?P<fraction>\d+))?",)
     if format is None or format in (DAY_FIRST, MONTH_FIRST):
         return _USUAL
     spelled_out = re.sub("%[-#]?(.)", lambda code: _SHORTHANDS.get(f"%{code[1]}", f"%{code[1]}"), format.strip())

@@ -19,6 +19,7 @@ from feedline.core.time_formats import (
     MONTH_FIRST,
     MONTHS,
     NUMBER,
+    SPREADSHEET,
     UNITS,
     formats_with_short_year,
     patterns_for,
@@ -69,6 +70,8 @@ class Times:
     def _remedy(self, cell: str, asking: Asking) -> str:
         if self.format not in (None, DAY_FIRST, MONTH_FIRST):
             return "Mend the value, or state another format."
+        if re.fullmatch(r"\d{5}([.,]\d+)?", cell):
+            return f"If it counts days, as a date does in a spreadsheet, state that: {asking(SPREADSHEET)}."
         if re.fullmatch(NUMBER, cell):
             units = f'{asking("s")} for seconds since 1970, or "ms", "us" or "ns"'
             return f'A number needs its unit: {units}. Digits of a date need their format, like "%Y" or "%d%m%Y".'
@@ -163,9 +166,24 @@ def _read_distinct(cells: Any, format: str | None) -> tuple[Array, Array]:
     for pattern in patterns_for(format):
         if len(left) and (parts := _Parts(cells.take(left), pattern)).matches.any():
             rows, left = left[parts.matches], left[~parts.matches]
-            values[rows], faults[rows] = _counted(parts, UNITS[format]) if format in UNITS else _dated(parts, format)
+            values[rows], faults[rows] = _values(parts, format)
     faults[(faults == Fault.NONE) & ((values < FIRST) | (values > LAST))] = Fault.IMPOSSIBLE
     return np.where(faults, 0, values), faults
+
+
+def _values(parts: _Parts, format: str | None) -> tuple[Array, Array]:
+    """Microseconds since 1970, and faults."""
+    if format in UNITS:
+        return _counted(parts, UNITS[format])
+    return _serial(parts) if format == SPREADSHEET else _dated(parts, format)
+
+
+def _serial(parts: _Parts) -> tuple[Array, Array]:
+    """A spreadsheet's days. It keeps milliseconds, so later digits are noise. Before March 1900, programs disagree."""
+    days = parts.number("whole")
+    fraction = _whole(pc.utf8_slice_codeunits(pc.utf8_rpad(parts.text("fraction"), 12, "0"), 0, 12)) / 1e12
+    milliseconds = (days - 25_569) * 86_400_000 + np.rint(fraction * 86_400_000).astype(np.int64)
+    return milliseconds * 1000, np.where(days <= 60, Fault.IMPOSSIBLE, Fault.NONE)
 
 
 def _counted(parts: _Parts, power: int) -> tuple[Array, Array]:

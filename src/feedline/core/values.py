@@ -138,7 +138,11 @@ def _times(array: Array) -> Array:
 
 def _spelled_times(values: Any, spec: ColumnType) -> Array:
     """From text or numbers. Records come one by one here, so no other can settle the order of day and month."""
-    return read_times(as_cells(values), spec.format).or_raise(lambda format: repr(str(replace(spec, format=format))))
+    try:
+        cells = as_cells(values)
+    except UnicodeError:
+        raise RowError(0, "expected datetime, found half of a surrogate pair") from None
+    return read_times(cells, spec.format).or_raise(lambda format: repr(str(replace(spec, format=format))))
 
 
 def is_missing(value: Any) -> bool:
@@ -335,7 +339,7 @@ def _scalars(values: Sequence[Any], classes: set[type], spec: ColumnType, declar
 
 
 def _scalar_times(values: Sequence[Any], classes: set[type], spec: ColumnType, declared: bool) -> Array | None:
-    with contextlib.suppress(RowError, OverflowError, UnicodeError):
+    with contextlib.suppress(RowError, OverflowError):
         if declared and classes in ({str}, {int}, {float}):
             return _spelled_times(list(values), spec)
         if classes and all(issubclass(cls, _TIME_CLASSES) for cls in classes):

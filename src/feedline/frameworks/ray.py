@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -12,7 +13,9 @@ import ray
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 
+from feedline.core.dtypes import plain_dtype
 from feedline.core.errors import DataError, PlanError
+from feedline.core.schema import Schema
 from feedline.engine.iterator import ChunkIterator
 from feedline.engine.op import Op
 from feedline.engine.pieces import Piece, cut
@@ -29,17 +32,27 @@ def _pickled(plan: Op) -> bytes:
         raise PlanError(f"The dataset cannot be sent to Ray: {error}. Make such things inside its functions.") from None
 
 
+def _plain_schema(plan: Op) -> Schema:
+    """Ray could not make tensors of Arrow's timestamps."""
+    return Schema(
+        {
+            name: replace(spec, dtype=plain_dtype(spec.dtype), default=None, format=None)
+            for name, spec in plan.schema.items()
+        }
+    )
+
+
 def _blocks(sent: Any, epoch: int, piece: Piece) -> Iterator[Any]:
     plan = pickle.loads(ray.get(sent))
     with ChunkIterator(piece.of(plan), plan.schema, epoch, 1) as chunks:  # A task has one core.
         for chunk in warning_of_copied_generators(plan, chunks):
-            yield arrow_table(chunk, plan.schema)
+            yield arrow_table(chunk, _plain_schema(plan))
 
 
 class _Feedline(Datasource):  # type: ignore[misc]
     def __init__(self, plan: Op, epoch: int) -> None:
         super().__init__()
-        self._types, self._epoch = arrow_schema(plan.schema), epoch
+        self._types, self._epoch = arrow_schema(_plain_schema(plan)), epoch
         cut(plan, 1, exactly=False)  # Refuses now what cannot be cut.
         self._pickle = _pickled(plan)
 

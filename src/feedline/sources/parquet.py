@@ -112,7 +112,7 @@ class ParquetSource(ColumnSource):
         self._declared = Schema({name: self._with_format(name, spec) for name, spec in self._declared.items()})
         # Release 0.1.0 could not read these, and its states know them as bytes.
         self.once_listed_as_bytes = {
-            name for name in found.keys() - self._declared.keys() if _is_converted(name, self._leaves)
+            name for name in found.keys() - self._declared.keys() if _was_bytes(name, self._leaves)
         }
 
     def _with_format(self, name: str, spec: ColumnType) -> ColumnType:
@@ -315,9 +315,9 @@ def _is_text(leaf: _Leaf | None) -> bool:
     return leaf is not None and leaf.spec.dtype == "text" and not leaf.is_blank
 
 
-def _is_converted(name: str, leaves: Sequence[_Leaves]) -> bool:
+def _was_bytes(name: str, leaves: Sequence[_Leaves]) -> bool:
     having = [own[name] for own in leaves if name in own]
-    return next((leaf for leaf in having if not leaf.is_blank), having[0]).is_converted
+    return next((leaf.is_converted for leaf in having if not leaf.is_blank), True)
 
 
 def _find_columns(
