@@ -36,6 +36,7 @@ nav:
       - datasets.md
       - speech.md
       - images.md
+      - sequences.md
       - manifests.md
       - parquet.md
       - labels.md
@@ -48,6 +49,7 @@ nav:
   - Reference:
       - command-line.md
       - types.md
+      - times.md
       - formats.md
       - performance.md
       - api.md

@@ -29,6 +29,8 @@ TARGETS |= {
     "speech_augmented": 1,
     "photos": 1.05,
     "video": 1,
+    "tokens": 20,
+    "series": 25,
 }
 
 

@@ -220,6 +220,26 @@ def video(out, rng):
         (out / f"{i:02}.mp4").write_bytes(file.getvalue())
 
 
+def tokens(out, rng):
+    """100,000 documents in four Parquet files, of log-normal lengths: 300 at the median, and 2,048 at most."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for shard in range(4):
+        offsets = np.append(0, rng.lognormal(5.7, 0.8, 25_000).clip(8, 2048).astype("i4").cumsum()).astype("i4")
+        documents = pa.ListArray.from_arrays(offsets, rng.integers(0, 50_000, offsets[-1], np.int32))
+        pq.write_table(pa.table({"tokens": documents}), out / f"part-{shard}.parquet", row_group_size=1000)
+
+
+def series(out, rng):
+    """One Parquet table of 200,000 steps of 16 floats."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    steps = pa.FixedSizeListArray.from_arrays(rng.standard_normal(200_000 * 16, np.float32), 16)
+    pq.write_table(pa.table({"x": steps}), out / "series.parquet")
+
+
 WRITERS = {
     write.__name__: write
     for write in [
@@ -241,6 +261,8 @@ WRITERS = {
         speech_augmented,
         photos,
         video,
+        tokens,
+        series,
     ]
 }
 

@@ -17,6 +17,7 @@ for module in (
     "python_steps",
     "records",
     "request",
+    "sequences",
     "speech",
     "strings",
     "video",

@@ -69,6 +69,20 @@ def test_pickled_frames():
     assert frames == 60 and percent >= 95
 
 
+def test_the_forecast_is_in_degrees_and_beats_no_change():
+    summary, *days = run_example("forecast.py").splitlines()
+    weeks, error, unchanged = map(float, re.findall(r"\d+\.?\d*", summary))
+    assert weeks == 331 and 1 < error < unchanged < 4
+    assert days[-1].startswith("2015-12-31") and days[-1].endswith("measured   5.6")
+
+
+def test_a_packed_row_has_the_loss_of_its_documents_alone():
+    output = run_example("language_model.py", "--steps", "2", "--batch", "1")
+    packed, alone, later = map(float, re.findall(r"\d+\.\d{5}", output))
+    assert int(re.search(r"(\d+) documents", output)[1]) > 2
+    assert packed == pytest.approx(alone, abs=1e-4) and later < packed
+
+
 @needs_corpus
 def test_spoken_digits_are_learnt_and_served_as_in_training(capsys):
     example = runpy.run_path(str(ROOT / "examples/spoken_digits.py"))

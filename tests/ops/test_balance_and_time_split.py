@@ -96,3 +96,7 @@ def test_what_split_refuses_or_doubts():
     with pytest.warns(fl.FeedlineWarning, match="overlap, so a split at random"):
         windows.split(halves)
     assert [len(part) for part in windows.split(halves, group="label").values()] == [3, 3]
+
+
+def test_the_order_of_balance_is_pinned():
+    assert column(labelled(list("aaaaaabbc")).balance("label"), epoch=1) == [1, 6, 8, 3, 7, 8, 2, 6, 8]

@@ -276,3 +276,8 @@ def test_a_time_that_is_no_number_is_an_error():
 def test_refusals(build, message):
     with pytest.raises(fl.PlanError, match=message):
         build(table([0, 0, 1]))
+
+
+def test_the_draws_of_windows_are_pinned():
+    cut = fl.from_arrays({"x": [[1, 2, 3], [4, 5, 6]]}).window("x", size=2)
+    assert column(cut.map(lambda x, rng: rng.integers(1000), "x", seed=0).shuffle(0), "x", 1) == [852, 944, 814, 280]

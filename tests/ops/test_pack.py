@@ -1,4 +1,5 @@
 import warnings
+import zlib
 
 import numpy as np
 import pytest
@@ -210,3 +211,12 @@ def test_a_stream_is_read_no_further_than_its_pool():
 def test_refusals(build, message):
     with pytest.raises(fl.PlanError, match=message):
         build(documents([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("split", "window", "checksum"),
+    [(False, None, 2947835016), (False, 50, 1690361568), (True, None, 3553070279), (True, 50, 2722915909)],
+)
+def test_its_orders_are_pinned(split, window, checksum):
+    packed = documents(np.arange(3000) * 7 % 23 + 1).shuffle(1, window=window).pack("ids", length=32, split=split)
+    assert zlib.crc32(str(column(packed, "ids", 2)).encode()) == checksum

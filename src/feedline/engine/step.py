@@ -10,14 +10,14 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import MISSING, fields, is_dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, brief, unknown_column
+from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
@@ -302,19 +302,3 @@ def naming_files(paths: Strings) -> Iterator[None]:
         yield
     except RowError as error:
         raise error.moved(within=paths.rows()[error.row]) from error.__cause__
-
-
-class Fittable(Protocol):
-    @property
-    def schema(self) -> Schema: ...
-
-    def _blocks(self, column: str, rows: int) -> Iterator[Chunk]:
-        """Epoch 0, cut after every `rows` records, so that sums do not depend on the size of chunks."""
-
-
-def type_to_fit(dataset: Fittable, column: str) -> ColumnType:
-    if not hasattr(dataset, "_blocks"):
-        raise PlanError("fit takes a dataset and the name of a column.")
-    if not isinstance(column, str) or column not in dataset.schema:
-        raise unknown_column(column, dataset.schema)
-    return dataset.schema[column]

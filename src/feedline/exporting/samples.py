@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -34,29 +34,43 @@ class Trial(NamedTuple):
 
 
 def trials_of(plan: ServingPlan) -> list[Trial]:
-    samples = {column: _values_for(column, origin) for column, origin in plan.origins.items()}
-    trials, errors = list[Trial](), list[DataError]()
-    for rows in zip(*samples.values(), strict=False):
+    """If no record has all of its cells, as may be before `Impute`, the values come from different ones."""
+    errors: list[DataError] = []
+    for values_for in (_values_for, _sound_values):
+        if trials := list(itertools.islice(_trials(plan, values_for, errors), _RECORDS)):
+            return trials
+    raise errors[0] if errors else PlanError("The dataset has no records with which to check the export.")
+
+
+def _trials(
+    plan: ServingPlan, values_for: Callable[[str, Origin], Iterator[Chunk]], errors: list[DataError]
+) -> Iterator[Trial]:
+    for rows in zip(*(values_for(name, origin) for name, origin in plan.origins.items()), strict=False):
         try:
-            trials.append(_trial(plan, dict(zip(samples, rows, strict=True))))
+            yield _trial(plan, dict(zip(plan.origins, rows, strict=True)))
         except DataError as error:  # Training may skip this record, or filter it out.
             errors.append(error)
-        if len(trials) == _RECORDS:
-            break
-    if not trials:
-        raise errors[0] if errors else PlanError("The dataset has no records with which to check the export.")
-    return trials
 
 
-def _values_for(name: str, origin: Origin) -> Iterator[Chunk]:
-    records = _rows(origin.op, {origin.column})
+def _values_for(name: str, origin: Origin, most: int = _MOST_TRIED) -> Iterator[Chunk]:
+    records = _rows(origin.op, {origin.column}, most)
     for record in records if origin.size is None else _windows(records, origin):
         yield replace(record, columns={name: record.columns[origin.column]})
 
 
+def _sound_values(name: str, origin: Origin) -> Iterator[Chunk]:
+    with contextlib.suppress(DataError):
+        rows = (row for row in _values_for(name, origin, _most_of(origin.op)) if not holes_in(row).any())
+        yield from itertools.islice(rows, _MOST_TRIED)
+
+
+def _most_of(op: Op) -> int:
+    return _MOST_IN_MEMORY if op.source and op.source.in_memory else _MOST_TRIED
+
+
 def _windows(records: Iterator[Chunk], origin: Origin) -> Iterator[Chunk]:
     """The steps take each row by itself, so any rows will do. The later ones repeat a row, in case some are refused."""
-    sound: Iterator[Chunk] = (record for record in records if not holes_in(record).any())
+    sound = itertools.islice((record for record in records if not holes_in(record).any()), _MOST_TRIED)
     if origin.has_rows:  # One series is enough.
         sound = itertools.islice((each for each in sound if len(each.columns[origin.column].rows()[0])), 1)
     if not len(found := join_chunks([empty_chunk(), *sound])):
@@ -113,23 +127,17 @@ def _fitted(given: Input, plan: ServingPlan) -> Input:
     mistypings = set()
     for name, spec in given.columns.items() if given.is_raw else ():
         others = {other for other, _ in tests_for(spec)}
-        for row in itertools.islice(_sound_values(name, plan), _MOST_TRIED if others else 0):
+        for row in _sound_values(name, plan.origins[name]) if others else ():
             values = row.columns[name].rows()[0].ravel()
             others = {other for other in others if not look_like(other, spec, values, np.array([0, values.size]))[0]}
         mistypings |= others
     return replace(given, blanks=blanks, mistypings=frozenset(mistypings))
 
 
-def _sound_values(name: str, plan: ServingPlan) -> Iterator[Chunk]:
-    with contextlib.suppress(DataError):
-        yield from (row for row in _values_for(name, plan.origins[name]) if not holes_in(row).any())
-
-
 def _has_blanks(op: Op, name: str) -> bool:
     """A CSV file has none, but a TFRecord keeps its NaN, and JSON its empty text."""
-    most = _MOST_IN_MEMORY if op.source and op.source.in_memory else _MOST_TRIED
     with contextlib.suppress(DataError):
-        for chunk in _chunks(op, {name}, most):
+        for chunk in _chunks(op, {name}, _most_of(op)):
             values = chunk.columns[name].take(np.flatnonzero(~holes_in(chunk))).rows()
             if any(not value.strip() if isinstance(value, str | bytes) else value != value for value in values):
                 return True

@@ -145,19 +145,6 @@ class Map(_Writing):
         return cast(Op, self.copy_to_run([self.child.filling(name, value)], self.wanted, call=self.call))
 
     def improved(self) -> Op:
-        if isinstance(step := self.call.function, Kernel) and step._fill is not None:
-            return self._with_fills(step._fill)
-        return self._fused()
-
-    def _with_fills(self, value: Any) -> Op:
-        """Not where a later step gets the column as it was, since that one did not ask."""
-        child = self.child
-        for name, spec in zip(self.call.inputs, self.call.input_types, strict=True):
-            if not spec.shape and name not in self.wanted - self.writes:
-                child = child.filling(name, value)
-        return cast(Op, self.copy_to_run([child], self.wanted, call=self.call))
-
-    def _fused(self) -> Op:
         child, later = self.child, self.call
         if not isinstance(child, Map) or not isinstance(step := child.call.function, Kernel) or self.once or child.once:
             return self
@@ -173,7 +160,16 @@ class Map(_Writing):
     def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
         if not changes:
             warn_if_apart(self, wanted)
+            inputs = [self._with_fills(inputs[0], wanted)]
         return super().copy_to_run(inputs, wanted, **changes)
+
+    def _with_fills(self, child: Op, wanted: Set[str]) -> Op:
+        """Not where a later step gets the column as it was, since that one did not ask."""
+        value = self.call.function._fill if isinstance(self.call.function, Kernel) else None
+        for name, spec in zip(self.call.inputs, self.call.input_types, strict=True):
+            if value is not None and not spec.shape and name not in wanted - self.writes:
+                child = child.filling(name, value)
+        return child
 
     def stage(self, run: Run) -> Stage:
         if self.once and self.child.indexed:
@@ -321,7 +317,8 @@ def _lock_for(workers: int, processes: bool) -> Lock:
 def _check_built_in(call: Call, step: Kernel, has_options: bool) -> None:
     name = type(step).__name__
     if call.takes_record or misfit_of(step.output_type, call.inputs):
-        usage = f"one column, as in map({name}(...), {next(iter(call.inputs), 'x')!r}, into='y')"
+        count = "one column" if misfit_of(step.output_type, "ab") else "columns by name"
+        usage = f"{count}, as in map({name}(...), {next(iter(call.inputs), 'x')!r}, into='y')"
         raise PlanError(
             f"{name} takes {usage if misfit_of(step.output_type, 'a') is None else 'other columns than these'}."
         )

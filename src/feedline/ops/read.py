@@ -112,11 +112,11 @@ class Read(Op):
         return cast(Op, self.copy_to_run((), self.wanted, fills={**self.fills, name: value}))
 
     @property
-    def _filled(self) -> ColumnSource:
+    def filled_source(self) -> ColumnSource:
         return self.source.filling(self.fills) if self.fills else self.source
 
     def reader(self, run: Run) -> Reader:
-        source, types = self._filled.for_run(run), {name: self.schema[name] for name in self.wanted}
+        source, types = self.filled_source.for_run(run), {name: self.schema[name] for name in self.wanted}
 
         def read(rows: Array, epochs: Array) -> Chunk:
             if not self.tolerant:
@@ -152,7 +152,7 @@ class Read(Op):
         sizer, run = scheduler.sizer(self, multiple), scheduler.run
         if not self.source.scannable:
             return Flow(self._by_position(scheduler, parts, sizer), sizer)
-        tasks = self._filled.scan(parts, scheduler.epoch, self.wanted, sizer.next_size, multiple)
+        tasks = self.filled_source.scan(parts, scheduler.epoch, self.wanted, sizer.next_size, multiple)
         find = run.timed(id(self.source), self.label, "source", lambda: next(tasks, None), lambda _: 0)
         decode = run.timed(id(self.source), self.label, "source", lambda task: task.run())
 

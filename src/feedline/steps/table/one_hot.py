@@ -11,8 +11,9 @@ from feedline.core.columns import Column, as_jagged, with_values
 from feedline.core.errors import PlanError, RowError, whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
-from feedline.engine.step import Fittable, Kernel, type_to_fit
+from feedline.engine.step import Kernel
 from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.table.fitting import Fittable, type_to_fit
 
 
 @public
