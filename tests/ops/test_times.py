@@ -199,3 +199,14 @@ def test_jax_and_keras_get_microseconds_only_with_64_bits():
         KERAS_BACKEND="jax",
     )
     assert done.stdout == f"int64 {COUNTS[0]}\n" * 2, done.stderr
+
+
+@pytest.mark.framework
+def test_rays_blocks_hold_microseconds(monkeypatch):
+    from feedline.frameworks import ray as bridge
+
+    for name in ("put", "get"):  # The object store is all that a task needs of a cluster.
+        monkeypatch.setattr(bridge.ray, name, lambda value: value)
+    (task,) = bridge._Feedline(times()._node, 0).get_read_tasks(1)
+    records = [record for block in task() for record in block.to_pylist()]
+    assert [record["t"] for record in records] == COUNTS and records[2]["seen"] == COUNTS[:2]
