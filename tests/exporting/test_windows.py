@@ -89,6 +89,12 @@ def test_a_key_is_sent_once_and_rows_that_are_ahead_get_the_same_steps(tf, weath
     assert_serves_training(windows(weather), train, ["x", "x_ahead", "station"], ["station", "wind", "wind_ahead"])
 
 
+def test_times_are_sent_as_microseconds(tf, weather):
+    train = windows(fl.from_csv("weather.csv", schema="date: datetime"))
+    fl.export(lambda date: date // 86_400_000_000, "served", train, x="date", inputs={"date": "date"})
+    assert predict("served", date=[train[0]["date"].astype("int64")]) == [list(range(18262, 18267))]
+
+
 def test_windows_of_arrays_in_files(tf):
     for number in range(2):
         pd.DataFrame(np.random.default_rng(number).random((9, 3))).to_pickle(f"{number}.pkl")

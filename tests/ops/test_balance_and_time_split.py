@@ -76,6 +76,7 @@ def test_a_split_by_time_reads_text_as_times(tmp_path):
     parts = data.split([("train", 0.5), ("valid", 0.5)], order="date")
     assert [column(part, "v") for part in parts.values()] == [[1, 0], [2, 3]]
     assert (data.schema["date"].dtype, parts["train"].schema["date"].dtype) == ("text", "datetime")
+    assert len(parts["valid"].filter(lambda date: date >= np.datetime64("2021"), "date")) == 1
     (tmp_path / "b.csv").write_text("date,v\n01/02/2020,1\n02/01/2020,2\n")
     with pytest.raises(fl.DataError, match=r"%d/%m/%Y"):
         fl.from_csv("b.csv").split([("train", 0.5), ("valid", 0.5)], order="date")

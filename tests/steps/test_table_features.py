@@ -23,8 +23,9 @@ def features(text):
     return data.map(scale, "x").select("x"), scale
 
 
-def test_a_graph_gives_the_same_batches(tf):
-    data, scale = features(COMPLETE)
+@pytest.mark.parametrize("text", [COMPLETE, WITH_GAPS], ids=["complete", "with gaps"])
+def test_a_graph_gives_the_same_batches(tf, text):
+    data, scale = features(text)
     for batches in (data.batch(4), data.batch(4).map(scale.inverse(), "x")):
         found = [batch["x"] for batch in batches.to_tf(graph=True).as_numpy_iterator()]
         np.testing.assert_allclose(np.concatenate(found), [x for batch in rows(batches) for x in batch["x"]], 1e-6)
@@ -40,6 +41,13 @@ def test_a_request_is_filled_like_the_training_data(tf, text):
     oslo, unknown = plain(tf.keras.layers.Hashing(97)(["Oslo", "unknown"]).numpy())
     area = np.nanmedian(np.genfromtxt("flats.csv", delimiter=",", skip_header=1)[:, 2])
     np.testing.assert_allclose(found, [[oslo, 4, area], [unknown, 1, 10]], atol=1e-4)
+
+
+def test_an_export_needs_no_record_that_has_all_its_cells(tf):
+    Path("sparse.csv").write_text("a,b\n" + "1.5,\n" * 100 + ",2.5\n")
+    data = fl.from_csv("sparse.csv").map(fl.Impute(0), "a", "b").map(fl.Stack(), "a", "b", into="x")
+    fl.export(lambda x: x, "served", data, x="x", inputs={"a": "a", "b": "b"})
+    assert fl.Predictor("served").predict(fl.encode_request({"a": [np.nan], "b": [3]})) == {"predictions": [[0, 3]]}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedline.core.columns import Ragged
+from feedline.core.dtypes import plain_array
 from feedline.core.errors import PlanError, unknown_column, warn
 from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.engine.step import Decoder
@@ -271,7 +272,7 @@ def _neighbours(own: dict[str, Any], records: Sequence[dict[str, Any]]) -> Itera
 
 
 def _flat(value: Any) -> Any:
-    return value.values if isinstance(value, Ragged) else value
+    return plain_array(value.values if isinstance(value, Ragged) else value)
 
 
 def _like(value: Any, values: Any) -> Any:
@@ -296,7 +297,7 @@ def _tensors(batch: dict[str, Any]) -> Columns:
 
 def _wire_value(given: Input, trial: Trial) -> Tensor:
     ((column, spec),) = given.columns.items()
-    value = trial.values[column]
+    value = plain_array(trial.values[column])
     if spec.dtype == "path":
         return tf.reshape([tf.io.read_file(path) for path in np.ravel(value).tolist()], [1, *np.shape(value)])
     return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(spec.dtype))[None]
@@ -305,7 +306,7 @@ def _wire_value(given: Input, trial: Trial) -> Tensor:
 def _tensor(value: Any) -> Tensor:
     if isinstance(value, Ragged):
         return tf.RaggedTensor.from_row_splits(_tensor(value.values), value.offsets)
-    return tf.constant(value, tf.string if value.dtype.hasobject else None)
+    return tf.constant(plain_array(value), tf.string if value.dtype.hasobject else None)
 
 
 def _difference(found: Tensor, expected: Tensor, share: float) -> str:

@@ -37,6 +37,7 @@ from feedline.formats import tensor_proto
 isal_zlib = LazyModule("isal.isal_zlib")
 
 _MAGIC = b"FLCACHE1"
+LARGE_ROW = 1 << 14  # In bytes.
 _TRAILER = struct.Struct("<QQ8s")
 
 
@@ -127,9 +128,12 @@ class CacheReader:
         spec = self.schema[name]
         size, dtype = _row_bytes(spec), NUMPY_DTYPES[spec.dtype]
         starts = self._tables[name][segments] + within * size
+        shape = [axis or 0 for axis in spec.shape]
+        if _is_fixed(spec) and size >= LARGE_ROW:  # So that a window copies just its own part.
+            return Scattered((self._data, starts, starts + size), dtype, np.tile(shape, (len(starts), 1)))
         raw = gather(self._data, starts, starts + size)
         if _is_fixed(spec):
-            return Dense(raw.view(dtype).reshape(len(within), *(axis or 0 for axis in spec.shape)))
+            return Dense(raw.view(dtype).reshape(len(within), *shape))
         table = raw.view(np.int64).reshape(len(within), size // 8)
         spans = Strings(self._data, table[:, 0].copy(), table[:, 1].copy(), spec.dtype != "bytes" and not spec.shape)
         if spec.dtype not in STRINGS:

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, holes_in, with_faults
 from feedline.core.columns import Dense, Strings
-from feedline.core.dtypes import STRINGS
+from feedline.core.dtypes import NUMPY_DTYPES
 from feedline.core.errors import PlanError, brief, warn, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.threads import Exclusive, Lock
@@ -194,7 +194,7 @@ class _Results:
     def __init__(self, op: Map) -> None:
         self._keys = np.unique(all_origins(op.child).keys)
         self._is_known = np.zeros(len(self._keys), bool)
-        dtypes = {name: object if spec.dtype in STRINGS else spec.dtype for name, spec in op.call.outputs.items()}
+        dtypes = {name: NUMPY_DTYPES[spec.dtype] for name, spec in op.call.outputs.items()}
         self._values = {name: np.zeros(len(self._keys), dtype) for name, dtype in dtypes.items()}
 
     def added_to(self, chunk: Chunk, work: Stage) -> Chunk:

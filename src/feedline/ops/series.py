@@ -17,6 +17,7 @@ from feedline.engine.op import Op
 from feedline.engine.optimize import all_origins, memoized, optimize, read_at
 from feedline.engine.run import Run
 from feedline.engine.streams import each_epoch, numbered
+from feedline.formats.cache_file import LARGE_ROW
 from feedline.ops.group import Group
 from feedline.ops.lengths import Trace, lengths_in
 from feedline.ops.stand_ins import Copy
@@ -151,7 +152,7 @@ def _fits(op: Op, name: str, positions: Array) -> bool:
     if not len(sample) or (isinstance(column := sample.columns[name], Scattered) and not is_as_grouped):
         return bool(len(sample))
     size = _row_bytes(column) * int(lengths.sum())
-    if size > HELD_BYTES and not is_as_grouped:
+    if size > HELD_BYTES and not is_as_grouped and column.nbytes >= LARGE_ROW:
         warn(
             f"{name!r} has {size / 2**30:.1f} GiB, too much for {op.label} to keep in memory, so each window reads its "
             "whole record. To shuffle quickly, put cache(dir) right before window."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Set
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +29,7 @@ from feedline.frameworks.tensorflow.graph import (
     graph_calls,
 )
 from feedline.ops.batch import Batching
+from feedline.ops.read import Read
 from feedline.steps.binary.example import Example, batch_features
 from feedline.steps.graph import Context, Tensor, shape_of, tf_constant, tf_dtype
 
@@ -46,7 +47,7 @@ class _Builder:
         self.calls: list[list[Call]] = [[]]  # Those on records, and after `batch` those on batches.
         self.orders: list[list[tuple[Op, Callable[[Any], Any], bool]]] = [[]]
 
-    def read(self, op: Op) -> None:
+    def read(self, op: Read) -> None:
         self._read = op
 
     def apply(self, call: Call) -> None:
@@ -81,8 +82,8 @@ class _Builder:
 
     def records(self) -> Any:
         """In their order, but not yet loaded."""
-        source: Any = self._read.source
-        orders, last = self.orders[0], self._read
+        source: Any = self._read.filled_source
+        orders, last = self.orders[0], cast(Op, self._read)
         while source.graph_form == "table" and orders and not (orders[0][0].resamples or orders[0][0].repeats):
             last = orders.pop(0)[0]  # Rows that are filtered out may have gaps, so only those that are left are read.
         if source.graph_form == "table":
