@@ -89,6 +89,29 @@ def test_a_key_is_sent_once_and_rows_that_are_ahead_get_the_same_steps(tf, weath
     assert_serves_training(windows(weather), train, ["x", "x_ahead", "station"], ["station", "wind", "wind_ahead"])
 
 
+def test_rows_ahead_of_a_column_that_is_gone_before_window(tf, weather):
+    train = weather.map(fl.Normalize(0.5, 2), "wind", into="w").select("station", "date", "w").pipe(windows)
+    assert_serves_training(windows(weather), train, ["w", "w_ahead"], ["wind", "wind_ahead"])
+
+
+def test_series_of_one_length(tf):
+    data = fl.from_arrays({"x": np.arange(24.0).reshape(2, 6, 2)})
+    train = data.map(fl.Normalize([1, 2], 3), "x").rename(x="y").window("y", size=2, ahead=1)
+    assert_serves_training(data.window("x", size=2, ahead=1), train, ["y", "y_ahead"], ["x", "x_ahead"])
+
+
+@pytest.mark.parametrize("key", ["day", "k"])
+def test_what_a_key_is_made_of_is_not_taken_for_constant(tf, key):
+    data = fl.from_arrays({"day": range(6)}).map(fl.Cast("float32"), "day", into="d").map(fl.Hash(1), "day", into=key)
+    with pytest.raises(fl.PlanError, match=r"'day' goes into a key of group.*and also into its rows"):
+        fl.export(len, "served", data.group(key).window(size=3), x=[key, "d"], inputs={"day": "day"})
+
+
+def test_text_that_order_read_as_times_is_refused_with_the_remedy(tf, weather):
+    with pytest.raises(fl.PlanError, match="Declare the column as datetime"):
+        fl.export(lambda date: date, "served", windows(weather), x="date", inputs={"date": "date"})
+
+
 def test_times_are_sent_as_microseconds(tf, weather):
     train = windows(fl.from_csv("weather.csv", schema="date: datetime"))
     fl.export(lambda date: date // 86_400_000_000, "served", train, x="date", inputs={"date": "date"})

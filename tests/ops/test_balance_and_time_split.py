@@ -39,6 +39,12 @@ def test_a_repeated_record_gets_other_draws_and_a_shuffle_may_come_first():
     assert rows(data.shuffle(1).balance("label"), 2) == rows(data.balance("label").shuffle(1), 2)
 
 
+def test_each_rank_gets_every_class():
+    for rank in range(2):
+        counts = Counter(column(labelled(["a"] * 390 + ["b"] * 10).balance("label").shard(rank, 2), "label"))
+        assert min(counts["a"], counts["b"]) > 80
+
+
 def test_what_balance_refuses_or_doubts():
     data = labelled(list(range(300)))
     with pytest.warns(fl.FeedlineWarning, match="300 classes in 300 values"):
@@ -100,4 +106,4 @@ def test_what_split_refuses_or_doubts():
 
 
 def test_the_order_of_balance_is_pinned():
-    assert column(labelled(list("aaaaaabbc")).balance("label"), epoch=1) == [1, 6, 8, 3, 7, 8, 2, 6, 8]
+    assert column(labelled(list("aaaaaabbc")).balance("label"), epoch=1) == [1, 6, 8, 8, 3, 7, 2, 6, 8]

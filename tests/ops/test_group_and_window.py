@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.engine import sizing
 from feedline.ops import series
 
 
@@ -65,9 +66,9 @@ def test_windows_of_groups_equal_plain_pythons(data, shape, way):
         expected = grouped(rows(data), "key", "t")
         assert rows(groups) == expected
         patch.setattr(series, "HELD_BYTES", 0 if way.startswith("by") else series.HELD_BYTES)
-        groups = {"cached": groups.cache, "by records": lambda: groups.map(fl.Cast("float64"), "x")}.get(
-            way, lambda: groups
-        )()
+        groups = groups.map(fl.Cast("float64"), "x") if way != "held" else groups
+        groups = groups.cache() if way in ("cached", "by records") else groups
+        groups = groups.map(fl.Cast("float32"), "x") if way == "by records" else groups
         cut = (streamed(groups) if way == "stream after" else groups).window("x", "t", **shape)
         assert rows(cut) == (expected := windows(expected, ["x", "t"], **shape))
         if way != "stream after":
@@ -159,6 +160,31 @@ def test_what_group_made_is_followed_through_later_operations():
     assert column(groups.window(size=2).filter(lambda time: time[0] > 5, "time").eval(), "time") == [[6, 7], [7, 8]]
 
 
+def test_a_series_that_a_step_replaces_is_still_cut_and_one_that_it_adds_is_told():
+    groups = table([0, 0, 0]).group("key")
+    padded = groups.select("t").map(fl.FixLength(4), "t")
+    assert column(padded.window(size=3), "t") == [[0, 1, 2], [1, 2, 0]]
+    assert "expected the length 4" in str(until_error(groups.map(fl.FixLength(4), "t").window(size=3))[1])
+    with pytest.warns(fl.FeedlineWarning, match="does not cut 'double'"):
+        groups.map(lambda t: 2 * t, "t", into="double").window(size=2)
+
+
+def test_what_is_too_large_to_hold_is_not_held(monkeypatch):
+    monkeypatch.setattr(series, "HELD_BYTES", 100_000)
+    part = fl.from_arrays({"x": np.ones((3, 5000), "f4")}).cache()
+    with pytest.warns(fl.FeedlineWarning, match=r"too much for window.*put cache\(dir\) right before"):
+        assert plain(fl.concat(part, part).window("x", size=2)[-1]) == {"x": [1, 1]}
+
+
+def test_the_rows_of_a_group_are_read_in_blocks_of_a_chunks_size(monkeypatch):
+    monkeypatch.setattr(sizing, "CHUNK_BYTES", 1 << 20)
+    sizes = []
+    data = fl.from_arrays({"x": np.ones((500, 10_000), "f4")})
+    data = data.map(lambda x: sizes.append(len(x)) or x.sum(axis=1), "x", batched=True, schema="float32")
+    assert len(rows(data.group().window(size=499))) == 2
+    assert max(sizes) <= 27
+
+
 def test_several_keys_and_text():
     data = fl.from_arrays({"a": ["u", "v", "u", "u"], "b": [1, 1, 1, 2], "word": ["p", "q", "r", "s"]})
     assert rows(data.group("a", "b")) == [
@@ -224,6 +250,10 @@ def test_a_bad_cell_costs_only_the_windows_that_hold_it(tmp_path):
     errors = []
     assert column(cut.skip_errors(report=errors.append), "v") == [[0, 1], [1, 2], [5, 6], [6, 7]]
     assert len(errors) == 3
+    between = fl.from_csv("a.csv").group(order="t").map(fl.Stack(), "t", "v", into="x").select("x").window(size=3)
+    assert [x[0][0] for x in column(between.skip_errors(report=errors.append), "x")] == [0, 1, 5, 6]
+    with pytest.warns(fl.FeedlineWarning, match="row 4.*which spoils its group of 9 rows"):
+        assert not rows(fl.from_csv("a.csv").group().shuffle(0, window=2).window(size=2).skip_errors())
     assert column(cut.select("t"), "t") == [[t, t + 1] for t in range(7)]
     filled = fl.from_csv("a.csv").map(fl.Impute(-1), "v").group(order="t").window(size=2)
     assert column(filled, "v")[3:5] == [[3, -1], [-1, 5]]
@@ -241,7 +271,7 @@ def test_a_bad_record_is_reported_once(prepare):
 @pytest.mark.parametrize("prepare", [lambda data: data, streamed])
 def test_columns_of_other_lengths_are_an_error(prepare):
     data = fl.from_arrays({"x": [[1, 2], [3, 4, 5]], "y": [[1, 2], [3, 4]]}, "y: int64[?]")
-    _, error = until_error(prepare(data).window("x", "y", size=2))
+    _, error = until_error(prepare(data).window("x", "y", size=2).skip_errors())
     assert "1, 'y': expected the length 3, as in 'x', found 2" in str(error)
 
 

@@ -1,4 +1,6 @@
+import gc
 import warnings
+import weakref
 import zlib
 
 import numpy as np
@@ -169,6 +171,8 @@ def test_bad_records(prepare):
     for split in (False, True):
         _, error = until_error(both.pack("a", "b", length=2, split=split))
         assert "1, 'b': expected the length 1, as in 'a', found 2" in str(error)
+    _, error = until_error(prepare(fl.from_arrays({"a": [[1], []], "b": [[1], [2]]})).pack("a", "b", length=2))
+    assert "1, 'b': expected the length 0" in str(error)
 
 
 @pytest.mark.parametrize("prepare", [lambda data: data, streamed])
@@ -180,6 +184,24 @@ def test_empty_records_are_counted(prepare, split):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", fl.FeedlineWarning)
         assert rows(prepare(documents([0, 0])).pack("ids", length=4, split=split)) == []
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_plan_is_freed_with_its_dataset(split):
+    packed = documents([1, 2, 3]).shuffle(0).pack("ids", length=4, split=split)
+    plan = weakref.ref(packed._node)
+    assert len(rows(packed)) == 2
+    del packed
+    gc.collect()
+    assert plan() is None
+
+
+def test_a_shuffle_of_repeats_does_not_plan_each_epoch_again_and_again(monkeypatch):
+    planned = []
+    monkeypatch.setattr(pack, "Filled", lambda *given: planned.append(1) or pack_plans.Filled(*given))
+    repeats = documents([1, 2, 3] * 20).shuffle(0).pack("ids", length=3).repeat(10).shuffle(0)
+    assert len([repeats[position] for position in range(len(repeats))]) == 400
+    assert len(planned) < 25
 
 
 def test_a_stream_is_read_no_further_than_its_pool():

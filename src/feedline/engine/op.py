@@ -339,7 +339,7 @@ class Op(ABC):
         """The plan with other `parts` or another `part_seed` for its `parted_source`."""
         return self.with_inputs(self.child.with_parts(**choice), *self.inputs[1:])
 
-    # Running. All of these but the first two are called on the copies that `optimize` makes.
+    # Running. All of these but the first three are called on the copies that `optimize` makes.
 
     @property
     def inputs_to_run(self) -> tuple[Op, ...]:
@@ -348,6 +348,10 @@ class Op(ABC):
     def is_idle(self, wanted: Set[str]) -> bool:
         """Whether its child gives the wanted columns just as well."""
         return False
+
+    def asks_to_fill(self, wanted: Set[str]) -> Mapping[str, Any]:
+        """By column: what its child is to give it for missing cells."""
+        return {}
 
     def improved(self) -> Op:
         """It may fuse with its child, or trade places."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
@@ -14,7 +15,8 @@ import numpy as np
 from feedline.core.chunk import Chunk, Origins, empty_chunk, join_chunks
 from feedline.core.dtypes import Array
 from feedline.core.threads import Lock
-from feedline.engine.op import Op, Scheduler
+from feedline.engine import sizing
+from feedline.engine.op import Op, Reader, Scheduler
 from feedline.engine.run import Chunks, Run, Watch
 from feedline.engine.stride import Stride
 
@@ -22,6 +24,7 @@ _O = TypeVar("_O", bound=Op)
 _T = TypeVar("_T")
 
 _ROWS_AT_ONCE = 1 << 14
+_MOST_EPOCHS, _MOST_REMEMBERED = 64, 1 << 24  # For one operation; the second counts the records of them all.
 
 
 def optimize(plan: Op, wanted: Iterable[str], *, improve: bool = True) -> Op:
@@ -34,6 +37,8 @@ def optimize(plan: Op, wanted: Iterable[str], *, improve: bool = True) -> Op:
         plan = plan.child
     needed = plan.needs(wanted)
     inputs = [optimize(each, needed & each.schema.keys(), improve=improve) for each in plan.inputs_to_run]
+    for name, value in plan.asks_to_fill(wanted).items():
+        inputs[0] = inputs[0].filling(name, value)
     pruned: Op = plan.copy_to_run(inputs, wanted)
     return pruned.improved() if improve else pruned
 
@@ -65,6 +70,15 @@ def read_at(
             yield read(positions, np.full(len(positions), epoch, np.uint64))
 
 
+def in_blocks(read: Reader, positions: Array, epochs: Array) -> Chunks:
+    """Each about as large as a chunk, by what the one before took."""
+    done, size = 0, 16
+    while done < len(positions):
+        yield (block := read(positions[done : done + size], epochs[done : done + size]))
+        done += size
+        size = min(max(sizing.CHUNK_BYTES * size // max(block.peak, 1), 1), 16 * size, sizing.MOST_RECORDS)
+
+
 def all_origins(plan: Op, epoch: int = 0) -> Origins:
     """Without reading a column."""
     return (
@@ -85,10 +99,23 @@ class _Memo:
     process: int = field(default_factory=os.getpid)
     versions: list[int] = field(default_factory=list)
     results: dict[int, Any] = field(default_factory=dict)
+    dropped: deque[int] = field(default_factory=lambda: deque(maxlen=_MOST_EPOCHS))
+    room: int = 3
+
+    def make_room(self, op: Op, epoch: int) -> None:
+        """If an epoch comes back, as it does under a shuffle of repeats, more of them are kept."""
+        if epoch in self.dropped and self.room < min(_MOST_EPOCHS, _MOST_REMEMBERED // max(op.child.length(), 1)):
+            self.room += 1
+        if len(self.results) > self.room:
+            self.dropped.append(oldest := list(self.results)[1])
+            del self.results[oldest]
 
 
-def memoized(work: Callable[[_O, int], _T], keep: Callable[[Op], int] = lambda _: 2) -> Callable[[_O, int], _T]:
-    """For an operation and an epoch: the first epoch and the last `keep` others are kept, until a source changes."""
+def memoized(work: Callable[[_O, int], _T]) -> Callable[[_O, int], _T]:
+    """For an operation and an epoch: the first epoch and the last few others are kept, until a source changes.
+
+    A result must not refer to its operation, or neither would ever be freed.
+    """
     memos: weakref.WeakKeyDictionary[Op, _Memo] = weakref.WeakKeyDictionary()
 
     def versions_of(op: Op) -> list[int]:
@@ -102,8 +129,8 @@ def memoized(work: Callable[[_O, int], _T], keep: Callable[[Op], int] = lambda _
         with memo.lock:  # Or each worker would do the same work, and hold its memory.
             memo.results = memo.results if memo.versions == versions_of(op) else {}
             if epoch not in memo.results:
-                known = list(memo.results.items())
-                memo.results = dict(known[:1] + known[1:][-keep(op) :]) | {epoch: work(op, epoch)}
+                memo.make_room(op, epoch)
+                memo.results[epoch] = work(op, epoch)
                 memo.versions = versions_of(op)  # The work may have filled a cache.
             return cast(_T, memo.results[epoch])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from feedline.core.errors import PlanError, unknown_column
 from feedline.core.schema import ColumnType
@@ -13,6 +13,8 @@ from feedline.engine.op import Op
 from feedline.exporting.each_row import BeforeWindow
 from feedline.ops.batch import Rule
 from feedline.ops.group import Group, with_first_axis
+from feedline.ops.lengths import for_any_length
+from feedline.ops.rename import Rename
 from feedline.ops.stand_ins import calls_for_serving, is_left_out
 from feedline.ops.window import AHEAD, Window
 
@@ -93,9 +95,12 @@ def _check_has(op: Op, needed: Set[str]) -> None:
 
 
 def _origin(name: str, ops: Sequence[Op]) -> Origin:
+    own = str(name).removesuffix(AHEAD)
     for number, op in enumerate(ops):
+        if isinstance(op, Window) and op.ahead and any(own in earlier.schema for earlier in ops[:number]):
+            return _origin(own, ops[:number])
         if isinstance(name, str) and name in op.schema and not op.batched:
-            return _origin(op.cuts[name][0], ops[:number]) if isinstance(op, Window) else Origin(op, name)
+            return Origin(op, name)
     raise unknown_column(name, dict.fromkeys(name for op in ops if not op.batched for name in op.schema))
 
 
@@ -147,22 +152,32 @@ def _trace_cut(
         takes |= {name: name for name in sorted(needed & way.arriving(op)) if name in shared}
         takes |= {name + suffix: name for name in sorted(needed & way.arriving(op, suffix)) if name not in shared}
         needed = needed - set(takes.values())
-        if number != grouped_at:
-            needed = way.back_through(op, needed, on_rows if number < grouped_at else on_series)
-        if not all(_takes_any_rows(call, window) for call in on_series):
-            raise _spans_the_series(op, window, grouped_at >= 0)
+        if number == grouped_at:
+            _check_shared_are_constant(way, ops[: number + 1], needed, shared)
+        elif number < grouped_at:
+            needed = way.back_through(op, needed, on_rows)
+        else:
+            needed = way.back_through(op, needed, own := list[Call]())
+            if None in (opened := list(map(for_any_length, own))):
+                raise _spans_the_series(op, window, grouped_at >= 0)
+            on_series[:0] = filter(None, opened)
     if needed:
         raise _not_given({name + suffix for name in needed})
     return takes, on_rows, on_series
 
 
-def _takes_any_rows(call: Call, window: Window) -> bool:
-    """Not if it has a constant for each position of the series."""
-    types = tuple(replace(spec, shape=(window.size, *spec.shape[1:]), default=None) for spec in call.input_types)
-    try:
-        return call.keeps_first_axis and bool(replace(call, input_types=types).with_steps_type())
-    except PlanError:
-        return False
+def _check_shared_are_constant(way: Way, ops: Sequence[Op], varying: Set[str], shared: Collection[str]) -> None:
+    """`ops` end with the group. A key is the same in all of its rows, but what it was made of need not be."""
+    keys: Set[str] = set(cast(Group, ops[-1]).keys)
+    for op in reversed(ops[:-1]):
+        varying = varying - keys
+        for name in (name for name in varying & way.arriving(op) if name in shared):
+            raise PlanError(
+                f"{name!r} goes into a key of {ops[-1].label}, and also into its rows, where it may vary. "
+                "Give the key a column of its own with into=, and add that to inputs=."
+            )
+        varying = op.needs(varying - way.arriving(op))
+        keys = op.needs(keys) if isinstance(op, Rename) else keys - op.writes
 
 
 def _spans_the_series(op: Op, window: Window, is_grouped: bool) -> PlanError:

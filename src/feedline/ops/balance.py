@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.chunk import mix_keys
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, warn
@@ -65,7 +66,10 @@ class Balance(Reindex):
 
         def rewrite(positions: Array, epochs: Array) -> tuple[Array, Array]:
             """Each round of a class is an epoch to the child, so a repeated record gets other random draws."""
-            turns, classes = np.divmod(positions, len(sizes))
+            turns, places = np.divmod(positions, len(sizes))
+            # A whole turn begins at any class, or a shard would give each rank the same ones throughout.
+            shifts = np.where(turns < quotas[-1].item(), mix_keys(turns, turns * 0) % len(sizes), 0)
+            classes = (places + shifts) % len(sizes)
             rounds, within = np.divmod(epochs * quotas[classes] + turns.astype(np.uint64), sizes[classes])
             return self.rows[self.bounds[classes] + within.astype(np.int64)], rounds
 

@@ -12,10 +12,10 @@ import numpy as np
 from feedline.core.chunk import Chunk, attempt, hole, holes_in, join_chunks, past_faults, side_by_side
 from feedline.core.columns import Column, Jagged, as_jagged, offsets_of
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, RowError, plural, warn
+from feedline.core.errors import DataError, PlanError, RowError, plural, warn
 from feedline.core.schema import ColumnType, Schema, write_shape
 from feedline.engine.op import Description, Op, Reader
-from feedline.engine.optimize import optimize, read_at
+from feedline.engine.optimize import in_blocks, optimize, read_at
 from feedline.engine.run import Run
 from feedline.engine.streams import runs
 from feedline.ops.cache import Cache
@@ -24,7 +24,6 @@ from feedline.ops.whole_columns import check_rows_are_fixed, numbered_rows, with
 # From the first of some consecutive `Group.rows`, their number, and the epoch.
 StretchReader = Callable[[Array, Array, Array], Chunk]
 
-_ROWS_AT_ONCE = 1 << 15
 _GAP = 1.5  # Times the usual step. Months and years differ by less, and so does a day on which the clocks change.
 
 
@@ -98,7 +97,8 @@ class Group(Op):
             heads = replace(heads, origins=replace(heads.origins, place=self.place))
             if not series:
                 return heads
-            return side_by_side([heads, stretches(firsts, self.bounds[positions + 1] - firsts, epochs)])
+            sizes = self.bounds[positions + 1] - firsts
+            return side_by_side([heads, _telling_the_cost(stretches(firsts, sizes, epochs), sizes)])
 
         return read
 
@@ -143,11 +143,19 @@ def _in_memory(stream: Op) -> Op:
     return Cache.of(stream, None, None, None)
 
 
+def _telling_the_cost(groups: Chunk, sizes: Array) -> Chunk:
+    """A fault names one row, but skipping it loses all of its group."""
+    faults = groups.origins.all_faults()
+    for row in np.flatnonzero(holes_in(groups)).tolist():
+        old, cost = faults[row], f"which spoils its group of {plural(int(sizes[row]), 'row')}"
+        faults[row] = DataError(f"{old.fact.rstrip('.')}, {cost}", place=old.place, field=old.field, remedy=old.remedy)
+    return groups
+
+
 def _read_in_blocks(read: Reader, positions: Array, epochs: Array, names: Set[str]) -> Chunk:
     """As far as the first failure or hole."""
     parts: list[Chunk] = []
-    for start in range(0, len(positions), _ROWS_AT_ONCE):
-        part = read(positions[start : start + _ROWS_AT_ONCE], epochs[start : start + _ROWS_AT_ONCE]).only(names)
+    for part in (block.only(names) for block in in_blocks(read, positions, epochs)):
         if (is_hole := holes_in(part)).any():
             part = part.slice(0, row := int(is_hole.argmax())).with_error(part.origins.all_faults()[row])
         parts.append(part)

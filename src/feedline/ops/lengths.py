@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,13 @@ from feedline.core.chunk import Chunk, holes_in
 from feedline.core.columns import Column, Jagged, as_dense
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.schema import ColumnType
+from feedline.engine.call import Call
 from feedline.engine.op import Op, Rewrite
 from feedline.engine.optimize import memoized, read_at
 from feedline.engine.streams import each_epoch
 from feedline.ops.group import Group
+from feedline.ops.stand_ins import Copy
 
 OF_A_HOLE = -1
 _RECORDS_AT_ONCE = 4096
@@ -52,6 +57,23 @@ class Trace(NamedTuple):
         return rewrite
 
 
+def for_any_length(call: Call) -> Call | None:
+    """The call for arrays whose first axis has any size, if it treats each of its entries by itself."""
+
+    def opened(spec: ColumnType) -> ColumnType:
+        return replace(spec, shape=(None, *spec.shape[1:]), default=None)
+
+    if not call.keeps_first_axis:
+        return None
+    step = call.function
+    step = replace(step, types=tuple((n, opened(spec)) for n, spec in step.types)) if isinstance(step, Copy) else step
+    try:
+        call = replace(call, function=step, input_types=tuple(map(opened, call.input_types))).with_steps_type()
+    except PlanError:
+        return None
+    return call if all(spec.shape[0] is None for spec in call.outputs.values()) else None
+
+
 def check_sequences(child: Op, names: Sequence[str], user: str) -> None:
     """For an operation that makes other records of these columns."""
     child.check_columns(names)
@@ -78,12 +100,13 @@ def lengths_in(op: Op, name: str, epoch: int) -> Callable[[Array], Array]:
     """By position, for a column of the operation's child which `why_no_lengths` has let pass."""
     trace = Trace.of(op.original.child, name)
     rewrite, is_shuffled = trace.rewrite(), trace.origin.shuffled
+    owner: Any = weakref.ref(op.original)  # What the operation memoizes may hold the result.
 
     def lengths(positions: Array) -> Array:
         rows, epochs = rewrite(positions, np.full(len(positions), epoch, np.uint64))
         found = np.empty(len(rows), np.int64)
         for its_epoch, own in each_epoch(epochs, is_shuffled):
-            found[own] = _at_origin(op, trace, its_epoch)[rows[own]]
+            found[own] = _at_origin(owner(), trace, its_epoch)[rows[own]]
         return found
 
     return lengths
@@ -114,7 +137,7 @@ def lengths_of(column: Column) -> Array:
     return column.shapes[:, 0] if isinstance(column, Jagged) else np.full(len(column), as_dense(column).array.shape[1])
 
 
-def check_in_step(lengths: Mapping[str, Array]) -> None:
+def check_equally_long(lengths: Mapping[str, Array]) -> None:
     """Raises RowError for the first record whose columns differ in length."""
     (first, expected), *others = lengths.items()
     for name, found in others:
@@ -124,11 +147,12 @@ def check_in_step(lengths: Mapping[str, Array]) -> None:
             raise RowError(row, fact, field=name, remedy="Make them equally long, or leave one out with select.")
 
 
-def in_step(chunk: Chunk, names: Sequence[str]) -> Chunk:
+def equally_long(chunk: Chunk, names: Sequence[str]) -> Chunk:
     """As far as the first record whose columns differ in length."""
     while len(chunk):
         try:
-            check_in_step({name: lengths_of(chunk.columns[name]) for name in names})
+            is_hole = holes_in(chunk)
+            check_equally_long({name: np.where(is_hole, OF_A_HOLE, lengths_of(chunk.columns[name])) for name in names})
             break
         except RowError as fault:
             chunk = chunk.until(fault)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -68,9 +68,9 @@ class _Writing(RowWise):
 
     @cached_property
     def series(self) -> Set[str]:
-        """A function that replaces a series by an array of open length is taken to keep its rows."""
+        """A function that replaces a series by another array is taken to keep its rows. `window` holds it to that."""
         below = self.child.series
-        replaced = {name for name in below & self.writes if self.schema[name].shape[:1] == (None,)}
+        replaced = {name for name in below & self.writes if self.schema[name].shape}
         return replaced | {name for name in self.schema if self.lengths_from(name) in below}
 
     def lengths_from(self, name: str) -> str | None:
@@ -139,10 +139,16 @@ class Map(_Writing):
             return call if names == call.inputs else replace(fewer, returns_tuple=False).with_steps_type()
         return call
 
+    def asks_to_fill(self, wanted: Set[str]) -> Mapping[str, Any]:
+        """Not where a later step gets the column as it was, since that one did not ask."""
+        value = self.call.function._fill if isinstance(self.call.function, Kernel) else None
+        scalars = [name for name, spec in zip(self.call.inputs, self.call.input_types, strict=True) if not spec.shape]
+        return {} if value is None else {name: value for name in scalars if name not in wanted - self.writes}
+
     def filling(self, name: str, value: Any) -> Op:
         if name in self.writes or name in self.call.inputs:
             return self
-        return cast(Op, self.copy_to_run([self.child.filling(name, value)], self.wanted, call=self.call))
+        return cast(Op, self.copy_to_run([self.child.filling(name, value)], self.wanted))
 
     def improved(self) -> Op:
         child, later = self.child, self.call
@@ -160,16 +166,7 @@ class Map(_Writing):
     def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
         if not changes:
             warn_if_apart(self, wanted)
-            inputs = [self._with_fills(inputs[0], wanted)]
         return super().copy_to_run(inputs, wanted, **changes)
-
-    def _with_fills(self, child: Op, wanted: Set[str]) -> Op:
-        """Not where a later step gets the column as it was, since that one did not ask."""
-        value = self.call.function._fill if isinstance(self.call.function, Kernel) else None
-        for name, spec in zip(self.call.inputs, self.call.input_types, strict=True):
-            if value is not None and not spec.shape and name not in wanted - self.writes:
-                child = child.filling(name, value)
-        return child
 
     def stage(self, run: Run) -> Stage:
         if self.once and self.child.indexed:

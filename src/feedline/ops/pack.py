@@ -19,11 +19,11 @@ from feedline.core.errors import PlanError, RowError, plural, unknown_column, wa
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import fill_value
 from feedline.engine.op import Description, Op, Reader, Scheduler
-from feedline.engine.optimize import memoized
+from feedline.engine.optimize import memoized, read_at
 from feedline.engine.run import Chunks, Run
 from feedline.engine.sizing import CHUNK_BYTES
 from feedline.engine.streams import each_epoch, interleave, numbered
-from feedline.ops.lengths import check_sequences, in_step, lengths_in, lengths_of, placed, why_no_lengths
+from feedline.ops.lengths import check_sequences, equally_long, lengths_in, lengths_of, placed, why_no_lengths
 from feedline.ops.pack_plans import BestFit, Cut, Filled, Pieces, blocks
 
 _LONGEST = 1 << 24
@@ -126,7 +126,7 @@ class Pack(Op):
         def read(positions: Array, epoch: int) -> Chunk:
             pieces = _planned(self, epoch).pieces(positions)
             rows, firsts = numbered(pieces.records)  # A long record is read once for all its pieces.
-            chunk = in_step(below(pieces.records[firsts], np.full(len(firsts), epoch, np.uint64)), self._packed)
+            chunk = equally_long(below(pieces.records[firsts], np.full(len(firsts), epoch, np.uint64)), self._packed)
             pieces = pieces._replace(records=rows)
             if len(chunk) < len(firsts):
                 pieces = pieces.first(int(np.searchsorted(pieces.bounds, firsts[len(chunk)], "right")) - 1)
@@ -147,7 +147,7 @@ class Pack(Op):
         """Checked, and without the empty ones."""
         empty = 0
         with contextlib.closing(chunks):
-            for chunk in (in_step(chunk.only(set(self._packed)), self._packed) for chunk in chunks):
+            for chunk in (equally_long(chunk.only(set(self._packed)), self._packed) for chunk in chunks):
                 if not self.split and (fault := _too_long(self, self._lengths(chunk))):
                     chunk = chunk.until(fault)
                 if not (lengths := self._lengths(chunk)).all():
@@ -267,6 +267,8 @@ def _summary(op: Pack, _: int) -> tuple[int, BestFit | None]:
         own = lengths(positions)
         if not op.split and (fault := _too_long(op, own)):
             raise placed(fault.moved(positions[fault.row]), op.child)
+        for empty in read_at(op.child, op.names, positions[own == 0]) if len(op.names) > 1 else ():
+            equally_long(empty, op.names).or_raise()  # No row will hold them, so they are not read later.
         found = np.bincount(np.minimum(own, 1) if op.split else own, minlength=len(counts))
         found[: len(counts)] += counts
         counts, total = found, total + int(own.sum(dtype=np.int64))
@@ -274,16 +276,9 @@ def _summary(op: Pack, _: int) -> tuple[int, BestFit | None]:
     return (-(-total // op.row_length), None) if op.split else (len(fit := BestFit(counts, op.row_length)), fit)
 
 
-def _epochs_to_keep(op: Op) -> int:
-    """A mix may ask a small corpus for many epochs at once."""
-    return min(max((1 << 24) // max(op.child.length(), 1), 2), 64)
-
-
-def _plan(op: Pack, epoch: int) -> Filled | Cut:
+@memoized
+def _planned(op: Pack, epoch: int) -> Filled | Cut:
     lengths, (_, fit) = lengths_in(op, op.names[0], epoch), _summary(op, 0)
     if fit is None:
         return Cut(lengths, op.child.length(), op.row_length, _MARKED_EVERY)
     return Filled(fit, lengths, op.child.shuffled)
-
-
-_planned = memoized(_plan, _epochs_to_keep)

@@ -78,7 +78,7 @@ class Rename(Map):
 
     def filling(self, name: str, value: Any) -> Op:
         (old,) = self.needs({name})
-        return cast(Op, self.copy_to_run([self.child.filling(old, value)], self.wanted, call=self.call))
+        return cast(Op, self.copy_to_run([self.child.filling(old, value)], self.wanted))
 
     def stage(self, run: Run) -> Stage:
         def stage(chunk: Chunk) -> Chunk:

@@ -1,26 +1,30 @@
-"""Reads stretches of a column's first axis by position, for window. All three ways give the same values."""
+"""Reads stretches of a column's first axis by position, for window.
+
+It holds the column if it can. Otherwise it reads the stretch's own rows of a group, or else the whole record.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, blanks, holes_in
+from feedline.core.chunk import Chunk, blanks, holes_in, join_chunks
 from feedline.core.columns import Column, Jagged, Scattered, as_jagged, concatenate
 from feedline.core.dtypes import Array
 from feedline.core.errors import warn
 from feedline.core.schema import ColumnType
+from feedline.engine.apply import map_stage
 from feedline.engine.op import Op
-from feedline.engine.optimize import all_origins, memoized, optimize, read_at
+from feedline.engine.optimize import all_origins, in_blocks, memoized, optimize
 from feedline.engine.run import Run
+from feedline.engine.sizing import Stage
 from feedline.engine.streams import each_epoch, numbered
 from feedline.formats.cache_file import LARGE_ROW
-from feedline.ops.group import Group
-from feedline.ops.lengths import Trace, lengths_in
-from feedline.ops.stand_ins import Copy
+from feedline.ops.lengths import Trace, for_any_length, lengths_in
 
 HELD_BYTES = 2 << 30  # Of one column.
 
@@ -46,31 +50,31 @@ def stretches_of(chunk: Chunk, name: str, spec: ColumnType, rows: Array, starts:
 
 def unheld_reader(plan: Op, name: str, run: Run) -> Callable[[Stretches], Chunk]:
     """The result gives a row for each stretch, as far as the first failure."""
-    trace = Trace.of(plan, name)
-    return _by_rows(plan, name, trace, run) if _is_as_grouped(name, trace) else _by_records(plan, name, run)
+    return _by_rows(plan, name, run) or _by_records(plan, name, run)
 
 
-def _is_as_grouped(name: str, trace: Trace) -> bool:
+def _by_rows(plan: Op, name: str, run: Run) -> Callable[[Stretches], Chunk] | None:
+    """For a column that is made of a group's. The steps run for the rows of each stretch, and for no others."""
+    trace, needed, stages = Trace.of(plan, name), {name}, list[Stage]()
     for op in trace.passed:
-        if name in op.writes and not isinstance(op.call.function, Copy):
-            return False
-        name = op.lengths_from(name)
-    return trace.group is not None
-
-
-def _by_rows(plan: Op, name: str, trace: Trace, run: Run) -> Callable[[Stretches], Chunk]:
-    """The steps before group run for the rows of each stretch, and for no others."""
-    group = cast(Group, trace.group)
-    rewrite, below = trace.rewrite(), group.stretch_reader(run, {trace.column})
+        if written := needed & op.writes:
+            if not (call := for_any_length(op.call_for(written))):
+                return None
+            stages.insert(0, map_stage(call, needed, run))
+            needed = {*needed - written, *call.inputs}
+        if not needed <= op.child.series:
+            return None
+    if not (group := trace.group):
+        return None
+    rewrite, below = trace.rewrite(), group.stretch_reader(run, needed)
 
     def read(wanted: Stretches) -> Chunk:
         groups, epochs = rewrite(wanted.positions, wanted.epochs)
         chunk = below(group.bounds[groups] + wanted.starts, np.full(len(groups), wanted.size), epochs)
-        if not len(chunk):
+        if not len(chunk := functools.reduce(lambda done, stage: stage(done), stages, chunk)):
             return chunk
         rows = np.arange(len(chunk))
-        column = stretches_of(chunk, trace.column, plan.schema[name], rows, np.zeros_like(rows), wanted.size)
-        return replace(chunk, columns={name: column})
+        return replace(chunk, columns={name: stretches_of(chunk, name, plan.schema[name], rows, rows * 0, wanted.size)})
 
     return read
 
@@ -93,13 +97,13 @@ def _by_records(plan: Op, name: str, run: Run) -> Callable[[Stretches], Chunk]:
 class Held(NamedTuple):
     """A column of all records, in the order of their keys. Behind a cache, it is just where they lie."""
 
-    keys: Array
+    record_keys: Array
     column: Jagged
 
     def stretches(self, op: Op, wanted: Stretches) -> Jagged:
         rows = np.empty_like(wanted.positions)
         for epoch, own in each_epoch(wanted.epochs, op.shuffled):
-            rows[own] = np.searchsorted(self.keys, _keys(op, epoch)[wanted.positions[own]])
+            rows[own] = np.searchsorted(self.record_keys, _keys(op, epoch)[wanted.positions[own]])
         return self.column.stretches(rows, wanted.starts, wanted.size)
 
 
@@ -124,10 +128,20 @@ def _hold(op: Op, name: str) -> Held | None:
     if not _is_cheap_and_steady(op.child, name):
         return None
     keys, positions = np.unique(_keys(op, 0), return_index=True)
-    if not _fits(op, name, positions):
-        return None
-    (chunk,) = read_at(op.child, {name}, positions, at_once=len(positions))
-    return None if chunk.error or holes_in(chunk).any() else Held(keys, as_jagged(chunk.columns[name]))
+    epochs, lengths = np.zeros(len(positions), np.uint64), lengths_in(op, name, 0)(positions)
+    with Run() as run:
+        read, longest = optimize(op.child, {name}).reader(run), positions[lengths.argmax()][None]
+        by_rows = _by_rows(op.child, name, run)
+        sample = by_rows(Stretches(longest, epochs[:1], longest * 0, 1)) if by_rows else read(longest, epochs[:1])
+        if not len(sample):
+            return None
+        if Trace.of(op.child, name).origin.cached and isinstance(sample.columns[name], Scattered):
+            whole = read(positions, epochs)  # It copies nothing.
+        elif _fits(op, name, sample.columns[name], int(lengths.sum()), is_quick_anyway=by_rows is not None):
+            whole = join_chunks([block.only({name}) for block in in_blocks(read, positions, epochs)])
+        else:
+            return None
+    return None if whole.error or holes_in(whole).any() else Held(keys, as_jagged(whole.columns[name]))
 
 
 def _is_cheap_and_steady(plan: Op, name: str) -> bool:
@@ -139,27 +153,12 @@ def _is_cheap_and_steady(plan: Op, name: str) -> bool:
     return True
 
 
-def _fits(op: Op, name: str, positions: Array) -> bool:
-    """One row tells the size of all."""
-    lengths, trace = lengths_in(op, name, 0)(positions), Trace.of(op.child, name)
-    first, zero = positions[lengths.argmax()][None], np.zeros(1, np.int64)
-    is_as_grouped = _is_as_grouped(name, trace)
-    with Run() as run:
-        if is_as_grouped:
-            sample = _by_rows(op.child, name, trace, run)(Stretches(first, zero.view(np.uint64), zero, 1))
-        else:
-            sample = optimize(op.child, {name}).reader(run)(first, zero.view(np.uint64))
-    if not len(sample) or (isinstance(column := sample.columns[name], Scattered) and not is_as_grouped):
-        return bool(len(sample))
-    size = _row_bytes(column) * int(lengths.sum())
-    if size > HELD_BYTES and not is_as_grouped and column.nbytes >= LARGE_ROW:
+def _fits(op: Op, name: str, sample: Column, rows: int, is_quick_anyway: bool) -> bool:
+    flat = as_jagged(sample)
+    size = flat.values.nbytes // max(int(flat.shapes[0, 0]), 1) * rows
+    if size > HELD_BYTES and not is_quick_anyway and flat.values.nbytes >= LARGE_ROW:
         warn(
             f"{name!r} has {size / 2**30:.1f} GiB, too much for {op.label} to keep in memory, so each window reads its "
             "whole record. To shuffle quickly, put cache(dir) right before window."
         )
     return size <= HELD_BYTES
-
-
-def _row_bytes(column: Column) -> int:
-    flat = as_jagged(column)
-    return flat.values.nbytes // max(int(flat.shapes[0, 0]), 1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, holes_in
 from feedline.core.columns import Column, Dense, as_strings
-from feedline.core.errors import RowError
+from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType, Schema, asking_schema
 from feedline.core.time_text import Fault, Times, as_cells, read_times, settled
 from feedline.engine.call import Call
@@ -33,6 +33,12 @@ class ReadTimes(Kernel):
     def _apply(self, rows: Rows) -> Column:
         times = read_times(_cells(rows.columns[0]), self.format)
         return Dense(times.or_raise(functools.partial(asking_schema, rows.names[0] or "")))
+
+    def _graph(self, context: Any, value: Any) -> Any:
+        raise PlanError(
+            "A graph cannot read text as times, which order= did in training. Declare the column as datetime, with "
+            "schema= at the source. A request then carries microseconds."
+        )
 
 
 def with_times(plan: Op, column: str) -> Op:

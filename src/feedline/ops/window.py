@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, empty_chunk, holes_in, leaving_holes, mix_keys, side_by_side
+from feedline.core.chunk import Chunk, empty_chunk, holes_in, mix_keys, side_by_side
 from feedline.core.columns import Column, Jagged, as_dense, as_jagged, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, plural, warn, whole_number
@@ -22,9 +21,9 @@ from feedline.engine.sizing import CHUNK_BYTES
 from feedline.engine.streams import each_epoch
 from feedline.ops.lengths import (
     OF_A_HOLE,
-    check_in_step,
+    check_equally_long,
     check_sequences,
-    in_step,
+    equally_long,
     lengths_in,
     lengths_of,
     placed,
@@ -47,7 +46,6 @@ class Window(Op):
     size: int
     step: int
     ahead: int
-    tolerant: bool = False
     series = frozenset[str]()
 
     @classmethod
@@ -64,6 +62,12 @@ class Window(Op):
                 raise PlanError(f"window cuts the first axis, but {name!r} is {spec}, which has none. {remedy}")
             if ahead and name + AHEAD in child.schema:
                 raise PlanError(f"ahead= adds {name + AHEAD!r}, but that column exists. Rename it, or leave it out.")
+        for name in (name for name in child.schema if child.series and name not in names):
+            if child.schema[name].shape[:1] == (None,):
+                warn(
+                    f"window does not cut {name!r}, so each window repeats all of it, later rows included. To cut it, "
+                    "name it in window. If it is no series, declare its size with schema=."
+                )
         return cls(child, tuple(named), names, size, step, ahead)
 
     @property
@@ -113,9 +117,6 @@ class Window(Op):
 
     def why_not_precomputed(self, columns: Set[str], user: str) -> str | None:
         return self.streamed_by or self._inputs_why_not_precomputed(columns, user)
-
-    def tolerating(self) -> Op:
-        return replace(self, tolerant=True)
 
     def largest_record(self) -> int:
         return 1  # Its rows are alike, however long the series are.
@@ -168,11 +169,9 @@ class Window(Op):
         return Stretches(records, epochs, numbers * self.step, self.span)
 
     def stream(self, scheduler: Scheduler) -> Chunks:
-        check = functools.partial(in_step, names=self._cut)
-        check = leaving_holes(check, {}) if self.tolerant else check  # type: ignore[assignment]
         short, seen, first = 0, 0, ""
         with contextlib.closing(scheduler.chunks(self.child)) as chunks:
-            for chunk in map(check, chunks):
+            for chunk in (equally_long(each, self._cut) for each in chunks):
                 if len(chunk):
                     lengths = np.where(holes_in(chunk), OF_A_HOLE, lengths_of(chunk.columns[self.names[0]]))
                     is_short = (counts := self.counts(lengths)) == 0
@@ -207,7 +206,7 @@ def _bounds(op: Window, epoch: int) -> Array:
     positions = np.arange(op.child.length())
     lengths = {name: lengths_in(op, name, epoch)(positions) for name in op.names}
     try:
-        check_in_step(lengths)
+        check_equally_long(lengths)
     except RowError as fault:
         raise placed(fault, op.child, epoch)._for_all() from None
     shortest = np.min(list(lengths.values()), axis=0)
