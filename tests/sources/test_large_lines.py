@@ -9,9 +9,8 @@ import json
 import lzma
 import os
 import pickle
-import subprocess
-import sys
 import tempfile
+import tracemalloc
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -25,7 +24,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
+from benchmarks.object_store import running_bucket
 from feedline import augment
+from feedline.cli import main
 from feedline.engine.identity import data_of, digest_of
 from feedline.formats import lines
 from feedline.sources.json_lines import large
@@ -172,6 +173,14 @@ def test_json_lines_are_read_as_in_memory(case, packing, block, is_reported):
     check_alike(lambda *given, **more: fl.from_jsonl(*given, **options, **more), contents, packing, block, is_reported)
 
 
+@given(st.data(), st.sampled_from([0, 1]), BLOCK)
+def test_dates_in_json_are_settled_as_in_memory(data, rank, block):
+    value = lists(DATE | st.just("null")) if rank else DATE | WHOLE | lists(DATE)
+    contents = data.draw(st.lists(saved(objects(a=value)), min_size=1, max_size=2))
+    schema = "a: datetime" + "[?]" * rank
+    check_alike(lambda *given, **more: fl.from_jsonl(*given, schema, **more), contents, "plain", block)
+
+
 WORDS = st.sampled_from(["1", "2.5", "née", "", " ", "\t", "\x1c", "\xa0", "\x85", "a/b", "01/02/2020", "13/02/2020"])
 FIELDS = [{}, {}, *({"names": ["a", "path"], "schema": f"a: {each}"} for each in TYPES if "[" not in each)]
 
@@ -289,6 +298,13 @@ def test_one_compressed_file_that_could_never_be_held_streams(monkeypatch):
         len(dataset)
 
 
+def test_a_look_at_the_start_of_a_compressed_file_does_not_inflate_it_all(monkeypatch, small_blocks):
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
+    dataset = fl.from_jsonl(write("a", numbered(0, 500), "gzip"))
+    assert dataset[1]["n"] == 1 and len(dataset._node.source._index._copy) < 1500
+    assert dataset[499]["n"] == pickle.loads(pickle.dumps(dataset))[499]["n"] == 499
+
+
 def test_an_array_is_only_read_whole(monkeypatch):
     Path("a.json").write_text(json.dumps(numbered(0, 9)))
     monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "9")
@@ -322,6 +338,15 @@ def test_an_object_store(tmp_path, small_blocks, monkeypatch, packing):
     dataset, held = (fl.from_jsonl(f"{top}/*.jsonl", in_memory=way) for way in (False, True))
     assert rows(dataset) == numbered(0, 18)
     assert packing != "plain" or rows(dataset.shuffle(seed=0)) == rows(held.shuffle(seed=0))
+
+
+def test_ranges_of_an_s3_object(monkeypatch):
+    monkeypatch.setattr(files, "HELD_BYTES", 0)
+    with running_bucket() as bucket:
+        bucket.direct.pipe("bucket/a.jsonl", as_lines(numbered(0, 3000)))
+        dataset = fl.from_jsonl("s3://bucket/*.jsonl", in_memory=False, storage_options=bucket.options)
+        assert rows(dataset.skip(2990)) == numbered(2990, 3000)
+        assert sorted(column(dataset.shuffle(seed=0))) == list(range(3000))
 
 
 def test_the_survey_is_kept_until_the_file_changes_or_the_entry_is_damaged(monkeypatch):
@@ -388,14 +413,35 @@ def test_zstd_is_inflated_as_it_is_read():
 
 
 @pytest.mark.parametrize("packing", ["plain", "gzip"])
-def test_the_command_line_opens_a_large_glob(packing):
+def test_the_command_line_opens_a_large_glob(monkeypatch, capsys, packing):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main(list(arguments))
+        assert not ended.value.code
+        return capsys.readouterr().out
+
     for part in (0, 5):
         write(f"{part}.jsonl", numbered(part, part + 5), packing)
-
-    def run(*arguments):
-        environment = os.environ | {"FEEDLINE_MAX_HELD_TEXT_BYTES": "99"}
-        return subprocess.check_output([sys.executable, "-m", "feedline", *arguments], env=environment, text=True)
-
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
     found = json.loads(run("inspect", "*.jsonl", "--json"))
     assert (found["records"], found["files"]) == (10, 2) and "fl.from_jsonl('*.jsonl')" in found["python"]
-    assert "line 1" in run("head", "*.jsonl")
+    assert "line 1" in run("head", "*.jsonl") and "10 records, 0 faults" in run("verify", "*.jsonl")
+
+
+@pytest.mark.parametrize("packing", ["plain", "zstd"])
+@pytest.mark.parametrize("read", [fl.from_jsonl, fl.from_text])
+def test_memory_does_not_follow_the_file(chunk_rows, read, packing):
+    chunk_rows(64)
+    assert column(read(write("small", [{"text": "a"}]), in_memory=False), "text")  # For the imports.
+    write("a", [{"text": "a" * 10_000}] * 4000, packing)
+    tracemalloc.start()
+    try:
+        count = sum(1 for _ in read("a", in_memory=False).options(workers=0))
+        assert count == 4000 and tracemalloc.get_traced_memory()[1] < 12e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_graph_reads_a_large_file_too(tf):
+    dataset = fl.from_jsonl(write("a", numbered(0, 9)), in_memory=False).filter(lambda n: n % 2 > 0, "n")
+    assert [int(n) for n in dataset.to_tf("n", graph=True)] == [1, 3, 5, 7]

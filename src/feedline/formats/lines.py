@@ -73,7 +73,8 @@ def opening_of(file: File, encoding: str | None) -> str:
 
 
 class LineReader:
-    """
+    """With `is_sound`, the file has been read before and its encoding is known, so its bytes are not checked again.
+
     Attributes:
         encoding: The one that was stated, or else has turned out. None stands for UTF-8.
         is_recoded: Whether the blocks have other bytes than the file's content.
@@ -81,8 +82,8 @@ class LineReader:
         position: How far the file has been read.
     """
 
-    def __init__(self, file: File, encoding: str | None) -> None:
-        self._file, self.encoding = file, encoding
+    def __init__(self, file: File, encoding: str | None, *, is_sound: bool = False) -> None:
+        self._file, self.encoding, self._is_sound = file, encoding, is_sound
         self.is_recoded, self.position = False, 0
         self.doubt: str | None = None
         self._lines, self._was_ascii = 0, True
@@ -93,7 +94,7 @@ class LineReader:
         with self._file.reading() as opened:
             for raw in self._whole_lines(self._recoded(pieces_of(self._file, opened))):
                 self._file.check_unchanged(opened)
-                self.position, data = opened.tell(), self._checked(raw)
+                self.position, data = opened.tell(), raw if self._is_sound else self._checked(raw)
                 while not self._lines and data.startswith(codecs.BOM_UTF8):
                     data, offset = data[len(codecs.BOM_UTF8) :], offset + len(codecs.BOM_UTF8)
                 if data:

@@ -105,7 +105,7 @@ class _Request:
         index = index_lines(self.files, self.encoding, in_memory, surveyor_of, absorb)
         place = functools.partial(_indexed_place, self._checked(index.rows), index.line_and_item)
         found = {name: self._of_dates(name, dates[name], place) for name in names}
-        types = {name: with_settled_order(declared.get(name, _TEXT), list(dates[name].values())) for name in names}
+        types = {name: with_settled_order(name, declared.get(name, _TEXT), [*dates[name].values()]) for name in names}
         parser = _Parser(None if self.names is None else types)
         return LineSource(f"from_text({self._where})", index, place, parser, found, self.paths, self.held)
 
@@ -177,7 +177,7 @@ class _LineSurveyor(Surveyor):
 
 
 class _FieldSurveyor(Surveyor):
-    def __init__(self, names: Sequence[str], dates: list[str]) -> None:
+    def __init__(self, names: Sequence[str], dates: Mapping[str, int]) -> None:
         self._names, self._dates, self.settings = names, dates, ("fields", list(names), dates)
         self._telling: dict[Hashable, tuple[str, int, str]] = {}
 

@@ -56,7 +56,8 @@ def _lacking(table: Table, name: str, owner: Table) -> DataError:
     remedy = "Give the files the same columns, read them apart, or declare a default for it with schema=."
     if (table.dialect.header is None) != (owner.dialect.header is None):
         remedy = "Only one of the two seems to have a header. Pass header=True if both have, or else read them apart."
-    return DataError(fact, place=table.dialect.name, remedy=remedy + suggestion(name, table.cells))
+    own = (other for other in table.cells if other not in owner.cells)
+    return DataError(fact, place=table.dialect.name, remedy=remedy + suggestion(name, own))
 
 
 def _empty_cells(table: Table, name: str, options: CsvOptions) -> Cells:

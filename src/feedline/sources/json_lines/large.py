@@ -12,12 +12,13 @@ import numpy as np
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report
+from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, Schema, fits
 from feedline.formats.json import opens_an_array
 from feedline.formats.lines import Block, opening_of
 from feedline.formats.tables.arrow import TableColumn, arrow_column, unreadable_column
 from feedline.sources.json_lines.arrow import inferred_arrays, largest_magnitude, typed_arrays
-from feedline.sources.json_lines.columns import declared_column, strings_in, typed_column, warn_of_quoted_numbers
+from feedline.sources.json_lines.columns import declared_column, typed_column, warn_of_quoted_numbers
 from feedline.sources.json_lines.records import Record, parse_again, parse_lines
 from feedline.sources.json_lines.witnesses import Witnesses
 from feedline.sources.lines.dates import undecided_dates, with_settled_order
@@ -40,7 +41,7 @@ class Findings:
             if len(self.columns) == MOST_COLUMNS:
                 fact = f"the lines have more than {MOST_COLUMNS:,} different keys"
                 raise DataError(fact, field=name, remedy="If keys are data, save them as values, in a list.")
-            self.columns[name] = Witnesses(name, name in self.dates)
+            self.columns[name] = Witnesses(name, self.dates.get(name))
         return self.columns[name]
 
     def add(self, records: list[Record], first_row: int) -> None:
@@ -78,7 +79,7 @@ class Findings:
     def reading(self, name: str, typed: TableColumn) -> _Reading:
         own = self.of(name)
         if (spec := self._declared.get(name)) is not None:
-            return _Reading(with_settled_order(spec, list(strings_in(own.in_order()[1]))), own.spec)
+            return _Reading(with_settled_order(name, spec, own.dates()), own.spec)
         fault = typed.explain(0).fact if own.spec is None and typed.explain else None
         return _Reading(typed.spec, own.spec, fault)
 
@@ -164,6 +165,8 @@ class JsonParser:
         return self.explode, [reading.spec.format for reading in self.readings.values()]
 
     def columns(self, lines: Strings, wanted: Set[str]) -> dict[str, TableColumn]:
+        # Arrow imports pandas at its first array. This waits for that, so that no thread meets half of the module.
+        pa.array([])
         readings = {name: reading for name, reading in self.readings.items() if name in wanted}
         types = {name: reading.found for name, reading in readings.items() if reading.found}
         arrays = (self.explode is None and types and typed_arrays(lines, types)) or {}

@@ -65,16 +65,24 @@ def _fits(value: Any, dtype: str, shape: tuple[int, ...]) -> bool:
     return False
 
 
+def _strings_at(values: Sequence[Any], depth: int) -> list[tuple[int, str]]:
+    """Each with the number of the value that holds it."""
+    found = list(enumerate(values))
+    for _ in range(depth):
+        found = [(at, item) for at, value in found if isinstance(value, list) for item in value]
+    return [(at, value) for at, value in found if isinstance(value, str)]
+
+
 class Witnesses:
-    """Of one column.
+    """Of one column. With a `date_rank`, it holds dates so many lists deep, in an order that is yet to be settled.
 
     Attributes:
         kept: The witnesses by their rows.
         sample: Some of its first strings, to see whether they look like numbers.
     """
 
-    def __init__(self, name: str, has_dates: bool) -> None:
-        self._name, self._has_dates = name, has_dates
+    def __init__(self, name: str, date_rank: int | None) -> None:
+        self._name, self._date_rank = name, date_rank
         self.kept: dict[int, Any] = {}
         self.sample: list[str] = []
         self._shapes: dict[_Kind, tuple[int, ...]] = {}
@@ -83,13 +91,13 @@ class Witnesses:
     def add(self, rows: Sequence[int], values: Sequence[Any]) -> None:
         """In the order of their rows. None of them is missing."""
         for row, value in zip(rows, values, strict=True):
-            if _NO_ARRAY in self._shapes and isinstance(value, list) and not self._has_dates:
+            if _NO_ARRAY in self._shapes and isinstance(value, list) and self._date_rank is None:
                 continue  # The column's fault is settled.
             kind, shape = _kind_of(value)
             first = self._shapes.setdefault(kind, shape)
             self._keep((kind, *map(int.__eq__, shape, first)) if shape else kind, row, value)
-        if self._has_dates:
-            cells = [(at, cell) for at, value in enumerate(values) for cell in strings_in(value)]
+        if self._date_rank is not None:
+            cells = _strings_at(values, self._date_rank)
             for key, at in telling_dates([cell for _, cell in cells]):
                 self._keep(key, rows[cells[at][0]], values[cells[at][0]])
 
@@ -106,6 +114,9 @@ class Witnesses:
         rows = sorted(self.kept)
         return rows, [self.kept[row] for row in rows]
 
+    def dates(self) -> list[str]:
+        return [] if self._date_rank is None else [cell for _, cell in _strings_at(self.in_order()[1], self._date_rank)]
+
     @functools.cached_property
     def spec(self) -> ColumnType | None:
         """What would be inferred so far. None if the values are not one array."""
@@ -116,7 +127,7 @@ class Witnesses:
 
     def cover(self, array: Any) -> bool:
         """Whether it is certain that no value in this column of Arrow's would change the outcome as a witness."""
-        if self._has_dates and not self._cover_dates(array):
+        if self._date_rank is not None and not self._cover_dates(array):
             return False
         if _NO_ARRAY in self._shapes:
             return True

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+from feedline.core.errors import RowError
 from feedline.core.lazy import pa
-from feedline.core.schema import ColumnType, Schema
+from feedline.core.schema import ColumnType, Schema, asking_schema
 from feedline.core.time_text import _witnesses, as_cells, read_times, settled
 
 
-def undecided_dates(declared: Schema) -> list[str]:
-    return [name for name, spec in declared.items() if spec.dtype == "datetime" and spec.format is None]
+def undecided_dates(declared: Schema) -> dict[str, int]:
+    """The columns of times without a format, and their ranks."""
+    return {name: spec.rank for name, spec in declared.items() if spec.dtype == "datetime" and spec.format is None}
 
 
 def telling_dates(cells: Any) -> list[tuple[Hashable, int]]:
@@ -22,8 +25,11 @@ def telling_dates(cells: Any) -> list[tuple[Hashable, int]]:
     return [((order, mark), row) for order, mark, row in _witnesses(read_times(as_cells(cells), None))]
 
 
-def with_settled_order(spec: ColumnType, telling: list[str]) -> ColumnType:
-    """They must be known to settle it."""
+def with_settled_order(name: str, spec: ColumnType, telling: list[str]) -> ColumnType:
     if spec.dtype != "datetime" or spec.format is not None:
         return spec
-    return replace(spec, format=settled([read_times(as_cells(pa.array(telling, pa.string())), None)], str))
+    times = read_times(as_cells(pa.array(telling, pa.string())), None)
+    try:
+        return replace(spec, format=settled([times], functools.partial(asking_schema, name, spec=spec)))
+    except RowError as error:
+        raise error.moved(field=name).at(None) from None

@@ -23,6 +23,8 @@ from feedline.storage.cache_store import mapped
 from feedline.storage.files import File, range_reader
 from feedline.storage.store import for_each_path
 
+_COPY_GROWTH = 16  # A longer copy starts over, so few are made.
+
 
 def is_held(files: Sequence[File], in_memory: bool | None) -> bool:
     """Only the data decides, and not the machine's memory, so that all ranks read alike."""
@@ -124,7 +126,8 @@ class LineIndex:
     def blocks(self, number: int) -> Generator[tuple[range, Block], None, None]:
         """Those of one file, each with its records, and with its lines numbered as here."""
         first, end = self._firsts[number], self._firsts[number + 1] - 1
-        with contextlib.closing(LineReader(self.rows.files[number], self._encodings[number]).blocks()) as blocks:
+        reader = LineReader(self.rows.files[number], self._encodings[number], is_sound=True)
+        with contextlib.closing(reader.blocks()) as blocks:
             for block in blocks:
                 lines = np.minimum(first + block.first + np.array([0, len(block.bounds) - 1]), end)
                 yield range(*self.rows_before(lines).tolist()), block._replace(first=int(first) + block.first)
@@ -135,28 +138,32 @@ class LineIndex:
         if not (copied := self._is_copied[numbers]).any():
             return without_ends(self._ranges.read(numbers, starts, ends - starts))
         shifts = self._copy_starts[numbers[copied]]
-        parts = [Strings(self._copied(), starts[copied] + shifts, ends[copied] + shifts)]
+        copy = self._copied(int((ends[copied] + shifts).max()))
+        parts = [Strings(copy, starts[copied] + shifts, ends[copied] + shifts)]
         if not copied.all():
             parts.append(self._ranges.read(numbers[~copied], starts[~copied], (ends - starts)[~copied]))
         order = np.argsort(np.argsort(~copied, kind="stable"))
         return without_ends(as_strings(concatenate(parts).take(order), False))
 
-    def _copied(self) -> Array:
-        """The text of the files that are not plain UTF-8. Its file has no name, so nothing is ever left behind."""
+    def _copied(self, size: int) -> Array:
+        """At least so much of the text of the files that are not plain UTF-8. A look at its start needs no more."""
         with self._lock:
-            if self._copy is None:
+            if self._copy is None or len(self._copy) < size:
                 try:
-                    self._copy = self._make_copy()
+                    self._copy = self._make_copy(_COPY_GROWTH * size)
                 except OSError as error:
                     remedy = "Name a folder with more room in TMPDIR, or save the file as plain UTF-8."
                     fact = f"cannot make the temporary copy in which its records have positions ({error.strerror})"
                     raise DataError(fact, remedy=remedy)._for_all() from error
             return self._copy
 
-    def _make_copy(self) -> Array:
+    def _make_copy(self, enough: int) -> Array:
+        """Its file has no name, so nothing is ever left behind."""
         with tempfile.TemporaryFile() as copy:
             for number in np.flatnonzero(self._is_copied).tolist():
                 for _, block in self.blocks(number):
                     copy.seek(self._copy_starts[number] + block.offset)
                     copy.write(block.data)
+                    if copy.tell() >= enough:
+                        return mapped(copy)
             return mapped(copy)
