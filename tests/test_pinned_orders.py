@@ -63,6 +63,17 @@ def test_orders_draws_and_states(pipelines_of, monkeypatch, folder, name):
     assert by_column(dataset.iterate(state=pinned["state"])) == rest
 
 
+def test_a_state_of_json_lines_holds_when_they_are_too_large_to_keep(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
+    monkeypatch.chdir(shutil.copytree(STORED / "0.1.0/inputs", tmp_path / "inputs"))
+    pipelines = pinned_pipelines.pipelines()
+    names = [name for name, each in pipelines.items() if "from_jsonl" in repr(each)]
+    assert names
+    for name, pinned in ((name, PINS[STORED / "0.1.0"]["pipelines"][name]) for name in names):
+        rest = {column: values[STEPS_BEFORE_STATE:] for column, values in pinned["epochs"][-1].items()}
+        assert by_column(pipelines[name].iterate(state=pinned["state"])) == rest
+
+
 @pytest.mark.parametrize("folder", PINS, ids=lambda folder: folder.name)
 def test_states_that_moved_between_worlds(folder):
     for moved in PINS[folder]["worlds"]:

@@ -20,13 +20,18 @@ def hashes_of_version_1(plan: Op) -> dict[str, str]:
     parts = [getattr(function, name, None) for function in functions for name in ("apply_column", "columns")]
     functions += filter(callable, parts)
     return {
-        "data": digest_of([data_of(op.source) for op in ops if op.source and not op.cached]),
+        "data": digest_of([data_of(_as_read(op.source)) for op in ops if op.source and not op.cached]),
         "steps": digest_of(list(map(_settings, ops))),
         f"code {sys.implementation.cache_tag}": digest_of(list(map(code_of, functions))),
     }
 
 
 OLDER_HASHES = {1: hashes_of_version_1}
+
+
+def _as_read(source: Any) -> Any:
+    """JSON Lines of any size were a table in memory."""
+    return source.held() if hasattr(source, "held") else source
 
 
 def _settings(op: Any) -> Any:

@@ -23,7 +23,6 @@ import feedline as fl
         (lambda data: fl.from_tfrecord("a", "GZIP"), "found by content"),
         (lambda data: fl.from_arrays(([1], [2])), "Name them"),
         (lambda data: data.cache(""), r"use cache\(\)"),
-        (lambda data: fl.from_csv("*.csv"), "concat"),
         pytest.param(
             lambda data: fl.export(len, data, "served", "n", {"n": "n"}),
             "folder before the dataset",

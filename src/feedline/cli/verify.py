@@ -58,15 +58,15 @@ def _check(opened: Opened, report: Report) -> int:
             report(DataError(message))
     if not opened.path_columns and not opened.is_table:
         return _run(dataset, report)
-    decoders = dict(opened.decoders())
+    decoders, count = dict(opened.decoders()), 0
     for name in dataset.schema:  # One at a time, so that a row's first fault does not hide its others.
         column = dataset.select(name)
         if kind_read_by(decoders.get(name)) == "arrays":  # Its files must also be like each other.
             column = column.map(decoders[name], name)
         elif name in opened.path_columns:
             column = with_checked_files(column, opened, name)
-        _run(column, report)
-    return len(dataset)
+        count = _run(column, report)
+    return count
 
 
 def _run(dataset: Dataset, report: Report) -> int:

@@ -255,7 +255,7 @@ def settled(pieces: Iterable[Times], asking: Asking) -> str | None:
     """
     doubts, proofs, start = dict[str, tuple[int, str]](), dict[str, dict[str, str]](), 0
     for piece in pieces:
-        for order, mark, row in _witnesses(piece):
+        for order, mark, row in witnesses_in(piece):
             if order is None:
                 doubts.setdefault(mark, (start + row, piece.cells[row].as_py()))
             else:
@@ -270,7 +270,7 @@ def settled(pieces: Iterable[Times], asking: Asking) -> str | None:
     return next(iter(proofs)) if doubts else None
 
 
-def _witnesses(times: Times) -> list[tuple[str | None, str, int]]:
+def witnesses_in(times: Times) -> list[tuple[str | None, str, int]]:
     """For each separator, the first row that proves each order, and under None the first that needs one."""
     pair = r"\D*(?P<first>\d\d?)(?P<mark>[-/. ])\s?(?P<next>\d\d?)[-/. ]\s?\d{4}.*"
     is_pair = np.asarray(pc.match_substring_regex(times.cells, f"^{pair}"))  # Far quicker than to extract.

@@ -78,8 +78,8 @@ def is_table(data: Any) -> bool:
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
-    """Without importing the module: if it is not loaded, the value cannot be from it."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
+    """Without importing the module: if it is not loaded, or only half by another thread, the value is not from it."""
+    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
 def _by_name(data: Any) -> dict[str, Any]:

@@ -133,7 +133,7 @@ class Cells:
             return self._strings(ColumnType("text"))
         if spec in (None, _INT64) and (counts := self._plain_counts()) is not None:
             return TableColumn(_INT64, Dense(counts))
-        numbers = self._with_points()
+        numbers = self.with_points()
         absent = matching(numbers, NO_NUMBER)
         if spec is not None:
             return self._declared(spec, numbers, absent)
@@ -177,7 +177,7 @@ class Cells:
         values[wrong] = self.trimmed.take(wrong).to_pylist()
         return values
 
-    def _with_points(self) -> Any:
+    def with_points(self) -> Any:
         """With a point for a decimal comma."""
         if self.decimal != ",":
             return self.trimmed

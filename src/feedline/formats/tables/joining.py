@@ -96,7 +96,7 @@ def joined(parts: Sequence[Cells], bounds: Array, decimal: str | None, may_be_nu
 
 def _with_points(cells: Cells) -> Any:
     """Words stay as they are, for the messages that quote them."""
-    return pc.if_else(matching(cells.trimmed, _OF_A_NUMBER), cells._with_points(), cells.trimmed)
+    return pc.if_else(matching(cells.trimmed, _OF_A_NUMBER), cells.with_points(), cells.trimmed)
 
 
 def _naming_files(tell: Callable[[str], None], names: list[str], bounds: Array) -> Callable[[str], None]:

@@ -12,7 +12,6 @@ import numpy as np
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report
-from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, Schema, fits
 from feedline.formats.json import opens_an_array
 from feedline.formats.lines import Block, opening_of
@@ -165,8 +164,6 @@ class JsonParser:
         return self.explode, [reading.spec.format for reading in self.readings.values()]
 
     def columns(self, lines: Strings, wanted: Set[str]) -> dict[str, TableColumn]:
-        # Arrow imports pandas at its first array. This waits for that, so that no thread meets half of the module.
-        pa.array([])
         readings = {name: reading for name, reading in self.readings.items() if name in wanted}
         types = {name: reading.found for name, reading in readings.items() if reading.found}
         arrays = (self.explode is None and types and typed_arrays(lines, types)) or {}

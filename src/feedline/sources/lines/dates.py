@@ -10,7 +10,7 @@ from typing import Any
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, Schema, asking_schema
-from feedline.core.time_text import _witnesses, as_cells, read_times, settled
+from feedline.core.time_text import as_cells, read_times, settled, witnesses_in
 
 
 def undecided_dates(declared: Schema) -> dict[str, int]:
@@ -22,7 +22,7 @@ def telling_dates(cells: Any) -> list[tuple[Hashable, int]]:
     """The rows of the strings that prove an order or need one, each with a key that is equal for those alike."""
     if not len(cells):
         return []
-    return [((order, mark), row) for order, mark, row in _witnesses(read_times(as_cells(cells), None))]
+    return [((order, mark), row) for order, mark, row in witnesses_in(read_times(as_cells(cells), None))]
 
 
 def with_settled_order(name: str, spec: ColumnType, telling: list[str]) -> ColumnType:
