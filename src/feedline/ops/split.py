@@ -17,7 +17,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, brief, warn
 from feedline.engine.op import Description, Op, Reindex, Rewrite
 from feedline.engine.streams import permutation, seed_of
-from feedline.ops.whole_columns import check_rows_are_fixed, numbered_rows, whole_column, with_order
+from feedline.ops.whole_columns import check_rows_are_fixed, column_parts, numbered_rows, with_order
 from feedline.ops.window import Window
 
 Shares = Mapping[str, float] | Sequence[tuple[str, float]]
@@ -120,17 +120,20 @@ def _by_time(times: Array, ends: Array) -> Array:
 
 def _hashed(plan: Op, column: str, seed: int) -> Array:
     """A number from 0 to 1 for each record. A path counts by its file's name, so the data may move."""
-    values, is_path = as_dense(whole_column(plan, column, "split")).array, plan.schema[column].dtype == "path"
-
-    if is_path and len(set(map(os.path.basename, values))) < len(set(values)) / 2:
-        warn(f"Most files in {column!r} share their name, and so their part. Use another column as the key.")
 
     def number(value: Any) -> float:
-        text = os.path.basename(value) if is_path else value
-        data = text if isinstance(text, bytes) else str(text).encode("utf-8", "surrogateescape")
+        data = value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogateescape")
         return (int.from_bytes(hashlib.blake2b(data, digest_size=8, key=b"%d" % seed).digest(), "big") >> 11) / 2**53
 
-    return np.array(list(map(number, values.tolist())))
+    numbers, paths = [np.empty(0)], set[str]()
+    for values in (as_dense(part).array.tolist() for part in column_parts(plan, column, "split")):
+        if plan.schema[column].dtype == "path":
+            paths.update(values)
+            values = list(map(os.path.basename, values))
+        numbers.append(np.array(list(map(number, values))))
+    if len(set(map(os.path.basename, paths))) < len(paths) / 2:
+        warn(f"Most files in {column!r} share their name, and so their part. Use another column as the key.")
+    return np.concatenate(numbers)
 
 
 def _dealt(units: Array, strata: Array, ends: Array, seed: int) -> Array:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import empty_chunk, join_chunks
-from feedline.core.columns import Column, Dense, Strings, as_dense
+from feedline.core.columns import Column, Dense, Strings, as_dense, concatenate
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError
 from feedline.engine.iterator import ChunkIterator
@@ -25,19 +24,23 @@ def check_rows_are_fixed(plan: Op, user: str, reason: str) -> None:
             raise PlanError(f"{user} must come before {below.label}, {reason}.")
 
 
-def whole_column(plan: Op, name: str, user: str) -> Column:
+def column_parts(plan: Op, name: str, user: str) -> Iterator[Column]:
     plan.check_columns((name,))
     if None in (spec := plan.schema[name]).shape:
         raise PlanError(f"{user} needs one value of one shape for each record, but {name!r} is {spec}.")
     with ChunkIterator(plan, [name], 0, None).shown(f"Reading for {user}") as chunks:
-        return join_chunks([empty_chunk(), *chunks]).columns.get(name, Dense(np.empty(0)))
+        yield from (chunk.columns[name] for chunk in chunks)
+
+
+def _whole_column(plan: Op, name: str, user: str) -> Column:
+    return concatenate([Dense(np.empty(0)), *column_parts(plan, name, user)])
 
 
 def numbered_rows(plan: Op, names: Sequence[str], user: str) -> Array:
     """Rows with equal values in these columns get equal numbers, in the order in which they first appear."""
     numbers = np.zeros(plan.length(), np.int64)
     for done, name in enumerate(names):
-        own = _numbered_values(whole_column(plan, name, user))
+        own = _numbered_values(_whole_column(plan, name, user))
         numbers = numbered(numbers * (own.max(initial=0) + 1) + own)[0] if done else own
     return numbers
 
@@ -59,7 +62,7 @@ def with_order(plan: Op, name: str, user: str) -> tuple[Op, Array]:
     if spec.shape or spec.dtype.startswith(("complex", "bytes", "path", "bool")):
         raise PlanError(f"order= takes a column with one time or number for each record, but {name!r} is {spec}.")
     plan = with_times(plan, name)
-    values = as_dense(whole_column(plan, name, user)).array
+    values = as_dense(_whole_column(plan, name, user)).array
     if not (is_finite := np.isfinite(values)).all():
         row = int(is_finite.argmin())
         place = next(read_at(plan, (), np.array([row]))).origins.describe(0)
