@@ -10,8 +10,10 @@ import lzma
 import os
 import pickle
 import tempfile
+import time
 import tracemalloc
 import warnings
+import wave
 from pathlib import Path
 from unittest import mock
 
@@ -27,7 +29,7 @@ import feedline as fl
 from benchmarks.object_store import running_bucket
 from feedline import augment
 from feedline.cli import main
-from feedline.engine.identity import data_of, digest_of
+from feedline.engine.identity import cache_key, data_of, digest_of
 from feedline.formats import lines
 from feedline.sources.json_lines import large
 from feedline.sources.lines import survey
@@ -445,3 +447,112 @@ def test_memory_does_not_follow_the_file(chunk_rows, read, packing):
 def test_a_graph_reads_a_large_file_too(tf):
     dataset = fl.from_jsonl(write("a", numbered(0, 9)), in_memory=False).filter(lambda n: n % 2 > 0, "n")
     assert [int(n) for n in dataset.to_tf("n", graph=True)] == [1, 3, 5, 7]
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+@pytest.mark.parametrize(
+    ("read", "content", "one", "other"),
+    [
+        (fl.from_text, "привет".encode("cp1251"), {"encoding": "latin-1"}, {"encoding": "cp1251"}),
+        (fl.from_jsonl, '{"a":"привет"}'.encode("cp1251"), {"encoding": "latin-1"}, {"encoding": "cp1251"}),
+        (fl.from_text, b" a ", {}, {"names": ["text"]}),
+        (fl.from_text, b"a b", {"names": ["x", "y"]}, {"names": ["y", "x"]}),
+        (fl.from_jsonl, b'{"a":[1],"b":[2]}', {"explode": "a"}, {"explode": "b"}),
+        (fl.from_jsonl, b'{"path":"a"}', {"root": "x"}, {"root": "y"}),
+        (fl.from_jsonl, b'{"path":"a"}', {}, {"paths": []}),
+        (fl.from_jsonl, b'{"a":1}\n{}', {"schema": "a: int64 = 0"}, {"schema": "a: int64 = 5"}),
+    ],
+)
+def test_a_cache_follows_every_option(read, content, one, other, in_memory):
+    Path("a").write_bytes(content)
+    keys = [cache_key(read("a", in_memory=in_memory, **options)._node, None) for options in (one, one, other)]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def rewrite_unnoticed(name, content):
+    status = os.stat(name)
+    assert len(content) == status.st_size
+    time.sleep(0.02)  # For the file system's clock.
+    Path(name).write_bytes(content)
+    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("margin", [0, 5000])
+def test_a_kept_survey_does_not_outlive_a_rewrite_that_keeps_size_and_time(margin):
+    around = b"x\n" * margin
+    Path("a").write_bytes(around + b"ab\ncd\n" + around)
+    fl.from_text("a", in_memory=False)
+    rewrite_unnoticed("a", around + b"a\nbcd\n" + around)
+    assert column(fl.from_text("a", in_memory=False), "text")[margin : margin + 2] == ["a", "bcd"]
+
+
+@pytest.mark.parametrize("content", [b'{"a":[1,2', b"[1,2,3,4]", b'{"a":"\xff"}', b'{"b":[1]}', b'{"a":[ ]}'])
+def test_a_line_that_is_no_longer_sound_means_that_the_file_changed(content):
+    Path("a").write_bytes(b'{"a":[1]}')
+    dataset = fl.from_jsonl("a", explode="a", in_memory=False)
+    rewrite_unnoticed("a", content)
+    assert "the file changed" in str(until_error(dataset.skip_errors())[1])
+    with pytest.raises(fl.DataError, match="a: the file changed"):
+        list(dataset._node.source.cells("a"))
+
+
+def test_all_files_decide_whether_large_ones_are_arrays(monkeypatch):
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "5")
+    for name, text in {"empty": "", "blank": "\ufeff \n", "none": "[]", "array": '[{"n": 1},\n{"n": 2}]'}.items():
+        Path(name).write_text(text)
+    write("lines", numbered(0, 2))
+    for names in itertools.permutations(["empty", "blank", "none", "array"]):
+        assert column(fl.from_jsonl(names)) == [1, 2]
+    for array in ("none", "array"):
+        for names in itertools.permutations(["empty", "lines", array]):
+            with pytest.raises(fl.DataError, match=f"^{array}: .*found an array"):
+                fl.from_jsonl(names)
+
+
+def test_a_report_that_is_false_counts_as_one():
+    class Log(list):
+        __call__ = list.append
+
+    Path("a").write_text('{"n": 1}\noops\n')
+    dataset = fl.from_jsonl("a", in_memory=False, report=(log := Log()))
+    assert len(dataset) == len(log) == 1
+    log.clear()
+    assert dataset._node.source.held().length() == 1 and not log
+    with pytest.raises(fl.DataError, match="line 2"):
+        fl.from_jsonl("a", in_memory=False)
+
+
+@pytest.mark.filterwarnings("ignore:The Python below fills the gaps")
+@pytest.mark.parametrize("command", ["inspect", "head", "verify"])
+@pytest.mark.parametrize("last", [9, "oops"])
+def test_the_command_line_sees_the_cells_of_a_stream_as_of_a_table(monkeypatch, capsys, small_blocks, command, last):
+    def run():
+        with pytest.raises(SystemExit) as ended:
+            main([command, "*.gz", "--json", "--schema", "n: int64", *["-n", "99"] * (command == "head")])
+        return ended.value.code or 0, *capsys.readouterr()
+
+    with wave.open("a.wav", "wb") as clip:
+        clip.setparams((1, 2, 8000, 0, "NONE", ""))
+        clip.writeframes(bytes(1600))
+    for part, values in enumerate([[1, None, 3] * 3, [4, 5, None, 7, 8, last]]):
+        write(f"{part}.jsonl.gz", [{"path": "a.wav", "n": n} for n in values], "gzip")
+    held = run()
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
+    assert run() == held
+    if command == "inspect" and last == 9:
+        found, names = json.loads(held[1]), {}
+        exec(found["python"], names)
+        assert (held[0], found["columns"]["n"]["missing"], len(rows(names["data"]))) == (0, 4, 15)
+
+
+def test_what_makes_a_temporary_copy(monkeypatch):
+    def copies(plan, **options):
+        dataset = fl.from_jsonl("a", **options)
+        rows(plan(dataset))
+        return dataset._node.source._index._copy is not None
+
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "99")
+    write("a", numbered(0, 50), "gzip")
+    assert not copies(lambda data: data.map(abs, "n").shuffle(seed=0, window=4).take(40).batch(2))
+    for plan in (lambda data: data.filter(bool, "n"), lambda data: data.shard(0, 2), lambda data: data.skip(5)):
+        assert copies(plan) and not copies(plan, in_memory=False)

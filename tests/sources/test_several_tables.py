@@ -142,3 +142,69 @@ def test_a_date_in_one_file_settles_the_order_in_all():
     assert [(day.day, day.month) for day in days] == [(1, 2), (1, 2), (13, 2)]
     with pytest.raises(fl.DataError, match=r"b\.csv, row 0 \(line 2\), 'day': .*could be swapped"):
         fl.from_csv("*.csv", schema="day: datetime")
+
+
+@pytest.mark.parametrize("headers", [["a,b", "b,id"], ["a,b", "B,A"], ["a,b", "c,d", "d,c"], ["a,a", "b,c", "c,a"]])
+def test_new_names_refuse_a_title_that_has_moved(headers):
+    names = write({f"{number}.csv": f"{header}\n1,2\n" for number, header in enumerate(headers)})
+    with pytest.raises(fl.DataError, match=rf"{names[-1]}: '.' is its column 1, but column 2 of"):
+        fl.from_csv(names, ["x", "y"], header=True)
+
+
+@pytest.mark.parametrize("headers", [["a,b", "a,id"], ["a,b", "c,d"], ["a,a", "a,a"], ["a,A", "a,A"]])
+def test_new_names_go_by_position_where_no_title_has_moved(headers):
+    names = write({f"{number}.csv": f"{header}\n1,2\n" for number, header in enumerate(headers)})
+    assert rows(fl.from_csv(names, ["x", "y"], header=True)) == [{"x": 1, "y": 2}] * 2
+
+
+@pytest.mark.parametrize("read", [fl.from_csv, fl.from_jsonl, fl.from_text, fl.from_files, fl.from_parquet])
+def test_an_open_file_is_no_list_of_paths(read):
+    with open(*write({"a": "a\n"})) as opened, pytest.raises(fl.PlanError, match="Expected a path"):
+        read(opened)
+
+
+@pytest.mark.parametrize("options", [{}, {"schema": "a: int64"}, {"names": ["a", "b"], "header": True}])
+def test_a_file_of_nothing_but_skipped_lines_is_empty(options):
+    write({"none": "title\nend\n", "some": "title\na,b\n1,2\nend\n"})
+    for names in (["none", "some"], ["some", "none"]):
+        assert rows(fl.from_csv(names, skip_lines=1, skip_footer=1, **options)) == [{"a": 1, "b": 2}]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("192.168.100.200;0,5\n", "10.0.0.1;1,5\n"),
+        ("192.168.100.200;1\n", "10.0.0.1;1,5\n"),
+        ("1.200;0,5\n", "2,5;1,5\n"),
+        ("1.200;1\n", "draft;2\n"),
+        ("1,2,3;0,5\n", "4,5;1\n"),
+    ],
+)
+def test_decimal_doubts_are_those_of_one_file(parts):
+    def read(names):
+        with warnings.catch_warnings(record=True) as told:
+            warnings.simplefilter("always")
+            return rows(fl.from_csv(names)), [str(each.message) for each in told]
+
+    several, told = read(write({f"{number}.csv": f"d;x\n{part}" for number, part in enumerate(parts)}))
+    one, told_of_one = read(write({"all.csv": "d;x\n" + "".join(parts)}))
+    assert several == one and len(told) == len(told_of_one)
+    assert all(any(f"has {row['d']!r}" in doubt for row in one) for doubt in told)
+
+
+def test_doubts_that_the_other_files_leave_open_name_their_file():
+    with pytest.raises(fl.DataError, match="b: it has decimal commas, and also"):
+        fl.from_csv(write({"a": "n;x\n3;1\n", "b": "n;x\n1.200;0,5\n"}))
+    with pytest.warns(fl.FeedlineWarning, match="b has semicolons, and numbers like '1.200'"):
+        fl.from_csv(write({"a": "n;x\n3;1\n", "b": "n;x\n1.200;5\n"}))
+
+
+def test_a_cell_that_reads_like_a_place_is_quoted_as_it_is():
+    with pytest.warns(fl.FeedlineWarning, match="row 0 of b has 'row 1 has gone'"):
+        fl.from_csv(write({"a": "n,m\n1,2\n3,4\n", "b": "n,m\nrow 1 has gone,5\n"}))
+
+
+def test_a_cache_follows_how_the_rows_lie_in_the_files():
+    for first, second, own in [("1\n", "2\n3\n", [1]), ("1\n2\n", "3\n", [1, 2])]:
+        dataset = fl.from_csv(write({"a": f"n\n{first}", "b": f"n\n{second}"}))
+        assert column(dataset.shard(0, 2, by="part", remainder="uneven").cache("cache")) == own

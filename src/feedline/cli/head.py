@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from feedline.cli.data import options
+from feedline.cli.data.cells import Piece, bands
 from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_json, say_table
 from feedline.core.display import preview
-from feedline.engine.source import ColumnSource
 
 _MOST_SIDE_BY_SIDE = 6
-_WRONG = object()
 
 
 def head(
@@ -45,25 +44,27 @@ def _first_rows(opened: Opened, count: int) -> Iterator[dict[str, Any]]:
     if not opened.is_table or opened.layout:
         yield from opened.decoded().records.take(count).options(workers=0)
         return
-    for source in opened.sources:
-        names = list(opened.records.schema)
-        for row, cells in enumerate(zip(*(_cells(source, name) for name in names), strict=True)):
-            if count == 0:
-                return
-            for name in (name for name, cell in zip(names, cells, strict=True) if cell is _WRONG):
-                source.take(np.array([row]), np.zeros(1, np.uint64), {name}).or_raise()
-            count -= 1
+    yield from itertools.islice(_table_rows(opened), count)
+
+
+def _table_rows(opened: Opened) -> Iterator[dict[str, Any]]:
+    names = list(opened.records.schema)
+    for band in (band for source in opened.sources for band in bands(source, names)):
+        for cells in zip(*map(_cells, band.values()), strict=True):
             yield dict(zip(names, cells, strict=True))
 
 
-def _cells(source: ColumnSource, name: str) -> Iterator[Any]:
+def _cells(pieces: Iterable[Piece]) -> Iterator[Any]:
     """None for one that is missing."""
-    for part in source.cells(name) or ():
+    for piece in pieces:
+        part = piece.cells
         for row in range(len(part.values)):
             if part.bad is None or not part.bad[row]:
                 yield part.values.slice(row, row + 1).rows()[0]
+            elif part.wrong is not None and part.wrong[row] and (fault := piece.fault(row)):
+                raise fault
             else:
-                yield _WRONG if part.wrong is not None and part.wrong[row] else None
+                yield None
 
 
 def _say_rows(rows: list[dict[str, Any]]) -> None:

@@ -66,10 +66,13 @@ def pieces_of(file: File, opened: BinaryIO) -> Iterator[bytes]:
 
 
 def opening_of(file: File, encoding: str | None) -> str:
-    """Enough of its text to tell what kind it is."""
+    """Enough of its text to tell what kind it is, without the space around it. Empty if it has none."""
+    head = b""
     with file.open() as opened:
-        head = next(pieces_of(file, opened), b"")
-    return head.decode(codec_of(head, encoding) or "utf-8", "replace").lstrip("\ufeff")
+        for piece in pieces_of(file, opened):
+            if len(head := head + piece) >= _PIECE:
+                break
+    return head.decode(codec_of(head, encoding) or "utf-8", "replace").lstrip("\ufeff").removesuffix("\x1a").strip()
 
 
 class LineReader:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.core.dtypes import NUMBERS, Array
+from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report, check_report
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
@@ -87,8 +87,7 @@ def _csv_source(files: list[File], options: CsvOptions, choice: PathChoice, repo
     stated, place = stated_paths(paths, declared, parts[0]), functools.partial(_place, rows, lines)
 
     def typed(name: str, spec: ColumnType | None) -> TableColumn:
-        may_be_numbers = spec is None or spec.dtype in NUMBERS
-        cells = joined([part[name] for part in parts], rows.bounds, options.decimal, may_be_numbers)
+        cells = joined([part[name] for part in parts], rows.bounds, options.decimal)
         return typed_cells(cells, spec, place) if files[1:] else cells.typed(spec)
 
     columns = {}
@@ -108,11 +107,10 @@ def _csv_source(files: list[File], options: CsvOptions, choice: PathChoice, repo
 def _read_tables(files: list[File], options: CsvOptions, report: Report | None) -> list[Table]:
     tables = list[Table]()
     for file, text in zip(files, read_texts(files, options.encoding), strict=True):
-        is_last_hope = len(tables) == len(files) - 1 and not any(table.cells for table in tables)
-        if (not text or text.isspace()) and not is_last_hope:  # Jobs leave empty files for parts without rows.
-            tables.append(Table({}, Dialect(file.name, ",", True), []))
-            continue
-        tables.append(table := read_table(file.name, text, options, report))
+        table = read_table(file.name, text, options, report, is_part=len(files) > 1)
+        if not table.cells and len(tables) == len(files) - 1 and not any(other.cells for other in tables):
+            table = read_table(file.name, text, options)  # All are empty, so only the arguments can name columns.
+        tables.append(table)
         if table.dialect.header:  # It tells the next file's header from a row.
             options = replace(options, known={*options.known, *table.cells})
     return tables

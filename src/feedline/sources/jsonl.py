@@ -58,9 +58,14 @@ def from_jsonl(
     with Store.of(storage_options).in_use():
         files = files_at(path)
         request = _Request(files, PathChoice.of(paths, Schema(schema or ""), root), explode, encoding, report)
-        if is_held(files, in_memory) or (in_memory is None and opens_an_array(opening_of(files[0], encoding))):
+        if is_held(files, in_memory) or (in_memory is None and _are_arrays(files, encoding)):
             return dataset_of(request.held())
         return dataset_of(request.by_lines(in_memory))
+
+
+def _are_arrays(files: Sequence[File], encoding: str | None) -> bool:
+    """All but the empty ones. An array among JSON Lines is no reason to hold those, so the survey refuses it."""
+    return all(map(opens_an_array, filter(None, (opening_of(file, encoding) for file in files))))
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ class _Request:
         names = column_names(where, findings.columns, declared, int(index.rows.bounds[-1]))
         found = {name: findings.typed(name, where, place) for name in names}
         parser = JsonParser({name: findings.reading(name, column) for name, column in found.items()}, self.explode)
-        held = replace(self, report=self.report and id).held  # The bad lines have been told of.
+        held = replace(self, report=None if self.report is None else id).held  # The bad lines have been told of.
         return LineSource(self._label, index, place, parser, found, self.paths, held)
 
 

@@ -94,8 +94,8 @@ def typed_cells(cells: Cells, spec: ColumnType | None, place: Callable[[int, int
     try:
         return cells.typed(spec)
     except DataError as error:
-        if row := re.search(r", row (\d+)$", error.place or ""):
-            placed = DataError(error.fact, place=place(int(row[1]), 0), field=error.field, remedy=error.remedy)
+        if isinstance(fault := error.__context__, RowError):  # The fault that it words, which has the row.
+            placed = DataError(error.fact, place=place(fault.row, 0), field=error.field, remedy=error.remedy)
             raise placed._for_all() from None
         raise
 
@@ -117,7 +117,8 @@ class TableSource(ColumnSource):
         return self._place(record_id, offset)
 
     def identity(self) -> object:
-        return [(column.values.contents(), column.bad) for column in self._columns.values()]
+        columns = [(column.values.contents(), column.bad, column.wrong) for column in self._columns.values()]
+        return columns, list(self._parts)  # The same rows in other files make other shards.
 
     def contents(self) -> Any:
         return [

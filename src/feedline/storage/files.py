@@ -55,6 +55,11 @@ def _unreadable(name: str | None, fault: int | None) -> DataError:
     return DataError(_reason(fault or errno.EIO), place=name, remedy=remedy)._for_all()
 
 
+def changed_file() -> DataError:
+    """For a reader that finds other content than before, although the stamp is the same."""
+    return _unreadable(None, _CHANGED)
+
+
 def path_text(path: object) -> str:
     if not isinstance(path, str | os.PathLike):
         raise PlanError(f"Expected a path, found {brief(path)}.")

@@ -133,7 +133,9 @@ def data_files(folder: str) -> list[str]:
 
 
 def each_path(given: PathLike | Iterable[PathLike]) -> list[str]:
-    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    # An open file can be iterated too, but its lines are no paths.
+    is_one = isinstance(given, str | bytes) or callable(getattr(given, "read", None))
+    paths = list(given) if isinstance(given, Iterable) and not is_one else [given]
     if not paths:
         raise PlanError("The list of files is empty.")
     return list(map(path_text, paths))

@@ -73,11 +73,7 @@ class Opened:
 
     @property
     def is_table(self) -> bool:
-        """Whether its cells can be looked at column by column. A stream is read as records."""
-        return self._may_name_files and not any(source.streamed_by for source in self.sources)
-
-    @property
-    def _may_name_files(self) -> bool:
+        """Whether its cells can be looked at column by column, and may name files."""
         return self.found.kind in readers() and readers()[self.found.kind][0].is_table
 
     @property
@@ -118,7 +114,7 @@ class Opened:
         return {"missing": "keep"} | ({"columns": numbers} if 0 < len(numbers) < frame.shape[1] else {})
 
     def _kind_in(self, column: str) -> Kind:
-        if not self._may_name_files:
+        if not self.is_table:
             return self.found.kind
         kinds = Counter[Kind]()
         for row in self.records.select(column).take(32).skip_errors(report=id):

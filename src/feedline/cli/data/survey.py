@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import warnings
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.cli.data.cells import bands
 from feedline.cli.data.finding import Found, kind_by_content, kind_read_by
 from feedline.cli.data.opening import Opened, find_data, open_data, widened
 from feedline.cli.data.options import Request
@@ -227,14 +229,17 @@ def _marking_gaps(spec: ColumnType) -> ColumnType:
 
 
 def _add_table(result: Survey) -> None:
-    result.records = len(result.opened.records)
     for source in result.opened.sources:
-        is_bad = np.zeros(source.length(), bool)
-        for name, summary in result.columns.items():
-            wrong = np.concatenate([is_bad[:0], *(_add_cells(summary, part) for part in source.cells(name) or ())])
-            rows, is_bad = np.flatnonzero(wrong)[:1], is_bad | wrong
-            if len(rows) and isinstance(error := source.take(rows, np.zeros(1, np.uint64), {name}).error, DataError):
-                result.faults = [*result.faults, error][:_MOST_SHOWN_FAULTS]
+        is_bad, faults = np.zeros(source.length(), bool), dict[str, BaseException | None]()
+        for band in bands(source, list(result.columns)):
+            for piece in itertools.chain(*band.values()):
+                rows = np.flatnonzero(_add_cells(result.columns[piece.name], piece.cells))
+                is_bad[piece.first + rows] = True
+                if len(rows) and piece.name not in faults:
+                    faults[piece.name] = piece.fault(int(rows[0]))
+        found = [fault for name in result.columns if isinstance(fault := faults.get(name), DataError)]
+        result.faults = (result.faults + found)[:_MOST_SHOWN_FAULTS]
+        result.records += len(is_bad)
         result.bad += int(is_bad.sum())
 
 
@@ -260,8 +265,7 @@ def _add_records(result: Survey, dataset: Dataset, names: list[str]) -> int:
 
 
 def _add_files(result: Survey, most: int) -> None:
-    """Decodes an even sample of them."""
-    rows = np.unique(np.linspace(0, result.records - 1, min(most, result.records)).astype(np.int64))
+    """Decodes a sample of them."""
     before = result.opened
     try:
         result.opened = before.decoded()
@@ -271,8 +275,7 @@ def _add_files(result: Survey, most: int) -> None:
     if not new:
         return None
     result.columns |= {name: _ColumnSummary(spec) for name, spec in new.items()}
-    # Shuffled, so that the few that are drawn are not all of the first class.
-    sample = Dataset(Part(result.opened.records._node, "sample", np.random.default_rng(0).permutation(rows)))
+    sample = _sample_of(result.opened, result.records, most)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Audio\(\) leaves each file")  # The Python that is printed names a rate.
         result.decoded = _add_records(result, sample.select(*new), list(new))
@@ -282,6 +285,15 @@ def _add_files(result: Survey, most: int) -> None:
         elif kind_read_by(step) == "frames" and (frame := before.first_frame(column)) is not None:
             result.frame_columns = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
     return None
+
+
+def _sample_of(opened: Opened, records: int, most: int) -> Dataset:
+    """An even one; but a stream has no positions to pick, so there its start must do."""
+    if any(source.streamed_by for source in opened.sources):
+        return opened.records.take(most)
+    rows = np.unique(np.linspace(0, records - 1, min(most, records)).astype(np.int64))
+    # Shuffled, so that the few that are drawn are not all of the first class.
+    return Dataset(Part(opened.records._node, "sample", np.random.default_rng(0).permutation(rows)))
 
 
 def _add_rates(result: Survey, sample: Dataset, column: str) -> None:

@@ -94,9 +94,14 @@ class Table(NamedTuple):
     bad_lines: list[int]
 
 
-def read_table(name: str, text: str, options: CsvOptions, report: Report | None = None) -> Table:
+def read_table(
+    name: str, text: str, options: CsvOptions, report: Report | None = None, *, is_part: bool = False
+) -> Table:
+    """A part, which is one file of several, may have no columns, and leaves doubts about its points to the whole."""
     text = without_footer(text, options.skip_footer)
     dialect, normal = find_dialect(name, text, options)
+    if is_part and not dialect.width:  # Jobs leave such files for parts without rows.
+        return Table({}, dialect, [])
     bad_lines = list[int]()
     if report is not None:
         for lines, fault in find_bad_rows(dialect, normal, is_stated=bool(options.quotes)):
@@ -107,7 +112,7 @@ def read_table(name: str, text: str, options: CsvOptions, report: Report | None 
     if settled.quotes != dialect.quotes:  # Then the spaces around them are text too.
         normal = blanked(settled.normalized(text), bad_lines)
     settled = replace(settled, keeps_empty=_has_all_defaults(settled, options))
-    cells = _cells(normal, settled, options)
+    cells = _cells(normal, settled, options, is_part)
     for doubt in dialect.doubts:
         options.tell(doubt)
     return Table(cells, settled, bad_lines)
@@ -150,7 +155,7 @@ def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
     return [column.filter(~empty) for column in columns]
 
 
-def _cells(text: str, dialect: Dialect, options: CsvOptions) -> dict[str, Cells]:
+def _cells(text: str, dialect: Dialect, options: CsvOptions, is_part: bool) -> dict[str, Cells]:
     raw, names = _rows(text, dialect, options), options.names
     if not raw:
         if not names and not options.schema:
@@ -167,7 +172,11 @@ def _cells(text: str, dialect: Dialect, options: CsvOptions) -> dict[str, Cells]
         and pc.all(pc.equal(trimmed[-1], ""), min_count=0).as_py()
     ):
         raw.pop(), trimmed.pop()
-    decimal = options.decimal or (_find_decimal(dialect, trimmed, options) if dialect.delimiter == ";" else None)
+    decimal = options.decimal
+    if decimal is None and dialect.delimiter == ";":  # It is the delimiter where a comma is the decimal mark.
+        decimal = "," if any(map(has_decimal_commas, trimmed)) else None
+        if not is_part:
+            check_points(dialect.name, trimmed, decimal, options)
     _check_no_second_header(dialect, trimmed)
     cells = {}
     for name, title, column, stripped in zip(_names(dialect, trimmed, options), titles, raw, trimmed, strict=False):
@@ -185,16 +194,12 @@ def _is_padded(cells: Any, dialect: Dialect) -> bool:
     return all(dialect.quotes and {'"', dialect.delimiter} & set(cell) for cell in others)
 
 
-def _find_decimal(dialect: Dialect, columns: list[Any], options: CsvOptions) -> str | None:
-    """Semicolons are the delimiter where a comma is the decimal mark, and there points separate thousands."""
-    if any(map(has_decimal_commas, columns)):
-        if any(map(has_doubtful_points, columns)):
-            raise doubtful_points(dialect.name, "it has decimal commas, and also numbers like 1.250")
-        return ","
-    if example := may_group_by_points(columns):
-        doubt = f"{dialect.name} has semicolons, and numbers like {brief(example)}, read as fractions."
-        options.tell(f"{doubt} {_STATE_THE_MARK}")
-    return None
+def check_points(name: str, columns: list[Any], decimal: str | None, options: CsvOptions) -> None:
+    """Of a file with semicolons, where points may separate thousands. `decimal` is the mark that it shows."""
+    if decimal and any(map(has_doubtful_points, columns)):
+        raise doubtful_points(name, "it has decimal commas, and also numbers like 1.250")
+    if not decimal and (example := may_group_by_points(columns)):
+        options.tell(f"{name} has semicolons, and numbers like {brief(example)}, read as fractions. {_STATE_THE_MARK}")
 
 
 def doubtful_points(name: str, fact: str) -> DataError:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core.dtypes import Array
+from feedline.core.dtypes import NUMBERS, Array
 from feedline.core.errors import DataError, brief, suggestion
-from feedline.core.lazy import pa, pc
-from feedline.formats.tables.cells import Cells, has_doubtful_points
-from feedline.formats.tables.csv import Table, doubtful_points
+from feedline.core.lazy import pa
+from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points, may_group_by_points
+from feedline.formats.tables.csv import Table, check_points, doubtful_points
 from feedline.formats.tables.dialect import CsvOptions, bare
-from feedline.formats.tables.spelling import matching
+from feedline.formats.tables.spelling import NO_NUMBER, REAL, matching
 
-_OF_A_NUMBER = "[-+\u2212\\d\\s\xa0\u202f'.,e]*"
+_NUMBER_WITH_EITHER_MARK = rf"{REAL}|{NO_NUMBER}|[+-]?(\d*|\d{{1,3}}(\.\d{{3}})+)(,\d*)?(e[+-]?\d+)?"
 
 
 def count_rows(table: Table) -> int:
@@ -28,27 +29,54 @@ def aligned(tables: Sequence[Table], options: CsvOptions) -> list[dict[str, Cell
     """Each file's cells, with the same names in the same order. A file may lack a column that has a default."""
     first = next(table for table in tables if table.cells)
     parts = [_in_order_of(first, table) if options.names else table.cells for table in tables]
+    if options.names:
+        _check_titles(first, tables)
     owners = {name: table for table in reversed(tables) for name in table.cells}
     names = list(dict.fromkeys(name for part in parts for name in part))
     for table, part in zip(tables, parts, strict=True):
         for name in (name for name in names if part and name not in part):
             if name not in options.schema or options.schema[name].default is None:
                 raise _lacking(table, name, owners[name])
-    if options.decimal is None:
-        parts = _sharing_decimal_commas(tables, parts)
+    if options.decimal is None and len(tables) > 1:
+        parts = _sharing_decimal_commas(tables, parts, options)
     return [
         {name: part[name] if name in part else _empty_cells(table, name, options) for name in names}
         for table, part in zip(tables, parts, strict=True)
     ]
 
 
+def _titles(table: Table) -> list[str]:
+    return bare(table.dialect.header or ())[: len(table.cells)]
+
+
+def _is_reordered(first: Table, table: Table) -> bool:
+    """Whether it has just the titles of the first file, each once, so that they tell which column is which."""
+    own = _titles(table)
+    return sorted(own) == sorted(_titles(first)) and len(set(own)) == len(own) > 0
+
+
 def _in_order_of(first: Table, table: Table) -> dict[str, Cells]:
     """`names=` go by the columns of the first file, and the headers tell where another has those."""
-    wanted, own = (bare(each.dialect.header or ())[: len(each.cells)] for each in (first, table))
-    if sorted(own) != sorted(wanted) or len(set(own)) < max(len(own), 1):
+    if not _is_reordered(first, table):
         return table.cells
-    by_title = dict(zip(own, table.cells.values(), strict=True))
-    return {name: replace(by_title[title], name=name) for name, title in zip(first.cells, wanted, strict=True)}
+    by_title = dict(zip(_titles(table), table.cells.values(), strict=True))
+    return {name: replace(by_title[title], name=name) for name, title in zip(first.cells, _titles(first), strict=True)}
+
+
+def _check_titles(first: Table, tables: Sequence[Table]) -> None:
+    """The other files get `names=` by position, which must not give two names to what has one title."""
+    seen: dict[str, tuple[Table, list[str]]] = {}
+    for table in (table for table in tables if table is first or not _is_reordered(first, table)):
+        titles = [title.casefold() for title in _titles(table)]
+        for at, title in enumerate(titles):
+            owner, theirs = seen.setdefault(title, (table, titles))
+            if title and theirs[at] != title:
+                fact = (
+                    f"{brief(_titles(table)[at])} is its column {at + 1}, but column {theirs.index(title) + 1} of "
+                    f"{owner.dialect.name}, and their other titles do not tell which columns names= means"
+                )
+                remedy = "Give the files the same titles or the same order of columns, or read them apart."
+                raise DataError(fact, place=table.dialect.name, remedy=remedy)
 
 
 def _lacking(table: Table, name: str, owner: Table) -> DataError:
@@ -65,45 +93,80 @@ def _empty_cells(table: Table, name: str, options: CsvOptions) -> Cells:
     return Cells(table.dialect.name, name, nothing, nothing, options.decimal, options.tell)
 
 
-def _sharing_decimal_commas(tables: Sequence[Table], parts: list[dict[str, Cells]]) -> list[dict[str, Cells]]:
+def _sharing_decimal_commas(
+    tables: Sequence[Table], parts: list[dict[str, Cells]], options: CsvOptions
+) -> list[dict[str, Cells]]:
     """A 0,25 in one file with semicolons settles the 1,250 in another, as it would further down the same file."""
-    if not any(cells.decimal for part in parts for cells in part.values()):
-        return parts
-    return [
-        {name: _with_decimal_commas(cells) for name, cells in part.items()} if table.dialect.delimiter == ";" else part
-        for table, part in zip(tables, parts, strict=True)
-    ]
+    has_commas = any(cells.decimal for part in parts for cells in part.values())
+    shared, points = list(parts), _Points(parts, options)
+    for number, table in enumerate(tables):
+        if table.cells and table.dialect.delimiter == ";":
+            points.check(table.dialect.name, parts[number], has_commas)
+            if has_commas:
+                shared[number] = {name: replace(cells, decimal=",") for name, cells in parts[number].items()}
+    return shared
 
 
-def _with_decimal_commas(cells: Cells) -> Cells:
-    if cells.decimal is None and has_doubtful_points(cells.trimmed):
-        raise doubtful_points(cells.file, "another file has decimal commas, and this one numbers like 1.250")
-    return replace(cells, decimal=",")
+class _Points:
+    """Raises the doubts about numbers like 1.250 that the rest of their column, in the other files, leaves open."""
+
+    def __init__(self, parts: Sequence[dict[str, Cells]], options: CsvOptions) -> None:
+        self._parts, self._options = parts, options
+        # Each takes a pass over all the files, so it is only asked when one file has a doubt, and only once.
+        self._is_numbers = functools.cache(self._find_if_numbers)
+        self._has_commas = functools.cache(lambda name: has_decimal_commas(self._whole(name)))
+
+    def check(self, file: str, part: dict[str, Cells], any_has_commas: bool) -> None:
+        if not any_has_commas:
+            if may_group_by_points([cells.trimmed for cells in part.values()]):
+                numbers = [cells.trimmed for name, cells in part.items() if self._is_numbers(name)]
+                check_points(file, numbers, None, self._options)
+            return
+        for name, cells in part.items():
+            if has_doubtful_points(cells.trimmed) and self._is_numbers(name):
+                if cells.decimal is None:  # Nothing shows that this file was written like the others.
+                    raise doubtful_points(file, "another file has decimal commas, and this one numbers like 1.250")
+                if not self._has_commas(name):
+                    check_points(file, [cells.trimmed], cells.decimal, self._options)
+
+    def _whole(self, name: str) -> Any:
+        return pa.concat_arrays([part[name].trimmed for part in self._parts if name in part])
+
+    def _find_if_numbers(self, name: str) -> bool:
+        is_declared = name in self._options.schema and self._options.schema[name].dtype in NUMBERS
+        return is_declared or bool(matching(self._whole(name), _NUMBER_WITH_EITHER_MARK).all())
 
 
-def joined(parts: Sequence[Cells], bounds: Array, decimal: str | None, may_be_numbers: bool) -> Cells:
+def joined(parts: Sequence[Cells], bounds: Array, decimal: str | None) -> Cells:
     """One column of all the files. `bounds` count the rows before each, and `decimal` is what the user stated."""
     if len(parts) == 1:
         return parts[0]
-    first = parts[0]
-    trimmed = [_with_points(part) if may_be_numbers and part.decimal != decimal else part.trimmed for part in parts]
-    raw = pa.concat_arrays([part.raw for part in parts])
-    is_same = all(cells is part.raw for cells, part in zip(trimmed, parts, strict=True))
-    tell = _naming_files(first.tell, [part.file for part in parts], bounds)
-    label = f"{first.file} and {len(parts) - 1:,} more"
-    return Cells(label, first.name, raw, raw if is_same else pa.concat_arrays(trimmed), decimal, tell)
+    first, raw = parts[0], pa.concat_arrays([part.raw for part in parts])
+    is_same = all(part.trimmed is part.raw for part in parts)
+    trimmed = raw if is_same else pa.concat_arrays([part.trimmed for part in parts])
+    marks = {part.decimal for part in parts if len(part.raw)}
+    label, mark = f"{first.file} and {len(parts) - 1:,} more", marks.pop() if len(marks) == 1 else decimal
+    return _Joined(label, first.name, raw, trimmed, mark, first.tell, parts, bounds, decimal is not None)
 
 
-def _with_points(cells: Cells) -> Any:
-    """Words stay as they are, for the messages that quote them."""
-    return pc.if_else(matching(cells.trimmed, _OF_A_NUMBER), cells.with_points(), cells.trimmed)
+@dataclass(frozen=True)
+class _Joined(Cells):
+    """Its cells stay as they were written, for the messages that quote them."""
 
+    parts: Sequence[Cells]
+    bounds: Array
+    is_mark_stated: bool
 
-def _naming_files(tell: Callable[[str], None], names: list[str], bounds: Array) -> Callable[[str], None]:
-    """A warning counts the rows of the whole column, but a reader must find the cell in its file."""
+    def with_points(self) -> Any:
+        if self.is_mark_stated or not any(part.decimal for part in self.parts):
+            return super().with_points()
+        return pa.concat_arrays([part.with_points() for part in self.parts])
 
-    def place(found: re.Match[str]) -> str:
-        file = int(np.searchsorted(bounds[:-1], int(found[1]), "right")) - 1
-        return f"row {int(found[1]) - bounds[file]} of {names[file]}"
+    def _tell(self, doubt: str | None) -> None:
+        """A doubt counts the rows of the whole column, but a reader must find the cell in its file."""
+        # What follows a quotation mark may be data.
+        super()._tell(doubt and re.sub(r"^([^'\"]*\brow )(\d+)(?= has )", self._in_its_file, doubt))
 
-    return lambda doubt: tell(re.sub(r"\brow (\d+)(?= has )", place, doubt))
+    def _in_its_file(self, found: re.Match[str]) -> str:
+        number = int(np.searchsorted(self.bounds[:-1], row := int(found[2]), "right")) - 1
+        return f"{found[1]}{row - self.bounds[number]} of {self.parts[number].file}"

@@ -107,7 +107,8 @@ class JsonSurveyor(Surveyor):
                 return np.asarray(is_filled, np.int64)
         counts, records = np.zeros(len(lines), np.int64), []
         numbered = enumerate(lines.rows(), block.first + 1)
-        for number, own in parse_lines(self._file.name, numbered, self._explode, self._report and self._tell):
+        report = None if self._report is None else self._tell
+        for number, own in parse_lines(self._file.name, numbered, self._explode, report):
             counts[number - block.first - 1] = len(own)
             records += own
         try:
@@ -117,7 +118,7 @@ class JsonSurveyor(Surveyor):
         return counts
 
     def _tell(self, fault: DataError) -> None:
-        assert self._report
+        assert self._report is not None
         self.has_reported = True
         self._report(fault)
 
@@ -167,7 +168,7 @@ class JsonParser:
         readings = {name: reading for name, reading in self.readings.items() if name in wanted}
         types = {name: reading.found for name, reading in readings.items() if reading.found}
         arrays = (self.explode is None and types and typed_arrays(lines, types)) or {}
-        records = functools.cache(lambda: parse_again(lines.rows(), self.explode))
+        records = functools.cache(lambda: parse_again(lines, self.explode))
 
         def column(name: str, reading: _Reading) -> TableColumn:
             if reading.fault:

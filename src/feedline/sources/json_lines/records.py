@@ -6,8 +6,10 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from feedline.core.columns import Strings
 from feedline.core.errors import DataError, Report, brief, suggestion
 from feedline.formats.json import check_nesting
+from feedline.storage.files import changed_file
 
 Record = dict[str, Any]
 
@@ -26,10 +28,13 @@ def parse_lines(
             report(fault)
 
 
-def parse_again(lines: list[str], explode: str | None) -> list[Record]:
-    """Of lines that are known to be sound, which spares the checks."""
-    records = [dict(_flattened(json.loads(line.lstrip("\ufeff")), "")) for line in lines]
-    return records if explode is None else [item for record in records for item in _exploded(record, explode)]
+def parse_again(lines: Strings, explode: str | None) -> list[Record]:
+    """Of lines that were sound before, which spares the checks. So any failure means that they have changed."""
+    try:
+        records = [dict(_flattened(json.loads(line.lstrip("\ufeff")), "")) for line in lines.rows()]
+        return records if explode is None else [item for record in records for item in _exploded(record, explode)]
+    except (ValueError, RecursionError, AttributeError):  # The last is for a value that is no object.
+        raise changed_file() from None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Record:

@@ -90,7 +90,7 @@ class LineIndex:
         self._odd_lines = np.concatenate([[-1], *odd])
         counts = np.concatenate([np.append(survey.odd_counts, 0) for survey in surveys])
         self._odd_ends = offsets_of(np.diff(self._odd_lines) - 1 + counts)
-        self._encodings = [survey.encoding for survey in surveys]
+        self.encodings = [survey.encoding for survey in surveys]
         self.has_positions = all(len(survey.bounds) for survey in surveys)
         self._bounds = np.concatenate([survey.bounds for survey in surveys]) if surveys[1:] else surveys[0].bounds
         self._is_copied = np.array([survey.is_recoded for survey in surveys]) | compressed
@@ -126,7 +126,7 @@ class LineIndex:
     def blocks(self, number: int) -> Generator[tuple[range, Block], None, None]:
         """Those of one file, each with its records, and with its lines numbered as here."""
         first, end = self._firsts[number], self._firsts[number + 1] - 1
-        reader = LineReader(self.rows.files[number], self._encodings[number], is_sound=True)
+        reader = LineReader(self.rows.files[number], self.encodings[number], is_sound=True)
         with contextlib.closing(reader.blocks()) as blocks:
             for block in blocks:
                 lines = np.minimum(first + block.first + np.array([0, len(block.bounds) - 1]), end)

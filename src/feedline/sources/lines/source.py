@@ -21,6 +21,7 @@ from feedline.formats.lines import Block
 from feedline.formats.tables.arrow import TableColumn
 from feedline.sources.lines.index import LineIndex
 from feedline.sources.table import FileRows, PathChoice, TableSource, as_paths, take_cells
+from feedline.storage.files import changed_file
 
 _Fetch = Callable[[Array], Strings]
 
@@ -73,7 +74,7 @@ class LineSource(ColumnSource):
         return self._place(record_id, offset)
 
     def identity(self) -> object:
-        return self.contents(), self._choice.root
+        return self.contents(), self._index.encodings, self._choice.root
 
     def contents(self) -> Any:
         return self._parser.settings, self._index.rows.counts
@@ -98,9 +99,18 @@ class LineSource(ColumnSource):
         return max(self._index.longest, 1)
 
     def cells(self, name: str) -> Iterator[TableColumn]:
+        return (columns[name] for _, columns in self.pieces({name}))
+
+    def pieces(self, wanted: Set[str]) -> Iterator[tuple[int, dict[str, TableColumn]]]:
+        """The `cells` of several columns in one pass, each piece with the number of records before it."""
         for rows, block in self._blocks(range(self.part_count)):
             if rows:
-                yield self._parsed(np.arange(rows.start, rows.stop), _from_block(block), {name})[0][name]
+                try:
+                    columns, _ = self._parsed(np.arange(rows.start, rows.stop), _from_block(block), wanted)
+                except DataError as error:
+                    file = self.files[self._index.rows.locate(rows.start)[0]]
+                    raise error._in_row(0).at(file.name) from error.__cause__
+                yield rows.start, columns
 
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         return self._chunk(rows, epochs, self._index.read, wanted)
@@ -125,6 +135,8 @@ class LineSource(ColumnSource):
         firsts = self._index.rows_before(lines)
         bounds = offsets_of(self._index.rows_before(lines + 1) - firsts)
         columns = self._parser.columns(fetch(lines), wanted)
+        if any(len(column) != bounds[-1] for column in columns.values()):
+            raise changed_file()
         if paths := self._paths & columns.keys():
             numbers, starts = np.unique(self._index.files_of(lines), return_index=True)
             own = FileRows([self.files[number] for number in numbers], np.append(bounds[starts], bounds[-1]))

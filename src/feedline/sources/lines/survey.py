@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -22,6 +23,7 @@ from feedline.storage.cache_store import cache_folder
 from feedline.storage.files import File
 
 _ARRAYS = ("bounds", "odd_lines", "odd_counts")
+_END_BYTES = 4096
 
 
 class Surveyor(ABC):
@@ -84,14 +86,27 @@ def survey_of(
     where = file.path if file.remote else os.path.realpath(file.path)
     key = where, file.name, encoding, surveyor.settings, most_indexed, NESTING.value, RECORD_BYTES.value, Survey
     path = os.path.join(cache_folder(), "lines", fingerprint(key, lenient=False))
-    if file.has_version and (survey := _load(path, file)):
+    version = _version_of(file)  # Before the scan, so that a change during it does not pass for what was seen.
+    if version and (survey := _load(path, version)):
         advance(file.size)
         return survey
     survey = _scan(file, encoding, surveyor, most_indexed, advance)
-    if file.has_version and not surveyor.has_reported:
+    if version and not surveyor.has_reported:
         with contextlib.suppress(OSError):  # Without a cache, the only loss is time.
-            _store(path, file, survey)
+            _store(path, version, survey)
     return survey
+
+
+def _version_of(file: File) -> str | None:
+    """What changes with its content, if anything does.
+
+    `cp -p` and `touch -r` keep the stamp, but cannot set the ctime. The ends are for where that is coarse or made up.
+    """
+    if file.remote:
+        return str(file.stamp) if file.has_version else None
+    with file.reading() as opened:
+        ends = (os.pread(opened.fileno(), _END_BYTES, at) for at in (0, max(file.size - _END_BYTES, 0)))
+        return str((*file.stamp, os.fstat(opened.fileno()).st_ctime_ns, hashlib.sha256(b"".join(ends)).hexdigest()))
 
 
 def _scan(
@@ -124,19 +139,19 @@ def _narrow(offsets: Array) -> Array:
     return offsets.astype(np.uint32) if offsets[-1] < 2**32 else offsets
 
 
-def _store(path: str, file: File, survey: Survey) -> None:
+def _store(path: str, version: str, survey: Survey) -> None:
     facts = survey._asdict()
     arrays = {name: facts.pop(name) for name in _ARRAYS}
-    text = json.dumps([file.stamp, facts]).encode()
+    text = json.dumps([version, facts]).encode()
     np.savez(content := io.BytesIO(), facts=np.frombuffer(text, np.uint8), **arrays)
     write_file(path, content.getbuffer())
 
 
-def _load(path: str, file: File) -> Survey | None:
+def _load(path: str, version: str) -> Survey | None:
     """The archive's checksums tell of damage."""
     try:
         with open(path, "rb") as opened, np.lib.npyio.NpzFile(opened) as stored:
-            stamp, facts = json.loads(stored["facts"].tobytes())
-            return Survey(**facts | {name: stored[name] for name in _ARRAYS}) if tuple(stamp) == file.stamp else None
+            surveyed, facts = json.loads(stored["facts"].tobytes())
+            return Survey(**facts | {name: stored[name] for name in _ARRAYS}) if surveyed == version else None
     except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile):
         return None
