@@ -141,6 +141,12 @@ def test_missing_values_in_a_request_are_filled_as_in_training(tf, tmp_path):
     train = data.group(order="t").window(size=2)
     fl.export(lambda x: x, "served", train, x="x", inputs={"a": "a", "b": "b"})
     assert predict("served", a=[[1.5, np.nan]], b=[[1.5, np.nan]]) == [rows(train)[0]["x"]] == [[[1.5, 1.5], [9, 7]]]
+    counted = data.map(fl.Impute(2.5), "t").map(fl.Stack(), "t", "a", "b", into="x").group().window(size=2)
+    predictor = fl.Predictor(fl.export(lambda x: x, "served", counted, x="x", inputs={name: name for name in "tab"}))
+    answer = predictor.predict({"instances": [{"t": [None, 1], "a": [None, 2], "b": ["", None]}]})
+    assert answer == {"predictions": [[[2.5, 9, 7], [1, 2, 7]]]}
+    with pytest.raises(fl.DataError, match="One instance is a whole list"):
+        predictor.predict({"instances": [{"t": 1, "a": 2, "b": 3}]})
 
 
 def test_rows_that_training_filters_out_do_not_fail_the_check(tf, weather):

@@ -230,7 +230,7 @@ def test_gaps_and_repeats_warn_with_counts_and_split_no_group(tmp_path):
         groups = fl.from_csv("a.csv").group(order="date")
     repeats, gaps = (str(each.message) for each in caught)
     assert "'date' is repeated in 1 record, first 2020-01-07 00:00:00 at a.csv, row 5 (line 7)" in repeats
-    assert "2 gaps, with 3 steps of 1 day, 0:00:00 missing in all, first after 2020-01-03" in gaps
+    assert "2 gaps, with 3 steps of 1 day missing in all, first after 2020-01-03" in gaps
     assert column(groups, "v") == [days]
     assert str(groups.schema["date"]) == "datetime[?]"
 

@@ -43,6 +43,31 @@ def test_a_request_is_filled_like_the_training_data(tf, text):
     np.testing.assert_allclose(found, [[oslo, 4, area], [unknown, 1, 10]], atol=1e-4)
 
 
+def test_null_in_a_request_is_a_missing_cell(tf):
+    data = (
+        fl.from_arrays({"n": np.int32([1, 2]), "word": ["a", "b"]}).map(fl.Impute(7), "n").map(fl.Impute("z"), "word")
+    )
+    fl.export(lambda x: x, "served", data, x={"n": "n", "word": "word"}, inputs={"n": "n", "word": "word"})
+    answer = fl.Predictor("served").predict({"instances": [{"n": None, "word": None}, {"n": 3, "word": "c"}]})
+    assert answer == {"predictions": [{"n": 7, "word": "z"}, {"n": 3, "word": "c"}]}
+
+
+def test_a_step_for_each_of_many_columns():
+    data = fl.from_arrays({f"c{number}": [1.0, None, 3.0] for number in range(60)})
+    for step in (fl.Impute, fl.Normalize):
+        fitted = step.fit(data, list(data.schema))
+        for name, own in fitted.items():
+            data = data.map(own, name)
+    assert data.map(fl.Stack(), *data.schema, into="x").batch(3).map(fl.Cast("float64"), "x")[0]["x"][1].sum() == 0
+    for mistake, message in [
+        (lambda: data.map(fitted), "Loop over it"),
+        (lambda: data.map(fl.Stack(), "c0", "c1"), "Name it with into="),
+        (lambda: data.map(fl.Stack(), ["c0", "c1"], into="x"), "one by one"),
+    ]:
+        with pytest.raises(fl.PlanError, match=message):
+            mistake()
+
+
 def test_an_export_needs_no_record_that_has_all_its_cells(tf):
     Path("sparse.csv").write_text("a,b\n" + "1.5,\n" * 100 + ",2.5\n")
     data = fl.from_csv("sparse.csv").map(fl.Impute(0), "a", "b").map(fl.Stack(), "a", "b", into="x")

@@ -173,6 +173,7 @@ def unknown_column(name: object, known: Iterable[str]) -> PlanError:
     names = list(known)
     if not isinstance(name, str):
         hint = " The step comes first, as in map(step, 'column')." if callable(name) else ""
+        hint = " Pass the names one by one, as in *names." if isinstance(name, list | tuple) else hint
         hint = " Steps run in parallel by themselves, so leave out AUTOTUNE." if str(name) == "-1" else hint
         return PlanError(f"A column is named by a string, not by {brief(name)}.{hint}")
     listed = ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")

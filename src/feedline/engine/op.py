@@ -209,7 +209,8 @@ class Op(ABC):
         """Those that batching made and no function replaced. Their first axis is known to be the batch's."""
         if self.batching or len(self.upstream) != 1:
             return list(self.schema) if self.batching else []
-        return [name for name in self.schema if name in self.upstream[0].batch_columns and name not in self.writes]
+        below = set(self.upstream[0].batch_columns if self.batched else ()) - self.writes
+        return [name for name in self.schema if name in below]
 
     @property
     def resamples(self) -> bool:

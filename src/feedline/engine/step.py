@@ -102,11 +102,12 @@ class Kernel(Step):
         _needs_sizes: Whether it tells by them what a column is, so that a value's must be in its type.
         _keeps_classes: Whether the numbers in its results stand for what they did.
         _only_peeks: Whether it reads so little of a file that a filter or bucket may have it done for all records.
+        _needs_a_name: Whether its result is so unlike its first input that it must not replace that unasked.
     """
 
     _takes: ClassVar[Literal["records", "batches", "both"]] = "records"
     _rounds = _takes_sound = _rescales = _learns_its_type = _may_draw = _keeps_classes = _needs_sizes = False
-    _only_peeks = False
+    _only_peeks = _needs_a_name = False
 
     @abstractmethod
     def output_type(self, *inputs: Any, **_: Any) -> OutputType: ...

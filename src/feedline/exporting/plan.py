@@ -16,7 +16,6 @@ from feedline.engine.call import Call
 from feedline.engine.identity import fingerprint
 from feedline.engine.op import Op
 from feedline.engine.step import Decoder
-from feedline.exporting.each_row import BeforeWindow
 from feedline.exporting.lineage import Lineage, lineage_of
 from feedline.exporting.tracing import Origin, trace
 from feedline.ops.batch import Rule
@@ -37,6 +36,7 @@ class Input:
         is_named: Whether the user chose the decoders.
         blanks: The columns in which NaN, or blank text, stands for the default.
         mistypings: The dtypes for which raw values are refused, if they look like them.
+        fill: What `Impute` has a table give for a missing cell, if it does.
     """
 
     name: str
@@ -46,6 +46,7 @@ class Input:
     is_named: bool = False
     blanks: frozenset[str] = frozenset()
     mistypings: frozenset[str] = frozenset()
+    fill: Any = None
 
     @property
     def is_raw(self) -> bool:
@@ -55,6 +56,7 @@ class Input:
     def default(self) -> Array | None:
         """For an instance that lacks this input. What a decoder of the user's takes for it is not known."""
         spec = next(iter(self.columns.values()))
+        spec = spec if self.fill is None or spec.default is not None else replace(spec, default=self.fill)
         return None if self.is_named or spec.default is None or spec.dtype == "path" else default_of(spec)
 
     def without_named_decoders(self) -> Iterator[Input]:
@@ -107,8 +109,10 @@ def plan_serving(op: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
     used = {*(name for call in way.calls for name in call.inputs), *(rule.name for rule in way.rules)}
     if unused := [column for column in named if column not in used]:
         raise PlanError(f"Nothing on the way to the model uses {unused[0]!r}. Leave it out of inputs=.")
-    given = tuple(_input(name, each, way.origins) for name, each in inputs.items())
-    _check_no_path_is_opened(given, way.calls)
+    # As training ran them, on one record or one row.
+    calls = [each for call in way.calls for each in getattr(call.function, "on_rows", [call])]
+    given = tuple(_with_fill(_input(name, each, way.origins), way.origins, calls) for name, each in inputs.items())
+    _check_no_path_is_opened(given, calls)
     found = tuple(way.calls), tuple(way.rules), tuple(way.left_out)
     return ServingPlan(given, *found, way.origins, lineage, _doubts(ops, lineage))
 
@@ -203,6 +207,14 @@ def _input(name: str, given: str | tuple[Any, ...], origins: dict[str, Origin]) 
     return Input(name, columns, _on_the_wire(spec), blanks=blanks)
 
 
+def _with_fill(given: Input, origins: dict[str, Origin], calls: list[Call]) -> Input:
+    origin = origins[next(iter(given.columns))]
+    readers = [call for call in calls if origin.column in call.inputs]
+    if origin.spec.shape or not readers or (len(readers) > 1 and origin.column not in readers[0].outputs):
+        return given
+    return replace(given, fill=getattr(readers[0].function, "_fill", None))
+
+
 def _on_the_wire(spec: ColumnType) -> ColumnType:
     return ColumnType("bytes", spec.shape) if spec.dtype == "path" else spec
 
@@ -213,8 +225,7 @@ def _can_be_blank(spec: ColumnType) -> bool:
 
 def _check_no_path_is_opened(inputs: tuple[Input, ...], calls: list[Call]) -> None:
     contents = {column for given in inputs for column, spec in given.columns.items() if spec.dtype == "path"}
-    inner = (call.function.on_rows if isinstance(call.function, BeforeWindow) else [call] for call in calls)
-    for call in itertools.chain.from_iterable(map(calls_for_graph, itertools.chain.from_iterable(inner))):
+    for call in itertools.chain.from_iterable(map(calls_for_graph, calls)):
         paths = {name for name, spec in zip(call.inputs, call.input_types, strict=True) if spec.dtype == "path"}
         if isinstance(call.function, Copy) and paths <= contents:
             contents |= {new for old, new in zip(call.inputs, call.outputs, strict=True) if old in paths}

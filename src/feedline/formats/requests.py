@@ -17,7 +17,7 @@ from feedline.core import _native
 from feedline.core.columns import Column, Jagged, Strings, as_dense, offsets_of
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, decode_texts, object_array, plain_array
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, suggestion
-from feedline.core.schema import ColumnType, Schema, default_of
+from feedline.core.schema import ColumnType, Schema, default_of, write_shape
 from feedline.core.values import collect, conform, infer_from_all, infer_type, whole
 from feedline.formats.base64 import decode_base64
 from feedline.formats.json import check_nesting
@@ -265,7 +265,10 @@ def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Ar
         raise RowError(0, f"expected {'a string' if dtype in STRINGS else dtype}, found null")
     is_long_text = isinstance(value, str) and len(value) > 30
     value = _with_bytes(value, dtype in STRINGS)
-    found = infer_type(value)
+    try:
+        found = infer_type(value)
+    except RowError as error:  # Its remedy is for a source.
+        raise RowError(0, error.fact, remedy="Send lists of one length and kind, with every value.") from None
     if found and dtype == "datetime":  # A number is what a model takes: microseconds since 1970.
         spec = ColumnType(
             dtype, found.shape if shape is None else shape, format=None if found.dtype == "text" else "us"
@@ -279,6 +282,9 @@ def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Ar
         raise RowError(0, f"expected {dtype}, found a string", remedy=remedy)
     elif found and (found.dtype != "bool" if dtype == "bool" else _has_truth_value(value)):
         raise RowError(0, f"expected {dtype}, found {brief(value)}")
+    if found and shape and not found.shape:
+        fact = f"expected {dtype}{write_shape(shape)}, found the single value {brief(value)}"
+        raise RowError(0, fact, remedy="One instance is a whole list, such as all the rows of a window.")
     shape = (found.shape if found else (None,)) if shape is None else shape
     array: Array = conform(value, ColumnType("bytes" if dtype in STRINGS else dtype, shape), True)
     return decode_texts(array.ravel().tolist()).reshape(array.shape) if dtype == "text" else array

@@ -195,7 +195,7 @@ def _warn_if_uneven(op: Group, times: Array) -> None:
         missing, first = int((np.round(steps[is_gap] / usual) - 1).sum()), _where(op, times, int(is_gap.argmax()))
         warn(
             f"{op.label}: {op.ordered_by!r} has {plural(int(is_gap.sum()), 'gap')}, with {plural(missing, 'step')} of "
-            f"{usual.item()} missing in all, first after {first}. Windows run across gaps. To stop them there, give "
+            f"{str(usual.item()).removesuffix(', 0:00:00')} missing in all, first after {first}. Windows run across gaps. To stop them there, give "
             "each stretch a key of its own."
         )
 

@@ -80,7 +80,8 @@ def check_sequences(child: Op, names: Sequence[str], user: str) -> None:
     if child.batched:
         raise PlanError(f"{user} works on records, not batches. Put it before batch().")
     if child.in_step:
-        raise PlanError(f"{user} would leave the ranks with unequal numbers of records. Put it before shard.")
+        remedy = "Put it before shard. To deal out files first, use shard(by='part', remainder='uneven') and repeat()."
+        raise PlanError(f"{user} would leave the ranks with unequal numbers of records. {remedy}")
     if len(set(names)) < len(names):
         raise PlanError(f"{user} takes each column once.")
 

@@ -287,6 +287,8 @@ def mapped(
         pickled(call)  # Refuses now what cannot be sent.
     with call.store.in_use():
         call = _typed(child, call, None if schema is None else stated_type(schema))
+    if into is None and len(columns) > 1 and isinstance(step, Kernel) and step._needs_a_name:
+        raise PlanError(f"{call.name} makes a new column of several. Name it with into=.")
     if into is not None and call.target is None:
         raise PlanError(f"{call.name} gives several columns, {list(call.outputs)}, so into= does not apply.")
     if not call.on_batches and any(spec.ragged for spec in call.outputs.values()):
@@ -298,6 +300,10 @@ def mapped(
 def _check_arguments(child: Op, step: Any, into: Any, seed: int | None, batched: bool, flat: bool) -> None:
     if into is not None and not isinstance(into, str):
         raise PlanError(f"into names one column, not {brief(into)}. To add several, return a dict.")
+    if isinstance(step, Mapping):
+        raise PlanError(
+            "map takes one step, not a dict. Loop over it: for name, step in steps.items(): map(step, name)."
+        )
     if flat and isinstance(step, Step):
         raise PlanError("flat_map takes a function that returns a list of results. For a step, use map.")
     if seed is None and is_random(step):

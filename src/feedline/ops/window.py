@@ -225,5 +225,5 @@ def _warn_of_short(op: Window, short: int, records: int, first: str) -> None:
     if short:
         warn(
             f"{op.label} needs {plural(op.span, 'row')} for a window, so it gives none for {short:,} of "
-            f"{plural(records, 'record')}. The first is {first}. Filter them out, or pad them with FixLength."
+            f"{plural(records, 'record')}. The first is {first}. To stop this warning, filter them out."
         )

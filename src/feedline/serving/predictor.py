@@ -83,13 +83,17 @@ def _with_defaults(values: dict[str, Any], signature: Signature) -> dict[str, An
     count = max((len(each) for each in values.values() if isinstance(each, list)), default=1)
     for name, default in signature.defaults.items():
         given, dtype = [None] * count if values[name] is None else values[name], signature.inputs[name].dtype
-        keeps_nan = dtype.startswith("float") and not isinstance(default, list)
         if isinstance(given, list):
-            values[name] = [
-                default if is_missing(each, dtype) and not (keeps_nan and isinstance(each, float)) else each
-                for each in given
-            ]
+            values[name] = [_or_default(each, default, dtype, isinstance(default, list)) for each in given]
     return values
+
+
+def _or_default(value: Any, default: Any, dtype: str, replaces_nan: bool = False) -> Any:
+    """Also for the entries of a list, such as the rows of a window."""
+    if isinstance(value, list) and isinstance(default, list) and len(value) == len(default):
+        return [_or_default(entry, own, dtype) for entry, own in zip(value, default, strict=True)]
+    is_kept = isinstance(value, float) and dtype.startswith("float") and not replaces_nan
+    return default if is_missing(value, dtype) and not is_kept else value
 
 
 def _unpadded(value: Array, sizes: Array | None, is_batch: bool, name: str) -> Any:

@@ -71,8 +71,8 @@ def _filled(column: Column, gaps: Array, spec: ColumnType) -> Column:
 def missing_value(name: str, spec: ColumnType, found: str) -> RowError:
     example = declaration(name, with_default(spec))
     remedy = f"Fill it in, or declare a default: schema={example!r}."
-    if is_real(spec.dtype) and not spec.shape:
-        remedy += " Or map Impute over the column, before any other step that reads it."
+    if (is_real(spec.dtype) or spec.dtype == "text") and not spec.shape:
+        remedy += " Or replace the column by Impute's result, before group, cache and any step that reads it."
     return RowError(0, f"expected {spec}, found {found}", remedy=remedy)
 
 

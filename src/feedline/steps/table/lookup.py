@@ -110,9 +110,8 @@ class Lookup(Kernel):
         is_known = tf.gather(classes, numbers) == labels
         numbers = tf.cast(numbers, tf.int64)
         if self.unknown is None:
-            numbers = context.checked(
-                numbers, is_known, tf.boolean_mask(labels, ~is_known), "is not one of the classes"
-            )
+            first = tf.boolean_mask(labels, ~is_known)[:1]
+            numbers = context.checked(numbers, is_known, first, "is not one of the classes")
         else:
             numbers = tf.where(is_known, numbers, tf.constant(self.unknown, tf.int64))
         return tf.reshape(numbers, tf.shape(value))

@@ -28,7 +28,7 @@ class Stack(Kernel):
     gives `float64`. A whole number that this would round is an error.
     """
 
-    _takes = "both"
+    _takes, _needs_a_name = "both", True
 
     def output_type(self, first: ColumnType, /, *more: ColumnType) -> ColumnType:
         shape = first.shape
