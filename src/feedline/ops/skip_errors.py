@@ -32,7 +32,7 @@ class ErrorPolicy:
     report: Report | None = None
 
     def tell(self, error: DataError, note: str = "") -> None:
-        if self.report:
+        if self.report is not None:
             self.report(error)
         else:
             warn(f"Skipped {str(error).splitlines()[0]}{note}")
