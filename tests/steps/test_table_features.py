@@ -52,6 +52,23 @@ def test_null_in_a_request_is_a_missing_cell(tf):
     assert answer == {"predictions": [{"n": 7, "word": "z"}, {"n": 3, "word": "c"}]}
 
 
+def test_null_is_refused_if_the_model_also_gets_the_column_as_it_was(tf):
+    data = fl.from_arrays({"n": [1, 2]}).map(fl.Impute(2.5), "n", into="y")
+    predictor = fl.Predictor(fl.export(lambda x: x, "served", data, x={"n": "n", "y": "y"}, inputs={"n": "n"}))
+    with pytest.raises(fl.DataError, match="found null"):
+        predictor.predict({"instances": [{"n": None}]})
+
+
+def test_fit_on_a_wide_table():
+    data = fl.from_arrays({f"c{number}": [1, None, 3] for number in range(1000)})
+    assert {step.value for step in fl.Impute.fit(data, list(data.schema)).values()} == {2}
+
+
+def test_hash_refuses_paths_which_differ_between_machines():
+    with pytest.raises(fl.PlanError, match="declare it as text"):
+        fl.from_arrays({"file": ["a.png"]}).map(fl.Hash(9), "file")
+
+
 def test_a_step_for_each_of_many_columns():
     data = fl.from_arrays({f"c{number}": [1.0, None, 3.0] for number in range(60)})
     for step in (fl.Impute, fl.Normalize):

@@ -206,6 +206,10 @@ class Jagged(Column):
         firsts += starts * (row_bytes := inner * self.dtype.itemsize)
         return Scattered((data, firsts, firsts + sizes * row_bytes), self.dtype, shapes)
 
+    def as_result(self) -> Jagged:
+        """With its values together, for a batch to view."""
+        return self
+
     def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
         return self.values.view(np.uint8), self.offsets[rows] * self.values.itemsize
 
@@ -252,6 +256,9 @@ class Scattered(Jagged):
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
+
+    def as_result(self) -> Jagged:
+        return Jagged(_native.gather_result(*self.spans).view(self._dtype), self.shapes, self.offsets)
 
     def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
         return self.spans[0], self.spans[1][rows]

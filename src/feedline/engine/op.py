@@ -30,6 +30,7 @@ from feedline.engine.source import ColumnSource
 from feedline.storage.store import Store
 
 Classes = Mapping[str, tuple[Any, ...]]
+Fills = Mapping[str, Any]  # By column.
 Reader = Callable[[Array, Array], Chunk]  # From positions and their epochs.
 Rewrite = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -350,20 +351,14 @@ class Op(ABC):
         """Whether its child gives the wanted columns just as well."""
         return False
 
-    def asks_to_fill(self, wanted: Set[str]) -> Mapping[str, Any]:
-        """By column: what its child is to give it for missing cells."""
-        return {}
+    def fills_below(self, fills: Fills, wanted: Set[str]) -> Fills:
+        """What its inputs are to give for missing cells, if later steps ask for `fills`. None that it looks at."""
+        own = self.needs(wanted - fills.keys()) if self.keeps_values else fills
+        return {name: value for name, value in fills.items() if name not in own}
 
     def improved(self) -> Op:
         """It may fuse with its child, or trade places."""
         return self
-
-    def filling(self, name: str, value: Any) -> Op:
-        """With this value for the missing cells of a column, if nothing up to here looks at it."""
-        if not self.keeps_values or name in self.original.needs(self.wanted - {name}):
-            return self
-        inputs = [each.filling(name, value) if name in each.wanted else each for each in self.inputs]
-        return cast(Op, self.copy_to_run(inputs, self.wanted))
 
     def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
         """Its inputs may lack columns, so it keeps the traits that it has now, and checks nothing."""

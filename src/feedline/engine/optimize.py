@@ -16,7 +16,7 @@ from feedline.core.chunk import Chunk, Origins, empty_chunk, join_chunks
 from feedline.core.dtypes import Array
 from feedline.core.threads import Lock
 from feedline.engine import sizing
-from feedline.engine.op import Op, Reader, Scheduler
+from feedline.engine.op import Fills, Op, Reader, Scheduler
 from feedline.engine.run import Chunks, Run, Watch
 from feedline.engine.stride import Stride
 
@@ -27,19 +27,19 @@ _ROWS_AT_ONCE = 1 << 14
 _MOST_EPOCHS, _MOST_REMEMBERED = 64, 1 << 24  # For one operation; the second counts the records of them all.
 
 
-def optimize(plan: Op, wanted: Iterable[str], *, improve: bool = True) -> Op:
+def optimize(plan: Op, wanted: Iterable[str], *, improve: bool = True, fills: Fills | None = None) -> Op:
     """Tells each operation which columns are wanted of it, and leaves out those of which none is.
 
-    With `improve`, each may then fuse with its child, or go before it.
+    It tells a source what later steps want for its missing cells. With `improve`, each operation may then fuse with its
+    child, or go before it.
     """
     wanted = frozenset(wanted)
+    fills = {name: value for name, value in (fills or {}).items() if name in wanted}
     while plan.is_idle(wanted):
         plan = plan.child
-    needed = plan.needs(wanted)
-    inputs = [optimize(each, needed & each.schema.keys(), improve=improve) for each in plan.inputs_to_run]
-    for name, value in plan.asks_to_fill(wanted).items():
-        inputs[0] = inputs[0].filling(name, value)
-    pruned: Op = plan.copy_to_run(inputs, wanted)
+    needed, below = plan.needs(wanted), plan.fills_below(fills, wanted)
+    inputs = [optimize(each, needed & each.schema.keys(), improve=improve, fills=below) for each in plan.inputs_to_run]
+    pruned: Op = plan.copy_to_run(inputs, wanted, **({"fills": fills} if plan.source else {}))
     return pruned.improved() if improve else pruned
 
 

@@ -17,7 +17,7 @@ from feedline.engine.identity import fingerprint
 from feedline.engine.op import Op
 from feedline.engine.step import Decoder
 from feedline.exporting.lineage import Lineage, lineage_of
-from feedline.exporting.tracing import Origin, trace
+from feedline.exporting.tracing import Origin, Way, trace
 from feedline.ops.batch import Rule
 from feedline.ops.stand_ins import Copy, calls_for_graph
 from feedline.ops.window import AHEAD
@@ -111,7 +111,7 @@ def plan_serving(op: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
         raise PlanError(f"Nothing on the way to the model uses {unused[0]!r}. Leave it out of inputs=.")
     # As training ran them, on one record or one row.
     calls = [each for call in way.calls for each in getattr(call.function, "on_rows", [call])]
-    given = tuple(_with_fill(_input(name, each, way.origins), way.origins, calls) for name, each in inputs.items())
+    given = tuple(_with_fill(_input(name, each, way.origins), way, calls) for name, each in inputs.items())
     _check_no_path_is_opened(given, calls)
     found = tuple(way.calls), tuple(way.rules), tuple(way.left_out)
     return ServingPlan(given, *found, way.origins, lineage, _doubts(ops, lineage))
@@ -207,10 +207,14 @@ def _input(name: str, given: str | tuple[Any, ...], origins: dict[str, Origin]) 
     return Input(name, columns, _on_the_wire(spec), blanks=blanks)
 
 
-def _with_fill(given: Input, origins: dict[str, Origin], calls: list[Call]) -> Input:
-    origin = origins[next(iter(given.columns))]
+def _with_fill(given: Input, way: Way, calls: list[Call]) -> Input:
+    """As in training, only if no later step and not the model gets the column as it was."""
+    origin = way.origins[name := next(iter(given.columns))]
     readers = [call for call in calls if origin.column in call.inputs]
-    if origin.spec.shape or not readers or (len(readers) > 1 and origin.column not in readers[0].outputs):
+    is_kept = (
+        len(readers) > 1 or any(name in call.outputs for call in way.calls) or name in {rule.name for rule in way.rules}
+    )
+    if origin.spec.shape or not readers or (is_kept and origin.column not in readers[0].outputs):
         return given
     return replace(given, fill=getattr(readers[0].function, "_fill", None))
 

@@ -193,10 +193,10 @@ def _warn_if_uneven(op: Group, times: Array) -> None:
     usual = np.partition(forward, middle := (len(forward) - 1) // 2)[middle]
     if (is_gap := is_within & (steps / usual > _GAP)).any():
         missing, first = int((np.round(steps[is_gap] / usual) - 1).sum()), _where(op, times, int(is_gap.argmax()))
+        gaps, step = plural(int(is_gap.sum()), "gap"), str(usual.item()).removesuffix(", 0:00:00")
         warn(
-            f"{op.label}: {op.ordered_by!r} has {plural(int(is_gap.sum()), 'gap')}, with {plural(missing, 'step')} of "
-            f"{str(usual.item()).removesuffix(', 0:00:00')} missing in all, first after {first}. Windows run across gaps. To stop them there, give "
-            "each stretch a key of its own."
+            f"{op.label}: {op.ordered_by!r} has {gaps}, with {plural(missing, 'step')} of {step} missing in all, "
+            f"first after {first}. Windows run across gaps. To stop them there, give each stretch a key of its own."
         )
 
 

@@ -19,7 +19,7 @@ from feedline.core.threads import Exclusive, Lock
 from feedline.engine.apply import flat_map_stage, map_stage
 from feedline.engine.call import Call, misfit_of, stated_type
 from feedline.engine.inference import first_rows, infer_outputs, keeps_numbering
-from feedline.engine.op import VALID, Classes, Description, Op, RowWise, store_of
+from feedline.engine.op import VALID, Classes, Description, Fills, Op, RowWise, store_of
 from feedline.engine.optimize import all_origins, memoized
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
@@ -139,16 +139,13 @@ class Map(_Writing):
             return call if names == call.inputs else replace(fewer, returns_tuple=False).with_steps_type()
         return call
 
-    def asks_to_fill(self, wanted: Set[str]) -> Mapping[str, Any]:
-        """Not where a later step gets the column as it was, since that one did not ask."""
-        value = self.call.function._fill if isinstance(self.call.function, Kernel) else None
-        scalars = [name for name, spec in zip(self.call.inputs, self.call.input_types, strict=True) if not spec.shape]
-        return {} if value is None else {name: value for name in scalars if name not in wanted - self.writes}
-
-    def filling(self, name: str, value: Any) -> Op:
-        if name in self.writes or name in self.call.inputs:
-            return self
-        return cast(Op, self.copy_to_run([self.child.filling(name, value)], self.wanted))
+    def fills_below(self, fills: Fills, wanted: Set[str]) -> Fills:
+        """It asks for none where a later step gets the column as it was, since that one may not have."""
+        call, untouched = self.call, wanted - self.writes
+        value = call.function._fill if isinstance(call.function, Kernel) else None
+        scalars = [name for name, spec in zip(call.inputs, call.input_types, strict=True) if not spec.shape]
+        own = {} if value is None else {name: value for name in scalars if name not in untouched}
+        return {name: each for name, each in fills.items() if name in untouched and name not in call.inputs} | own
 
     def improved(self) -> Op:
         child, later = self.child, self.call

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -107,9 +107,6 @@ class Read(Op):
     @property
     def prefers_scan(self) -> bool:
         return self.source.scannable and not self.source.one_thread
-
-    def filling(self, name: str, value: Any) -> Op:
-        return cast(Op, self.copy_to_run((), self.wanted, fills={**self.fills, name: value}))
 
     @property
     def filled_source(self) -> ColumnSource:

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import PlanError, brief
 from feedline.core.schema import Schema
 from feedline.engine.call import Call
-from feedline.engine.op import VALID, Classes, Description, Op
+from feedline.engine.op import VALID, Classes, Description, Fills, Op
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
 from feedline.ops.map import Map
@@ -76,9 +76,8 @@ class Rename(Map):
     def precomputing(self, columns: Set[str]) -> Op:
         return Op.precomputing(self, columns)
 
-    def filling(self, name: str, value: Any) -> Op:
-        (old,) = self.needs({name})
-        return cast(Op, self.copy_to_run([self.child.filling(old, value)], self.wanted))
+    def fills_below(self, fills: Fills, wanted: Set[str]) -> Fills:
+        return {old: value for name, value in fills.items() for old in self.needs({name})}
 
     def stage(self, run: Run) -> Stage:
         def stage(chunk: Chunk) -> Chunk:

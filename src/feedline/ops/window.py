@@ -135,8 +135,11 @@ class Window(Op):
         rows, columns = np.arange(len(heads)), dict[str, Column]()
         for name, (old, start, size) in self.cuts.items() if len(heads) else ():
             if name in self.wanted:
-                own = spans[old].stretches(rows, np.full(len(rows), start), size)
-                columns[name] = Jagged(own.values, own.shapes) if None in self.schema[name].shape else as_dense(own)
+                is_all = size == self.span and len(spans[old]) == len(rows)
+                own = (
+                    spans[old] if is_all else spans[old].stretches(rows, np.full(len(rows), start), size)
+                ).as_result()
+                columns[name] = own if None in self.schema[name].shape else as_dense(own)
         origins = replace(heads.origins, keys=mix_keys(heads.origins.keys, starts[: len(heads)]))
         return replace(heads, origins=origins).with_columns(heads.columns | columns)
 

@@ -37,6 +37,9 @@ class Hash(Kernel):
         object.__setattr__(self, "buckets", whole_number(self.buckets, "buckets", 1))
 
     def output_type(self, given: ColumnType, /) -> ColumnType:
+        if given.dtype == "path":
+            remedy = "A path has its folder, which differs between machines. To hash the cell, declare it as text."
+            raise self._refuse(given, "text, bytes or whole numbers", remedy)
         if given.dtype not in STRINGS and "int" not in given.dtype:
             remedy = remedy_for(given) or 'If its values are whole, put Cast("int64") before it.'
             raise self._refuse(given, "text, bytes or whole numbers", remedy)

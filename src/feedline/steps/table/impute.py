@@ -197,15 +197,15 @@ class _MarkMissing(Kernel):
 
     _takes = "both"
 
-    def output_type(self, given: ColumnType, /) -> ColumnType:
-        return given
+    def output_type(self, *given: ColumnType) -> ColumnType | tuple[ColumnType, ...]:
+        return one_or_all(given)
 
     @property
     def _fill(self) -> Any:
         return self.mark
 
-    def _run(self, column: Column, given: ColumnType) -> Column:
-        return column
+    def _apply(self, rows: Rows) -> Output:
+        return one_or_all(rows.columns)
 
 
 class _Median(ByPosition[Impute]):
@@ -286,6 +286,7 @@ def _read_what_is_present(dataset: Fittable, medians: Collection[_Median]) -> No
 
 
 def _marking(dataset: Fittable, marks: Mapping[str, Any]) -> Fittable:
-    for name, mark in marks.items():
-        dataset = dataset.map(_MarkMissing(mark), name)
+    """One step for all the columns with the same mark, so that a wide table makes no deep plan."""
+    for text, mark in {repr(mark): mark for mark in marks.values()}.items():
+        dataset = dataset.map(_MarkMissing(mark), *(name for name in marks if repr(marks[name]) == text))
     return dataset
