@@ -66,7 +66,7 @@ def test_a_cell_that_is_no_time_fails_in_its_row(cell, message):
 
 
 times = st.datetimes(dt.datetime(1000, 1, 2), dt.datetime(9999, 12, 30))
-zones = st.integers(-1439, 1439).map(lambda minutes: dt.timezone(dt.timedelta(minutes=minutes)))
+zones = st.integers(-12 * 60, 14 * 60).map(lambda minutes: dt.timezone(dt.timedelta(minutes=minutes)))
 DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%A, %B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"]
 CLOCKS = ["", " %H:%M", "T%H:%M:%S.%f", " %I:%M:%S %p", " %H:%M:%S%z"]
 ONLY_STATED = ["%y%m%d", "%d%m%Y%H%M", "%Y-%j", "%m/%d/%y %I%p", "%Hh%M (%d %b %y)", "%Y", "%Y%m", "100%% %Y-%m-%d"]

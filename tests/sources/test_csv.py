@@ -144,7 +144,7 @@ def test_stray_quotes_never_merge_rows():
         ('"a","b"\n"x","cut\n', "line 2: cannot read the row"),
         ("text,n\nhi,1\n#fun, really,0\nyo,3\n", "line 3: expected 2 cells, found 3"),
         ("path,label\na.wav,1\npath,label\nb.wav,2\n", "row 1: the header appears again"),
-        ("n;p\n1.000;1,5\n999;2,5\n", "also numbers like 1.250"),
+        ("n;p\n1.000;1,5\n999;2,5\n", "also numbers like '1.000'"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         ("", "no header and no rows"),
         (b"PK\x03\x04....", "spreadsheet"),

@@ -138,7 +138,8 @@ def test_files_are_parts():
 
 def test_a_date_in_one_file_settles_the_order_in_all():
     write({"a.csv": "n;day\n0,5;2020-02-01\n", "b.csv": "n,day\n1,01.02.2020\n", "c.txt": "n;day\n0,5;13.02.2020\n"})
-    days = column(fl.from_csv(["*.csv", "c.txt"], schema="day: datetime"), "day")
+    with pytest.warns(fl.FeedlineWarning, match=r"No date in b\.csv tells"):
+        days = column(fl.from_csv(["*.csv", "c.txt"], schema="day: datetime"), "day")
     assert [(day.day, day.month) for day in days] == [(1, 2), (1, 2), (13, 2)]
     with pytest.raises(fl.DataError, match=r"b\.csv, row 0 \(line 2\), 'day': .*could be swapped"):
         fl.from_csv("*.csv", schema="day: datetime")
@@ -208,3 +209,11 @@ def test_a_cache_follows_how_the_rows_lie_in_the_files():
     for first, second, own in [("1\n", "2\n3\n", [1]), ("1\n2\n", "3\n", [1, 2])]:
         dataset = fl.from_csv(write({"a": f"n\n{first}", "b": f"n\n{second}"}))
         assert column(dataset.shard(0, 2, by="part", remainder="uneven").cache("cache")) == own
+
+
+def test_files_with_different_decimal_marks_are_read_apart():
+    write({"a.csv": "n;x\n1;1,5\n", "b.csv": "n;x\n2;1.5\n3;2.375\n"})
+    with pytest.raises(fl.DataError, match=r"like '2\.375'.*\n.*read the files apart and concat") as caught:
+        fl.from_csv("*.csv")
+    assert "decimal=" not in str(caught.value)
+    assert column(fl.concat([fl.from_csv("a.csv"), fl.from_csv("b.csv")]), "x") == [1.5, 1.5, 2.375]

@@ -267,3 +267,110 @@ def test_times_are_written_and_read_again():
     with pytest.warns(fl.FeedlineWarning, match="count microseconds"):
         values, (fault,) = sound(fl.from_tfrecord("b", "t: datetime"))
     assert values == [EPOCH.replace(microsecond=5)] and "NaT" in fault
+
+
+MONTHLY = [f"{month:02}/01/2017" for month in range(1, 13)]
+
+
+@pytest.mark.parametrize("source", TABLES)
+def test_one_odd_date_does_not_settle_a_column_silently(source):
+    cells = [*MONTHLY, "17/01/2017", "17/01/2017 10:00", "17/01/2017 11:00"]
+    with pytest.warns(fl.FeedlineWarning, match="""'17/01/2017'.*schema='t: datetime @ "day first"'""") as told:
+        values = column(source(cells, "t: datetime"), "t")
+    assert len(told) == 1 and values == column(source(cells, 't: datetime @ "day first"'), "t")
+    assert len(rows(source([f"{day}/01/2017" for day in range(1, 32)], "t: datetime"))) == 31
+
+
+def test_large_files_keep_enough_dates_to_warn(monkeypatch):
+    monkeypatch.setenv("FEEDLINE_MAX_HELD_TEXT_BYTES", "1")
+    with pytest.warns(fl.FeedlineWarning, match="'17/01/2017'") as told:
+        rows(from_jsonl([*MONTHLY, "17/01/2017"], "t: datetime"))
+    assert len(told) == 1
+    assert len(rows(from_jsonl([f"{day}/01/2017" for day in range(1, 32)], "t: datetime"))) == 31
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_the_order_of_day_and_month_between_files(kind):
+    def read(*files, schema="t: datetime"):
+        for name, cells in zip("ab", files, strict=True):
+            getattr(pd.DataFrame({"n": 1, "t": cells}), f"to_{kind}")(f"{name}.{kind}", index=False)
+        return column(getattr(fl, f"from_{kind}")(f"*.{kind}", schema=schema), "t")
+
+    long, short = [f"{day}/01/2024" for day in range(1, 32)], [f"01/0{day}/2024" for day in range(1, 10)]
+    with pytest.warns(fl.FeedlineWarning, match=r"b\.\w+ tells.*'01/02/2024'.*'13/01/2024' in \S*a\..*concat"):
+        assert read(long, short) == read(long, short, schema='t: datetime @ "day first"')
+    assert len(read(long, long)) == 62
+    with pytest.raises(fl.DataError, match="read the files apart and concat them"):
+        read(long, [*short, "01/13/2024"])
+
+
+def test_both_orders_need_no_format_if_no_date_is_doubtful():
+    assert [time.day for time in column(from_lists(["13/01/2020", "01/14/2020"], "t: datetime"), "t")] == [13, 14]
+
+
+@pytest.mark.parametrize("first", ["2020-01-31 00:00Z", "31 Jan 2020"])
+def test_a_span_is_no_zone(first):
+    for offset in ("-15:00", "-12:01", "-13", "+1401", "+23:00"):
+        values, (fault,) = sound(from_lists([first, f"2020-01-31 14:00{offset}"], "t: datetime"))
+        assert values == [DAY] and "outside -12:00 to +14:00" in fault
+    cells = [first, "2020-01-31 14:00+14:00", "2020-01-31 00:00-12:00"]
+    assert column(from_lists(cells, "t: datetime"), "t") == [DAY, DAY, NOON]
+
+
+@pytest.mark.parametrize("source", [*TABLES, from_generator])
+def test_fractions_of_a_unit_are_rounded(source):
+    for unit, cells in (("s", [1580428800.1234567, -0.9999996]), ("ms", [1580428800123.4568, -999.9996])):
+        expected = [DAY.replace(microsecond=123457), EPOCH - dt.timedelta(seconds=1)]
+        assert column(source(cells, f't: datetime @ "{unit}"'), "t") == expected
+
+
+@pytest.mark.parametrize("source", [from_parquet, from_arrow, from_pandas, from_lists, from_generator, from_sequence])
+def test_a_declared_datetime_rounds_nanoseconds(source):
+    cells, expected = np.array([1600, -1, "NaT"], "M8[ns]"), [EPOCH.replace(microsecond=2), EPOCH]
+    assert "as datetime with schema= to accept rounding" in sound(source(np.array([0, 1], "M8[ns]")))[1][0]
+    assert sound(source(cells, "t: datetime"))[0] == expected
+    assert column(source([cells[:2]], "t: datetime[?]"), "t") == [expected]
+
+
+@pytest.mark.parametrize("other", [b"x", dt.time(1), Decimal("1.5"), [DAY]])
+def test_a_clash_of_what_was_bytes_fails_only_if_it_is_read(other):
+    for name, cell in (("a", DAY), ("b", other)):
+        pq.write_table(pa.table({"x": [1], "t": [cell]}), name)
+    dataset = fl.from_parquet(["a", "b"])
+    assert str(dataset.schema["t"]) == "bytes" and column(dataset.select("x"), "x") == [1, 1]
+    with pytest.raises(fl.DataError, match="another file has another type"):
+        rows(dataset)
+
+
+@pytest.mark.parametrize("source", [from_jsonl, from_parquet, from_arrow, from_pandas, from_lists, from_generator])
+def test_a_default_fills_gaps_in_a_list_of_fixed_size(source):
+    assert column(source([[1.5, None], None, [None, 2.5]], "t: float64[2] = 7"), "t") == [[1.5, 7], [7, 7], [7, 2.5]]
+
+
+@pytest.mark.parametrize("source", [from_jsonl, from_parquet])
+def test_each_list_with_a_gap_is_bad(source):
+    values, faults = sound(source([[1.5, None], [1.5, 2.5], None, [None, 2.5]] * 2, "t: float64[?]"))
+    assert values == [[1.5, 2.5]] * 2 and ["inside a list" in fault for fault in faults] == [True, False, True] * 2
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_integers_are_read_like_their_digits(unit, dtype):
+    limits = np.iinfo(dtype)
+    counts = [0, None, limits.min, limits.max, *(n for n in (-1000, 7, 10**12) if limits.min <= n <= limits.max)]
+    texts, schema = pa.array(counts, dtype).cast(pa.string()), f't: datetime @ "{unit}"'
+    assert sound(from_arrow(pa.array(counts, dtype), schema)) == sound(from_arrow(texts, schema))
+
+
+@pytest.mark.parametrize("source", [from_pandas, from_lists])
+def test_pythons_decimals(source):
+    for schema in (None, "t: float64"):
+        assert sound(source([None, Decimal("1.5"), Decimal("2.25")], schema))[0] == [1.5, 2.25]
+    assert column(source([np.array([Decimal("1.5")]), np.array([], object)]), "t") == [[1.5], []]
+
+
+def test_numpys_name_for_times():
+    assert column(from_lists(["2020-01-31"]).map(fl.Cast("datetime64[us]"), "t"), "t") == [DAY]
+    for make in (fl.Cast, fl.ColumnType.parse):
+        with pytest.raises(fl.PlanError, match="write 'datetime'"):
+            make("datetime64[ns]")

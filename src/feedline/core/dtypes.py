@@ -22,6 +22,7 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in NUMBE
 NUMPY_DTYPES.update(dict.fromkeys(STRINGS, np.dtype(object)))
 MICROSECONDS = NUMPY_DTYPES["datetime"] = np.dtype("datetime64[us]")  # In UTC, and never NaT.
 TOO_FINE = "Round it to microseconds, or declare the column as text to keep every digit."
+_IN_A_MICROSECOND = {"ns": 10**3, "ps": 10**6, "fs": 10**9, "as": 10**12}
 
 
 def dtype_of(array: Array) -> str:
@@ -84,11 +85,21 @@ def in_microseconds(times: Array) -> tuple[Array, Array]:
     return converted, np.asarray(converted.astype(times.dtype).astype(np.int64) != counts)
 
 
+def rounded_times(times: Array) -> Array:
+    """Times in a finer unit, at the nearest microsecond. NaT stays, and so does any other array."""
+    if times.dtype.kind != "M" or (unit := np.datetime_data(times.dtype)[0]) not in _IN_A_MICROSECOND:
+        return times
+    whole, rest = np.divmod(times.astype(f"datetime64[{unit}]").astype(np.int64), _IN_A_MICROSECOND[unit])
+    nearest = np.asarray(whole + (2 * rest >= _IN_A_MICROSECOND[unit])).view(MICROSECONDS)
+    return np.where(np.isnat(times), np.datetime64("NaT", "us"), nearest)
+
+
 def unfit_time(row: int, time: np.datetime64) -> RowError:
     if np.isnat(time):
         return RowError(row, "expected datetime, found NaT", remedy="Give the record a value, or leave it out.")
-    if np.datetime_data(time.dtype)[0] in ("ns", "ps", "fs", "as"):
-        return RowError(row, f"expected datetime, found {time}, which is finer than a microsecond", remedy=TOO_FINE)
+    if np.datetime_data(time.dtype)[0] in _IN_A_MICROSECOND:
+        remedy = "Declare it as datetime with schema= to accept rounding, or in a table as text to keep every digit."
+        return RowError(row, f"expected datetime, found {time}, which is finer than a microsecond", remedy=remedy)
     return RowError(row, f"expected datetime, found {time}, which it cannot hold", remedy="Check the column's unit.")
 
 

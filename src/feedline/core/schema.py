@@ -121,8 +121,8 @@ class ColumnType:
     Attributes:
         dtype: The name of a NumPy dtype, or "datetime", "bytes", "text" or "path".
         shape: One size for each axis; None where it varies.
-        default: The value for records that lack one; None makes that an error. Where a size varies, a single value
-            is for the gaps inside a list.
+        default: The value for records that lack one; None makes that an error. A single value also fills the
+            gaps inside a list.
         sample_rate: Of audio, in Hz; "?" if it differs between records; None if it is not known.
         meaning: "mask", "flow", "boxes" or "points", by which a geometric step knows how to move it; or None.
         ragged: Whether the value is a `Ragged`, as in a batch.
@@ -181,6 +181,8 @@ class ColumnType:
                 hint = hint or """ A format goes in quotes: 'datetime @ "%d/%m/%Y"'."""
             raise PlanError(f"Cannot read the type {brief(text)}: write it like 'int64' or 'float32[?, 64]'.{hint}")
         dtype, dims, rate = parts["dtype"].lower(), (parts["dims"] or "").strip(), parts["rate"]
+        if dtype.startswith(("datetime", "timestamp")) and re.match(r"[a-zA-Z]", dims):  # As NumPy and Arrow write it.
+            raise PlanError(f"Cannot read the type {brief(text)}: write 'datetime', which is always in microseconds.")
         return cls(
             dtype,
             tuple(_dimension(dim.strip()) for dim in dims.split(",")) if dims else (),

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core.dtypes import MICROSECONDS, TOO_FINE, Array
-from feedline.core.errors import RowError, brief
+from feedline.core.errors import RowError, brief, warn
 from feedline.core.lazy import pa, pc
 from feedline.core.time_formats import (
     DAY_FIRST,
@@ -31,6 +32,12 @@ Asking = Callable[[str], str]
 _ABSENT = r"(?i)^(|nat|na|n/a|#n/a|<na>|nan|null|none|\\n|-|\?)$"
 FIRST, LAST = np.array(["0001-01-01", "9999-12-31T23:59:59.999999"], MICROSECONDS).view(np.int64).tolist()
 _SAMPLE = 16
+_LONGEST_ABSENT = 4
+_WESTMOST, _EASTMOST = -12 * 60, 14 * 60  # In minutes. What lies beyond is more likely the end of a span, 14:00-15:00.
+_FAR_OFFSET = r"(-1[3-9]|\+1[5-9]|[-+]2\d)(:?\d\d)?$|(-12|\+14):?([1-9]\d|0[1-9])$"
+# Dates are told apart by a remainder, so that a source which keeps one of each keeps few, however long its column.
+_KINDS_OF_DATE = 29
+_FEW_PROOFS, _DOUBTS_FOR_EACH = 2, 5
 
 
 class Fault(enum.IntEnum):
@@ -40,6 +47,7 @@ class Fault(enum.IntEnum):
     IMPOSSIBLE = 3
     TOO_FINE = 4
     SWAPPABLE = 5
+    NO_ZONE = 6
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,7 @@ class Times:
     _misfits: dict[str, int] = field(default_factory=dict, init=False)  # By format, as many cells may ask.
 
     def error(self, row: int, asking: Asking) -> RowError:
-        cell, fault = self.cells[row].as_py(), self.faults[row]
+        cell, fault = as_cells(self.cells.slice(row, 1))[0].as_py(), self.faults[row]
         if fault == Fault.SWAPPABLE:
             return _swappable(row, cell, "in which day and month could be swapped", asking)
         expected = "datetime" if self.format is None else f'datetime as "{self.format}"'
@@ -63,6 +71,9 @@ class Times:
         if fault == Fault.IMPOSSIBLE:
             why = "is outside the years 1 to 9999" if self.format in UNITS else "no calendar or clock has"
             return RowError(row, f"{fact}, which {why}", remedy="Mend the value, or state another format.")
+        if fault == Fault.NO_ZONE:
+            remedy = "If it is a span of time, keep just its start or its end."
+            return RowError(row, f"{fact}, whose zone is outside -12:00 to +14:00", remedy=remedy)
         if fault == Fault.MISSING:
             return RowError(row, fact, remedy="Fill it in, or leave the record out.")
         return RowError(row, fact, remedy=self._remedy(cell, asking))
@@ -85,24 +96,32 @@ class Times:
             return "The name of a zone can have several meanings. Write its offset, like -05:00."
         return f"Mend the value, or state the format, as in {asking('%d/%m/%Y %H:%M')}."
 
+    def part(self, start: int, stop: int) -> Times:
+        return Times(self.cells[start:stop], self.format, self.values[start:stop], self.faults[start:stop])
+
     def or_raise(self, asking: Asking) -> Array:
         if self.faults.any():
             raise self.error(int(np.flatnonzero(self.faults)[0]), asking)
         return self.values
 
 
-def _swappable(row: int, cell: str, doubt: str, asking: Asking) -> RowError:
+def _swappable(row: int, cell: str, doubt: str, asking: Asking, advice: str = "") -> RowError:
     one, other = re.findall(r"(?<=\d)[-/. ]\s?", cell)[:2]
     day_first, month_first = (asking(f"%{first}{one}%{then}{other}%Y") for first, then in ("dm", "md"))
     remedy = f"State the format: {day_first} if the day comes first, or {month_first} if the month does."
-    error = RowError(row, f"found {brief(cell)}, {doubt}", remedy=remedy)
+    error = RowError(row, f"found {brief(cell)}, {doubt}", remedy=remedy + advice)
     error.skippable = False  # It is no fault of this record, and to skip such would lose 12 days of each month.
     return error
 
 
-def as_cells(values: Any) -> Any:
-    """Strings or numbers, in a list, a flat array or an Arrow array, as Arrow's text without spaces around it."""
+def as_cells(values: Any, format: str | None = None) -> Any:
+    """Strings or numbers, in a list, a flat array or an Arrow array, as Arrow's text without spaces around it.
+
+    Integers stay as they are if the format is their unit.
+    """
     cells = values if isinstance(values, pa.Array) else pa.array(values)
+    if format in UNITS and pa.types.is_integer(cells.type):
+        return cells
     if pa.types.is_floating(cells.type):  # Arrow would write 1.58e+09.
         numbers = cells.to_numpy(zero_copy_only=False).astype(np.float64)
         is_whole = (np.abs(numbers) < 2.0**63) & (numbers == np.rint(numbers))
@@ -113,22 +132,56 @@ def as_cells(values: Any) -> Any:
 
 def read_times(cells: Any, format: str | None) -> Times:
     """From what `as_cells` gives."""
-    if format is None and (values := _iso_times(cells)) is not None:
-        return Times(cells, format, values, np.zeros(len(cells), np.uint8))
+    if format in UNITS and pa.types.is_integer(cells.type):
+        return Times(cells, format, *_multiplied(cells, UNITS[format]))
+    if format is None and (times := _iso_times(cells)) is not None:
+        return times
     distinct = cells.dictionary_encode()  # Patterns are slow, and dates repeat.
     values, faults = _read_distinct(distinct.dictionary, format)
     rows = np.asarray(distinct.indices)
     return Times(cells, format, values[rows].view(MICROSECONDS), faults[rows])
 
 
-def _iso_times(cells: Any) -> Array | None:
+def _multiplied(integers: Any, power: int) -> tuple[Array, Array]:
+    """Like `_counted`, without the way through text."""
+    counts, times, over = np.asarray(integers.fill_null(0)), 10 ** max(power, 0), 10 ** max(-power, 0)
+    whole, rest = np.divmod(counts if counts.dtype == np.uint64 else counts.astype(np.int64), over)
+    is_far = (whole < -(-FIRST // times)) | (whole > LAST // times)
+    kinds = [np.asarray(integers.is_null()), is_far, rest != 0]
+    faults = np.select(kinds, [Fault.MISSING, Fault.IMPOSSIBLE, Fault.TOO_FINE]).astype(np.uint8)
+    return (np.where(faults, 0, whole).astype(np.int64) * times).view(MICROSECONDS), faults
+
+
+def _iso_times(cells: Any) -> Times | None:
     """Arrow reads the commonest spelling many times as fast, but is slow to fail."""
+    is_absent = _are_absent(cells)
+    present = cells.filter(~is_absent) if is_absent.any() else cells
+    if (found := _cast_by_arrow(present)) is None or ((found < FIRST) | (found > LAST)).any():
+        return None
+    values = np.zeros(len(cells), np.int64)
+    values[~is_absent] = found
+    return Times(cells, None, values.view(MICROSECONDS), is_absent * np.uint8(Fault.MISSING))
+
+
+def _cast_by_arrow(cells: Any) -> Array | None:
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             cells[:_SAMPLE].cast(pa.timestamp("us", zone))
-            values = np.array(cells.cast(pa.timestamp("us", zone)).cast(pa.int64()))
-            return values.view(MICROSECONDS) if ((values >= FIRST) & (values <= LAST)).all() else None
+            values = np.asarray(cells.cast(pa.timestamp("us", zone)).cast(pa.int64()))
+            return None if zone and _has_far_offset(cells) else values
     return None
+
+
+def _has_far_offset(cells: Any) -> bool:
+    """Arrow takes any that is less than a day."""
+    with_offset = cells.filter(pc.invert(pc.ends_with(cells, "Z")))
+    return bool(pc.any(pc.match_substring_regex(with_offset, _FAR_OFFSET)).as_py())
+
+
+def _are_absent(cells: Any) -> Array:
+    is_absent: Array = np.asarray(pc.binary_length(cells)) <= _LONGEST_ABSENT  # So that few need the pattern.
+    is_absent[is_absent.copy()] = np.asarray(pc.match_substring_regex(cells.filter(is_absent), _ABSENT))
+    return is_absent
 
 
 class _Parts:
@@ -160,7 +213,7 @@ def _whole(digits: Any) -> Array:
 
 
 def _read_distinct(cells: Any, format: str | None) -> tuple[Array, Array]:
-    is_absent = np.asarray(pc.match_substring_regex(cells, _ABSENT))
+    is_absent = _are_absent(cells)
     values, faults = np.zeros(len(cells), np.int64), np.where(is_absent, Fault.MISSING, Fault.NO_TIME).astype(np.uint8)
     left = np.flatnonzero(~is_absent)
     for pattern in patterns_for(format):
@@ -193,9 +246,12 @@ def _counted(parts: _Parts, power: int) -> tuple[Array, Array]:
     nothing = pa.scalar("", fraction.type)
     digits = pc.binary_join_element_wise(parts.text("whole"), pc.utf8_slice_codeunits(fraction, 0, places), nothing)
     kept = pc.utf8_ltrim(pc.utf8_slice_codeunits(digits, 0, power - places), "0")
-    is_too_fine = _has_more(pc.utf8_slice_codeunits(digits, power - places), 0) | _has_more(fraction, places)
+    finer = pc.utf8_slice_codeunits(digits, power - places)
+    # A float of seconds, as from time.time(), prints digits beyond the microsecond that no clock gave it.
+    is_too_fine = (_has_more(finer, 0) | _has_more(fraction, places)) & (power <= 0)
     is_huge = np.asarray(pc.binary_length(kept)) > 18
-    values = _whole(pc.utf8_slice_codeunits(kept, 0, 18)) * np.where(parts.equals("sign", "-"), -1, 1)
+    sizes = _whole(pc.utf8_slice_codeunits(kept, 0, 18)) + (_whole(pc.utf8_slice_codeunits(finer, 0, 1)) >= 5)
+    values = sizes * np.where(parts.equals("sign", "-"), -1, 1)
     return values, np.select([is_huge, is_too_fine], [Fault.IMPOSSIBLE, Fault.TOO_FINE])
 
 
@@ -207,8 +263,20 @@ def _dated(parts: _Parts, format: str | None) -> tuple[Array, Array]:
     month, day, is_swappable = _month_and_day(parts, format)
     days, is_a_day = _days(parts, month, day)
     within, is_a_time = _time_of_day(parts)
-    faults = [~(is_a_day & is_a_time), _has_more(parts.text("fraction"), 6), is_swappable]
-    return days * 86_400_000_000 + within, np.select(faults, [Fault.IMPOSSIBLE, Fault.TOO_FINE, Fault.SWAPPABLE])
+    offset = _offset(parts)
+    faults = {
+        Fault.IMPOSSIBLE: ~(is_a_day & is_a_time),
+        Fault.NO_ZONE: (offset < _WESTMOST) | (offset > _EASTMOST),
+        Fault.TOO_FINE: _has_more(parts.text("fraction"), 6),
+        Fault.SWAPPABLE: is_swappable,
+    }
+    return days * 86_400_000_000 + within - offset * 60_000_000, np.select(list(faults.values()), list(faults))
+
+
+def _offset(parts: _Parts) -> Array:
+    """In minutes east of UTC."""
+    minutes: Array = parts.number("zone_hour") * 60 + parts.number("zone_minute")
+    return np.where(parts.equals("sign", "-"), -minutes, minutes)
 
 
 def _month_and_day(parts: _Parts, format: str | None) -> tuple[Array, Array, Array]:
@@ -235,58 +303,126 @@ def _days(parts: _Parts, month: Array, day: Array) -> tuple[Array, Array]:
 
 
 def _time_of_day(parts: _Parts) -> tuple[Array, Array]:
-    """In microseconds after midnight in UTC, and whether a clock shows each. 24:00 is the end of the day."""
+    """In microseconds after midnight, and whether a clock shows each. 24:00 is the end of the day."""
     hour, minute, second = map(parts.number, ("hour", "minute", "second"))
-    zone_hour, zone_minute = parts.number("zone_hour"), parts.number("zone_minute")
     is_am, is_pm = parts.equals("half", "a"), parts.equals("half", "p")
-    is_valid = (np.maximum.reduce([minute, second, zone_minute]) < 60) & (zone_hour < 24) & ~(is_am & (hour > 12))
+    is_valid = (np.maximum.reduce([minute, second, parts.number("zone_minute")]) < 60) & ~(is_am & (hour > 12))
     hour = hour + 12 * (is_pm & (hour < 12)) - 12 * (is_am & (hour == 12))
     fraction = _whole(pc.utf8_slice_codeunits(pc.utf8_rpad(parts.text("fraction"), 6, "0"), 0, 6))
     local = ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction
-    offset = (zone_hour * 60 + zone_minute) * np.where(parts.equals("sign", "-"), -60_000_000, 60_000_000)
-    return local - offset, is_valid & (local <= 86_400_000_000)
+    return local, is_valid & (local <= 86_400_000_000)
 
 
-def settled(pieces: Iterable[Times], asking: Asking) -> str | None:
+class Witness(NamedTuple):
+    """A kind of date. `order` is the one that it proves, or None if it needs one, and `mark` is its separator."""
+
+    order: str | None
+    mark: str
+    remainder: int
+
+
+_Evidence = dict[Witness, tuple[int, str]]  # The first row and cell of each kind, in the order of the rows.
+
+
+def settled(
+    pieces: Iterable[Times], asking: Asking, tell: Callable[[str], None] = warn, files: Sequence[str] = ()
+) -> str | None:
     """The format for a column, given all its pieces as read without one. The row of the error counts through them.
 
     A date like 13/02/2020 tells the order only for those with its separator: where a spreadsheet has misread a column,
     it has written the dates that it swapped in its own way, and left the others.
+
+    `tell` gets a warning if the evidence is weak. `files` names the file of each piece.
     """
-    doubts, proofs, start = dict[str, tuple[int, str]](), dict[str, dict[str, str]](), 0
-    for piece in pieces:
-        for order, mark, row in witnesses_in(piece):
-            if order is None:
-                doubts.setdefault(mark, (start + row, piece.cells[row].as_py()))
-            else:
-                proofs.setdefault(order, {}).setdefault(mark, piece.cells[row].as_py())
+    whole, by_file, start = _Evidence(), dict[str, _Evidence](), 0
+    for number, piece in enumerate(pieces):
+        own = by_file.setdefault(files[number] if files else "", {})
+        for witness, row in witnesses_in(piece):
+            if witness not in own:
+                own[witness] = start + row, piece.cells[row].as_py()
+                whole.setdefault(witness, own[witness])
         start += len(piece.cells)
-    for mark, (row, cell) in sorted(doubts.items(), key=lambda item: item[1]):
-        if len(proofs) > 1:
-            both = " and ".join(brief(next(iter(own.values()))) for own in proofs.values())
-            raise _swappable(row, cell, f"in which day and month could be swapped: the column has both {both}", asking)
-        if not any(mark in own for own in proofs.values()):
-            raise _swappable(row, cell, "in which day and month could be swapped, and no other date tells", asking)
-    return next(iter(proofs)) if doubts else None
+    order = _proven_order(whole, asking)
+    if order and (doubt := _thin_proof(whole, order, asking) or _borrowed_proof(by_file, order, asking)):
+        tell(doubt)
+    return order
 
 
-def witnesses_in(times: Times) -> list[tuple[str | None, str, int]]:
-    """For each separator, the first row that proves each order, and under None the first that needs one."""
-    pair = r"\D*(?P<first>\d\d?)(?P<mark>[-/. ])\s?(?P<next>\d\d?)[-/. ]\s?\d{4}.*"
+def _cells_for(order: str | None, evidence: _Evidence) -> list[str]:
+    return [cell for witness, (_, cell) in evidence.items() if witness.order == order]
+
+
+def _unproven(evidence: _Evidence) -> list[tuple[int, str]]:
+    marks = {witness.mark for witness in evidence if witness.order}
+    return [place for witness, place in evidence.items() if witness.mark not in marks]
+
+
+def _proven_order(evidence: _Evidence, asking: Asking) -> str | None:
+    """None if no date needs one."""
+    doubts = [place for witness, place in evidence.items() if witness.order is None]
+    orders = list(dict.fromkeys(witness.order for witness in evidence if witness.order))
+    if doubts and len(orders) > 1:
+        both = " and ".join(brief(_cells_for(order, evidence)[0]) for order in orders)
+        advice = " If its files differ in that, read the files apart and concat them."
+        raise _swappable(
+            *doubts[0], f"in which day and month could be swapped: the column has both {both}", asking, advice
+        )
+    if unproven := _unproven(evidence):
+        raise _swappable(*unproven[0], "in which day and month could be swapped, and no other date tells", asking)
+    return orders[0] if doubts else None
+
+
+def _thin_proof(evidence: _Evidence, order: str, asking: Asking) -> str | None:
+    """One slip among the firsts of months would make them all days of January."""
+    proofs, doubts = _cells_for(order, evidence), _cells_for(None, evidence)
+    if len(proofs) > _FEW_PROOFS or len(doubts) < _DOUBTS_FOR_EACH * len(proofs):
+        return None
+    other = MONTH_FIRST if order == DAY_FIRST else DAY_FIRST
+    return (
+        f"Many dates like {brief(doubts[0])} are read {order}, though very few show that order: "
+        f"{' and '.join(map(brief, proofs))}. If it is right, confirm it with {asking(order)}. "
+        f"If not, mend those few, and state {asking(other)}."
+    )
+
+
+def _borrowed_proof(by_file: dict[str, _Evidence], order: str, asking: Asking) -> str | None:
+    """A short file may come from another country than the one beside it."""
+    silent = [file for file, own in by_file.items() if _unproven(own)]
+    if not silent:
+        return None
+    lender = next(file for file, own in by_file.items() if _cells_for(order, own))
+    others = f" and {len(silent) - 1:,} more" if silent[1:] else ""
+    return (
+        f"No date in {silent[0]}{others} tells whether the day or the month comes first, so "
+        f"{brief(_unproven(by_file[silent[0]])[0][1])} is read {order}, like "
+        f"{brief(_cells_for(order, by_file[lender])[0])} in {lender}. If that is right, confirm it with "
+        f"{asking(order)}. If not, read the files apart, each with its format, and concat them."
+    )
+
+
+def witnesses_in(times: Times) -> list[tuple[Witness, int]]:
+    """The first row of each kind of date that proves an order or needs one, in the order of the rows."""
+    pair = r"\D*(?P<first>\d\d?)(?P<mark>[-/. ])\s?(?P<next>\d\d?)[-/. ]\s?(?P<year>\d{4}).*"
     is_pair = np.asarray(pc.match_substring_regex(times.cells, f"^{pair}"))  # Far quicker than to extract.
     rows = np.flatnonzero(is_pair & np.isin(times.faults, (Fault.NONE, Fault.SWAPPABLE)))
     rows = rows[np.unique(np.asarray(times.cells.take(rows).dictionary_encode().indices), return_index=True)[1]]
     parts = _Parts(times.cells.take(rows), f"(?s:{pair})")
-    kinds = {
-        None: times.faults[rows] == Fault.SWAPPABLE,
-        DAY_FIRST: parts.number("first") > 12,
-        MONTH_FIRST: parts.number("next") > 12,
-    }
-    found = [(order, mark, rows[own & parts.equals("mark", mark)]) for order, own in kinds.items() for mark in "-/. "]
-    return [(order, mark, int(own[0])) for order, mark, own in found if len(own)]
+    first, then = parts.number("first"), parts.number("next")
+    remainders = ((parts.number("year") * 12 + first) * 31 + then) % _KINDS_OF_DATE
+    orders = {None: times.faults[rows] == Fault.SWAPPABLE, DAY_FIRST: first > 12, MONTH_FIRST: then > 12}
+    marks, found = {mark: parts.equals("mark", mark) for mark in "-/. "}, dict[Witness, int]()
+    for order, mark in itertools.product(orders, marks):
+        own = np.flatnonzero(orders[order] & marks[mark])
+        for at in own[np.unique(remainders[own], return_index=True)[1]]:
+            found[Witness(order, mark, int(remainders[at]))] = int(rows[at])
+    return sorted(found.items(), key=lambda item: item[1])
 
 
-def read_column(cells: Any, format: str | None, asking: Asking) -> Times:
-    """Like `read_times`, for all the cells of a column."""
+def read_column(cells: Any, format: str | None, asking: Asking, files: Sequence[tuple[str, int]] = ()) -> Times:
+    """Like `read_times`, for all the cells of a column. `files` has the name and the rows of each of several."""
     times = read_times(cells, format)
-    return read_times(cells, settled([times], asking)) if (times.faults == Fault.SWAPPABLE).any() else times
+    if not (times.faults == Fault.SWAPPABLE).any():
+        return times
+    spans = itertools.pairwise(itertools.accumulate((count for _, count in files), initial=0))
+    pieces = [times.part(*span) for span in spans] or [times]
+    return read_times(cells, settled(pieces, asking, files=[name for name, _ in files]))

@@ -43,6 +43,7 @@ from feedline.core.dtypes import (
     describe,
     numpy_time,
     object_array,
+    rounded_times,
 )
 from feedline.core.errors import PlanError, RowError, brief, map_rows, plural, suggestion
 from feedline.core.rounding import LARGE, RoundingWatch
@@ -55,6 +56,7 @@ _WIDENING = list(_PLAIN.values())
 _STRING_CLASSES = {"bytes": (bytes, bytearray, memoryview), "path": (os.PathLike,), "text": (str, os.PathLike)}
 _TIME_CLASSES = (datetime.date, np.datetime64)
 _SPELLING_TIMES = ("text", "float32", "float64", *(name for name in NUMBERS if "int" in name))
+GAP_IN_A_LIST = "found a missing value inside a list"
 _FOR_GAPS = "Fill it in, leave the record out, or declare one value for such gaps, as in float32[?] = nan."
 
 Watch = RoundingWatch | None
@@ -139,7 +141,7 @@ def _times(array: Array) -> Array:
 def _spelled_times(values: Any, spec: ColumnType) -> Array:
     """From text or numbers. Records come one by one here, so no other can settle the order of day and month."""
     try:
-        cells = as_cells(values)
+        cells = as_cells(values, spec.format)
     except UnicodeError:
         raise RowError(0, "expected datetime, found half of a surrogate pair") from None
     return read_times(cells, spec.format).or_raise(lambda format: repr(str(replace(spec, format=format))))
@@ -183,7 +185,7 @@ def _read_numbers(value: Any, shape: list[int], leaves: list[Any], classes: set[
     names = {next((name for base, name in _PLAIN.items() if issubclass(cls, base)), "") for cls in classes}
     if "" in names:
         if shape and any(map(is_missing, leaves)):
-            raise RowError(0, "found a missing value inside a list", remedy=_FOR_GAPS)
+            raise RowError(0, GAP_IN_A_LIST, remedy=_FOR_GAPS)
         odd = next(leaf for leaf in leaves if not isinstance(leaf, int | float | complex))
         if shape and isinstance(odd, str | bytes | list | tuple):
             raise _uneven(value)
@@ -208,8 +210,10 @@ def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -
         raise RowError(0, f"expected {_bare(spec)}, found {describe(value)}")
     if spec.ragged:
         return trusted_ragged(conform(value.values, ColumnType(spec.dtype, spec.shape[1:]), declared), value.offsets)
-    if spec.default is not None and None in spec.shape and not isinstance(spec.default, list | tuple):
+    if _fills_gaps(spec):
         value = _gaps_filled(value, _single_default(spec), spec.rank)
+    if declared and spec.dtype == "datetime":
+        value = _to_microseconds(value, spec.rank)
     array, dtype, is_plain = _read(value)
     if array.shape == (0,) and (dtype is None or declared) and None in spec.shape:
         array = array.reshape([size or 0 for size in spec.shape])
@@ -237,6 +241,26 @@ def conform(value: Any, spec: ColumnType, declared: bool, watch: Watch = None) -
         raise error.moved(0) from None
 
 
+def _to_microseconds(value: Any, depth: int) -> Any:
+    """Whoever declares datetime has accepted that finer times are rounded."""
+    if depth and _is_nested(value):
+        return [_to_microseconds(item, depth - 1) for item in value]
+    if hasattr(value, "to_datetime64"):
+        value = numpy_time(value)
+    is_times = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M" and not np.ma.is_masked(value)
+    return rounded_times(np.asarray(value))[()] if is_times else value
+
+
+def _is_nested(value: Any) -> bool:
+    """Whether it holds Python's values, one by one."""
+    is_of_objects = type(value) is np.ndarray and value.dtype.hasobject and value.ndim > 0 and value.size > 0
+    return is_of_objects or isinstance(value, list | tuple)
+
+
+def _fills_gaps(spec: ColumnType) -> bool:
+    return bool(spec.shape) and spec.default is not None and not isinstance(spec.default, list | tuple)
+
+
 @functools.lru_cache(maxsize=64)
 def _single_default(spec: ColumnType) -> Any:
     return default_of(ColumnType(spec.dtype, default=spec.default)).item()
@@ -245,7 +269,7 @@ def _single_default(spec: ColumnType) -> Any:
 def _gaps_filled(value: Any, fill: Any, depth: int) -> Any:
     if not depth:
         return fill if is_missing(value) else value
-    return [_gaps_filled(item, fill, depth - 1) for item in value] if isinstance(value, list | tuple) else value
+    return [_gaps_filled(item, fill, depth - 1) for item in value] if _is_nested(value) else value
 
 
 def _rounded(array: Array, dtype: str, watch: Watch) -> Array:
@@ -319,6 +343,9 @@ def _joined_lists(lists: Sequence[Any], spec: ColumnType, declared: bool, watch:
     if joined := _native.join_lists(list(lists)):
         return _from_plain(joined[0], spec, declared, watch), joined[1]
     leaves = list(itertools.chain.from_iterable(lists))
+    if _fills_gaps(spec):
+        fill = _single_default(spec)
+        leaves = [fill if leaf is None else leaf for leaf in leaves]
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
     return _scalars(leaves, set(map(type, leaves)), spec, declared, watch), lengths
 
@@ -345,7 +372,7 @@ def _scalar_times(values: Sequence[Any], classes: set[type], spec: ColumnType, d
         if classes and all(issubclass(cls, _TIME_CLASSES) for cls in classes):
             times = list(values if classes == {np.datetime64} else map(numpy_time, values))
             if len({time.dtype for time in times}) == 1:  # In the finest of several units, some might overflow.
-                return cast_times(np.array(times))
+                return cast_times(rounded_times(np.array(times)) if declared else np.array(times))
     return None
 
 

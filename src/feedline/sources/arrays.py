@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, Ragged, concatenate
-from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, STRINGS, Array, cast_times, describe, dtype_of, is_real
+from feedline.core.dtypes import (
+    NUMBERS,
+    NUMPY_DTYPES,
+    STRINGS,
+    Array,
+    cast_times,
+    describe,
+    dtype_of,
+    is_real,
+    rounded_times,
+)
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.lazy import pa
 from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
-from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of, fits, with_default
-from feedline.core.values import collect, infer_from_all, is_missing
+from feedline.core.schema import MOST_DIMENSIONS, ColumnType, Schema, SchemaLike, default_of, fits, with_default
+from feedline.core.values import GAP_IN_A_LIST, collect, infer_from_all, is_missing
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tables.arrow import (
@@ -26,6 +38,7 @@ from feedline.formats.tables.arrow import (
     arrow_column,
     arrow_type,
     as_missing,
+    is_list,
     leaf_type,
     needs_converting,
     plain_arrow,
@@ -111,7 +124,8 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
         return _from_arrow(name, plain_arrow(values), declared)
     if isinstance(values, np.ma.MaskedArray):
         rows = [None if np.ma.is_masked(row) else np.asarray(row) for row in values]
-        return _from_values(name, rows, declared or table_column(name, values.data, None).spec, True)
+        may_round = declared is not None or values.dtype.kind != "M"
+        return _from_values(name, rows, declared or table_column(name, values.data, None).spec, may_round)
     if hasattr(values, "__array__") and not isinstance(values, Ragged):
         values = np.asarray(values)
     if not (values.ndim if isinstance(values, np.ndarray) else isinstance(values, list | tuple | range | Ragged)):
@@ -125,13 +139,33 @@ def table_column(name: str, values: Any, declared: ColumnType | None) -> TableCo
         raise _unsupported(name, array.dtype)
     if declared and declared.dtype == "datetime" and (texts := spelled_in_arrow(list(values), declared.rank)):
         return _from_arrow(name, texts, declared)
+    if (decimals := _decimals_in_arrow(values)) is not None:
+        return _from_arrow(name, decimals, declared)
     return _from_values(name, list(values), declared, declared is not None)
+
+
+def _decimals_in_arrow(values: Any) -> Any:
+    """pandas gives Parquet's decimals as Python's. None for other values."""
+    if isinstance(next(_leaves(values, MOST_DIMENSIONS), None), Decimal):
+        with contextlib.suppress(pa.ArrowException, TypeError):
+            return pa.array(values.tolist() if isinstance(values, np.ndarray) else values)
+    return None
+
+
+def _leaves(value: Any, depth: int) -> Iterator[Any]:
+    is_of_objects = isinstance(value, np.ndarray) and value.dtype.hasobject and value.ndim
+    if depth and (is_of_objects or isinstance(value, list | tuple)):
+        for item in value:
+            yield from _leaves(item, depth - 1)
+    elif value is not None:
+        yield value
 
 
 def _from_numpy(name: str, values: Array | Ragged, declared: ColumnType | None) -> TableColumn:
     array = values.values if isinstance(values, Ragged) else values
     dtype, is_flat = dtype_of(array), values is array and array.ndim == 1
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = rounded_times(array) if declared and declared.dtype == "datetime" else array
     if is_flat and dtype == "datetime":
         if declared and declared.dtype == "text":
             return _from_arrow(name, pa.array(array.astype(str), mask=np.isnat(array)), declared)
@@ -150,8 +184,8 @@ def _from_numpy(name: str, values: Array | Ragged, declared: ColumnType | None) 
 
 def lenient_column(name: str, values: Any, spec: ColumnType, *, is_declared: bool = True) -> TableColumn:
     """From a list or an Arrow array. As in a CSV file, a value that does not fit fails when its row is read."""
-    if not is_declared and not isinstance(values, list) and pa.types.is_decimal(leaf_type(values.type)):
-        exactly = functools.partial(decimal_numbers, name, spec=spec, is_declared=False)
+    if not is_declared and not isinstance(values, list) and needs_converting(values.type):
+        exactly = _exact_conversion(name, values.type, spec, is_declared=False)
         return _from_converted(name, within_lists(plain_arrow(values), exactly), spec)
     return _leniently(lambda part: table_column(name, part, spec), values, as_missing(name, spec, "no value"))
 
@@ -174,7 +208,7 @@ def _without(values: Any, rows: Array) -> Any:
 
 
 def _misfits(make: Callable[[Any], TableColumn], values: Any) -> Iterator[tuple[int, tuple[str, str | None]]]:
-    start, size = 0, 1
+    start, size, may_have_gaps = 0, 1, True
     while start < len(values):
         try:
             make(values[start : start + size])
@@ -182,6 +216,16 @@ def _misfits(make: Callable[[Any], TableColumn], values: Any) -> Iterator[tuple[
         except RowError as error:
             yield start + error.row, (error.fact, error.remedy)
             start, size = start + error.row + 1, error.row + 1
+            if error.fact == GAP_IN_A_LIST and may_have_gaps:  # All such rows fail alike, and each try is slow.
+                gaps, may_have_gaps = _rows_with_gaps(values), False
+                yield from ((row, (error.fact, error.remedy)) for row in np.flatnonzero(gaps).tolist() if row >= start)
+                values = _without(values, gaps)
+
+
+def _rows_with_gaps(values: Any) -> Array:
+    if not isinstance(values, list):
+        values = values.to_pylist() if is_list(values.type) else [None] * len(values)
+    return np.array([isinstance(row, list) and any(item is None for item in row) for row in values], bool)
 
 
 def _unsupported(name: str, dtype: object) -> PlanError:
@@ -220,11 +264,14 @@ def _conversion(
         return functools.partial(spelled_times, name, spec=wanted)
     if not needs_converting(stored):
         return None
-    if wanted.dtype == "text":
-        return as_text
+    return as_text if wanted.dtype == "text" else _exact_conversion(name, stored, wanted, declared is not None)
+
+
+def _exact_conversion(name: str, stored: Any, spec: ColumnType, is_declared: bool) -> Callable[[Any], Converted]:
+    """Of decimals or times, which are rounded only to a type that was declared."""
     if pa.types.is_decimal(leaf_type(stored)):
-        return functools.partial(decimal_numbers, name, spec=wanted, is_declared=declared is not None)
-    return typed_times
+        return functools.partial(decimal_numbers, name, spec=spec, is_declared=is_declared)
+    return functools.partial(typed_times, rounding=is_declared)
 
 
 def _from_converted(name: str, converted: Converted, declared: ColumnType | None) -> TableColumn:

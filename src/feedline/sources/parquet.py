@@ -130,8 +130,12 @@ class ParquetSource(ColumnSource):
                 counts.append(counts[-1] + len(cells))
                 yield read_times(as_cells(cells), None)
 
+        asking, files = (
+            functools.partial(asking_schema, name, spec=spec),
+            [self.files[each.file].name for each in groups],
+        )
         try:
-            return replace(spec, format=settled(pieces(), functools.partial(asking_schema, name, spec=spec)))
+            return replace(spec, format=settled(pieces(), asking, files=files))
         except RowError as error:
             number = bisect.bisect_right(counts, error.row) - 1
             group = groups[number]
@@ -248,6 +252,9 @@ class ParquetSource(ColumnSource):
             raise RowError(
                 0, f"found {array.type}, which is not a supported dtype", remedy="Leave the column out with select."
             )
+        if leaf.is_converted and name not in self._declared and self.schema[name].dtype == "bytes":
+            remedy = "Leave the column out with select, or read the files apart."
+            raise RowError(0, f"found {array.type}, but another file has another type for it", remedy=remedy)
         return array
 
     def part_lengths(self) -> list[int]:
@@ -337,13 +344,21 @@ def _find_columns(
         typed = [number for number in having if not leaves[number][name].is_blank]
         if typed and all(leaves[n][name].is_converted for n in typed):
             _widen_decimals(name, [leaves[n] for n in typed])
-        if typed:
+        if _clash_unread([leaves[n][name] for n in typed]):
+            types[name] = ColumnType("bytes")
+        elif typed:
             types[name] = _common_type(name, [(files[n], leaves[n][name].spec) for n in typed], name in declared)
         elif leaf.route not in structs:
             is_path = name.endswith(".path") and partner(name) in everywhere
             types[name] = ColumnType("text") if is_path else leaves[having[0]][name].spec
     _check_related(files, leaves, {name: spec for name, spec in types.items() if name not in declared})
     return leaves, types
+
+
+def _clash_unread(leaves: Sequence[_Leaf]) -> bool:
+    """Whether types differ that release 0.1.0 listed alike as bytes. A program that leaves them out must still run."""
+    were_bytes = all(leaf.is_converted or leaf.spec == ColumnType("bytes") for leaf in leaves)
+    return were_bytes and any(widest(leaves[0].spec, leaf.spec) is None for leaf in leaves)
 
 
 def _widen_decimals(name: str, leaves: Sequence[_Leaves]) -> None:

@@ -232,9 +232,13 @@ class Cells:
         values = arrow_strings(cells, spec.dtype != "bytes")
         return TableColumn(spec, values, bad, as_missing(self.name, spec, "an empty cell"))
 
+    def _files(self) -> list[tuple[str, int]]:
+        """The name and the number of rows of each, if the cells come from several."""
+        return []
+
     def _times(self, spec: ColumnType) -> TableColumn:
         try:
-            times = spelled_times(self.name, self.trimmed, spec)
+            times = spelled_times(self.name, self.trimmed, spec, self._files())
         except RowError as error:
             raise error.moved(field=self.name).at(f"{self.file}, row {error.row}") from None
         return times.marking(scalar_column(self.name, times.array, replace(spec, format=None)))
@@ -316,6 +320,16 @@ def has_doubtful_points(cells: Any) -> bool:
     return bool(
         pointed.any() and (pointed | matching(cells, f"{REAL}|{NO_NUMBER}")).all() and not has_decimal_commas(cells)
     )
+
+
+def doubtful_point(cells: Any) -> str:
+    """The first of the cells for which `has_doubtful_points` holds."""
+    return str(cells[int(matching(cells, _GROUPED_BY_POINTS).argmax())].as_py())
+
+
+def has_decimal_points(cells: Any) -> bool:
+    """Whether a number has a point that cannot be separating thousands."""
+    return bool((matching(cells, r"[+-]?\d*\.\d+") & ~matching(cells, _GROUPED_BY_POINTS)).any())
 
 
 def has_decimal_commas(cells: Any) -> bool:

@@ -16,7 +16,13 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report, brief, plural
 from feedline.core.lazy import LazyModule, pa, pc
 from feedline.formats.tables.arrow import TableColumn, arrow_strings
-from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points, may_group_by_points
+from feedline.formats.tables.cells import (
+    Cells,
+    doubtful_point,
+    has_decimal_commas,
+    has_doubtful_points,
+    may_group_by_points,
+)
 from feedline.formats.tables.detect import blanked, find_bad_rows, find_dialect, second_header, settle_quotes
 from feedline.formats.tables.dialect import CsvOptions, Dialect, bare
 from feedline.formats.tables.header import are_names
@@ -196,14 +202,11 @@ def _is_padded(cells: Any, dialect: Dialect) -> bool:
 
 def check_points(name: str, columns: list[Any], decimal: str | None, options: CsvOptions) -> None:
     """Of a file with semicolons, where points may separate thousands. `decimal` is the mark that it shows."""
-    if decimal and any(map(has_doubtful_points, columns)):
-        raise doubtful_points(name, "it has decimal commas, and also numbers like 1.250")
+    if decimal and (doubtful := next(filter(has_doubtful_points, columns), None)) is not None:
+        fact = f"it has decimal commas, and also numbers like {brief(doubtful_point(doubtful))}"
+        raise DataError(fact, place=name, remedy=_STATE_THE_MARK)
     if not decimal and (example := may_group_by_points(columns)):
         options.tell(f"{name} has semicolons, and numbers like {brief(example)}, read as fractions. {_STATE_THE_MARK}")
-
-
-def doubtful_points(name: str, fact: str) -> DataError:
-    return DataError(fact, place=name, remedy=_STATE_THE_MARK)
 
 
 def _check_no_second_header(dialect: Dialect, columns: list[Any]) -> None:

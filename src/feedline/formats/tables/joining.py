@@ -13,8 +13,15 @@ import numpy as np
 from feedline.core.dtypes import NUMBERS, Array
 from feedline.core.errors import DataError, brief, suggestion
 from feedline.core.lazy import pa
-from feedline.formats.tables.cells import Cells, has_decimal_commas, has_doubtful_points, may_group_by_points
-from feedline.formats.tables.csv import Table, check_points, doubtful_points
+from feedline.formats.tables.cells import (
+    Cells,
+    doubtful_point,
+    has_decimal_commas,
+    has_decimal_points,
+    has_doubtful_points,
+    may_group_by_points,
+)
+from feedline.formats.tables.csv import Table, check_points
 from feedline.formats.tables.dialect import CsvOptions, bare
 from feedline.formats.tables.spelling import NO_NUMBER, REAL, matching
 
@@ -125,7 +132,7 @@ class _Points:
         for name, cells in part.items():
             if has_doubtful_points(cells.trimmed) and self._is_numbers(name):
                 if cells.decimal is None:  # Nothing shows that this file was written like the others.
-                    raise doubtful_points(file, "another file has decimal commas, and this one numbers like 1.250")
+                    raise _other_mark(file, cells)
                 if not self._has_commas(name):
                     check_points(file, [cells.trimmed], cells.decimal, self._options)
 
@@ -135,6 +142,14 @@ class _Points:
     def _find_if_numbers(self, name: str) -> bool:
         is_declared = name in self._options.schema and self._options.schema[name].dtype in NUMBERS
         return is_declared or bool(matching(self._whole(name), _NUMBER_WITH_EITHER_MARK).all())
+
+
+def _other_mark(file: str, cells: Cells) -> DataError:
+    fact = f"another file has decimal commas, and this one numbers like {brief(doubtful_point(cells.trimmed))}"
+    remedy = "If the files have different decimal marks, read the files apart and concat them."
+    if not has_decimal_points(cells.trimmed):  # With a 1.5 beside it, no one mark suits all the files.
+        remedy = "Pass decimal=',' if its points separate thousands. If not, read the files apart and concat them."
+    return DataError(fact, place=file, remedy=remedy)
 
 
 def joined(parts: Sequence[Cells], bounds: Array, decimal: str | None) -> Cells:
@@ -161,6 +176,9 @@ class _Joined(Cells):
         if self.is_mark_stated or not any(part.decimal for part in self.parts):
             return super().with_points()
         return pa.concat_arrays([part.with_points() for part in self.parts])
+
+    def _files(self) -> list[tuple[str, int]]:
+        return [(part.file, len(part.raw)) for part in self.parts]
 
     def _tell(self, doubt: str | None) -> None:
         """A doubt counts the rows of the whole column, but a reader must find the cell in its file."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.core.dtypes import Array, in_microseconds, unfit_time
+from feedline.core.dtypes import Array, in_microseconds, rounded_times, unfit_time
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, asking_schema
@@ -16,10 +18,10 @@ from feedline.core.time_text import Fault, as_cells, read_column
 from feedline.formats.tables.converted import Converted
 
 
-def typed_times(array: Any) -> Converted:
+def typed_times(array: Any, rounding: bool = False) -> Converted:
     """From NumPy's times or Arrow's. Those with a zone are stored in UTC already."""
     times = array if isinstance(array, np.ndarray) else array.to_numpy(zero_copy_only=False)
-    values, wrong = in_microseconds(times)
+    values, wrong = in_microseconds(rounded_times(times) if rounding else times)
     return Converted(_timestamps(values, wrong | np.isnat(values)), wrong, functools.partial(_unfit, times))
 
 
@@ -27,10 +29,10 @@ def _unfit(times: Array, row: int) -> RowError:
     return unfit_time(row, times[row])
 
 
-def spelled_times(name: str, array: Any, spec: ColumnType) -> Converted:
+def spelled_times(name: str, array: Any, spec: ColumnType, files: Sequence[tuple[str, int]] = ()) -> Converted:
     """From Arrow's text or numbers. Raises RowError if the order of day and month stays open."""
     asking = functools.partial(asking_schema, name, spec=spec)
-    times = read_column(as_cells(array), spec.format, asking)
+    times = read_column(as_cells(array, spec.format), spec.format, asking, files)
     explain = functools.partial(times.error, asking=asking)
     return Converted(_timestamps(times.values, times.faults != Fault.NONE), times.faults > Fault.MISSING, explain)
 
@@ -40,10 +42,13 @@ def _timestamps(values: Array, gaps: Array) -> Any:
 
 
 def spelled_in_arrow(values: list[Any], rank: int) -> Any:
-    """A list of what JSON or a spreadsheet gives, as Arrow's text. None if it holds no spelled time, or is uneven."""
+    """A list of what JSON or a spreadsheet gives, in Arrow. None if it holds no spelled time, or is uneven."""
     classes = set(map(type, values)) - {type(None)}
     if all(issubclass(cls, datetime.date | np.datetime64) or (cls is np.ndarray and rank) for cls in classes):
         return None
+    if classes == {int} and not rank:
+        with contextlib.suppress(OverflowError):
+            return pa.array(values, pa.int64())
     dtype = functools.reduce(lambda inner, _: pa.large_list(inner), range(rank), pa.large_string())
     try:
         return pa.array(values if classes == {str} and not rank else _as_text(values, rank + 1), dtype)

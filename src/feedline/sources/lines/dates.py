@@ -22,14 +22,16 @@ def telling_dates(cells: Any) -> list[tuple[Hashable, int]]:
     """The rows of the strings that prove an order or need one, each with a key that is equal for those alike."""
     if not len(cells):
         return []
-    return [((order, mark), row) for order, mark, row in witnesses_in(read_times(as_cells(cells), None))]
+    return [*witnesses_in(read_times(as_cells(cells), None))]
 
 
 def with_settled_order(name: str, spec: ColumnType, telling: list[str]) -> ColumnType:
     if spec.dtype != "datetime" or spec.format is not None:
         return spec
     times = read_times(as_cells(pa.array(telling, pa.string())), None)
+    asking = functools.partial(asking_schema, name, spec=spec)
     try:
-        return replace(spec, format=settled([times], functools.partial(asking_schema, name, spec=spec)))
+        # The source has made a column of the same dates, which gave any warning.
+        return replace(spec, format=settled([times], asking, tell=lambda _: None))
     except RowError as error:
         raise error.moved(field=name).at(None) from None

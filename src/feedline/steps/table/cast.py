@@ -40,6 +40,8 @@ class Cast(Kernel):
     _takes, _keeps_classes = "both", True
 
     def __post_init__(self) -> None:
+        if isinstance(self.type, str) and self.type.strip() == MICROSECONDS.name:
+            object.__setattr__(self, "type", "datetime")
         if not isinstance(self.type, str | ColumnType):
             try:
                 object.__setattr__(self, "type", np.dtype(self.type).name.replace("64[us]", ""))
@@ -92,7 +94,8 @@ class Cast(Kernel):
         return self._times(to_arrow(Strings.of(values.tolist(), True)) if given.dtype == "text" else values, given)
 
     def _times(self, cells: Any, given: ColumnType) -> Array:
-        return read_times(as_cells(cells), self._stated(given)[0].format).or_raise(_asking)
+        format = self._stated(given)[0].format
+        return read_times(as_cells(cells, format), format).or_raise(_asking)
 
     def _run(self, column: Column, given: ColumnType) -> Column:
         spec = self.output_type(given)
