@@ -5,7 +5,7 @@ CLANG ?= clang++
 # The commit that `make bench` runs beside the working tree.
 RELEASE ?= 560380f
 NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example flac fuzz_targets geometry hash jpeg layout requests tfrecord_writing))
-NATIVE_TESTS += tests/ops/test_pack.py tests/ops/test_group_and_window.py::test_large_batches_of_windows_at_any_alignment
+NATIVE_TESTS += tests/ops/test_pack.py
 NATIVE_TESTS += $(addprefix tests/steps/test_segments.py::test_,the_resampler_gives_scipys_bits a_large_file_is_read_in_blocks)
 NATIVE_TESTS += $(addprefix tests/steps/test_speech_features.py::test_,kaldis_features fusing_changes_no_value)
 MAKEFLAGS += --jobs=2

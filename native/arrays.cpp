@@ -3,10 +3,6 @@
 #include <new>
 #include <numeric>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 namespace feedline {
 namespace {
 
@@ -20,21 +16,6 @@ uint8_t* fill_with(const std::string& element, uint8_t* to, size_t size) {
     }
   }
   return to + size;
-}
-
-// Writes past the processor's cache, which spares it reading each line that it is about to overwrite.
-uint8_t* copy_uncached(const uint8_t* from, const uint8_t* end, uint8_t* to) {
-#ifdef __SSE2__
-  size_t to_line = std::min<size_t>(-reinterpret_cast<uintptr_t>(to) % 64, end - from);
-  to = std::copy_n(from, to_line, to);
-  for (from += to_line; end - from >= 64; from += 64, to += 64) {
-    for (int i = 0; i < 4; ++i) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
-    }
-  }
-#endif
-  return std::copy(from, end, to);
 }
 
 class Padder {
@@ -66,20 +47,12 @@ class Padder {
 
 }  // namespace
 
-Buffer<uint8_t> gather(const Spans& spans, bool is_result) {
+Buffer<uint8_t> gather(const Spans& spans) {
   size_t total = 0;
   for (size_t i = 0; i < spans.count; ++i) total += spans.size(i);
   Buffer<uint8_t> out(total);
   uint8_t* to = out.data();
-  // Less would still be in the cache when it is read, and short spans are mostly parts of lines.
-  if (is_result && total >= 8 << 20 && total / spans.count >= 1024) {
-    for (size_t i = 0; i < spans.count; ++i) to = copy_uncached(spans.begin(i), spans.end(i), to);
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
-  } else {
-    for (size_t i = 0; i < spans.count; ++i) to = std::copy(spans.begin(i), spans.end(i), to);
-  }
+  for (size_t i = 0; i < spans.count; ++i) to = std::copy(spans.begin(i), spans.end(i), to);
   return out;
 }
 

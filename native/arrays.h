@@ -8,8 +8,8 @@
 
 namespace feedline {
 
-// The spans, one after another. `is_result` says that no kernel is likely to read them soon.
-Buffer<uint8_t> gather(const Spans& spans, bool is_result = false);
+// The spans, one after another.
+Buffer<uint8_t> gather(const Spans& spans);
 
 // Gives each row the target shape: what lies beyond is cut, and what is missing is filled.
 // `shapes` has target.size() numbers a row, and `fill` is one element.

@@ -11,10 +11,9 @@ namespace {
 
 nb::object empty(size_t size) { return to_numpy(Buffer<uint8_t>(size)); }
 
-template <bool kIsResult>
 nb::object gather_spans(Bytes data, Ints starts, Ints ends) {
   Spans spans = checked_spans(data, starts, ends);
-  return to_numpy(without_gil([&] { return gather(spans, kIsResult); }));
+  return to_numpy(without_gil([&] { return gather(spans); }));
 }
 
 nb::tuple from_base64(Bytes data, Ints starts, Ints ends) {
@@ -112,8 +111,7 @@ nb::object permute_positions(Ints positions, In<uint64_t> epochs, uint64_t size,
 
 void bind_arrays(nb::module_& module) {
   module.def("empty", empty);
-  module.def("gather", gather_spans<false>);
-  module.def("gather_result", gather_spans<true>);
+  module.def("gather", gather_spans);
   module.def("split_strings", split_strings);
   module.def("decode_base64", from_base64);
   module.def("extract_base64", from_json);

@@ -121,14 +121,7 @@ def test_behind_a_cache_it_holds_no_copy_of_the_series():
         cut = data.cache("stored").window("x", size=8)
         assert cut[150_000]["x"].shape == (8, 4)
         stored = cut._node.child.source._reader._data
-        assert series.held(cut._node, "x").column.spans[0] is stored
-
-
-@pytest.mark.parametrize("size", [1024, 1031])
-def test_large_batches_of_windows_at_any_alignment(size):
-    x = np.random.default_rng(0).integers(0, 256, 10_000, np.uint8)
-    batch = fl.from_arrays({"x": x}).group().window(size=size).batch(10_000)[0]
-    np.testing.assert_array_equal(batch["x"], np.lib.stride_tricks.sliding_window_view(x, size))
+        assert series.held(cut._node, "x").spans[0] is stored
 
 
 def test_a_step_before_group_runs_once_for_each_row():

@@ -210,3 +210,8 @@ def test_rays_blocks_hold_microseconds(monkeypatch):
     (task,) = bridge._Feedline(times()._node, 0).get_read_tasks(1)
     records = [record for block in task() for record in block.to_pylist()]
     assert [record["t"] for record in records] == COUNTS and records[2]["seen"] == COUNTS[:2]
+
+
+def test_a_format_in_a_maps_schema_is_not_part_of_the_result():
+    data = fl.from_arrays({"day": ["1/2/20"]}).map(str, "day", schema='datetime @ "%d/%m/%y"')
+    assert (str(data.schema), str(data[0]["day"])) == ("day: datetime", "2020-02-01T00:00:00.000000")

@@ -197,18 +197,14 @@ class Jagged(Column):
 
     def stretches(self, rows: Array, starts: Array, sizes: Array | int) -> Jagged:
         """Part of the first axis of each of these rows, which must lie within it. Numbers are not yet copied."""
-        shapes = self.shapes[rows]
-        shapes[:, 0], inner = sizes, shapes[:, 1:].prod(axis=1)
+        shapes = self.shapes.take(rows, axis=0)
+        shapes[:, 0], inner = sizes, math.prod(shapes.T[1:])  # Far quicker than NumPy's, along so short an axis.
         if self.dtype.hasobject:
             firsts = self.offsets[rows] + starts * inner
             return Jagged(gather(self.values, firsts, firsts + sizes * inner), shapes)
         data, firsts = self._bytes_at(rows)
         firsts += starts * (row_bytes := inner * self.dtype.itemsize)
         return Scattered((data, firsts, firsts + sizes * row_bytes), self.dtype, shapes)
-
-    def as_result(self) -> Jagged:
-        """With its values together, for a batch to view."""
-        return self
 
     def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
         return self.values.view(np.uint8), self.offsets[rows] * self.values.itemsize
@@ -256,9 +252,6 @@ class Scattered(Jagged):
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
-
-    def as_result(self) -> Jagged:
-        return Jagged(_native.gather_result(*self.spans).view(self._dtype), self.shapes, self.offsets)
 
     def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
         return self.spans[0], self.spans[1][rows]

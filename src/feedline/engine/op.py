@@ -217,7 +217,7 @@ class Op(ABC):
     def resamples(self) -> bool:
         return False
 
-    @property
+    @cached_property
     def shuffled(self) -> bool:
         return any(op.resamples for op in self.walk())
 

@@ -14,7 +14,7 @@ from feedline.core.chunk import Chunk, holes_in, with_faults
 from feedline.core.columns import Dense, Strings
 from feedline.core.dtypes import NUMPY_DTYPES
 from feedline.core.errors import PlanError, brief, warn, whole_number
-from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.core.schema import ColumnType, Schema, SchemaLike, without_formats
 from feedline.core.threads import Exclusive, Lock
 from feedline.engine.apply import flat_map_stage, map_stage
 from feedline.engine.call import Call, misfit_of, stated_type
@@ -45,7 +45,7 @@ class _Writing(RowWise):
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema({**self.child.schema, **self.call.outputs})
+        return without_formats({**self.child.schema, **self.call.outputs})
 
     @property
     def writes(self) -> Set[str]:

@@ -94,40 +94,39 @@ def _by_records(plan: Op, name: str, run: Run) -> Callable[[Stretches], Chunk]:
     return read
 
 
-class Held(NamedTuple):
-    """A column of all records, in the order of their keys. Behind a cache, it is just where they lie."""
-
-    record_keys: Array
-    column: Jagged
-
-    def stretches(self, op: Op, wanted: Stretches) -> Jagged:
-        rows = np.empty_like(wanted.positions)
-        for epoch, own in each_epoch(wanted.epochs, op.shuffled):
-            rows[own] = np.searchsorted(self.record_keys, _keys(op, epoch)[wanted.positions[own]])
-        return self.column.stretches(rows, wanted.starts, wanted.size)
+def held_stretches(op: Op, column: Jagged, wanted: Stretches) -> Jagged:
+    """From what `held` gave."""
+    rows = np.empty_like(wanted.positions)
+    for epoch, own in each_epoch(wanted.epochs, op.shuffled):
+        rows[own] = _records(op, epoch)[wanted.positions[own]]
+    return column.stretches(rows, wanted.starts, wanted.size)
 
 
 @memoized
-def _keys(op: Op, epoch: int) -> Array:
-    return all_origins(op.child, epoch).keys
+def _records(op: Op, epoch: int) -> Array:
+    """For each of the child's positions, a number that its record has in every epoch: the rank of its key."""
+    return np.unique(all_origins(op.child, epoch).keys, return_inverse=True)[1]
 
 
 @memoized
-def _all_held(op: Op, _: int) -> dict[str, Held | None]:
+def _all_held(op: Op, _: int) -> dict[str, Jagged | None]:
     return {}
 
 
-def held(op: Op, name: str) -> Held | None:
-    """A column of the operation's child, computed once. None if it may vary, is too large, or has a bad record."""
+def held(op: Op, name: str) -> Jagged | None:
+    """A column of the operation's child, computed once. Behind a cache, it is just where the records lie.
+
+    None if it may vary, is too large, or has a bad record.
+    """
     if name not in (known := _all_held(op, 0)):
         known[name] = _hold(op.original, name)
     return known[name]
 
 
-def _hold(op: Op, name: str) -> Held | None:
+def _hold(op: Op, name: str) -> Jagged | None:
     if not _is_cheap_and_steady(op.child, name):
         return None
-    keys, positions = np.unique(_keys(op, 0), return_index=True)
+    positions = np.unique(_records(op, 0), return_index=True)[1]
     epochs, lengths = np.zeros(len(positions), np.uint64), lengths_in(op, name, 0)(positions)
     with Run() as run:
         read, longest = optimize(op.child, {name}).reader(run), positions[lengths.argmax()][None]
@@ -141,7 +140,7 @@ def _hold(op: Op, name: str) -> Held | None:
             whole = join_chunks([block.only({name}) for block in in_blocks(read, positions, epochs)])
         else:
             return None
-    return None if whole.error or holes_in(whole).any() else Held(keys, as_jagged(whole.columns[name]))
+    return None if whole.error or holes_in(whole).any() else as_jagged(whole.columns[name])
 
 
 def _is_cheap_and_steady(plan: Op, name: str) -> bool:

@@ -29,7 +29,7 @@ from feedline.ops.lengths import (
     placed,
     why_no_lengths,
 )
-from feedline.ops.series import Stretches, held, stretches_of, unheld_reader
+from feedline.ops.series import Stretches, held, held_stretches, stretches_of, unheld_reader
 
 AHEAD = "_ahead"
 
@@ -136,22 +136,20 @@ class Window(Op):
         for name, (old, start, size) in self.cuts.items() if len(heads) else ():
             if name in self.wanted:
                 is_all = size == self.span and len(spans[old]) == len(rows)
-                own = (
-                    spans[old] if is_all else spans[old].stretches(rows, np.full(len(rows), start), size)
-                ).as_result()
-                columns[name] = own if None in self.schema[name].shape else as_dense(own)
+                own = spans[old] if is_all else spans[old].stretches(rows, np.full(len(rows), start), size)
+                columns[name] = Jagged(own.values, own.shapes) if None in self.schema[name].shape else as_dense(own)
         origins = replace(heads.origins, keys=mix_keys(heads.origins.keys, starts[: len(heads)]))
         return replace(heads, origins=origins).with_columns(heads.columns | columns)
 
     def reader(self, run: Run) -> Reader:
         child, repeated = self.original.child, self.wanted - self.cuts.keys()
         read_heads = optimize(child, repeated).reader(run)
-        in_memory = {name: column for name in self._cut if self.length() and (column := held(self, name))}
+        in_memory = {name: column for name in self._cut if self.length() and (column := held(self, name)) is not None}
         readers = {name: unheld_reader(child, name, run) for name in self._cut if name not in in_memory}
 
         def cut(wanted: Stretches, both: Chunk) -> Chunk:
             spans = {name: as_jagged(both.columns[name]) for name in readers if len(both)}
-            spans |= {name: column.stretches(self, wanted) for name, column in in_memory.items()}
+            spans |= {name: held_stretches(self, column, wanted) for name, column in in_memory.items()}
             return self._windows(both.only(repeated), spans, wanted.starts)
 
         timed_cut = run.timed(id(self.original), self.label, "built-in", cut)
