@@ -29,7 +29,7 @@ def main(path):
     )
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", xlim=(0.6, 1.5 * max(ratios.values())), xlabel="feedline's rate over the fastest peer's")
-    axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+    axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
     axes.minorticks_off()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(Path(__file__).parent.parent / "docs/speed.svg", metadata=dict.fromkeys(["Date", "Creator"]))
