@@ -110,6 +110,8 @@ def test_what_a_key_is_made_of_is_not_taken_for_constant(tf, key):
 def test_text_that_order_read_as_times_is_refused_with_the_remedy(tf, weather):
     with pytest.raises(fl.PlanError, match="Declare the column as datetime"):
         fl.export(lambda date: date, "served", windows(weather), x="date", inputs={"date": "date"})
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():  # The refusal has left TensorFlow as it was.
+        assert tf.distribute.has_strategy()
 
 
 def test_times_are_sent_as_microseconds(tf, weather):

@@ -96,10 +96,19 @@ def on_each_row(call: Call, context: Context, columns: Mapping[str, Tensor]) -> 
     own = {name: columns[name] for name in call.inputs}
     if at_once := _for_all_rows(call):
         return apply_call(at_once, context, own, opens_paths=False)
-    types = {name: tf.TensorSpec(spec.shape, tf_dtype(spec.dtype)) for name, spec in call.outputs.items()}
-    return dict(
-        tf.map_fn(lambda row: apply_call(call, context, row, opens_paths=False), own, fn_output_signature=types)
-    )
+    count = tf.shape(own[call.inputs[0]])[0]
+
+    def next_row(number: Tensor, rows: dict[str, Any]) -> Any:
+        results = apply_call(call, context, {name: value[number] for name, value in own.items()}, opens_paths=False)
+        return number + 1, {name: each.write(number, results[name]) for name, each in rows.items()}
+
+    # Not tf.map_fn: if a step is refused while that traces it, no distribution strategy can be entered afterwards.
+    arrays = {
+        name: tf.TensorArray(tf_dtype(spec.dtype), count, element_shape=spec.shape)
+        for name, spec in call.outputs.items()
+    }
+    _, rows = tf.while_loop(lambda number, _: number < count, next_row, (0, arrays))
+    return {name: each.stack() for name, each in rows.items()}
 
 
 def _for_all_rows(call: Call) -> Call | None:

@@ -317,7 +317,7 @@ def _lock_for(workers: int, processes: bool) -> Lock:
 def _check_built_in(call: Call, step: Kernel, has_options: bool) -> None:
     name = type(step).__name__
     if call.takes_record or misfit_of(step.output_type, call.inputs):
-        count = "one column" if misfit_of(step.output_type, "ab") else "columns by name"
+        count = "columns by name" if step._needs_a_name else "one column"
         usage = f"{count}, as in map({name}(...), {next(iter(call.inputs), 'x')!r}, into='y')"
         raise PlanError(
             f"{name} takes {usage if misfit_of(step.output_type, 'a') is None else 'other columns than these'}."
