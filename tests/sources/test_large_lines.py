@@ -214,7 +214,7 @@ def test_text_is_read_as_in_memory(contents, options, packing, block):
         ("a\nb\nc".encode("utf-16")[:-1], None),
         (b"a", "klingon"),
         (b"PK\x03\x04", None),
-        (gzip.compress(b"a\n" * 99)[:-9], None),
+        (gzip.compress(b"a\n" * 99, mtime=0)[:-9], None),
     ],
 )
 def test_encodings_and_their_faults(content, encoding, block):
