@@ -70,6 +70,11 @@ def read_at(
             yield read(positions, np.full(len(positions), epoch, np.uint64))
 
 
+def place_at(plan: Op, position: int, epoch: int = 0) -> str:
+    """Where that row came from, for a message."""
+    return next(read_at(plan, (), np.array([position]), epoch)).origins.describe(0)
+
+
 def in_blocks(read: Reader, positions: Array, epochs: Array) -> Chunks:
     """Each about as large as a chunk, by what the one before took."""
     done, size = 0, 16

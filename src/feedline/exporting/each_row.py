@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Origins
 from feedline.core.columns import Column, as_dense, as_jagged, concatenate, rows_as_one, rows_within
-from feedline.core.errors import DataError, PlanError
+from feedline.core.errors import PlanError, map_rows
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.apply import applied
 from feedline.engine.call import Call
@@ -48,12 +48,8 @@ class BeforeWindow(Kernel):
         return any(getattr(call.function, "_rounds", False) for call in (*self.on_rows, *self.on_series))
 
     def _apply(self, rows: Rows) -> Output:
-        done = []
-        for number in range(len(rows.columns[0])):
-            try:
-                done.append(self._one([column.slice(number, number + 1) for column in rows.columns]))
-            except DataError as error:
-                raise error._in_row(number) from error.__cause__
+        numbers = range(len(rows.columns[0]))
+        done = map_rows(self._one, ([column.slice(row, row + 1) for column in rows.columns] for row in numbers))
         return {name: concatenate([each[old] for each in done]) for name, (old, _) in self.gives.items()}
 
     def _one(self, window: list[Column]) -> dict[str, Column]:

@@ -13,7 +13,7 @@ from feedline.engine.op import Op
 from feedline.exporting.each_row import BeforeWindow
 from feedline.ops.batch import Rule
 from feedline.ops.group import Group, with_first_axis
-from feedline.ops.lengths import for_any_length
+from feedline.ops.lengths import for_any_length, with_length
 from feedline.ops.rename import Rename
 from feedline.ops.stand_ins import calls_for_serving, is_left_out
 from feedline.ops.window import AHEAD, Window
@@ -41,7 +41,7 @@ class Origin(NamedTuple):
         if self.size is None:
             return self.spec
         if self.has_rows:
-            return replace(self.spec, shape=(self.size, *self.spec.shape[1:]), default=None)
+            return with_length(self.spec, self.size)
         return replace(with_first_axis(self.spec, self.size), default=None if self.spec.shape else self.spec.default)
 
 

@@ -250,15 +250,19 @@ def _check_options(pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes, rag
 def _padding(name: str, spec: ColumnType, pad: Any, mask: bool, pad_to: Sizes, pad_multiple: Sizes) -> Rule:
     if not spec.shape:
         raise PlanError(f"Cannot pad {name!r}: its type, {spec}, has no axis.")
-    try:
-        fill = fill_value(pad, spec)
-    except PlanError as error:
-        raise PlanError(f"{name!r}: {error} Give each column its own value, as in pad={{{name!r}: 0}}.") from None
+    fill = fill_for(name, pad, spec)
     axes = tuple(axis for axis, size in enumerate(spec.shape) if size is None) or (0,)
     to, multiple = _per_axis(pad_to, "pad_to", name, axes), _per_axis(pad_multiple, "pad_multiple", name, axes)
     if to and multiple:
         raise PlanError(f"{name!r} has both pad_to and pad_multiple. Choose one.")
     return Rule(name, spec, "pad", fill, axes, to, multiple, bool(mask))
+
+
+def fill_for(name: str, pad: Any, spec: ColumnType) -> Any:
+    try:
+        return fill_value(pad, spec)
+    except PlanError as error:
+        raise PlanError(f"{name!r}: {error} Give each column its own value, as in pad={{{name!r}: 0}}.") from None
 
 
 def _per_axis(sizes: Sizes, option: str, name: str, axes: tuple[int, ...]) -> tuple[int, ...] | None:

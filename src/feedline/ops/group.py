@@ -15,7 +15,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, plural, warn
 from feedline.core.schema import ColumnType, Schema, write_shape
 from feedline.engine.op import Description, Op, Reader
-from feedline.engine.optimize import in_blocks, optimize, read_at
+from feedline.engine.optimize import in_blocks, optimize, place_at
 from feedline.engine.run import Run
 from feedline.engine.streams import runs
 from feedline.ops.cache import Cache
@@ -201,4 +201,4 @@ def _warn_if_uneven(op: Group, times: Array) -> None:
 
 
 def _where(op: Group, times: Array, number: int) -> str:
-    return f"{times[number].item()} at {next(read_at(op.child, (), op.rows[number : number + 1])).origins.describe(0)}"
+    return f"{times[number].item()} at {place_at(op.child, op.rows[number])}"

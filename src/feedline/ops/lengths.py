@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, holes_in
+from feedline.core.chunk import Chunk, attempt, holes_in
 from feedline.core.columns import Column, Jagged, as_dense
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
 from feedline.engine.op import Op, Rewrite
@@ -57,18 +57,21 @@ class Trace(NamedTuple):
         return rewrite
 
 
+def with_length(spec: ColumnType, length: int | None = None) -> ColumnType:
+    """With another size on its first axis, by default any."""
+    return replace(spec, shape=(length, *spec.shape[1:]), default=None)
+
+
 def for_any_length(call: Call) -> Call | None:
     """The call for arrays whose first axis has any size, if it treats each of its entries by itself."""
-
-    def opened(spec: ColumnType) -> ColumnType:
-        return replace(spec, shape=(None, *spec.shape[1:]), default=None)
-
     if not call.keeps_first_axis:
         return None
     step = call.function
-    step = replace(step, types=tuple((n, opened(spec)) for n, spec in step.types)) if isinstance(step, Copy) else step
+    step = (
+        replace(step, types=tuple((n, with_length(spec)) for n, spec in step.types)) if isinstance(step, Copy) else step
+    )
     try:
-        call = replace(call, function=step, input_types=tuple(map(opened, call.input_types))).with_steps_type()
+        call = replace(call, function=step, input_types=tuple(map(with_length, call.input_types))).with_steps_type()
     except PlanError:
         return None
     return call if all(spec.shape[0] is None for spec in call.outputs.values()) else None
@@ -128,14 +131,19 @@ def _at_origin(op: Op, trace: Trace, epoch: int) -> Array:
 def _read(plan: Op, name: str, epoch: int) -> Array:
     lengths, done = np.empty(plan.length(), np.int32), 0
     for chunk in read_at(plan, {name}, range(len(lengths)), epoch, _RECORDS_AT_ONCE):
-        own = np.where(holes_in(chunk.or_raise()), OF_A_HOLE, lengths_of(chunk.columns[name]))
+        own = lengths_of(chunk.or_raise(), name)
         lengths = lengths.astype(np.int64, copy=False) if own.max() >= 2**31 else lengths
         lengths[done : done + len(own)], done = own, done + len(own)
     return lengths
 
 
-def lengths_of(column: Column) -> Array:
-    return column.shapes[:, 0] if isinstance(column, Jagged) else np.full(len(column), as_dense(column).array.shape[1])
+def lengths_of(chunk: Chunk, name: str) -> Array:
+    """Of each row's first axis, or OF_A_HOLE."""
+    if not len(chunk):
+        return np.empty(0, np.int64)
+    column = chunk.columns[name]
+    own = column.shapes[:, 0] if isinstance(column, Jagged) else as_dense(column).array.shape[1]
+    return np.where(holes_in(chunk), OF_A_HOLE, own)
 
 
 def check_equally_long(lengths: Mapping[str, Array]) -> None:
@@ -150,16 +158,9 @@ def check_equally_long(lengths: Mapping[str, Array]) -> None:
 
 def equally_long(chunk: Chunk, names: Sequence[str]) -> Chunk:
     """As far as the first record whose columns differ in length."""
-    while len(chunk):
-        try:
-            is_hole = holes_in(chunk)
-            check_equally_long({name: np.where(is_hole, OF_A_HOLE, lengths_of(chunk.columns[name])) for name in names})
-            break
-        except RowError as fault:
-            chunk = chunk.until(fault)
-    return chunk
 
+    def check(rows: Chunk) -> dict[str, Column]:
+        check_equally_long({name: lengths_of(rows, name) for name in names})
+        return rows.columns
 
-def placed(fault: RowError, plan: Op, epoch: int = 0) -> DataError:
-    """For a fault whose row is a position."""
-    return fault.at(next(read_at(plan, (), np.array([fault.row]), epoch)).origins.describe(0))
+    return attempt(chunk, check)

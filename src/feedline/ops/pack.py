@@ -17,13 +17,13 @@ from feedline.core.columns import Column, Dense, Scattered, as_jagged
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array
 from feedline.core.errors import PlanError, RowError, plural, unknown_column, warn, whole_number
 from feedline.core.schema import ColumnType, Schema
-from feedline.core.values import fill_value
 from feedline.engine.op import Description, Op, Reader, Scheduler
-from feedline.engine.optimize import memoized, read_at
+from feedline.engine.optimize import memoized, place_at, read_at
 from feedline.engine.run import Chunks, Run
 from feedline.engine.sizing import CHUNK_BYTES
 from feedline.engine.streams import each_epoch, interleave, numbered
-from feedline.ops.lengths import check_sequences, equally_long, lengths_in, lengths_of, placed, why_no_lengths
+from feedline.ops.batch import fill_for
+from feedline.ops.lengths import check_sequences, equally_long, lengths_in, lengths_of, why_no_lengths, with_length
 from feedline.ops.pack_plans import BestFit, Cut, Filled, Pieces, blocks
 
 _LONGEST = 1 << 24
@@ -52,7 +52,8 @@ class Pack(Op):
         for name in pad if isinstance(pad, Mapping) else ():
             if name not in names:
                 raise unknown_column(name, names)
-        fills = {name: _fill(name, child.schema[name], pad) for name in names}
+        pads = pad if isinstance(pad, Mapping) else dict.fromkeys(names, pad)
+        fills = {name: fill_for(name, pads.get(name, 0), child.schema[name]) for name in names}
         return cls(child, fills, whole_number(length, "length", 1, _LONGEST), bool(split))
 
     @property
@@ -70,14 +71,8 @@ class Pack(Op):
 
     @cached_property
     def schema(self) -> Schema:
-        types = {name: self.child.schema[name] for name in self.names}
-        return Schema(
-            {
-                name: replace(spec, shape=(self.row_length, *spec.shape[1:]), default=None)
-                for name, spec in types.items()
-            }
-            | dict.fromkeys(_marks_of(self.names), ColumnType("int32", (self.row_length,)))
-        )
+        types = {name: with_length(self.child.schema[name], self.row_length) for name in self.names}
+        return Schema(types | dict.fromkeys(_marks_of(self.names), ColumnType("int32", (self.row_length,))))
 
     @cached_property
     def streamed_by(self) -> str | None:
@@ -99,7 +94,8 @@ class Pack(Op):
     @property
     def _packed(self) -> list[str]:
         """Those of its child's columns that it gets in this run."""
-        return [name for name in self.names if name in self.needs(self.wanted)]
+        needed = self.needs(self.wanted)
+        return [name for name in self.names if name in needed]
 
     def _laid_out(self, chunk: Chunk, pieces: Pieces) -> Chunk:
         """The pieces' records are rows of the chunk."""
@@ -160,7 +156,7 @@ class Pack(Op):
         _warn_of_empty(self, empty)
 
     def _lengths(self, chunk: Chunk) -> Array:
-        return lengths_of(chunk.columns[self.names[0]]) if len(chunk) else np.empty(0, np.int64)
+        return lengths_of(chunk, self.names[0])
 
     def _cut(self, chunks: Chunks, lay: Lay) -> Chunks:
         rest, skip = empty_chunk(), 0  # The records of the row that is not yet full, and what the first has given.
@@ -239,13 +235,6 @@ def _check_columns(schema: Schema, names: Sequence[str]) -> None:
         raise PlanError(f"A packed row holds several records, so it has no place for {others[0]!r}. {remedy}")
 
 
-def _fill(name: str, spec: ColumnType, pad: Any) -> Any:
-    try:
-        return fill_value(pad.get(name, 0) if isinstance(pad, Mapping) else pad, spec)
-    except PlanError as error:
-        raise PlanError(f"{name!r}: {error} Give each column its own value, as in pad={{{name!r}: 0}}.") from None
-
-
 def _too_long(op: Pack, lengths: Array) -> RowError | None:
     if not (is_over := lengths > op.row_length).any():
         return None
@@ -266,7 +255,7 @@ def _summary(op: Pack, _: int) -> tuple[int, BestFit | None]:
     for positions in blocks(op.child.length()):
         own = lengths(positions)
         if not op.split and (fault := _too_long(op, own)):
-            raise placed(fault.moved(positions[fault.row]), op.child)
+            raise fault.at(place_at(op.child, positions[fault.row]))
         for empty in read_at(op.child, op.names, positions[own == 0]) if len(op.names) > 1 else ():
             equally_long(empty, op.names).or_raise()  # No row will hold them, so they are not read later.
         found = np.bincount(np.minimum(own, 1) if op.split else own, minlength=len(counts))

@@ -12,7 +12,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError
 from feedline.engine.iterator import ChunkIterator
 from feedline.engine.op import Op
-from feedline.engine.optimize import read_at
+from feedline.engine.optimize import place_at
 from feedline.engine.streams import numbered
 from feedline.formats.tables.arrow import to_arrow
 from feedline.ops.times import with_times
@@ -65,7 +65,6 @@ def with_order(plan: Op, name: str, user: str) -> tuple[Op, Array]:
     values = as_dense(_whole_column(plan, name, user)).array
     if not (is_finite := np.isfinite(values)).all():
         row = int(is_finite.argmin())
-        place = next(read_at(plan, (), np.array([row]))).origins.describe(0)
         remedy = "Fill it in, or filter the record out."
-        raise RowError(0, f"cannot order by the value {values[row]}", field=name, remedy=remedy).at(place)
+        raise RowError(0, f"cannot order by the value {values[row]}", field=name, remedy=remedy).at(place_at(plan, row))
     return plan, values

@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, empty_chunk, holes_in, mix_keys, side_by_side
+from feedline.core.chunk import Chunk, empty_chunk, mix_keys, side_by_side
 from feedline.core.columns import Column, Jagged, as_dense, as_jagged, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, plural, warn, whole_number
 from feedline.core.schema import Schema
 from feedline.engine.op import Classes, Description, Op, Reader, Scheduler
-from feedline.engine.optimize import memoized, optimize, read_at
+from feedline.engine.optimize import memoized, optimize, place_at
 from feedline.engine.run import Chunks, Run
 from feedline.engine.sizing import CHUNK_BYTES
 from feedline.engine.streams import each_epoch
@@ -26,8 +26,8 @@ from feedline.ops.lengths import (
     equally_long,
     lengths_in,
     lengths_of,
-    placed,
     why_no_lengths,
+    with_length,
 )
 from feedline.ops.series import Stretches, held, held_stretches, stretches_of, unheld_reader
 
@@ -92,8 +92,7 @@ class Window(Op):
     def schema(self) -> Schema:
         types = dict(self.child.schema)
         for name, (old, _, size) in self.cuts.items():
-            spec = self.child.schema[old]
-            types[name] = replace(spec, shape=(size, *spec.shape[1:]), default=None)
+            types[name] = with_length(self.child.schema[old], size)
         return Schema(types)
 
     @cached_property
@@ -128,7 +127,8 @@ class Window(Op):
     @property
     def _cut(self) -> list[str]:
         """Those of its child's columns that it cuts in this run."""
-        return [name for name in self.names if name in self.needs(self.wanted)]
+        needed = self.needs(self.wanted)
+        return [name for name in self.names if name in needed]
 
     def _windows(self, heads: Chunk, spans: Mapping[str, Jagged], starts: Array) -> Chunk:
         """`heads` has the columns that are repeated. Each value is copied only here, to where a batch will view it."""
@@ -174,11 +174,11 @@ class Window(Op):
         with contextlib.closing(scheduler.chunks(self.child)) as chunks:
             for chunk in (equally_long(each, self._cut) for each in chunks):
                 if len(chunk):
-                    lengths = np.where(holes_in(chunk), OF_A_HOLE, lengths_of(chunk.columns[self.names[0]]))
+                    lengths = lengths_of(chunk, self.names[0])
                     is_short = (counts := self.counts(lengths)) == 0
                     short, seen = short + int(is_short.sum()), seen + len(chunk)
                     if short and not first:
-                        first = _example(chunk, row := int(is_short.argmax()), lengths[row])
+                        first = _example(chunk.origins.describe(row := int(is_short.argmax())), lengths[row])
                         if self.endless:  # There is no end at which to tell.
                             _warn_of_short(self, short, seen, first)
                     yield from self._streamed(chunk.with_error(None), offsets_of(counts))
@@ -209,17 +209,17 @@ def _bounds(op: Window, epoch: int) -> Array:
     try:
         check_equally_long(lengths)
     except RowError as fault:
-        raise placed(fault, op.child, epoch)._for_all() from None
+        raise fault.at(place_at(op.child, fault.row, epoch))._for_all() from None
     shortest = np.min(list(lengths.values()), axis=0)
     counts = op.counts(shortest)
     if not epoch and len(short := np.flatnonzero(counts == 0)):
-        first = _example(next(read_at(op.child, (), short[:1])), 0, shortest[short[0]])
+        first = _example(place_at(op.child, short[0]), shortest[short[0]])
         _warn_of_short(op, len(short), len(counts), first)
     return offsets_of(counts)
 
 
-def _example(chunk: Chunk, row: int, length: int) -> str:
-    return f"{chunk.origins.describe(row)}, with {length:,}"
+def _example(place: str, length: int) -> str:
+    return f"{place}, with {length:,}"
 
 
 def _warn_of_short(op: Window, short: int, records: int, first: str) -> None:
