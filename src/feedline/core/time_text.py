@@ -1,19 +1,18 @@
-"""Text to times, a column at once. Only the order of day and month depends on other cells; `settled` finds it."""
+"""Text to times, a column at once. Only the order of day and month depends on other cells; see time_order.py."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
-import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from feedline.core.dtypes import MICROSECONDS, TOO_FINE, Array
-from feedline.core.errors import RowError, brief, warn
+from feedline.core.errors import RowError, brief
 from feedline.core.lazy import pa, pc
 from feedline.core.time_formats import (
     DAY_FIRST,
@@ -35,9 +34,6 @@ _SAMPLE = 16
 _LONGEST_ABSENT = 4
 _WESTMOST, _EASTMOST = -12 * 60, 14 * 60  # In minutes. What lies beyond is more likely the end of a span, 14:00-15:00.
 _FAR_OFFSET = r"(-1[3-9]|\+1[5-9]|[-+]2\d)(:?\d\d)?$|(-12|\+14):?([1-9]\d|0[1-9])$"
-# Dates are told apart by a remainder, so that a source which keeps one of each keeps few, however long its column.
-_KINDS_OF_DATE = 29
-_FEW_PROOFS, _DOUBTS_FOR_EACH = 2, 5
 
 
 class Fault(enum.IntEnum):
@@ -63,7 +59,7 @@ class Times:
     def error(self, row: int, asking: Asking) -> RowError:
         cell, fault = as_cells(self.cells.slice(row, 1))[0].as_py(), self.faults[row]
         if fault == Fault.SWAPPABLE:
-            return _swappable(row, cell, "in which day and month could be swapped", asking)
+            return swappable(row, cell, "in which day and month could be swapped", asking)
         expected = "datetime" if self.format is None else f'datetime as "{self.format}"'
         fact = f"expected {expected}, found {brief(cell) if cell else 'no value'}"
         if fault == Fault.TOO_FINE:
@@ -105,7 +101,7 @@ class Times:
         return self.values
 
 
-def _swappable(row: int, cell: str, doubt: str, asking: Asking, advice: str = "") -> RowError:
+def swappable(row: int, cell: str, doubt: str, asking: Asking, advice: str = "") -> RowError:
     one, other = re.findall(r"(?<=\d)[-/. ]\s?", cell)[:2]
     day_first, month_first = (asking(f"%{first}{one}%{then}{other}%Y") for first, then in ("dm", "md"))
     remedy = f"State the format: {day_first} if the day comes first, or {month_first} if the month does."
@@ -184,7 +180,7 @@ def _are_absent(cells: Any) -> Array:
     return is_absent
 
 
-class _Parts:
+class Parts:
     """The groups of a pattern, for the cells that match it."""
 
     def __init__(self, cells: Any, pattern: str) -> None:
@@ -217,21 +213,21 @@ def _read_distinct(cells: Any, format: str | None) -> tuple[Array, Array]:
     values, faults = np.zeros(len(cells), np.int64), np.where(is_absent, Fault.MISSING, Fault.NO_TIME).astype(np.uint8)
     left = np.flatnonzero(~is_absent)
     for pattern in patterns_for(format):
-        if len(left) and (parts := _Parts(cells.take(left), pattern)).matches.any():
+        if len(left) and (parts := Parts(cells.take(left), pattern)).matches.any():
             rows, left = left[parts.matches], left[~parts.matches]
             values[rows], faults[rows] = _values(parts, format)
     faults[(faults == Fault.NONE) & ((values < FIRST) | (values > LAST))] = Fault.IMPOSSIBLE
     return np.where(faults, 0, values), faults
 
 
-def _values(parts: _Parts, format: str | None) -> tuple[Array, Array]:
+def _values(parts: Parts, format: str | None) -> tuple[Array, Array]:
     """Microseconds since 1970, and faults."""
     if format in UNITS:
         return _counted(parts, UNITS[format])
     return _serial(parts) if format == SPREADSHEET else _dated(parts, format)
 
 
-def _serial(parts: _Parts) -> tuple[Array, Array]:
+def _serial(parts: Parts) -> tuple[Array, Array]:
     """A spreadsheet's days. It keeps milliseconds, so later digits are noise. Before March 1900, programs disagree."""
     days = parts.number("whole")
     fraction = _whole(pc.utf8_slice_codeunits(pc.utf8_rpad(parts.text("fraction"), 12, "0"), 0, 12)) / 1e12
@@ -239,7 +235,7 @@ def _serial(parts: _Parts) -> tuple[Array, Array]:
     return milliseconds * 1000, np.where(days <= 60, Fault.IMPOSSIBLE, Fault.NONE)
 
 
-def _counted(parts: _Parts, power: int) -> tuple[Array, Array]:
+def _counted(parts: Parts, power: int) -> tuple[Array, Array]:
     """The point is moved in the text, since floats would round."""
     places = 9  # Of the fraction: enough for seconds, and for any unit some that are finer than a microsecond.
     fraction = pc.utf8_rpad(parts.text("fraction"), places, "0")
@@ -259,7 +255,7 @@ def _has_more(digits: Any, count: int) -> Array:
     return np.asarray(pc.binary_length(pc.utf8_rtrim(digits, "0"))) > count
 
 
-def _dated(parts: _Parts, format: str | None) -> tuple[Array, Array]:
+def _dated(parts: Parts, format: str | None) -> tuple[Array, Array]:
     month, day, is_swappable = _month_and_day(parts, format)
     days, is_a_day = _days(parts, month, day)
     within, is_a_time = _time_of_day(parts)
@@ -273,13 +269,13 @@ def _dated(parts: _Parts, format: str | None) -> tuple[Array, Array]:
     return days * 86_400_000_000 + within - offset * 60_000_000, np.select(list(faults.values()), list(faults))
 
 
-def _offset(parts: _Parts) -> Array:
+def _offset(parts: Parts) -> Array:
     """In minutes east of UTC."""
     minutes: Array = parts.number("zone_hour") * 60 + parts.number("zone_minute")
     return np.where(parts.equals("sign", "-"), -minutes, minutes)
 
 
-def _month_and_day(parts: _Parts, format: str | None) -> tuple[Array, Array, Array]:
+def _month_and_day(parts: Parts, format: str | None) -> tuple[Array, Array, Array]:
     """And whether they might be the other way round."""
     if "first" in parts:
         first, then = parts.number("first"), parts.number("next")
@@ -293,7 +289,7 @@ def _month_and_day(parts: _Parts, format: str | None) -> tuple[Array, Array, Arr
     return month, parts.number("day_of_year" if "day_of_year" in parts else "day", 1), np.zeros(len(month), bool)
 
 
-def _days(parts: _Parts, month: Array, day: Array) -> tuple[Array, Array]:
+def _days(parts: Parts, month: Array, day: Array) -> tuple[Array, Array]:
     """Since 1970, and whether the calendar has each."""
     year = (parts.number("short_year") - 69) % 100 + 1969 if "short_year" in parts else parts.number("year")
     months = (year - 1970) * 12 + month - 1
@@ -302,7 +298,7 @@ def _days(parts: _Parts, month: Array, day: Array) -> tuple[Array, Array]:
     return start + day - 1, (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
 
 
-def _time_of_day(parts: _Parts) -> tuple[Array, Array]:
+def _time_of_day(parts: Parts) -> tuple[Array, Array]:
     """In microseconds after midnight, and whether a clock shows each. 24:00 is the end of the day."""
     hour, minute, second = map(parts.number, ("hour", "minute", "second"))
     is_am, is_pm = parts.equals("half", "a"), parts.equals("half", "p")
@@ -311,118 +307,3 @@ def _time_of_day(parts: _Parts) -> tuple[Array, Array]:
     fraction = _whole(pc.utf8_slice_codeunits(pc.utf8_rpad(parts.text("fraction"), 6, "0"), 0, 6))
     local = ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction
     return local, is_valid & (local <= 86_400_000_000)
-
-
-class Witness(NamedTuple):
-    """A kind of date. `order` is the one that it proves, or None if it needs one, and `mark` is its separator."""
-
-    order: str | None
-    mark: str
-    remainder: int
-
-
-_Evidence = dict[Witness, tuple[int, str]]  # The first row and cell of each kind, in the order of the rows.
-
-
-def settled(
-    pieces: Iterable[Times], asking: Asking, tell: Callable[[str], None] = warn, files: Sequence[str] = ()
-) -> str | None:
-    """The format for a column, given all its pieces as read without one. The row of the error counts through them.
-
-    A date like 13/02/2020 tells the order only for those with its separator: where a spreadsheet has misread a column,
-    it has written the dates that it swapped in its own way, and left the others.
-
-    `tell` gets a warning if the evidence is weak. `files` names the file of each piece.
-    """
-    whole, by_file, start = _Evidence(), dict[str, _Evidence](), 0
-    for number, piece in enumerate(pieces):
-        own = by_file.setdefault(files[number] if files else "", {})
-        for witness, row in witnesses_in(piece):
-            if witness not in own:
-                own[witness] = start + row, piece.cells[row].as_py()
-                whole.setdefault(witness, own[witness])
-        start += len(piece.cells)
-    order = _proven_order(whole, asking)
-    if order and (doubt := _thin_proof(whole, order, asking) or _borrowed_proof(by_file, order, asking)):
-        tell(doubt)
-    return order
-
-
-def _cells_for(order: str | None, evidence: _Evidence) -> list[str]:
-    return [cell for witness, (_, cell) in evidence.items() if witness.order == order]
-
-
-def _unproven(evidence: _Evidence) -> list[tuple[int, str]]:
-    marks = {witness.mark for witness in evidence if witness.order}
-    return [place for witness, place in evidence.items() if witness.mark not in marks]
-
-
-def _proven_order(evidence: _Evidence, asking: Asking) -> str | None:
-    """None if no date needs one."""
-    doubts = [place for witness, place in evidence.items() if witness.order is None]
-    orders = list(dict.fromkeys(witness.order for witness in evidence if witness.order))
-    if doubts and len(orders) > 1:
-        both = " and ".join(brief(_cells_for(order, evidence)[0]) for order in orders)
-        advice = " If its files differ in that, read the files apart and concat them."
-        raise _swappable(
-            *doubts[0], f"in which day and month could be swapped: the column has both {both}", asking, advice
-        )
-    if unproven := _unproven(evidence):
-        raise _swappable(*unproven[0], "in which day and month could be swapped, and no other date tells", asking)
-    return orders[0] if doubts else None
-
-
-def _thin_proof(evidence: _Evidence, order: str, asking: Asking) -> str | None:
-    """One slip among the firsts of months would make them all days of January."""
-    proofs, doubts = _cells_for(order, evidence), _cells_for(None, evidence)
-    if len(proofs) > _FEW_PROOFS or len(doubts) < _DOUBTS_FOR_EACH * len(proofs):
-        return None
-    other = MONTH_FIRST if order == DAY_FIRST else DAY_FIRST
-    return (
-        f"Many dates like {brief(doubts[0])} are read {order}, though very few show that order: "
-        f"{' and '.join(map(brief, proofs))}. If it is right, confirm it with {asking(order)}. "
-        f"If not, mend those few, and state {asking(other)}."
-    )
-
-
-def _borrowed_proof(by_file: dict[str, _Evidence], order: str, asking: Asking) -> str | None:
-    """A short file may come from another country than the one beside it."""
-    silent = [file for file, own in by_file.items() if _unproven(own)]
-    if not silent:
-        return None
-    lender = next(file for file, own in by_file.items() if _cells_for(order, own))
-    others = f" and {len(silent) - 1:,} more" if silent[1:] else ""
-    return (
-        f"No date in {silent[0]}{others} tells whether the day or the month comes first, so "
-        f"{brief(_unproven(by_file[silent[0]])[0][1])} is read {order}, like "
-        f"{brief(_cells_for(order, by_file[lender])[0])} in {lender}. If that is right, confirm it with "
-        f"{asking(order)}. If not, read the files apart, each with its format, and concat them."
-    )
-
-
-def witnesses_in(times: Times) -> list[tuple[Witness, int]]:
-    """The first row of each kind of date that proves an order or needs one, in the order of the rows."""
-    pair = r"\D*(?P<first>\d\d?)(?P<mark>[-/. ])\s?(?P<next>\d\d?)[-/. ]\s?(?P<year>\d{4}).*"
-    is_pair = np.asarray(pc.match_substring_regex(times.cells, f"^{pair}"))  # Far quicker than to extract.
-    rows = np.flatnonzero(is_pair & np.isin(times.faults, (Fault.NONE, Fault.SWAPPABLE)))
-    rows = rows[np.unique(np.asarray(times.cells.take(rows).dictionary_encode().indices), return_index=True)[1]]
-    parts = _Parts(times.cells.take(rows), f"(?s:{pair})")
-    first, then = parts.number("first"), parts.number("next")
-    remainders = ((parts.number("year") * 12 + first) * 31 + then) % _KINDS_OF_DATE
-    orders = {None: times.faults[rows] == Fault.SWAPPABLE, DAY_FIRST: first > 12, MONTH_FIRST: then > 12}
-    marks, found = {mark: parts.equals("mark", mark) for mark in "-/. "}, dict[Witness, int]()
-    for order, mark in itertools.product(orders, marks):
-        own = np.flatnonzero(orders[order] & marks[mark])
-        for at in own[np.unique(remainders[own], return_index=True)[1]]:
-            found[Witness(order, mark, int(remainders[at]))] = int(rows[at])
-    return sorted(found.items(), key=lambda item: item[1])
-
-
-def read_column(cells: Any, format: str | None, asking: Asking, files: Sequence[tuple[str, int]] = ()) -> Times:
-    """Like `read_times`, for all the cells of a column. `files` has the name and the rows of each of several."""
-    times = read_times(cells, format)
-    if not (times.faults == Fault.SWAPPABLE).any():
-        return times
-    spans = itertools.pairwise(itertools.accumulate((count for _, count in files), initial=0))
-    pieces = [times.part(*span) for span in spans] or [times]
-    return read_times(cells, settled(pieces, asking, files=[name for name, _ in files]))

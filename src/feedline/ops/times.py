@@ -14,7 +14,8 @@ from feedline.core.chunk import Chunk, Origins, holes_in
 from feedline.core.columns import Column, Dense, as_strings
 from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType, Schema, asking_schema
-from feedline.core.time_text import Fault, Times, as_cells, read_times, settled
+from feedline.core.time_order import settled
+from feedline.core.time_text import Fault, Times, as_cells, read_times
 from feedline.engine.call import Call
 from feedline.engine.iterator import ChunkIterator
 from feedline.engine.op import Op

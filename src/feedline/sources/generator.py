@@ -17,9 +17,10 @@ from feedline.core.columns import Column, size_of
 from feedline.core.dtypes import describe
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.public import with_remedies
+from feedline.core.records import collect_records, infer_records
 from feedline.core.rounding import watches_for
 from feedline.core.schema import Schema, SchemaLike, formats_in, without_formats
-from feedline.core.values import collect_records, infer_records, keep
+from feedline.core.values import keep
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.identity import Unknowable
 from feedline.engine.sizing import Task, Tasks

@@ -28,7 +28,7 @@ from feedline.formats.text import read_text
 from feedline.formats.tfrecord import RECORD
 from feedline.sources.files import from_files, from_folders
 from feedline.sources.lines.index import is_held
-from feedline.sources.parquet import partner
+from feedline.sources.parquet_columns import partner
 from feedline.sources.records import from_records
 from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
 from feedline.sources.tfrecord.schema import covering

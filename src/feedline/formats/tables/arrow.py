@@ -15,8 +15,9 @@ from feedline.core.columns import Column, Dense, Jagged, Strings, as_jagged, as_
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array, is_real, plain_array
 from feedline.core.errors import PlanError, RowError
 from feedline.core.lazy import pa, pq
+from feedline.core.records import check_encodable
 from feedline.core.schema import ColumnType, Schema, declaration, default_of, with_default
-from feedline.core.values import check_encodable, collect
+from feedline.core.values import collect
 from feedline.storage.atomic import PendingFile
 
 _GROUP_BYTES = 64 << 20

@@ -14,7 +14,8 @@ from feedline.core.dtypes import Array, in_microseconds, rounded_times, unfit_ti
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, asking_schema
-from feedline.core.time_text import Fault, as_cells, read_column
+from feedline.core.time_order import read_column
+from feedline.core.time_text import Fault, as_cells
 from feedline.formats.tables.converted import Converted
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, Schema, asking_schema
-from feedline.core.time_text import as_cells, read_times, settled, witnesses_in
+from feedline.core.time_order import settled, witnesses_in
+from feedline.core.time_text import as_cells, read_times
 
 
 def undecided_dates(declared: Schema) -> dict[str, int]:

@@ -16,9 +16,10 @@ from feedline.core.display import progress
 from feedline.core.dtypes import Array, describe
 from feedline.core.errors import PlanError, RowError, require, warn
 from feedline.core.public import public
+from feedline.core.records import check_encodable, collect_records, infer_records
 from feedline.core.rounding import RoundingWatch, watches_for
 from feedline.core.schema import ColumnType, Schema, SchemaLike
-from feedline.core.values import check_encodable, collect, collect_records, infer_records, keep
+from feedline.core.values import collect, keep
 from feedline.dataset import Dataset
 from feedline.engine.op import VALID, Op
 from feedline.formats.example.decode import check_storable
