@@ -4,7 +4,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*
 CLANG ?= clang++
 # The commit that `make bench` runs beside the working tree.
 RELEASE ?= 560380f
-NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example flac fuzz_targets geometry hash jpeg layout requests tfrecord_writing))
+NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example flac fuzz_targets geometry hash jpeg layout requests tar tfrecord_writing))
 NATIVE_TESTS += tests/ops/test_pack.py
 NATIVE_TESTS += $(addprefix tests/steps/test_segments.py::test_,the_resampler_gives_scipys_bits a_large_file_is_read_in_blocks)
 NATIVE_TESTS += $(addprefix tests/steps/test_speech_features.py::test_,kaldis_features fusing_changes_no_value)

@@ -1,10 +1,12 @@
 import os
 import threading
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from benchmarks import seaweedfs
 from feedline.engine import sizing
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -72,6 +74,20 @@ def new_threads():
     """Call it for our threads that started in this test. An earlier test's may await the garbage collector."""
     earlier = set(threading.enumerate())
     return lambda: [one for one in threading.enumerate() if one.name.startswith("feedline") and one not in earlier]
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    if not seaweedfs.program():
+        pytest.skip(f"SeaweedFS is not installed: {seaweedfs.HOW_TO_INSTALL}")
+    with seaweedfs.running_seaweedfs() as top:
+        yield top
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """An empty folder on a real S3 server, with `uri`, `options`, `put(name, content)` and `upload(path)`."""
+    return s3_server.inner(uuid.uuid4().hex)
 
 
 @pytest.fixture(scope="session")
