@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-HOW_TO_INSTALL = "micromamba create -y -p build/seaweedfs -c conda-forge seaweedfs"
+# 4.18 takes no second write in its first 15 seconds.
+HOW_TO_INSTALL = "micromamba create -y -p ./build/seaweedfs -c conda-forge seaweedfs=4.09"
 _INSTALLED = Path(__file__).parents[1] / "build/seaweedfs/bin"
 _LOGIN = {"key": "key", "secret": "the-secret"}
 _PARTS = "master", "volume", "filer", "s3"
