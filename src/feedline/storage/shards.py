@@ -133,9 +133,12 @@ def _as_argument(globs: list[str]) -> str:
     return brief(globs[0] if len(globs) == 1 else globs, 400)
 
 
-def warn_of_partitions(name: str) -> None:
-    if part := next((part for part in name.split(os.sep)[:-1] if re.fullmatch(r"\w+=.*", part)), None):
-        warn(f"The folder {part} looks like a partition. Its value is in no file, so it does not become a column.")
+def warn_of_partitions(name: str, columns: Iterable[str] = (), remedy: str = "") -> None:
+    """But not of those that are among the files' own `columns`."""
+    parts = (part for part in name.split(os.sep)[:-1] if re.fullmatch(r"\w+=.*", part))
+    if part := next((part for part in parts if part.partition("=")[0] not in columns), None):
+        fact = f"The folder {part} looks like a partition. Its value is in no file, so it does not become a column."
+        warn(f"{fact} {remedy}".rstrip())
 
 
 def _has_shards(path: str) -> bool:
