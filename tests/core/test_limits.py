@@ -127,14 +127,14 @@ def test_a_parquet_file_that_changes_in_mid_read_is_an_error(monkeypatch, new_si
     def write(value):
         pd.DataFrame({"x": [value] * 9}).to_parquet("a")
 
-    def change_and_read(*arguments, real=pq.ParquetFile.read_row_group, **options):
+    def change_and_read(*arguments, real=pq.ParquetFile.iter_batches, **options):
         os.truncate("a", new_size) if new_size else write(2)
         os.utime("a", (1, 1))
         return real(*arguments, **options)
 
     write(1)
     data = fl.from_parquet("a").skip_errors()
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", change_and_read)
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", change_and_read)
     records, error = until_error(data)
     assert records == [] and "changed after it was opened" in str(error)
 

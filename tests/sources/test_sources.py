@@ -13,7 +13,6 @@ import pytest
 from helpers import column, rows, until_error
 
 import feedline as fl
-from feedline.sources import parquet
 
 
 def touch(*names):
@@ -148,14 +147,6 @@ def test_parquet_nulls_durations_and_damage():
     Path("b").write_bytes(content[:-9])
     with pytest.raises(fl.DataError, match="b: cannot read it as Parquet"):
         fl.from_parquet("b")
-
-
-def test_shuffling_more_parquet_than_is_kept_warns(monkeypatch):
-    monkeypatch.setattr(parquet, "DECODED_BYTES", 1)
-    write_parquet("a", 0, 200)
-    assert column(fl.from_parquet("a")) == list(range(200))
-    with pytest.warns(fl.FeedlineWarning, match="cache"):
-        assert sorted(np.ravel(column(fl.from_parquet("a").shuffle(0).batch(50, pad=0)))) == list(range(200))
 
 
 def test_a_generator_runs_anew_and_on_one_thread():

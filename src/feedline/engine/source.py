@@ -65,6 +65,7 @@ class ColumnSource(ABC):
         files: Those that it goes on reading after it is made.
         functions: The user's code that it runs.
         classes: What the numbers in some columns stand for.
+        sample_rates: Those at which the data asks for some columns of audio files to be decoded.
         store: For the URIs among its paths.
         graph_form: How `to_tf(graph=True)` reads it, if it can.
         version: Goes up if `refresh` changed the records.
@@ -79,6 +80,7 @@ class ColumnSource(ABC):
     files: Sequence[File] = ()
     functions: Sequence[Any] = ()
     classes: Mapping[str, tuple[Any, ...]] = {}
+    sample_rates: Mapping[str, int] = {}
     store = Store()
     graph_form: Literal["table", "fixed", "tfrecord"] | None = None
     version = 0
@@ -105,6 +107,10 @@ class ColumnSource(ABC):
 
     def filling(self, fills: Mapping[str, Any]) -> ColumnSource:
         """The same records, but the missing cells of these columns have these values. It is asked for in each pass."""
+        return self
+
+    def expecting(self, wanted: Set[str], parts: Sequence[int] | None) -> ColumnSource:
+        """The same records, for a pass that takes these columns; and if `parts` are given, those in this order."""
         return self
 
     def refresh(self) -> None:  # noqa: B027 (Most sources have nothing to do.)

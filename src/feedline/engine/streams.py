@@ -20,6 +20,11 @@ class Tap:
     def __init__(self, chunks: Chunks) -> None:
         self._chunks, self._left, self.close = chunks, empty_chunk(), chunks.close
 
+    @property
+    def ready(self) -> int:
+        """How many rows it can give without waiting."""
+        return len(self._left)
+
     def take(self, count: int) -> Generator[Chunk, None, Chunk]:
         """For `yield from`, which passes the empty chunks on. It returns fewer only at the end, or with a failure."""
         parts = [empty_chunk()]

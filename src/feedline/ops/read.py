@@ -112,8 +112,15 @@ class Read(Op):
     def filled_source(self) -> ColumnSource:
         return self.source.filling(self.fills) if self.fills else self.source
 
+    def largest_record(self) -> int:
+        return self.source.expecting(self.wanted, None).largest_record()
+
     def reader(self, run: Run) -> Reader:
-        source, types = self.filled_source.for_run(run), {name: self.schema[name] for name in self.wanted}
+        return self._reader(run, None)
+
+    def _reader(self, run: Run, parts: Sequence[int] | None) -> Reader:
+        source = self.filled_source.expecting(self.wanted, parts).for_run(run)
+        types = {name: self.schema[name] for name in self.wanted}
 
         def read(rows: Array, epochs: Array) -> Chunk:
             if not self.tolerant:
@@ -129,26 +136,34 @@ class Read(Op):
     def flow(self, scheduler: Scheduler, multiple: int) -> Flow:
         if self.part_seed is not None or (self.source.one_thread and scheduler.run.workers):
             return super().flow(scheduler, multiple)
-        return self._scanned(scheduler, self._own_parts, multiple)
+        return self._flows(scheduler, self._own_parts, multiple)(self._own_parts)
 
     @property
     def _own_parts(self) -> Sequence[int]:
         return range(self.source.part_count) if self.parts is None else self.parts
 
     def stream(self, scheduler: Scheduler) -> Chunks:
-        def chunks(parts: Sequence[int]) -> Chunks:
-            return scheduler.run.in_order(self._scanned(scheduler, parts, 1).jobs(), own_thread=self.source.one_thread)
+        parts = self._own_parts
+        if self.part_seed is not None:
+            parts = [parts[number] for number in permutation(len(parts), self.part_seed, scheduler.epoch).tolist()]
+        flow_of = self._flows(scheduler, parts, 1)
 
-        if self.part_seed is None:
-            return chunks(self._own_parts)
-        order = permutation(len(self._own_parts), self.part_seed, scheduler.epoch)
-        return _in_turns(chunks([self._own_parts[number]]) for number in order.tolist())
+        def chunks(some: Sequence[int]) -> Chunks:
+            return scheduler.run.in_order(flow_of(some).jobs(), own_thread=self.source.one_thread)
+
+        return chunks(parts) if self.part_seed is None else _in_turns(chunks([part]) for part in parts)
+
+    def _flows(self, scheduler: Scheduler, order: Sequence[int], multiple: int) -> Callable[[Sequence[int]], Flow]:
+        """Gives the flow of some of these parts."""
+        if self.source.scannable:
+            return lambda parts: self._scanned(scheduler, parts, multiple)
+        bounds = offsets_of(np.array(self.source.part_lengths(), np.int64))
+        read, sizer = self._reader(scheduler.run, order), scheduler.sizer(self, multiple, self.largest_record())
+        return lambda parts: Flow(_by_position(scheduler, read, bounds, np.array(parts, np.int64), sizer), sizer)
 
     def _scanned(self, scheduler: Scheduler, parts: Sequence[int], multiple: int) -> Flow:
         """Both halves of the work count: finding the records, which is serial, and decoding them."""
         sizer, run = scheduler.sizer(self, multiple), scheduler.run
-        if not self.source.scannable:
-            return Flow(self._by_position(scheduler, parts, sizer), sizer)
         tasks = self.filled_source.scan(parts, scheduler.epoch, self.wanted, sizer.next_size, multiple)
         find = run.timed(id(self.source), self.label, "source", lambda: next(tasks, None), lambda _: 0)
         decode = run.timed(id(self.source), self.label, "source", lambda task: task.run())
@@ -159,23 +174,23 @@ class Read(Op):
 
         return Flow(timed(), sizer)
 
-    def _by_position(self, scheduler: Scheduler, parts: Sequence[int], sizer: Sizer) -> Tasks:
-        """As if the chosen parts were all that there is."""
-        lengths, read = np.array(self.source.part_lengths(), np.int64), self.reader(scheduler.run)
-        firsts, own = offsets_of(lengths)[list(parts)], offsets_of(lengths[list(parts)])
-
-        def read_own(positions: Array, epochs: Array) -> Chunk:
-            numbers = np.searchsorted(own, positions, "right") - 1
-            return read(firsts[numbers] + positions - own[numbers], epochs)
-
-        return scheduler.by_position(read_own, range(own[-1]), sizer)
-
     def in_graph(self, graph: Any) -> None:
         if self.source.store.options or any(file.remote for file in self.source.files):
             raise PlanError(f"{self.label} reads through fsspec, which a graph cannot. Leave out graph=True.")
         if not self.source.graph_form:
             super().in_graph(graph)
         graph.read(self)
+
+
+def _by_position(scheduler: Scheduler, read: Reader, bounds: Array, parts: Array, sizer: Sizer) -> Tasks:
+    """As if the chosen parts were all that there is. `bounds` count the rows before each of the source's."""
+    firsts, own = bounds[parts], offsets_of(bounds[parts + 1] - bounds[parts])
+
+    def read_own(positions: Array, epochs: Array) -> Chunk:
+        numbers = np.searchsorted(own, positions, "right") - 1
+        return read(firsts[numbers] + positions - own[numbers], epochs)
+
+    return scheduler.by_position(read_own, range(own[-1]), sizer)
 
 
 def needs_decoded_values(user: str) -> str:
@@ -199,10 +214,11 @@ def _in_turns(streams: Iterator[Chunks]) -> Chunks:
     taps: list[Tap] = []
     try:
         while taps := taps + list(map(Tap, itertools.islice(streams, _OPEN_PARTS - len(taps)))):
-            parts = []
+            # Rounds in which no part can end give the same order when they are taken as one.
+            parts, count = [], max(min(tap.ready for tap in taps) // _ROWS_FROM_A_PART, 1) * _ROWS_FROM_A_PART
             for tap in list(taps):
-                parts.append((yield from tap.take(_ROWS_FROM_A_PART)))
-                if len(parts[-1]) < _ROWS_FROM_A_PART:
+                parts.append((yield from tap.take(count)))
+                if len(parts[-1]) < count:
                     taps.remove(tap)
             turns = np.concatenate([np.arange(len(part)) for part in parts])
             joined = join_chunks([part.with_error(None) for part in parts]).take(np.argsort(turns, kind="stable"))

@@ -13,8 +13,8 @@ import numpy as np
 from feedline.core import _native
 from feedline.core.chunk import empty_chunk, join_chunks
 from feedline.core.errors import PlanError, whole_number
-from feedline.engine.op import Description, Op, Reindex, Rewrite, Scheduler
-from feedline.engine.run import Chunks
+from feedline.engine.op import Description, Op, Reader, Reindex, Rewrite, Scheduler
+from feedline.engine.run import Chunks, Run
 from feedline.engine.source import ColumnSource
 from feedline.engine.streams import seed_of
 from feedline.ops.read import check_has_parts
@@ -76,6 +76,21 @@ class Shuffle(Reindex):
         size = self.length()
         return lambda positions, epochs: (_native.permute(positions, epochs, size, self.seed), epochs)
 
+    def reader(self, run: Run) -> Reader:
+        for op in self.child.walk():
+            if op.source:
+                run.keep((Shuffle, op.source.label), lambda: self.original)
+        return super().reader(run)
+
+    def alternatives(self, most_records: int) -> str:
+        """For a source that is too slow in this order, and of which memory holds so many records."""
+        keeping = f"add cache(dir) before {self.label}"
+        if self.child.batched or not self.child.parted_source:
+            return f"To make it quick, {keeping}."
+        window = 10 ** min(len(str(most_records)) - 1, 5)
+        call = f"shuffle(seed={self.seed}, window={window:_}, parts=True)"
+        return f"Use {call} in its place, which makes a stream. Or to stay indexed, {keeping}."
+
     def stream(self, scheduler: Scheduler) -> Chunks:
         """Whenever `window` records are held, a random half of them goes out."""
         generator = np.random.Generator(np.random.Philox(key=self.seed << 64 | scheduler.epoch))
@@ -85,9 +100,10 @@ class Shuffle(Reindex):
                 start = 0
                 while count + len(chunk) - start >= window:
                     stop = start + window - count
-                    pool, order = join_chunks([*held, chunk.slice(start, stop)]), generator.permutation(window)
-                    held, count, start = [pool.take(order[: window // 2])], window // 2, stop
-                    yield pool.take(order[window // 2 :])
+                    # Sliced, so that each half has its share of the peak, which would otherwise grow without end.
+                    mixed = join_chunks([*held, chunk.slice(start, stop)]).take(generator.permutation(window))
+                    held, count, start = [mixed.slice(0, window // 2)], window // 2, stop
+                    yield mixed.slice(window // 2, window)
                 if chunk.error or not len(chunk):
                     yield empty_chunk(chunk.error)
                 if chunk.error:
@@ -100,3 +116,8 @@ class Shuffle(Reindex):
         if self.parts:
             super().in_graph(graph)
         graph.shuffle(self)
+
+
+def shuffle_of(source: ColumnSource, run: Run) -> Shuffle | None:
+    """The global shuffle through which the run reads the source, if any. It is known once the source's turn comes."""
+    return run.keep((Shuffle, source.label), lambda: None)

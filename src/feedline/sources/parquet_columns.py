@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, brief, warn
 from feedline.core.lazy import pa
 from feedline.core.schema import (
     ColumnType,
@@ -21,6 +22,8 @@ from feedline.formats.tables.arrow import (
     needs_converting,
     untyped_rank,
 )
+from feedline.formats.tables.huggingface import class_names
+from feedline.formats.tables.parquet import Footer
 from feedline.storage.files import File
 
 
@@ -39,23 +42,24 @@ class _Leaf(NamedTuple):
     is_converted: bool
 
 
-_Leaves = dict[str, _Leaf]
+Leaves = dict[str, _Leaf]
 
 
 def is_text(leaf: _Leaf | None) -> bool:
     return leaf is not None and leaf.spec.dtype == "text" and not leaf.is_blank
 
 
-def was_bytes(name: str, leaves: Sequence[_Leaves]) -> bool:
+def was_bytes(name: str, leaves: Sequence[Leaves]) -> bool:
     having = [own[name] for own in leaves if name in own]
     return next((leaf.is_converted for leaf in having if not leaf.is_blank), True)
 
 
 def find_columns(
     files: Sequence[File], footers: Sequence[Any], declared: Schema
-) -> tuple[list[_Leaves], dict[str, ColumnType]]:
+) -> tuple[list[Leaves], dict[str, ColumnType]]:
     """Those of each file, and their types in all files."""
     leaves = [{".".join(leaf.route): leaf for leaf in _leaves(each.schema.to_arrow_schema(), ())} for each in footers]
+    indexed = [Footer(*pair) for pair in zip(files, footers, strict=True)]
     everywhere = {name: leaf for own in leaves for name, leaf in own.items()}
     structs = {leaf.route[:depth] for leaf in everywhere.values() for depth in range(1, len(leaf.route))}
     types = {}
@@ -63,7 +67,7 @@ def find_columns(
         having = [number for number, own in enumerate(leaves) if name in own]
         if leaf.route in structs or len({leaves[number][name].spec for number in having}) > 1:
             # A writer that sees no value guesses the type: pandas takes float64.
-            for number in (number for number in having if _has_no_values(footers[number], name)):
+            for number in (number for number in having if _has_no_values(indexed[number], name)):
                 leaves[number][name] = leaves[number][name]._replace(is_blank=True)
         typed = [number for number in having if not leaves[number][name].is_blank]
         if typed and all(leaves[n][name].is_converted for n in typed):
@@ -85,7 +89,7 @@ def _clash_unread(leaves: Sequence[_Leaf]) -> bool:
     return were_bytes and any(widest(leaves[0].spec, leaf.spec) is None for leaf in leaves)
 
 
-def _widen_decimals(name: str, leaves: Sequence[_Leaves]) -> None:
+def _widen_decimals(name: str, leaves: Sequence[Leaves]) -> None:
     """A writer may fit the scale to each file's values, so that only some have a fraction."""
     if {own[name].spec.dtype for own in leaves} == {"int64", "float64"}:
         for own in leaves:
@@ -109,7 +113,7 @@ def _common_type(name: str, found: list[tuple[File, ColumnType]], is_declared: b
     return known
 
 
-def _check_related(files: Sequence[File], leaves: list[_Leaves], types: dict[str, ColumnType]) -> None:
+def _check_related(files: Sequence[File], leaves: list[Leaves], types: dict[str, ColumnType]) -> None:
     """If no file has all the columns, no row can be read: they are other tables, or a column was renamed."""
     fullest = max(range(len(files)), key=lambda number: len(types.keys() & leaves[number].keys()))
     for name in (name for name in types if name not in leaves[fullest]):
@@ -123,17 +127,55 @@ def _check_related(files: Sequence[File], leaves: list[_Leaves], types: dict[str
         )
 
 
-def stored_parts(group: Any, name: str) -> Iterator[Any]:
-    """What a row group's footer says of a column, or of all the columns in a struct."""
-    parts = map(group.column, range(group.num_columns))
-    return (part for part in parts if f"{part.path_in_schema}.".startswith(f"{name}."))
-
-
-def _has_no_values(footer: Any, name: str) -> bool:
+def _has_no_values(footer: Footer, name: str) -> bool:
     """Parquet counts an empty list among the nulls."""
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    parts = (part for group in groups for part in stored_parts(group, name) if part.num_values)
-    return all(part.statistics is not None and part.statistics.null_count == part.num_values for part in parts)
+    chunks = (chunk for chunk in footer.all_chunks(name) if chunk.num_values)
+    return all(chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values for chunk in chunks)
+
+
+def find_classes(footers: Sequence[Footer], leaves: Sequence[Leaves], schema: Schema) -> dict[str, tuple[str, ...]]:
+    """The class names that Hugging Face wrote into the files, for the columns on which all agree."""
+    found = [class_names(footer.metadata.schema.to_arrow_schema()) for footer in footers]
+    classes = {}
+    for name in dict.fromkeys(name for own in found for name in own if name in schema):
+        first = next(number for number, own in enumerate(found) if name in own)
+        labels = found[first][name]
+        odd = next((n for n, own in enumerate(found) if name in leaves[n] and own.get(name) != labels), None)
+        if odd is not None:
+            warn(
+                f"The classes of {name!r} are {brief(list(labels))} in {footers[first].file.name}, but "
+                f"{brief(list(found[odd][name])) if name in found[odd] else 'not named'} in {footers[odd].file.name}. "
+                "A number may mean another class in each, so the dataset has no names for them. Read the files apart."
+            )
+        elif "int" in schema[name].dtype:
+            classes[name] = labels
+    return classes
+
+
+def unstored(
+    partitions: Mapping[str, Sequence[str | None]], footers: Sequence[Footer], leaves: Sequence[Leaves]
+) -> dict[str, Sequence[str | None]]:
+    """Some writers store a partition's column in its files too. That one is read, and must not belie its folder."""
+    stored = [key for key in partitions if any(key in own for own in leaves)]
+    for key in stored:
+        for value, footer, own in zip(partitions[key], footers, leaves, strict=True):
+            if fact := _clash(value, footer, key) if key in own else "other files store this column, but it does not":
+                remedy = "Rename the folders, or leave out partitions=True."
+                raise DataError(fact, place=footer.file.name, field=key, remedy=remedy)
+    return {key: values for key, values in partitions.items() if key not in stored}
+
+
+def _clash(value: str | None, footer: Footer, name: str) -> str | None:
+    """As far as the statistics tell, and for the types that have only one spelling."""
+    for statistics in (chunk.statistics for chunk in footer.all_chunks(name)):
+        for bound in (statistics.min, statistics.max) if statistics is not None and statistics.has_min_max else ():
+            is_number = type(bound) is int
+            if is_number and value and re.fullmatch("-?[0-9]{1,20}", value) and int(value) == bound:
+                continue
+            if is_number or (isinstance(bound, str) and bound != (value or "")):
+                expected = "no value" if value is None else repr(value)
+                return f"expected {expected}, as its folder says, found {brief(bound)} stored in it"
+    return None
 
 
 def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[_Leaf]:

@@ -1,0 +1,288 @@
+"""Reads a Parquet row group as Arrow arrays, a block of rows at a time."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from feedline.core.errors import DataError, RowError, is_system_fault
+from feedline.core.lazy import pa, pc, pq
+from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
+from feedline.formats.tables.arrow import arrow_type, plain_arrow
+from feedline.formats.tables.converted import leaves_of
+from feedline.storage.files import File
+
+Route = tuple[str, ...]  # A column's names, from the top of the file down through structs.
+Fault = Callable[[], RowError]  # A new one each time, since whoever catches it changes it.
+
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 16, "BYTE_ARRAY": 16}
+_LEAST_COLUMN_BYTES = 32 << 10  # Of a block. With less, the Python for each column would outweigh its decoding.
+_LARGEST_DICTIONARY = 32 << 20
+_LOCAL_BUFFERS, _REMOTE_BUFFERS, _LEAST_BUFFER = 2 << 20, 16 << 20, 16 << 10
+# Arrow finds these before it gives any value of the page. Other damage may have spoilt values before it showed.
+_OF_A_WHOLE_PAGE = re.compile("checksum|compress|inflate|page header", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Footer:
+    file: File
+    metadata: Any
+
+    @classmethod
+    def of(cls, file: File) -> Footer:
+        try:
+            with file.reading() as opened:
+                return cls(file, pq.read_metadata(opened))
+        except (OSError, pa.ArrowException) as error:
+            raise DataError(f"cannot read it as Parquet ({error})", place=file.name) from None
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, list[int]]:
+        numbers, schema = dict[str, list[int]](), self.metadata.schema
+        for number in range(self.metadata.num_columns):
+            for name in itertools.accumulate(schema.column(number).path.split("."), "{}.{}".format):
+                numbers.setdefault(name, []).append(number)
+        return numbers
+
+    def chunks(self, group: Any, name: str) -> dict[int, Any]:
+        """What a row group's metadata says of a column, or of all the columns in a struct, by their numbers."""
+        return {number: group.column(number) for number in self._numbers.get(name, ())}
+
+    def all_chunks(self, name: str) -> Iterator[Any]:
+        for number in range(self.metadata.num_row_groups):
+            yield from self.chunks(self.metadata.row_group(number), name).values()
+
+    def row_groups(self, file_number: int) -> Iterator[RowGroup]:
+        first = 0
+        for number in range(self.metadata.num_row_groups):
+            yield RowGroup(self, file_number, number, first, rows := self.metadata.row_group(number).num_rows)
+            first += rows
+
+
+class RowGroup(NamedTuple):
+    footer: Footer
+    file_number: int
+    number: int
+    first_row: int
+    rows: int
+
+    @property
+    def metadata(self) -> Any:
+        return self.footer.metadata.row_group(self.number)
+
+
+class Layout(NamedTuple):
+    """How some columns of a row group are cut into blocks. Sizes are estimates for the decoded values."""
+
+    block_rows: int
+    blocks: int
+    block_bytes: int
+
+    @classmethod
+    def of(cls, group: RowGroup, names: Iterable[str], block_bytes: int) -> Layout:
+        metadata, total, least = group.metadata, 0, 0
+        for name in names:
+            chunks = group.footer.chunks(metadata, name)
+            total += 0 if chunks else 8 * group.rows
+            for number, chunk in chunks.items():
+                total += _decoded_bytes(group.footer, number, chunk)
+                # Arrow copies the dictionary for each block.
+                least += max(_LEAST_COLUMN_BYTES, chunk.total_uncompressed_size * _stays_encoded(chunk))
+        rows = max(-(-group.rows // max(-(-total // max(block_bytes, least)), 1)), 1)
+        return cls(rows, -(-group.rows // rows), total * rows // max(group.rows, 1))
+
+
+def _decoded_bytes(footer: Footer, number: int, chunk: Any) -> int:
+    width = _VALUE_BYTES.get(kind := chunk.physical_type) or footer.metadata.schema.column(number).length
+    return int(chunk.num_values * width + chunk.total_uncompressed_size * (kind == "BYTE_ARRAY"))
+
+
+def _stays_encoded(chunk: Any) -> bool:
+    """Whether to read strings as a dictionary, since nothing in the footer tells how far they would expand.
+
+    Arrow would hash all that the writer left out of its dictionary, so it is not for many or short strings of those.
+    """
+    size = chunk.total_uncompressed_size
+    if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page or size > _LARGEST_DICTIONARY:
+        return False
+    return bool(_bytes_of_data_pages(chunk) <= 4 * chunk.num_values + 1024 or size >= 1024 * chunk.num_values)
+
+
+def _bytes_of_data_pages(chunk: Any) -> int:
+    return int(chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset))
+
+
+def dictionary_bytes(group: RowGroup, name: str) -> int:
+    """Roughly, and only if the column has enough strings in this group for their repeats to matter."""
+    chunks = group.footer.chunks(group.metadata, name).values()
+    many = (chunk for chunk in chunks if chunk.num_values > 1024 and _stays_encoded(chunk))
+    return sum(chunk.total_uncompressed_size - _bytes_of_data_pages(chunk) for chunk in many)
+
+
+class Stored(NamedTuple):
+    """A column's values in one block, as far as they can be read, and why no more can."""
+
+    array: Any
+    fault: Fault | None = None
+
+
+def read_blocks(group: RowGroup, routes: Mapping[str, Route], layout: Layout) -> Iterator[dict[str, Stored]]:
+    """The file is open only while a block is read, so this may be left unfinished. It raises RowError."""
+    handle = _Handle(group.footer.file.size)
+    try:
+        columns = _open_columns(group, routes, layout, handle)
+        for _ in range(layout.blocks):
+            with group.footer.file.reading() as handle.opened:
+                block = {name: next(column) for name, column in columns.items()}
+            del handle.opened
+            yield block
+    except DataError as error:
+        raise error._in_row(0) from None
+    except (OSError, pa.ArrowException) as error:
+        raise _damage(error)() from None
+
+
+def _cut(rows: int, size: int) -> Iterator[int]:
+    return (min(size, rows - start) for start in range(0, rows, size))
+
+
+class _Handle(io.RawIOBase):
+    """Outlives each opening of the file. Arrow seeks before every read."""
+
+    opened: BinaryIO
+
+    def __init__(self, size: int) -> None:
+        self._size, self._at = size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        self.opened.seek(self._at)
+        self._at += len(content := self.opened.read(size))
+        return content
+
+
+def _open_columns(
+    group: RowGroup, routes: Mapping[str, Route], layout: Layout, handle: _Handle
+) -> dict[str, Iterator[Stored]]:
+    """Each has a reader of its own, so that damage to one leaves the others alone."""
+    metadata, footer = group.metadata, group.footer
+    chunks = {name: footer.chunks(metadata, name) for name in routes}
+    encoded = [number for own in chunks.values() for number, chunk in own.items() if _stays_encoded(chunk)]
+    buffers = _REMOTE_BUFFERS if footer.file.remote else _LOCAL_BUFFERS
+
+    @functools.cache
+    def opened(int96_unit: str) -> Any:
+        return pq.ParquetFile(
+            handle,
+            metadata=footer.metadata,
+            read_dictionary=encoded,
+            buffer_size=max(buffers // len(routes), _LEAST_BUFFER) if layout.blocks > 1 else 0,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
+
+    def blocks(name: str, int96_unit: str) -> Iterator[Stored]:
+        read = functools.partial(_arrays, opened(int96_unit), group.number, routes[name])
+        return _past_damage(read, functools.partial(_cut, group.rows, layout.block_rows))
+
+    def column(name: str) -> Iterator[Stored]:
+        if fault := _too_large(chunks[name].values(), layout.blocks):
+            return itertools.repeat(Stored(None, fault))
+        if any(chunk.physical_type == "INT96" for chunk in chunks[name].values()):
+            return map(_from_int96, blocks(name, "ns"), blocks(name, "us"))
+        return blocks(name, "ns")
+
+    return {name: column(name) for name in routes}
+
+
+def _too_large(chunks: Iterable[Any], blocks: int) -> Fault | None:
+    try:
+        for chunk in chunks:
+            INFLATED_BYTES.check(chunk.total_uncompressed_size / blocks, "a block of its row group inflates to")
+            DECODED_VALUES.check(chunk.num_values / blocks, "a block of its row group has")
+    except DataError as error:
+        return functools.partial(RowError, 0, error.fact, remedy=error.remedy)
+    return None
+
+
+def _arrays(file: Any, group: int, route: Route, sizes: Iterable[int]) -> Iterator[Any]:
+    """A ChunkedArray of each size in turn."""
+    batches = None
+    for size in sizes:
+        batches = batches or file.iter_batches(size, [group], [".".join(route)], use_threads=False)
+        file.reader.set_batch_size(size)  # The file's other columns may have changed it.
+        parts, left = [], size
+        while left > 0 and (batch := next(batches, None)) is not None:  # Strings come 2 GB at a time.
+            parts.append(batch[route[0]])
+            left -= len(batch)
+        if left:
+            raise pa.ArrowInvalid("it has another number of rows than the footer says")
+        array = pa.chunked_array(parts)
+        yield pc.struct_field(array, list(route[1:])) if route[1:] else array
+
+
+_Read = Callable[[Iterable[int]], Iterator[Any]]
+
+
+def _past_damage(read: _Read, sizes: Callable[[], Iterator[int]]) -> Iterator[Stored]:
+    """Arrow cannot pass over a page, so the rest of the row group is lost with it."""
+    done = 0
+    try:
+        for array in read(sizes()):
+            yield Stored(array)
+            done += 1
+        return
+    except (OSError, pa.ArrowException) as error:
+        if is_system_fault(error):
+            raise
+        fault, is_of_a_page = _damage(error), _OF_A_WHOLE_PAGE.search(str(error))
+    *before, size = itertools.islice(sizes(), done + 1)
+    yield Stored(_rows_before_damage(read, before, size) if is_of_a_page else None, fault)
+    yield from itertools.repeat(Stored(None, fault))
+
+
+def _rows_before_damage(read: _Read, before: list[int], size: int) -> Any:
+    """Of the block of `size` rows that failed. Each try starts again, and ends in shorter steps than the last."""
+    sound, step = list[Any](), size
+    while step > 1:
+        step, sizes = -(-step // 64), list(map(len, sound))
+        arrays = read([*before, *sizes, *itertools.islice(_cut(size - sum(sizes), step), 64)])
+        try:
+            sound.extend(itertools.islice(arrays, len(before) + len(sizes), None))
+        except (OSError, pa.ArrowException) as error:
+            if is_system_fault(error):
+                raise
+    return pa.chunked_array([part for array in sound for part in array.chunks]) if sound else None
+
+
+def _damage(error: BaseException) -> Fault:
+    return functools.partial(RowError, 0, f"cannot read its row group ({error})", remedy="The file is damaged.")
+
+
+def _from_int96(fine: Stored, coarse: Stored) -> Stored:
+    """Spark and Hive write these. In nanoseconds, Arrow wraps the year 9999 around; in microseconds, it cuts digits."""
+    if fine.array is None or getattr(arrow_type(fine.array.type), "dtype", None) != "datetime":
+        return fine
+    nano, micro = (
+        np.asarray(leaves_of(plain_arrow(each.array)).view(pa.int64()).fill_null(0)) for each in (fine, coarse)
+    )
+    if np.array_equal(nano, micro * 1000):  # This wraps around alike.
+        return coarse
+    if np.array_equal(nano // 1000, micro):
+        return fine
+    fact = "its row group has both times that are finer than a microsecond, and years outside 1678 to 2261"
+    return Stored(None, functools.partial(RowError, 0, fact, remedy="Round them to microseconds."))

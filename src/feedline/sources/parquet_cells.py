@@ -1,0 +1,170 @@
+"""Turns the blocks of a Parquet row group into columns of the dataset's types."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column
+from feedline.core.dtypes import STRINGS, Array
+from feedline.core.errors import RowError
+from feedline.core.lazy import pa, pc
+from feedline.core.schema import Schema, with_default
+from feedline.formats.tables.arrow import (
+    Explanation,
+    TableColumn,
+    arrow_type,
+    as_missing,
+    is_list,
+    unreadable_column,
+)
+from feedline.formats.tables.parquet import Fault, Layout, RowGroup, Stored, read_blocks
+from feedline.sources.arrays import lenient_column
+from feedline.sources.parquet_columns import Leaves, partner
+from feedline.sources.table import as_paths
+
+_MOST_EXPANSION, _SMALL_BYTES, _PIECE_BYTES = 16, 1 << 20, 16 << 20
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Long strings that come many times. They stay in their dictionary until some rows are taken."""
+
+    array: Any
+    convert: Callable[[Any], TableColumn]
+    longest: int
+
+    @classmethod
+    def of(cls, array: Any, convert: Callable[[Any], TableColumn]) -> Repeats | None:
+        """None if expanding them all takes little memory."""
+        total = longest = 0
+        for part in array.chunks:
+            while is_list(part.type):
+                part = part.flatten()
+            if not isinstance(part, pa.DictionaryArray) or not re.search("string|binary", str(part.type)):
+                return None
+            lengths = pc.binary_length(part.dictionary)
+            total += pc.sum(lengths.take(part.indices)).as_py() or 0
+            longest = max(longest, pc.max(lengths).as_py() or 0)
+        return cls(array, convert, longest) if total > max(_MOST_EXPANSION * array.nbytes, _SMALL_BYTES) else None
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, rows: Array, fill: Any) -> Column:
+        return self.convert(self.array.take(rows)).take(np.arange(len(rows)), fill)
+
+    def pieces(self) -> Iterator[TableColumn]:
+        step = max(_PIECE_BYTES // self.longest, 1)
+        return (self.convert(self.array[start : start + step]) for start in range(0, len(self), step))
+
+
+@dataclass(frozen=True)
+class BlockColumn:
+    """The rows of a block that could be read, and the fault of all that follow."""
+
+    sound: TableColumn | Repeats | None
+    fault: Fault | None
+    rows: int
+
+    @property
+    def nbytes(self) -> int:
+        if self.sound is None:
+            return 0
+        return int(self.sound.array.nbytes if isinstance(self.sound, Repeats) else self.sound.stored.nbytes)
+
+    def take(self, rows: Array, fill: Any) -> Column:
+        if self.fault and (is_lost := rows >= len(self.sound or ())).any():
+            raise self.fault().moved(is_lost.argmax())
+        assert self.sound is not None
+        return self.sound.take(rows, fill)
+
+    def pieces(self) -> Iterator[TableColumn]:
+        if self.sound is not None:
+            yield from self.sound.pieces() if isinstance(self.sound, Repeats) else [self.sound]
+        if self.fault:
+            yield unreadable_column(self.rows - len(self.sound or ()), self.fault().fact)
+
+
+Block = dict[str, BlockColumn]
+
+
+def take_rows(block: Block, rows: Array, fills: Mapping[str, Any]) -> dict[str, Column]:
+    columns = {}
+    for name, column in block.items():
+        try:
+            columns[name] = column.take(rows, fills.get(name))
+        except RowError as error:
+            raise error.moved(field=name) from None
+    return columns
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """
+    Attributes:
+        leaves: The columns of each file.
+        paths: The columns that name files, which start at `root` or else at their own file's folder.
+    """
+
+    leaves: Sequence[Leaves]
+    schema: Schema
+    declared: Schema
+    paths: Set[str]
+    root: str | None
+
+    def blocks(self, group: RowGroup, names: Sequence[str], layout: Layout) -> Iterator[Block]:
+        leaves = self.leaves[group.file_number]
+        routes = {name: leaves[name].route for name in names if name in leaves}
+        for number, stored in enumerate(read_blocks(group, routes, layout)):
+            rows = min(layout.block_rows, group.rows - number * layout.block_rows)
+            yield {name: self._column(group, name, stored.get(name), rows) for name in names}
+
+    def _column(self, group: RowGroup, name: str, stored: Stored | None, rows: int) -> BlockColumn:
+        convert = functools.partial(self._typed, group, name)
+        if stored is None:
+            return BlockColumn(convert([None] * rows), None, rows)
+        if stored.array is None:
+            return BlockColumn(None, stored.fault, rows)
+        try:
+            if self.leaves[group.file_number][name].is_blank:  # The file has nothing to say of the type.
+                return BlockColumn(convert(stored.array.to_pylist()), stored.fault, rows)
+            self._check_type(group, name, stored.array.type)
+            return BlockColumn(Repeats.of(stored.array, convert) or convert(stored.array), stored.fault, rows)
+        except RowError as error:
+            if not error.skippable:
+                raise error.moved(field=name) from None
+            return BlockColumn(None, functools.partial(RowError, 0, error.fact, remedy=error.remedy), rows)
+
+    def _check_type(self, group: RowGroup, name: str, found: Any) -> None:
+        if arrow_type(found) is None:
+            remedy = "Leave the column out with select."
+            raise RowError(0, f"found {found}, which is not a supported dtype", remedy=remedy)
+        is_converted = self.leaves[group.file_number][name].is_converted
+        if is_converted and name not in self.declared and self.schema[name].dtype == "bytes":
+            remedy = "Leave the column out with select, or read the files apart."
+            raise RowError(0, f"found {found}, but another file has another type for it", remedy=remedy)
+
+    def _typed(self, group: RowGroup, name: str, values: Any) -> TableColumn:
+        spec = self.declared.get(name, self.schema[name])
+        other = partner(name) if partner(name) in self.schema and not spec.shape else None
+        if other and name.endswith(".path") and spec.dtype in STRINGS:  # A file that is embedded needs no name.
+            column = replace(lenient_column(name, values, with_default(spec)), spec=spec)
+        else:
+            column = lenient_column(name, values, spec, is_declared=name in self.declared)
+        if column.bad is not None and column.wrong is None:
+            if other:
+                remedy = f"If {other!r} names the file, decode that, and leave this column out with select."
+                fault = functools.partial(RowError, 0, f"expected {spec}, found no value", remedy=remedy)
+                column = replace(column, explain=Explanation(fault))
+            elif name not in self.leaves[group.file_number]:
+                column = replace(column, explain=as_missing(name, column.spec, "no such column in this file"))
+        if name not in self.paths:
+            return column
+        return as_paths(name, column, self.root or os.path.dirname(group.footer.file.path))
