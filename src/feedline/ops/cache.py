@@ -70,7 +70,7 @@ class CacheSource(ColumnSource):
 
     def __init__(self, op: Op, folder: str | None, key: Any, workers: int | None) -> None:
         if cause := op.varies_by_epoch:
-            remedy = "Take away its epoch parameter." if cause.source else "Put cache() before it."
+            remedy = "Take away its epoch parameter, or its own shuffle." if cause.source else "Put cache() before it."
             raise PlanError(f"A cache would freeze {cause.label} at its first epoch. {remedy}")
         if op.endless:
             raise PlanError("A cache needs an end. Put cache() before repeat().")

@@ -330,11 +330,24 @@ def _check_built_in(call: Call, step: Kernel, has_options: bool) -> None:
         raise PlanError(f"seed, batched, workers and processes are for Python functions; {name} takes none of them.")
 
 
+def _with_asked_rates(child: Op, call: Call) -> list[ColumnType]:
+    """The inputs' types, with any rate that a source asks for. A column that no source has may be one renamed."""
+    sources = [op.source for op in child.walk(through_caches=True) if op.source and not op.cached]
+    asked = {name: rate for source in sources for name, rate in source.sample_rates.items()}
+
+    def marked(name: str, spec: ColumnType) -> ColumnType:
+        is_new = not any(name in source.schema for source in sources)
+        rate = asked.get(name, next(iter(asked.values()), None) if is_new else None)
+        return replace(spec, sample_rate=rate) if rate and spec.dtype in ("bytes", "path") else spec
+
+    return list(map(marked, call.inputs, call.input_types))
+
+
 def _typed(child: Op, call: Call, stated: ColumnType | Schema | None) -> Call:
     step = call.function
     if isinstance(step, Kernel):
         typed = call.with_steps_type()  # Refuses the wrong kind of column before a file is opened.
-        if doubt := step._doubt(call.inputs, call.input_types):
+        if doubt := step._doubt(call.inputs, _with_asked_rates(child, call)):
             warn(f"{call.label('map')}: {doubt}")
         with contextlib.closing(first_rows(child, call.inputs)) as rows:
             settled = step._settled(rows, call.input_types[0], stated)

@@ -100,6 +100,9 @@ class Audio(Decoder):
         return self._decoded_type()
 
     def _doubt(self, names: Sequence[str], types: Sequence[ColumnType]) -> str | None:
+        if (asked := types[0].sample_rate) and self.sample_rate is None:
+            fact = f"The dataset asks for {asked:,} Hz, but each file would keep its own rate."
+            return f"{fact} Pass Audio(sample_rate={asked}), or another rate."
         return doubt_about_times(names[1:], types[1:], self.by_duration) if len(names) > 1 else None
 
     def _decoded_type(self) -> ColumnType:

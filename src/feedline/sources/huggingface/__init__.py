@@ -1,0 +1,53 @@
+"""from_huggingface: a dataset of Hugging Face's `datasets`, or a folder that one was saved to."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from feedline.core.dtypes import describe
+from feedline.core.errors import PlanError
+from feedline.core.public import with_remedies
+from feedline.core.schema import Schema, SchemaLike
+from feedline.dataset import Dataset, dataset_of
+from feedline.engine.source import ColumnSource
+from feedline.sources.huggingface.indexed import IndexedSource
+from feedline.sources.huggingface.stream import StreamSource
+from feedline.sources.huggingface.tables import Loaded, Saved
+from feedline.sources.table import PathChoice, PathColumns
+from feedline.storage.files import PathLike, path_text
+from feedline.storage.store import StorageOptions, Store
+
+
+@with_remedies
+def from_huggingface(
+    dataset: Any,
+    schema: SchemaLike | None = None,
+    *,
+    paths: PathColumns = None,
+    root: PathLike | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The rows of a `datasets.Dataset`, an `IterableDataset`, or a folder that `save_to_disk` wrote.
+
+    Its order, selection and class names are kept, and its Arrow data stays where it is. An image or audio feature
+    gives a column like `image.bytes`, for `Image` or `Audio`. The options are as in `from_arrays`.
+    """
+    with Store.of(storage_options).in_use():
+        return dataset_of(_source(dataset, PathChoice.of(paths, Schema(schema or ""), root)))
+
+
+def _source(dataset: Any, choice: PathChoice) -> ColumnSource:
+    if isinstance(dataset, str | os.PathLike):
+        return IndexedSource(Saved(path_text(dataset)), choice)
+    library = sys.modules.get("datasets")  # If it is not loaded, this is none of its objects.
+    if library and isinstance(dataset, library.Dataset):
+        return IndexedSource(Loaded(dataset), choice)
+    if library and isinstance(dataset, library.IterableDataset):
+        return StreamSource(dataset, choice)
+    if library and isinstance(dataset, library.DatasetDict | library.IterableDatasetDict):
+        splits = ", ".join(f"dataset[{str(split)!r}]" for split in dataset) or "there are none"
+        raise PlanError(f"A {type(dataset).__name__} has a dataset for each split. Pass one of them: {splits}.")
+    expected = "a Dataset or IterableDataset of Hugging Face's datasets, or a folder that save_to_disk wrote"
+    raise PlanError(f"Expected {expected}, found {describe(dataset)}.")

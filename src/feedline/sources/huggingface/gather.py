@@ -1,0 +1,160 @@
+"""Copies some rows out of an Arrow column of many chunks, at a cost that does not grow with their number.
+
+Arrow's own `take` joins the chunks first, or visits each, and a mapped dataset has one for every thousand rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.columns import offsets_of
+from feedline.core.dtypes import Array
+from feedline.core.errors import RowError
+from feedline.core.lazy import pa
+from feedline.engine.streams import runs
+from feedline.formats.tables.arrow import is_list
+
+
+class Gatherer:
+    """`route` leads down through the column's structs. Lists on the way are kept, so their items become that field."""
+
+    def __init__(self, column: Any, route: Sequence[str]) -> None:
+        self._firsts = offsets_of(np.array([len(chunk) for chunk in column.chunks], np.int64))
+        self._top = _Level(column.chunks, column.type, route)
+
+    def take(self, rows: Array) -> Any:
+        """An array in one piece, whose buffers are new and writable."""
+        chunks = np.searchsorted(self._firsts, rows, "right") - 1
+        starts = rows - self._firsts[chunks]
+        return self._top.take(_Runs(np.arange(len(rows)), chunks, starts, starts + 1))
+
+
+class _Runs(NamedTuple):
+    """Consecutive items of one chunk each, and the row for which they are taken."""
+
+    rows: Array
+    chunks: Array
+    starts: Array
+    ends: Array
+
+    @property
+    def size(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def at(self, starts: Array, ends: Array) -> _Runs:
+        return _Runs(self.rows, self.chunks, starts, ends)
+
+    def times(self, factor: int) -> _Runs:
+        return self.at(self.starts * factor, self.ends * factor)
+
+    def one_by_one(self) -> _Runs:
+        if ((sizes := self.ends - self.starts) == 1).all():
+            return self
+        starts = runs(self.starts, sizes)
+        return _Runs(np.repeat(self.rows, sizes), np.repeat(self.chunks, sizes), starts, starts + 1)
+
+    def check_within(self, sizes: Array) -> None:
+        is_outside = (self.starts < 0) | (self.ends < self.starts) | (self.ends > sizes[self.chunks])
+        if is_outside.any():
+            row = self.rows[is_outside.argmax()]
+            raise RowError(row, "its offsets point outside its data", remedy="The Arrow file is damaged.")
+
+
+class _Buffers:
+    """One for each chunk, wherever they lie. They are read as spans of the stretch of memory that has them all."""
+
+    def __init__(self, buffers: list[Any]) -> None:
+        self.sizes = np.array([0 if each is None else each.size for each in buffers], np.int64)
+        addresses = np.array([0 if each is None else each.address for each in buffers], np.int64)
+        lowest = min(addresses[self.sizes > 0].tolist(), default=0)
+        self._firsts = np.where(self.sizes > 0, addresses - lowest, 0)
+        extent = int((self._firsts + self.sizes).max(initial=0))
+        self._memory = np.frombuffer(pa.foreign_buffer(lowest, extent, buffers) if extent else b"", np.uint8)
+
+    def read(self, spans: _Runs) -> Array:
+        spans.check_within(self.sizes)  # What lies between the buffers is not ours, and may not be mapped.
+        firsts = self._firsts[spans.chunks]
+        return _native.gather(self._memory, firsts + spans.starts, firsts + spans.ends)
+
+    def bits(self, items: _Runs) -> Array:
+        """A chunk without a buffer has only ones, as when it has no nulls."""
+        items = items.one_by_one()
+        ones = self.sizes[items.chunks] == 0
+        starts = np.where(ones, 0, items.starts >> 3)
+        found = np.full(len(ones), 0xFF, np.uint8)
+        found[~ones] = self.read(items.at(starts, starts + ~ones))
+        return np.asarray((found >> (items.starts & 7)) & 1, bool)
+
+
+class _Level:
+    """The chunks at one depth of the column's type."""
+
+    def __init__(self, chunks: list[Any], stored: Any, route: Sequence[str]) -> None:
+        if isinstance(stored, pa.BaseExtensionType):
+            chunks, stored = [chunk.storage for chunk in chunks], stored.storage_type
+        self._chunks, self._type = chunks, stored
+        self._lengths = np.array([len(chunk) for chunk in chunks], np.int64)
+        self._shifts = np.array([chunk.offset for chunk in chunks], np.int64)
+        self._has_nulls = any(chunk.null_count for chunk in chunks)
+        own = [chunk.buffers()[: stored.num_buffers] for chunk in chunks]
+        self._buffers = [_Buffers([each[number] for each in own]) for number in range(stored.num_buffers)]
+        if pa.types.is_struct(stored):
+            self._below = _Level([chunk.field(route[0]) for chunk in chunks], stored.field(route[0]).type, route[1:])
+        elif is_list(stored):
+            self._below = _Level([chunk.values for chunk in chunks], stored.value_type, route)
+
+    def take(self, wanted: _Runs) -> Any:
+        wanted.check_within(self._lengths)
+        stored, count, shifts = self._type, wanted.size, self._shifts[wanted.chunks]
+        if pa.types.is_null(stored):
+            return pa.nulls(count)
+        if pa.types.is_dictionary(stored) or str(stored).endswith("_view"):
+            return self._by_slices(wanted)
+        own = wanted.at(wanted.starts + shifts, wanted.ends + shifts)
+        valid = _bitmap(self._buffers[0].bits(own)) if self._has_nulls else None
+        if pa.types.is_struct(stored):
+            field = self._below.take(wanted)
+            if valid is None:
+                return field
+            return pa.Array.from_buffers(pa.struct({"": field.type}), count, [valid], children=[field]).flatten()[0]
+        if pa.types.is_fixed_size_list(stored):
+            items = self._below.take(own.times(stored.list_size))
+            return pa.Array.from_buffers(pa.list_(items.type, stored.list_size), count, [valid], children=[items])
+        if is_list(stored) or len(self._buffers) == 3:
+            return self._by_offsets(own.one_by_one(), valid)
+        if pa.types.is_boolean(stored):
+            return pa.Array.from_buffers(stored, count, [valid, _bitmap(self._buffers[1].bits(own))])
+        values = self._buffers[1].read(own.times(stored.bit_width // 8))
+        return pa.Array.from_buffers(stored, count, [valid, pa.py_buffer(values)])
+
+    def _by_offsets(self, items: _Runs, valid: Any) -> Any:
+        """Of lists or strings. The result's offsets have 64 bits, since it may be larger than any chunk."""
+        width, count = 8 if str(self._type).startswith("large_") else 4, len(items.rows)
+        pairs = self._buffers[1].read(items.at(items.starts, items.ends + 1).times(width))
+        bounds = pairs.view(f"i{width}").astype(np.int64)
+        inner = items.at(bounds[::2], bounds[1::2])
+        offsets = pa.py_buffer(offsets_of(inner.ends - inner.starts))
+        if is_list(self._type):
+            values = self._below.take(inner)
+            return pa.Array.from_buffers(pa.large_list(values.type), count, [valid, offsets], children=[values])
+        data = pa.py_buffer(self._buffers[2].read(inner))
+        return pa.Array.from_buffers(_large(self._type), count, [valid, offsets, data])
+
+    def _by_slices(self, wanted: _Runs) -> Any:
+        """For the rare types whose items lie in buffers that they name."""
+        plain = self._type.value_type if pa.types.is_dictionary(self._type) else _large(self._type)
+        spans = zip(wanted.chunks.tolist(), wanted.starts.tolist(), wanted.ends.tolist(), strict=True)
+        slices = [self._chunks[chunk][start:end].cast(plain) for chunk, start, end in spans]
+        return pa.concat_arrays([pa.array([], plain), *slices])
+
+
+def _large(strings: Any) -> Any:
+    return pa.large_string() if "string" in str(strings) else pa.large_binary()
+
+
+def _bitmap(bits: Array) -> Any:
+    return pa.py_buffer(np.packbits(bits, bitorder="little"))

@@ -1,0 +1,128 @@
+"""The Arrow table of a `Dataset`, or of a folder that one was saved to. Each is pickled by its files' names."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, brief
+from feedline.core.lazy import pa
+from feedline.sources.huggingface.files import stamp_of
+from feedline.storage.files import File
+from feedline.storage.store import current_store, for_each_path, is_uri
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+class Loaded:
+    """A `Dataset` as it is now.
+
+    Attributes:
+        mapping: The table's row for each of the dataset's, if they differ.
+        version: Changes when the rows do.
+    """
+
+    files: tuple[File, ...] = ()
+    part_lengths: tuple[int, ...] = ()
+
+    def __init__(self, dataset: Any) -> None:
+        self.name, self._data, form = name_of(dataset), dataset.data, dataset.format
+        self.schema = _shown(dataset.features.arrow_schema, form["type"], form["columns"], form["output_all_columns"])
+        indices = dataset._indices  # It has no public name, and the public ways to apply it copy the table.
+        self.mapping: Array | None = None if indices is None else np.array(indices.column(0), np.int64)
+        # The fingerprint follows how the rows were made, and not what a generator read or a function drew.
+        self.version = dataset._fingerprint, [stamp_of(each["filename"]) for each in dataset.cache_files]
+
+    @property
+    def table(self) -> Any:
+        return self._data.table
+
+
+class Saved:
+    """What `save_to_disk` wrote, read without `datasets`. Local files are mapped, and remote ones held in memory."""
+
+    mapping = None
+
+    def __init__(self, folder: str) -> None:
+        self.name, self.version = repr(folder), None
+        state = _state(folder)
+        self.files = tuple(for_each_path(File.at, [os.path.join(folder, name) for name in state["files"]]))
+        self.part_lengths = tuple(map(len, self._parts))
+        self.schema = _shown(self.table.schema, *state["format"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_parts", "table")}
+
+    @functools.cached_property
+    def _parts(self) -> list[Any]:
+        return for_each_path(_read_table, self.files)
+
+    @functools.cached_property
+    def table(self) -> Any:
+        for file, part in zip(self.files, self._parts, strict=True):
+            if part.schema != self._parts[0].schema:
+                fact = f"expected the columns and types of {self.files[0].name}, found others"
+                raise DataError(fact, place=file.name, remedy="Save the dataset again, to an empty folder.")
+        return pa.concat_tables(self._parts)
+
+
+def name_of(dataset: Any) -> str:
+    names = [repr(str(name)) for name in (dataset.info.dataset_name, dataset.split) if name]
+    return ", ".join(names) or type(dataset).__name__
+
+
+def _shown(schema: Any, format_type: str | None, columns: list[str] | None, shows_all: bool) -> Any:
+    """The columns that the dataset's format gives."""
+    if format_type == "custom":
+        raise PlanError(
+            "The dataset has a transform, from with_transform or set_transform, which feedline would not run. "
+            "Pass dataset.with_format(None), and do that work with map."
+        )
+    fields = [field for field in schema if shows_all or columns is None or field.name in columns]
+    return pa.schema(fields, schema.metadata)
+
+
+def _state(folder: str) -> dict[str, Any]:
+    splits, own = (os.path.join(folder, name) for name in ("dataset_dict.json", "state.json"))
+    if not (path := next(filter(_exists, (own, splits)), None)):
+        raise PlanError(
+            f"Expected a folder that save_to_disk wrote, found no {own}. For a dataset on the Hub, pass what "
+            "datasets.load_dataset returns; for Parquet files, use from_parquet."
+        )
+    try:
+        state = json.loads(File.at(path).read())
+        if path == splits:
+            folders = ", ".join(repr(os.path.join(folder, split)) for split in state["splits"])
+        else:
+            files = [os.path.basename(each["filename"]) for each in state["_data_files"]]
+            form = [state[key] for key in ("_format_type", "_format_columns", "_output_all_columns")]
+    except (KeyError, TypeError, json.JSONDecodeError, UnicodeError) as error:
+        raise DataError(f"cannot read it as save_to_disk writes it ({brief(error)})", place=path) from None
+    if path == splits:
+        raise PlanError(f"{folder!r} has a folder for each split. Pass one of them: {folders}.")
+    if not files:
+        raise DataError("it lists no Arrow files, so the dataset has no rows", place=path)
+    return {"files": files, "format": form}
+
+
+def _exists(path: str) -> bool:
+    return current_store().type_of(path) == "file" if is_uri(path) else os.path.isfile(path)
+
+
+def _read_table(file: File) -> Any:
+    remedy = "Copy or save the dataset again."
+    with file.reading() as opened:
+        content = pa.py_buffer(opened.read()) if file.remote else pa.memory_map(file.path).read_buffer()
+    if content[max(content.size - 8, 0) :].to_pybytes() != _END_OF_STREAM:  # Arrow ends quietly after any batch.
+        raise DataError("expected an Arrow stream, found no end marker: it is cut", place=file.name, remedy=remedy)
+    try:
+        table = pa.ipc.open_stream(content).read_all()
+        table.validate()
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"cannot read it as an Arrow stream ({error})", place=file.name, remedy=remedy) from None
+    return table
