@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import tarfile
 
 import numpy as np
 
@@ -220,15 +221,28 @@ def video(out, rng):
         (out / f"{i:02}.mp4").write_bytes(file.getvalue())
 
 
+def _documents(rng):
+    import pyarrow as pa
+
+    offsets = np.append(0, rng.lognormal(5.7, 0.8, 25_000).clip(8, 2048).astype("i4").cumsum()).astype("i4")
+    return pa.table({"tokens": pa.ListArray.from_arrays(offsets, rng.integers(0, 50_000, offsets[-1], np.int32))})
+
+
 def tokens(out, rng):
     """100,000 documents in four Parquet files, of log-normal lengths: 300 at the median, and 2,048 at most."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     for shard in range(4):
-        offsets = np.append(0, rng.lognormal(5.7, 0.8, 25_000).clip(8, 2048).astype("i4").cumsum()).astype("i4")
-        documents = pa.ListArray.from_arrays(offsets, rng.integers(0, 50_000, offsets[-1], np.int32))
-        pq.write_table(pa.table({"tokens": documents}), out / f"part-{shard}.parquet", row_group_size=1000)
+        pq.write_table(_documents(rng), out / f"part-{shard}.parquet", row_group_size=1000)
+
+
+def huggingface(out, rng):
+    """The documents of `tokens`, as `save_to_disk` writes them, in four files."""
+    import datasets
+    import pyarrow as pa
+
+    table = pa.concat_tables(_documents(rng) for _ in range(4))
+    datasets.Dataset(table, fingerprint="tokens").save_to_disk(out, num_shards=4)
 
 
 def series(out, rng):
@@ -238,6 +252,18 @@ def series(out, rng):
 
     steps = pa.FixedSizeListArray.from_arrays(rng.standard_normal(200_000 * 16, np.float32), 16)
     pq.write_table(pa.table({"x": steps}), out / "series.parquet")
+
+
+def tar_small(out, rng):
+    """40,000 samples in four tar shards: 512 float32 as `.npy`, and a `.cls` label."""
+    for shard in range(4):
+        with tarfile.open(out / f"part-{shard}.tar", "w") as archive:
+            for i in range(shard, 40_000, 4):
+                np.save(array := io.BytesIO(), rng.standard_normal(512, np.float32))
+                for extension, content in {"npy": array.getvalue(), "cls": b"%d" % (i % 10)}.items():
+                    member = tarfile.TarInfo(f"{i:06}.{extension}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
 
 
 WRITERS = {
@@ -263,6 +289,8 @@ WRITERS = {
         video,
         tokens,
         series,
+        tar_small,
+        huggingface,
     ]
 }
 
