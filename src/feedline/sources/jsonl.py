@@ -14,11 +14,11 @@ from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.json import array_items, is_array, opens_an_array
+from feedline.formats.json_parsing.records import Record, parse_lines
 from feedline.formats.lines import opening_of
 from feedline.formats.text import read_texts
 from feedline.sources.json_lines.columns import column_names, typed_column, warn_of_quoted_numbers
 from feedline.sources.json_lines.large import Findings, JsonParser, JsonSurveyor
-from feedline.sources.json_lines.records import Record, parse_lines
 from feedline.sources.lines.index import index_lines, is_held
 from feedline.sources.lines.source import LineSource
 from feedline.sources.table import FileRows, PathChoice, PathColumns, TableSource, several

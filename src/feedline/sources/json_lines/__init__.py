@@ -1,1 +1,1 @@
-"""The parts of from_jsonl: its two parsers, and how keys get their types."""
+"""The parts of from_jsonl: how keys get their types, in memory or in one pass."""

@@ -11,6 +11,7 @@ from typing import Any
 from feedline.core.dtypes import NUMBERS
 from feedline.core.errors import DataError, PlanError, RowError, brief, warn
 from feedline.core.schema import ColumnType, Schema
+from feedline.formats.json_parsing.values import as_numbers
 from feedline.formats.tables import spelling
 from feedline.formats.tables.arrow import TableColumn, unreadable_column
 from feedline.formats.tables.cells import declaring
@@ -54,7 +55,7 @@ def typed_column(name: str, values: list[Any], declared: ColumnType | None, plac
 def declared_column(name: str, values: list[Any], spec: ColumnType) -> TableColumn:
     with contextlib.suppress(RowError):
         return table_column(name, values, spec)
-    return lenient_column(name, _as_numbers(values) if spec.dtype in NUMBERS else values, spec)
+    return lenient_column(name, as_numbers(values) if spec.dtype in NUMBERS else values, spec)
 
 
 def inferred_type(name: str, values: list[Any]) -> ColumnType:
@@ -76,18 +77,6 @@ def _inferred_column(name: str, values: list[Any], place: Callable[[int], str]) 
     return table_column(name, values, spec)
 
 
-def _as_numbers(value: Any) -> Any:
-    """For a column that is declared to hold them. What is no number stays as it is."""
-    if isinstance(value, list):
-        return list(map(_as_numbers, value))
-    if not isinstance(value, str):
-        return value
-    cell = spelling.respelled(value.strip(), None)
-    if fits(cell, r"[+-]?\d{1,40}(\.0*)?"):
-        return int(cell.partition(".")[0])
-    return float(cell) if fits(cell, spelling.REAL) else None if fits(cell, spelling.NO_NUMBER) else value
-
-
 def warn_of_quoted_numbers(where: str, name: str, values: list[Any], spec: ColumnType) -> None:
     """For a column whose type was inferred."""
     if spec.dtype == "text" and not is_named_like_a_path(name) and (doubt := _strings_doubt(name, values, spec)):
@@ -104,7 +93,7 @@ def _strings_doubt(name: str, values: list[Any], spec: ColumnType) -> str | None
     dtype = "int64" if all(fits(cell, spelling.WHOLE) for cell in numbers) else "float64"
     as_declared, as_text = declaring(name, dtype, spec.shape), declaring(name, "text", spec.shape)
     remedy = f"To read numbers, declare {as_declared}; to keep the text, {as_text}."
-    if any(isinstance(_as_numbers(cell), str) for cell in numbers):
+    if any(isinstance(as_numbers(cell), str) for cell in numbers):
         remedy = f"Save plain numbers, or declare {as_text} and convert it with map."
     return f"the values look like numbers, but are strings like {brief(numbers[0])}, so the column is text. {remedy}"
 

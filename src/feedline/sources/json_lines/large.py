@@ -14,18 +14,18 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, Report
 from feedline.core.schema import ColumnType, Schema, fits
 from feedline.formats.json import opens_an_array
+from feedline.formats.json_parsing.arrow import inferred_arrays, largest_magnitude, typed_arrays
+from feedline.formats.json_parsing.records import Record, parse_again, parse_lines
+from feedline.formats.json_parsing.values import EXACT_IN
 from feedline.formats.lines import Block, opening_of
 from feedline.formats.tables.arrow import TableColumn, arrow_column, unreadable_column
-from feedline.sources.json_lines.arrow import inferred_arrays, largest_magnitude, typed_arrays
 from feedline.sources.json_lines.columns import declared_column, typed_column, warn_of_quoted_numbers
-from feedline.sources.json_lines.records import Record, parse_again, parse_lines
 from feedline.sources.json_lines.witnesses import Witnesses
 from feedline.sources.lines.dates import undecided_dates, with_settled_order
 from feedline.sources.lines.survey import Surveyor
 from feedline.storage.files import File
 
 MOST_COLUMNS = 20_000
-_EXACT_IN = {"float32": 2**24, "float64": 2**53}
 
 
 class Findings:
@@ -152,7 +152,7 @@ class _Reading:
         return declared_column(name, array.to_pylist(), spec)
 
     def _holds(self, array: Any) -> bool:
-        return largest_magnitude(array) < _EXACT_IN.get(self.spec.dtype, 0)
+        return largest_magnitude(array) < EXACT_IN.get(self.spec.dtype, 0)
 
 
 @dataclass(frozen=True)

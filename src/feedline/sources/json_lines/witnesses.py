@@ -16,7 +16,7 @@ from feedline.core.errors import RowError
 from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType
 from feedline.core.values import conform, infer_type
-from feedline.sources.json_lines.arrow import largest_magnitude, leaves_of
+from feedline.formats.json_parsing.arrow import largest_magnitude, leaves_of
 from feedline.sources.json_lines.columns import SAMPLE, inferred_type, strings_in
 from feedline.sources.lines.dates import telling_dates
 

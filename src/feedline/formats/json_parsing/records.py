@@ -1,4 +1,4 @@
-"""The careful parser: lines of JSON to flat records. It decides what is sound, and words every error."""
+"""The careful parser: JSON to flat records. It decides what is sound, and words every error."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def parse_lines(
     for number, line in lines:
         try:
             if line.strip():
-                yield number, _parse(line, f"{name}, line {number}", explode)
+                yield number, _parse_line(line, f"{name}, line {number}", explode)
         except DataError as fault:
             if report is None:
                 raise
@@ -48,24 +48,47 @@ def _unique(pairs: list[tuple[str, Any]]) -> Record:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
-def _parse(line: str, place: str, explode: str | None) -> list[Record]:
+def _parse_line(line: str, place: str, explode: str | None) -> list[Record]:
     remedy = "Each line must be one whole JSON object, or the file one array of objects."
     try:
-        check_nesting(line.encode(), "the line")
-        value = _DECODER.decode(line.lstrip("\ufeff"))
-        if "\\u" in line:  # An escape can stand for half of a surrogate pair, which is not text.
-            json.dumps(value, ensure_ascii=False).encode()
-        if isinstance(value, dict):
-            record = _unique(list(_flattened(value, "")))
-            return [record] if explode is None else _exploded(record, explode)
-    except DataError as error:
-        raise error._in_row(0).at(place) from None
-    except json.JSONDecodeError as error:
-        fact = f"cannot read it as JSON ({error.msg} at character {error.colno})"
-        raise DataError(fact, place=place, remedy=remedy) from None
+        record = _record(line, "the line", remedy)
+        return [record] if explode is None else _exploded(record, explode)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"cannot read it as JSON ({error})", place=place) from None
-    raise DataError(f"expected an object, found {brief(line.strip())}", place=place, remedy=remedy)
+        raise _worded(error, remedy)._in_row(0).at(place) from None
+
+
+def parse_document(text: str, whole: str | None) -> Record:
+    """An object's flat record; or with `whole`, any value under that name."""
+    try:
+        if whole is not None:
+            return {whole: _value(text, "the document")}
+        return _record(text, "the document", 'To take a whole document, give one type, as in Json("float32[?]").')
+    except (ValueError, RecursionError) as error:
+        remedy = "It must be one whole JSON document. For a file with one on each line, use from_jsonl."
+        if text[-5:].lower() == ".json":
+            remedy = "If the column names files, give it the type path, with paths= at the source."
+        raise _worded(error, remedy) from None
+
+
+def _worded(error: Exception, for_syntax: str) -> DataError:
+    if isinstance(error, json.JSONDecodeError):
+        line = f" of its line {error.lineno}" if error.lineno > 1 else ""
+        return DataError(f"cannot read it as JSON ({error.msg} at character {error.colno}{line})", remedy=for_syntax)
+    return error if isinstance(error, DataError) else DataError(f"cannot read it as JSON ({error})")
+
+
+def _value(text: str, name: str) -> Any:
+    check_nesting(text.encode(), name)
+    value = _DECODER.decode(text.lstrip("\ufeff"))
+    if "\\u" in text:  # An escape can stand for half of a surrogate pair, which is not text.
+        json.dumps(value, ensure_ascii=False).encode()
+    return value
+
+
+def _record(text: str, name: str, remedy: str) -> Record:
+    if not isinstance(value := _value(text, name), dict):
+        raise DataError(f"expected an object, found {brief(text.strip())}", remedy=remedy)
+    return _unique(list(_flattened(value, "")))
 
 
 def _exploded(record: Record, key: str) -> list[Record]:

@@ -1,4 +1,4 @@
-"""Arrow's parser, for many lines at once. Wherever it might differ from the careful one, these give None."""
+"""Arrow's parser, for many documents at once. Wherever it might differ from the careful one, these give None."""
 
 from __future__ import annotations
 
@@ -14,18 +14,59 @@ from feedline.core.lazy import LazyModule, pa, pc
 from feedline.core.limits import NESTING
 from feedline.core.schema import ColumnType
 from feedline.formats.json import check_nesting
-from feedline.formats.tables.arrow import to_arrow
+from feedline.formats.tables.arrow import arrow_strings, to_arrow
 
 arrow_json = LazyModule("pyarrow.json")
 
+_PROBED = 32
 _MOST_BYTES = 1 << 30  # Arrow counts a block's in 32 bits.
 
 
 def inferred_arrays(lines: Strings) -> dict[str, Any] | None:
     """The columns, if each line is one sound object. Strings may come as times."""
-    if not len(lines) or not _are_enclosed(lines) or not _are_shallow(lines):
+    return _sound_arrays(lines, _joined(lines), None, "infer") if len(lines) else None
+
+
+def document_arrays(documents: Strings, types: Mapping[str, ColumnType], whole: str | None) -> dict[str, Any] | None:
+    """The columns, if each document is sound and has these types. With `whole`, it is the value of that name."""
+    if (fields := _fields(types)) is None or (lines := _as_objects(documents, whole)) is None or _are_sparse(lines):
         return None
-    if (table := _read(_joined(lines), len(lines), None)) is None:
+    # Other keys are read too, or a fault in one would pass.
+    arrays = _sound_arrays(lines, text := _joined(lines, is_ended=True), fields, "error" if whole else "infer")
+    return None if arrays is None or _may_have_signed_a_zero(arrays, text) else arrays
+
+
+def _as_objects(documents: Strings, whole: str | None) -> Strings | None:
+    """Without a byte-order mark or the space around them. None unless all are UTF-8."""
+    try:
+        texts = to_arrow(documents).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return None
+    texts = pc.ascii_trim(pc.utf8_ltrim(texts, "\ufeff"), " \t\r\n").cast(pa.large_binary())
+    lines = arrow_strings(texts if whole is None else _between(f'{{"{whole}":', texts, "}"), False)
+    # Arrow takes a zero byte for the end.
+    return lines if len(lines) and (lines.ends > lines.starts).all() and lines.data[: lines.ends[-1]].all() else None
+
+
+def _are_sparse(lines: Strings) -> bool:
+    """Arrow gives every key a cell in every row, so keys that are data would take quadratic time and memory."""
+    if len(lines) < 8 * _PROBED:
+        return False
+    probe = lines.take(np.linspace(0, len(lines) - 1, _PROBED).astype(np.int64))
+    if not _are_enclosed(probe) or not _are_shallow(probe):
+        return True
+    table = _read(text := _joined(probe, is_ended=True), _PROBED, None, "infer")
+    return table is None or _PROBED * sum(_count_keys(field.type) for field in table.schema) > len(text)
+
+
+def _count_keys(dtype: Any) -> int:
+    return 1 + sum(_count_keys(dtype.field(number).type) for number in range(dtype.num_fields))
+
+
+def _sound_arrays(lines: Strings, text: memoryview, fields: Any, others: str) -> dict[str, Any] | None:
+    if not _are_enclosed(lines) or not _are_shallow(lines):
+        return None
+    if (table := _read(text, len(lines), fields, others)) is None:
         return None
     try:
         table.validate(full=True)  # Some releases let half of a surrogate pair through.
@@ -38,15 +79,19 @@ def inferred_arrays(lines: Strings) -> dict[str, Any] | None:
 
 def typed_arrays(lines: Strings, types: Mapping[str, ColumnType]) -> dict[str, Any] | None:
     """Some columns, of lines that are known to be sound and to have these types."""
-    fields = _nested({tuple(name.split(".")): _arrow_type(spec) for name, spec in types.items()})
-    if fields is None or (table := _read(text := _joined(lines), len(lines), pa.schema(fields))) is None:
+    fields = _fields(types)
+    if fields is None or (table := _read(text := _joined(lines), len(lines), fields, "ignore")) is None:
         return None
     arrays = dict(_flattened(table.column_names, table.columns))
     # What is missing among nested keys may stand under one key with a dot in it.
     if any("." in name and array.null_count for name, array in arrays.items()):
         return None
-    # To Python, -0 is a whole number, and so has no sign.
-    return None if any(map(_has_negative_zero, arrays.values())) and re.search(rb"-0(?![.eE\d])", text) else arrays
+    return None if _may_have_signed_a_zero(arrays, text) else arrays
+
+
+def _may_have_signed_a_zero(arrays: Mapping[str, Any], text: memoryview) -> bool:
+    """To Python, -0 is a whole number, and so has no sign."""
+    return any(map(_has_negative_zero, arrays.values())) and re.search(rb"-0(?![.eE\d])", text) is not None
 
 
 def leaves_of(array: Any) -> Any:
@@ -75,24 +120,29 @@ def _are_shallow(lines: Strings) -> bool:
     return True
 
 
-def _joined(lines: Strings) -> Any:
+def _joined(lines: Strings, *, is_ended: bool = False) -> Any:
+    """Arrow parses what follows the last line end by itself, so text with more of them than lines must end in one."""
     data, starts, ends = lines.spans
     gaps = starts[1:] - ends[:-1]
-    if ((gaps == 1) | (gaps == 2)).all() and np.isin(data[np.append(ends[:-1], starts[1:] - 1)], list(b"\r\n")).all():
+    are_close = not is_ended and ((gaps == 1) | (gaps == 2)).all()
+    if are_close and np.isin(data[np.append(ends[:-1], starts[1:] - 1)], list(b"\r\n")).all():
         return data[starts[0] : ends[-1]].data  # Only line ends lie between them.
-    nothing, end = (pa.scalar(text, pa.large_binary()) for text in (b"", b"\n"))
-    joined = pc.binary_join_element_wise(to_arrow(lines), nothing, end)
-    return memoryview(joined.buffers()[2])[: int((ends - starts).sum()) + len(lines)]
+    return memoryview(_between("", to_arrow(lines), "\n").buffers()[2])[: int((ends - starts).sum()) + len(lines)]
 
 
-def _read(text: memoryview, rows: int, schema: Any) -> Any:
+def _between(before: str, texts: Any, after: str) -> Any:
+    start, end, nothing = (pa.scalar(text.encode(), pa.large_binary()) for text in (before, after, ""))
+    return pc.binary_join_element_wise(start, texts, end, nothing)
+
+
+def _read(text: memoryview, rows: int, schema: Any, others: str) -> Any:
     if len(text) >= _MOST_BYTES:
         return None
     try:
         table = arrow_json.read_json(
             pa.BufferReader(text),
             arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-            arrow_json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "ignore"),
+            arrow_json.ParseOptions(schema, unexpected_field_behavior=others),
         )
     except pa.ArrowException:
         return None
@@ -119,6 +169,11 @@ def _is_finite(array: Any) -> bool:
 def _has_negative_zero(array: Any) -> bool:
     leaves = leaves_of(array)
     return pa.types.is_floating(leaves.type) and bool((np.asarray(leaves).view(np.uint64) == 1 << 63).any())
+
+
+def _fields(types: Mapping[str, ColumnType]) -> Any:
+    fields = _nested({tuple(name.split(".")): _arrow_type(spec) for name, spec in types.items()})
+    return None if fields is None else pa.schema(fields)
 
 
 def _arrow_type(spec: ColumnType) -> Any:

@@ -1,0 +1,1 @@
+"""JSON: a careful parser and a quick one, which from_jsonl and Json share."""
