@@ -18,7 +18,7 @@ from feedline.dataset import Dataset, dataset_of
 from feedline.formats.tables.arrow import TableColumn
 from feedline.sources.named_files import are_patterns, joined_files
 from feedline.sources.table import TableSource
-from feedline.storage.files import PathLike, describe_files, path_text
+from feedline.storage.files import PathLike, any_in_zip, describe_files, path_text, zip_around
 from feedline.storage.listing import bookkeeping, data_files, entries, find_files
 from feedline.storage.store import StorageOptions, Store, is_uri
 
@@ -28,6 +28,8 @@ def from_files(
     path: PathLike | Iterable[PathLike] | Mapping[str, PathLike], *, storage_options: StorageOptions = None
 ) -> Dataset:
     """The column `path`, with the files that match a glob, sorted. `**` matches folders at any depth.
+
+    A glob may lead into a zip as into a folder, like `photos.zip/**/*.jpg`.
 
     A dict of patterns, like `{"image": "img/{id}.jpg", "mask": "masks/{id}.png"}`, gives a column of files for each.
     They are joined by their fields, which become columns of text. A file without its partner is an error.
@@ -47,7 +49,7 @@ def from_folders(
     classes: Sequence[str] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The columns `path` and `label`, from a folder that holds one folder for each class.
+    """The columns `path` and `label`, from a folder or a zip that holds one folder for each class.
 
     Args:
         pattern: Which names of files to take, at any depth and in any letter case.
@@ -58,7 +60,14 @@ def from_folders(
 
 
 def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
-    return TableSource(label, {"path": _paths(names), **others}, functools.partial(_place, Strings.of(names, True)))
+    return _table(label, {"path": _paths(names), **others}, names, [names])
+
+
+def _table(label: str, columns: dict[str, TableColumn], leading: list[str], files: Iterable[list[str]]) -> TableSource:
+    source = TableSource(label, columns, functools.partial(_place, Strings.of(leading, True)))
+    if any(map(any_in_zip, files)):
+        source.graph_form = None  # TensorFlow could not open them.
+    return source
 
 
 def _paths(names: list[str]) -> TableColumn:
@@ -72,7 +81,7 @@ def _joined_source(patterns: Mapping[str, PathLike]) -> TableSource:
     columns = {name: _paths(names) for name, names in joined.files.items()}
     columns |= {name: TableColumn(ColumnType("text"), Strings.of(own, True)) for name, own in joined.fields.items()}
     label = f"from_files({ {name: path_text(pattern) for name, pattern in patterns.items()} })"
-    return TableSource(label, columns, functools.partial(_place, Strings.of(joined.files[joined.leading], True)))
+    return _table(label, columns, joined.files[joined.leading], joined.files.values())
 
 
 def _place(names: Strings, row: int, _: int) -> str:
@@ -84,6 +93,7 @@ def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Seque
     top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")
+    top = _top_of_classes(top, classes)
     listed = [f"{name}/" if is_folder else name for name, is_folder in entries(top)]
     of_job = bookkeeping(listed, "") if "_SUCCESS" in listed else set()
     folders = [name[:-1] for name in listed if name.endswith("/") and name not in of_job]
@@ -104,6 +114,23 @@ def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Seque
     source = _listing(f"from_folders({top!r}, {pattern!r})", names, label=label)
     source.classes = {"label": tuple(classes)}
     return source
+
+
+def _top_of_classes(top: str, classes: Sequence[str] | None) -> str:
+    """Zipping the folder photos gives photos.zip/photos/cats, and that outer folder is no class."""
+    archive = zip_around(os.path.join(top, ""))
+    if not archive or archive.folder(top) != "":
+        return top
+    folders = [name for name, is_folder in entries(top) if is_folder]
+    if len(folders) != 1 or (isinstance(classes, list | tuple | np.ndarray) and folders[0] in classes):
+        return top
+    inner = os.path.join(top, folders[0])
+    if not any(is_folder for _, is_folder in entries(inner)):
+        return top
+    if folders[0] == os.path.splitext(os.path.basename(archive.top[:-1]))[0]:
+        return inner
+    warn(f"{top} has only the folder {folders[0]!r}, so that is its one class. If the classes lie in it, name {inner}.")
+    return top
 
 
 def _checked(classes: Sequence[str], folders: list[str], top: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.storage.files import PathLike, path_text
-from feedline.storage.listing import matches, without_bookkeeping
+from feedline.storage.listing import matches, no_match, without_bookkeeping
 from feedline.storage.store import is_uri
 
 _SPECIAL = re.compile(r"(\{[^{}]*\}|\*\*/|\*)")
@@ -123,8 +123,7 @@ def _shared_out(found: dict[_Pattern, dict[str, dict[str, str]]]) -> dict[_Patte
 
 def _by_key(pattern: _Pattern, files: dict[str, dict[str, str]]) -> dict[_Key, str]:
     if not files:
-        hint = None if is_uri(pattern.text) else f"The working folder is {os.getcwd()}."
-        raise DataError("no file matches", place=pattern.text, remedy=hint)
+        raise no_match(pattern.text)
     names: dict[_Key, str] = {}
     for name, fields in files.items():
         pattern.check_one_reading(name, fields)

@@ -1,4 +1,4 @@
-"""Files, local or remote: one as it was at some time, and the contents of many at once."""
+"""Files, local, remote or in a zip: one as it was at some time, and the contents of many at once."""
 
 from __future__ import annotations
 
@@ -8,29 +8,33 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import numpy as np
 
 from feedline.core import _native
 from feedline.core.columns import Strings, concatenate, offsets_of
 from feedline.core.dtypes import Array
-from feedline.core.errors import SYSTEM_ERRNOS, DataError, PlanError, RowError, brief, warn
+from feedline.core.errors import SYSTEM_ERRNOS, DataError, PlanError, RowError, brief, is_system_fault, warn
 from feedline.core.limits import RECORD_BYTES
 from feedline.core.threads import Lock
 from feedline.storage.remote import (
-    RemoteFile,
     RemoteObject,
+    Spans,
     copy_folder,
     current_version,
+    known_version,
     read_small_objects,
     read_whole,
 )
-from feedline.storage.store import NO_VERSION, Missing, concurrently, current_store, is_uri
+from feedline.storage.store import NO_VERSION, Missing, Store, concurrently, current_store, is_final, is_uri
+from feedline.storage.zip_members import in_order
+from feedline.storage.zips import ZIP_END, Zip, Zips, unchained
 
 PathLike = str | os.PathLike[str]
+_VersionOf = Callable[[str, Store], RemoteObject]
 
 # Faults from native/files.h; all others are errno values.
 _CHANGED, _NOT_REGULAR, _TOO_LARGE = -1, -2, -3
@@ -67,7 +71,7 @@ def path_text(path: object) -> str:
         raise PlanError(f"Expected a path, found text with a zero byte: {brief(text)}.")
     if re.match(r"(s3|gs|gcs|https?|az|abfs):/[^/]", text):
         raise PlanError(f"{text!r} has lost a slash, as a URI does in pathlib. Pass it as a string.")
-    return os.path.expanduser(text.removeprefix("file://"))
+    return os.path.expanduser(unchained(text).removeprefix("file://"))
 
 
 def absolute(path: str) -> str:
@@ -78,7 +82,7 @@ def absolute(path: str) -> str:
 class File:
     """A file as it was when a dataset was made. `name` is for messages; `path` survives a change of folder.
 
-    For a remote one, `modified_ns` stands for its version.
+    `remote` reads one that the system cannot open, as in a store or a zip. Then `modified_ns` stands for its version.
     """
 
     name: str
@@ -86,13 +90,20 @@ class File:
     size: int
     modified_ns: int
     inode: int
-    remote: RemoteObject | None = field(default=None, compare=False)
+    remote: Spans | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, path: PathLike) -> File:
         name = path_text(path)
+        if archive := zip_around(name):
+            member = archive.member(name)
+            return cls(name, absolute(name), member.size, member.version, archive.file.stamp[2], member)
+        return cls._outside_zips(name, current_version)
+
+    @classmethod
+    def _outside_zips(cls, name: str, version_of: _VersionOf) -> File:
         if is_uri(name):
-            remote = current_version(name, current_store())
+            remote = version_of(name, current_store())
             return cls(name, name, remote.size, remote.version, 0, remote)
         try:
             status = os.stat(name)
@@ -113,7 +124,7 @@ class File:
 
     def open(self) -> BinaryIO:
         if self.remote:
-            return cast(BinaryIO, RemoteFile(self.remote))
+            return self.remote.open()
         try:
             return open(self.path, "rb", buffering=0)
         except OSError as error:
@@ -137,6 +148,45 @@ class File:
     def read(self) -> bytes:
         with self.reading() as opened:
             return opened.read()
+
+    def read_ranges(self, offsets: Array, sizes: Array) -> Strings:
+        """For one use. `range_reader` is quicker for many, since it keeps small files at hand."""
+        reader = RemoteRanges([self], may_hold=False) if self.remote else LocalRanges([self])
+        return reader.read(np.zeros(len(offsets), np.int64), np.ascontiguousarray(offsets), np.ascontiguousarray(sizes))
+
+
+def zip_around(path: str) -> Zip | None:
+    """The zip that a path leads into, if any."""
+    return _zips(current_version).around(path) if ZIP_END.search(path) else None
+
+
+def any_in_zip(paths: Iterable[str]) -> bool:
+    return any(map(_zips(current_version).around, paths))
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """With each zip once, in place of the files in it."""
+    zips, found = _zips(current_version), dict[str, None]()
+    for path in paths:
+        try:
+            archive = zips.around(path)
+        except DataError:  # Reading the file will tell of it.
+            archive = None
+        found[archive.top[:-1] if archive else path] = None
+    return list(found)
+
+
+def _zips(version_of: _VersionOf) -> Zips:
+    def file_at(name: str) -> File | None:
+        try:
+            file = File._outside_zips(name, version_of)
+        except DataError as error:
+            if is_system_fault(error.__context__) or not is_final(error):
+                raise
+            return None
+        return file if file.size or not file.remote else None  # Some tools mark a folder with an empty object.
+
+    return Zips(file_at)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
@@ -165,7 +215,10 @@ def read_split_files(paths: Strings, header: int) -> tuple[Strings, Strings]:
     headers, (data, starts, ends, fault, row) = _native.read_files(*paths.spans, header, RECORD_BYTES.value)
     if fault:
         name = paths.slice(row, row + 1).rows()[0]
-        if is_uri(name):  # It is no local file's name, so only a failure need look for that.
+        # Neither of these is a local file's name, so only a failure need look for them.
+        if (is_uri(name) or fault == errno.ENOTDIR) and (contents := _read_with_zips(paths)) is not None:
+            return split_strings(contents, header)
+        if is_uri(name):
             return split_strings(_read_remote(paths.rows()), header)
         if fault == _TOO_LARGE:
             raise RECORD_BYTES.passed(f"{name} has")._in_row(row)
@@ -184,6 +237,25 @@ def split_strings(contents: Strings, header: int) -> tuple[Strings, Strings]:
     data, starts, ends = contents.spans
     cuts = np.minimum(starts + header, ends)
     return Strings(data, starts, cuts), Strings(data, cuts, ends)
+
+
+def _read_with_zips(paths: Strings) -> Strings | None:
+    """None if no path leads into one."""
+    names = paths.rows()
+    names = [path_text(name) if name[:6] == "zip://" else name for name in names]
+    groups = _zips(known_version).group(names)
+    if not any(groups):
+        return None
+
+    def read(archive: Zip | None) -> tuple[list[int], Strings]:
+        own = [names[row] for row in groups[archive]]
+        try:
+            return groups[archive], archive.read(own) if archive else read_files(Strings.of(own, True))
+        except RowError as error:
+            within = f"cannot read {own[error.row][:500]}" if archive else None
+            raise error.moved(groups[archive][error.row], within=within) from error.__cause__
+
+    return in_order(concurrently(read, list(groups)) if is_uri(names[0]) else list(map(read, groups)))
 
 
 def _read_remote(names: list[str]) -> Strings:
@@ -243,9 +315,9 @@ class LocalRanges:
 class RemoteRanges:
     """Ranges that lie near each other share a request."""
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[File], may_hold: bool = True) -> None:
         self._files, self._locks = files, [Lock() for _ in files]
-        self._are_held = sum(file.size for file in files) <= HELD_BYTES
+        self._are_held = may_hold and sum(file.size for file in files) <= HELD_BYTES
         self._held: dict[int, bytes] = {}
         self._has_warned = False
 
@@ -278,11 +350,12 @@ class RemoteRanges:
                 self._held[number] = self._held.get(number) or file.read()
             return Strings(np.frombuffer(self._held[number], np.uint8), starts, ends), 0
         gaps = starts[1:] - np.maximum.accumulate(ends)[:-1]
-        opens = np.append(True, gaps > (4096 if copy_folder() else _WORTH_A_REQUEST))
+        is_far = is_uri(file.path) and not copy_folder()
+        opens = np.append(True, gaps > (_WORTH_A_REQUEST if is_far else 4096))
         firsts, lasts = starts[opens], np.maximum.reduceat(ends, np.flatnonzero(opens))
         data = b"".join(file.remote.read(list(zip(firsts.tolist(), lasts.tolist(), strict=True))))
         shifts = (offsets_of(lasts - firsts)[:-1] - firsts)[np.cumsum(opens) - 1]
-        return Strings(np.frombuffer(data, np.uint8), starts + shifts, ends + shifts), len(firsts) * (not copy_folder())
+        return Strings(np.frombuffer(data, np.uint8), starts + shifts, ends + shifts), len(firsts) * is_far
 
     def _warn_if_scattered(self, requests: int, sizes: Array) -> None:
         if requests > max(len(sizes) / 2, 16) and sizes.mean() < _WORTH_A_REQUEST and not self._has_warned:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import re
@@ -9,8 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from feedline.core.errors import DataError, PlanError, warn
-from feedline.storage.files import File, PathLike, path_text
+from feedline.storage.files import File, PathLike, path_text, zip_around
 from feedline.storage.store import Missing, current_store, for_each_path, is_uri
+from feedline.storage.zip_directory import Directory
+from feedline.storage.zips import ZIP_END, Zip
 
 # They are known by name, and not by their underscore, which users' own files and folders may have too.
 _BOOKKEEPING = re.compile(
@@ -18,6 +21,7 @@ _BOOKKEEPING = re.compile(
     r"|(?:^|/)(?:_SUCCESS|_(?:common_)?metadata|_(?:started|committed)_\w+)$|(?:\.crc|_\$folder\$)$",
     re.MULTILINE,
 )
+_WILDCARD = re.compile(r"[*?\[]")
 _MARKS = ("/_", "beam-temp-", ".crc", "$folder$")  # Far quicker to look for.
 _PART = r"(?:^|/)part[-.](?:[mr]-)?\d[^/\n]*$"
 _OF_A_JOB = re.compile(rf"{_PART}|(?:^|/)_SUCCESS$|\.parquet$|\.tfrecord|-\d+-of-\d+", re.MULTILINE)
@@ -48,10 +52,15 @@ def bookkeeping(names: Sequence[str], asked: str | None = None) -> set[str]:
 
 
 def exists(path: str) -> bool:
+    if archive := zip_around(path):
+        return archive.directory.row(path[len(archive.top) :]) is not None or archive.folder(path) is not None
     return current_store().type_of(path) is not None if is_uri(path) else os.path.lexists(path)
 
 
 def is_folder(path: str) -> bool:
+    """A zip is a file, unless a slash follows its name."""
+    if archive := zip_around(path):
+        return archive.folder(path) is not None
     return current_store().type_of(path) == "directory" if is_uri(path) else os.path.isdir(path)
 
 
@@ -78,7 +87,9 @@ def _is_litter(name: str) -> bool:
 
 def entries(folder: str) -> list[tuple[str, bool]]:
     """Each name, and whether it is a folder's."""
-    if is_uri(folder):
+    if archive := zip_around(os.path.join(folder, "")):
+        found = list(archive.directory.children(_route_in(archive, folder)))
+    elif is_uri(folder):
         found = list(_below(folder, "", "ls").items())
     else:
         try:
@@ -89,22 +100,68 @@ def entries(folder: str) -> list[tuple[str, bool]]:
     return sorted(entry for entry in found if not _is_litter(entry[0]))
 
 
+def _route_in(archive: Zip, folder: str) -> str:
+    if (route := archive.folder(folder)) is None:
+        raise DataError("cannot list it: no such folder in the zip", place=folder, remedy=archive.hint())
+    return route
+
+
 def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """The files at any depth."""
-    if is_uri(folder):  # One listing has them all.
-        routes = sorted(route.split("/") for route, is_inner in _below(folder, "", "find").items() if not is_inner)
-        yield from (os.path.join(folder, *route) for route in routes if not any(map(_is_litter, route)))
+    if archive := zip_around(os.path.join(folder, "")):
+        yield from _as_walked(folder, archive.directory.files_below(_route_in(archive, folder)))
+    elif is_uri(folder):  # One listing has them all.
+        yield from _as_walked(folder, [route for route, is_inner in _below(folder, "", "find").items() if not is_inner])
     elif (real := os.path.realpath(folder)) not in above:  # Or it is a link that leads back up.
         for name, is_inner in entries(folder):
             path = os.path.join(folder, name)
             yield from walk(path, (*above, real)) if is_inner else [path]
 
 
+def _as_walked(folder: str, routes: list[str]) -> Iterator[str]:
+    split, top = sorted(route.split("/") for route in routes), os.path.join(folder, "")
+    return (top + "/".join(parts) for parts in split if not any(map(_is_litter, parts)))
+
+
 def matches(pattern: str) -> list[str]:
-    """The files that a glob matches. As in a shell, a wildcard passes over hidden names."""
+    """The files that a glob matches. As in a shell, a wildcard passes over hidden names.
+
+    It looks into zips only where it spells out their ending, as in *.zip/**.
+    """
+    inside: set[str] = set()
+    for end in (found.end() for found in ZIP_END.finditer(pattern)):
+        name, parts = pattern[: end - 1], [part for part in pattern[end:].split("/") if part not in ("", ".")]
+        is_plain = not _WILDCARD.search(name)
+        names = [name] if is_plain or os.path.isfile(name) else _matches_outside_zips(name)
+        for archive in filter(None, for_each_path(zip_around, [f"{each}/" for each in names])):
+            inside.update(archive.top + route for route in _matches_in(archive.directory, "", parts))
+            if is_plain:
+                return sorted(inside)
+    outside = _matches_outside_zips(pattern)
+    return sorted(inside.union(outside)) if inside else outside
+
+
+def _matches_in(directory: Directory, folder: str, parts: list[str]) -> Iterator[str]:
+    if not parts:
+        return
+    first, rest = parts[0], parts[1:]
+    if rest and not _WILDCARD.search(first):
+        if (inner := directory.folder(folder + first)) is not None:
+            yield from _matches_in(directory, inner, rest)
+        return
+    if first == "**":
+        yield from _matches_in(directory, folder, rest or ["*"])
+        rest = parts
+    fits = re.compile(("" if first[0] == "." else r"(?!\.)") + fnmatch.translate(first)).match
+    for name, is_inner in directory.children(folder):
+        if is_inner == bool(rest) and fits(name):
+            yield from _matches_in(directory, f"{folder}{name}/", rest) if is_inner else [folder + name]
+
+
+def _matches_outside_zips(pattern: str) -> list[str]:
     if not is_uri(pattern):
         return sorted(name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name))
-    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
+    folder = _WILDCARD.split(pattern)[0].rpartition("/")[0]
     if not is_uri(folder):
         raise PlanError(f"A wildcard cannot stand for a bucket or a host, as in {pattern!r}.")
     rest = pattern[len(folder) + 1 :]
@@ -154,9 +211,14 @@ def _expanded(pattern: str) -> list[str]:
     if is_folder(pattern):
         remedy = f"Name the files in it, as in {os.path.join(pattern, '**', '*')!r}."
         raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
-    if not any(sign in pattern for sign in "*?[") or exists(pattern):
+    if not _WILDCARD.search(pattern) or exists(pattern):
         return [pattern]
     if names := without_bookkeeping(matches(pattern), pattern):
         return names
+    raise no_match(pattern)
+
+
+def no_match(pattern: str) -> DataError:
     hint = None if is_uri(pattern) else f"The working folder is {os.getcwd()}."
-    raise DataError("no file matches", place=pattern, remedy=hint)
+    archive = zip_around(pattern)
+    return DataError("no file matches", place=pattern, remedy=archive.hint() if archive else hint)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, BinaryIO, Protocol, cast
 from urllib.parse import quote
 
 from feedline.core.errors import DataError, PlanError
@@ -60,6 +60,25 @@ def current_version(uri: str, store: Store) -> RemoteObject:
     return RemoteObject(uri, *store.stamp(uri), store)
 
 
+def known_version(uri: str, store: Store) -> RemoteObject:
+    """With a local copy, the store is asked only once."""
+    size, version = (copy_folder() and _stamps.get((uri, store.key))) or store.stamp(uri)
+    if copy_folder() and version != NO_VERSION:
+        _stamps[uri, store.key] = size, version
+    return RemoteObject(uri, size, version, store)
+
+
+class Spans(Protocol):
+    """A file that the system cannot open: an object in a store, or a member of a zip."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def version(self) -> int: ...
+    def open(self) -> BinaryIO: ...
+    def read(self, spans: Sequence[Span]) -> list[bytes]: ...
+
+
 @dataclass(frozen=True)
 class RemoteObject:
     """One version of it."""
@@ -68,6 +87,9 @@ class RemoteObject:
     size: int
     version: int
     store: Store
+
+    def open(self) -> BinaryIO:
+        return cast(BinaryIO, RemoteFile(self))
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         folder = copy_folder()
@@ -158,7 +180,7 @@ def read_whole(uri: str, store: Store) -> bytes:
 class RemoteFile(io.RawIOBase):
     """The longer it is read in order, the further it reads ahead."""
 
-    def __init__(self, source: RemoteObject) -> None:
+    def __init__(self, source: Spans) -> None:
         self._source, self._at = source, 0
         self._start, self._window = 0, memoryview(b"")
 

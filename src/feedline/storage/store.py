@@ -131,6 +131,15 @@ class Store:
         except Missing:
             return None
 
+    def is_also_folder(self, uri: str) -> bool:
+        """A store may have both an object and a folder of one name. Over HTTP, asking would download the object."""
+        try:
+            return not uri.startswith("http") and self.ask(uri, lambda system, path: bool(system.isdir(path)))
+        except DataError as error:
+            if not is_final(error):
+                raise
+            return False
+
     def stamp(self, uri: str) -> tuple[int, int]:
         """An object's size, and a number that changes when it does; NO_VERSION if the store gives none."""
         info = self.ask(uri, lambda system, path: system.invalidate_cache(path) or system.info(path))
@@ -159,6 +168,11 @@ def _real_cause(uri: str, error: Exception) -> BaseException:
 
 def _status(error: BaseException) -> object:
     return getattr(error, "status", None) or getattr(error, "code", None)
+
+
+def is_final(error: DataError) -> bool:
+    """Whether the store answered, if only that it has no such file or will not tell."""
+    return error.__cause__ is None or _is_lasting(error.__cause__)
 
 
 def _is_lasting(error: BaseException) -> bool:
