@@ -9,9 +9,11 @@ class LazyModule:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._module: Any = None
 
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self._name), attribute)
+        self._module = self._module or importlib.import_module(self._name)  # Importing again takes microseconds.
+        return getattr(self._module, attribute)
 
 
 pa, pc, pq = LazyModule("pyarrow"), LazyModule("pyarrow.compute"), LazyModule("pyarrow.parquet")
