@@ -1,6 +1,6 @@
 """What size does: start-up, time and memory at ten times the data, and a cold page cache. For Linux.
 
-It repeats the files of the workloads, and needs about 8 GB of disk. Each figure is from a new process.
+It repeats the files of the workloads, and needs about 9 GB of disk. Each figure is from a new process.
 """
 
 import argparse
@@ -109,6 +109,59 @@ def pass_over_lines(reader, path, is_shuffled, in_memory=None):
     return times[1] - times[0], times[2] - times[1], time.perf_counter() - times[2], peak[0] - before
 
 
+def high_water_mb():
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def pass_over_manifest(reader, path):
+    """The peak above the imports, its Arrow table's size, and the seconds to open it and for a shuffled pass."""
+    import pandas  # noqa: F401 (Arrow imports it at its first conversion.)
+    import pyarrow.compute
+    import pyarrow.csv
+    import pyarrow.json
+
+    import feedline as fl
+
+    read, lookup = getattr(fl, reader), fl.Lookup
+    table = pyarrow.csv.read_csv(path) if reader == "from_arrays" else None  # Then it counts like the imports.
+    pyarrow.default_memory_pool().release_unused()
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    before, times = high_water_mb(), [time.perf_counter()]
+    with tempfile.TemporaryDirectory() as os.environ["FEEDLINE_CACHE"]:
+        dataset = read(path) if table is None else read(table, root="/data")
+        times.append(time.perf_counter())
+        with dataset.map(lookup.fit(dataset, "label"), "label").shuffle(0).batch(256).iterate(epoch=0) as batches:
+            batches.state()
+            for _ in batches:
+                pass
+    peak, seconds = high_water_mb() - before, time.perf_counter() - times[1]
+    return peak, pyarrow.csv.read_csv(Path(path).with_suffix(".csv")).nbytes / 1e6, times[1] - times[0], seconds
+
+
+def make_manifest(folder):
+    """Ten million rows, as CSV and as JSON Lines."""
+    if (folder / "rows.jsonl").exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    draw = random.Random(0)
+    with open(folder / "rows.csv", "w") as table, open(folder / "writing", "w") as lines:
+        table.write("path,label,duration\n")
+        for n in range(10_000_000):
+            path, label, duration = f"clips/{n % 1000:03}/{n:08}.wav", draw.randrange(100), draw.uniform(0.5, 20)
+            table.write(f"{path},class_{label},{duration:.2f}\n")
+            lines.write(f'{{"path": "{path}", "label": "class_{label}", "duration": {duration:.2f}}}\n')
+    (folder / "writing").rename(folder / "rows.jsonl")
+
+
+def show_manifest(folder):
+    make_manifest(folder)
+    print(f"{'10 million rows':20}{'MB':>7}{'tables':>7}{'open':>7}{'pass':>7}")
+    for reader, name in {"from_csv": "rows.csv", "from_jsonl": "rows.jsonl", "from_arrays": "rows.csv"}.items():
+        peak, table, opening, seconds = apart(pass_over_manifest, reader, str(folder / name), rounds=1)
+        print(f"{reader:20}{peak:7.0f}{peak / table:7.2f}{opening:7.2f}{seconds:7.2f}", flush=True)
+
+
 def first_batch(pattern, is_shuffled):
     import feedline as fl
 
@@ -179,9 +232,13 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--data", type=lambda path: Path(path).resolve(), default="build/workloads")
     parser.add_argument("--only-lines", action="store_true", help="just the large JSON Lines and text")
+    parser.add_argument("--only-manifest", action="store_true", help="just the manifest of ten million rows")
     root = (arguments := parser.parse_args()).data
-    show_lines(root / "lines")
-    if arguments.only_lines:
+    if not arguments.only_manifest:
+        show_lines(root / "lines")
+    if not arguments.only_lines:
+        show_manifest(root / "manifest")
+    if arguments.only_lines or arguments.only_manifest:
         return
     for workload in WORKLOADS:
         data.prepare(root, workload)

@@ -14,10 +14,12 @@ from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.tables.arrow import TableColumn
+from feedline.formats.tables.cells import Cells
 from feedline.formats.tables.csv import Table, check_totals, read_table, without_footer
 from feedline.formats.tables.detect import blanked
 from feedline.formats.tables.dialect import CsvOptions, Dialect
 from feedline.formats.tables.joining import aligned, count_rows, joined
+from feedline.formats.tables.pieces import is_large, read_in_pieces
 from feedline.formats.text import read_text, read_texts
 from feedline.sources.table import (
     FileRows,
@@ -85,17 +87,18 @@ def _csv_source(files: list[File], options: CsvOptions, choice: PathChoice, repo
     parts, rows = aligned(tables, options), FileRows.of(files, map(count_rows, tables))
     lines = [_Lines(file, options, table.dialect, table.bad_lines) for file, table in zip(files, tables, strict=True)]
     stated, place = stated_paths(paths, declared, parts[0]), functools.partial(_place, rows, lines)
+    del tables  # They hold each file's cells, which joining frees.
 
-    def typed(name: str, spec: ColumnType | None) -> TableColumn:
-        cells = joined([part[name] for part in parts], rows.bounds, options.decimal)
+    def typed(cells: Cells, spec: ColumnType | None) -> TableColumn:
         return typed_cells(cells, spec, place) if files[1:] else cells.typed(spec)
 
     columns = {}
     for name in parts[0]:
-        column = typed(name, declared.get(name, _PATH if name in stated else None))
+        cells = joined(parts, name, rows.bounds, options.decimal)
+        column = typed(cells, declared.get(name, _PATH if name in stated else None))
         if paths is None and name not in declared and column.spec.dtype == "text" and is_named_like_a_path(name):
             stated.add(name)
-            column = typed(name, _PATH)
+            column = typed(cells, _PATH)
         columns[name] = choice.rooted(name, column, rows) if name in stated else column
     for part, span in zip(parts, rows.spans, strict=True):
         own = {name: TableColumn(each.spec, each.stored.slice(*span)) for name, each in columns.items()}
@@ -105,11 +108,15 @@ def _csv_source(files: list[File], options: CsvOptions, choice: PathChoice, repo
 
 
 def _read_tables(files: list[File], options: CsvOptions, report: Report | None) -> list[Table]:
-    tables = list[Table]()
-    for file, text in zip(files, read_texts(files, options.encoding), strict=True):
-        table = read_table(file.name, text, options, report, is_part=len(files) > 1)
-        if not table.cells and len(tables) == len(files) - 1 and not any(other.cells for other in tables):
-            table = read_table(file.name, text, options)  # All are empty, so only the arguments can name columns.
+    tables, is_part = list[Table](), len(files) > 1
+    small = read_texts([file for file in files if not is_large(file)], options.encoding)
+    for file in files:
+        table = read_in_pieces(file, options, reports=report is not None, is_part=is_part) if is_large(file) else None
+        if table is None:
+            text = read_text(file, options.encoding) if is_large(file) else next(small)
+            table = read_table(file.name, text, options, report, is_part=is_part)
+            if not table.cells and len(tables) == len(files) - 1 and not any(other.cells for other in tables):
+                table = read_table(file.name, text, options)  # All are empty, so only the arguments can name columns.
         tables.append(table)
         if table.dialect.header:  # It tells the next file's header from a row.
             options = replace(options, known={*options.known, *table.cells})

@@ -18,6 +18,7 @@ from feedline.core.errors import PlanError, RowError, brief
 from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, declaration, default_of
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, as_missing, missing_value, scalar_column
+from feedline.formats.tables.slices import by_slices, slices
 from feedline.formats.tables.spelling import (
     IDENTIFIER,
     NO_NUMBER,
@@ -70,7 +71,7 @@ def _text_doubt(name: str, sample: list[str], row: int, cell: str, decimal: str 
 
 def _rounding_doubt(name: str, cells: Any, values: Array) -> str | None:
     """Of a column of floats: ids and precise times have more digits than those hold."""
-    large = np.abs(values) >= 1e9
+    large = (values >= 1e9) | (values <= -1e9)
     if not large.any():
         return None
     remedy = f"Declare {declaring(name, 'text')} to keep the cells, or {declaring(name, 'float64')} to accept that."
@@ -162,9 +163,10 @@ class Cells:
     def _plain_counts(self) -> Array | None:
         if not pc.all(pc.ascii_is_decimal(self.trimmed)).as_py():
             return None
-        data, starts, ends = arrow_strings(self.trimmed, False).spans
-        is_plain = (ends - starts).max() <= 18 and not ((data[starts] == ord("0")) & (ends - starts > 1)).any()
-        return np.array(self.trimmed.cast("int64")) if is_plain else None
+        cells = self.trimmed
+        if not all(_are_plain_digits(cells[rows]) for rows in slices(len(cells))):
+            return None
+        return by_slices(lambda rows: (np.asarray(cells[rows].cast("int64")),), len(cells))[0]
 
     def with_gaps(self, column: TableColumn) -> Array:
         """The values for a DataFrame: NaN where they are missing, and the cell itself where it does not fit."""
@@ -196,7 +198,7 @@ class Cells:
         for dtype, pattern in (("int64", WHOLE), ("bool", TRUTH), ("float64", REAL)):
             fitting = absent | matching(numbers, pattern)
             if fitting.all() and dtype == "int64":
-                return "text" if identifiers.any() or _whole_numbers(numbers, ~absent, dtype)[1].any() else dtype
+                return "text" if identifiers.any() or _parsed(numbers, ~absent, dtype)[1].any() else dtype
             if fitting.all() and not identifiers.any():
                 return dtype
         if fitting.all() or not identifiers.any():
@@ -244,8 +246,7 @@ class Cells:
         return times.marking(scalar_column(self.name, times.array, replace(spec, format=None)))
 
     def _numbers(self, spec: ColumnType, numbers: Any, absent: Array) -> TableColumn:
-        parse = {"b": _truth_values, "f": _real_numbers}.get(NUMPY_DTYPES[spec.dtype].kind, _whole_numbers)
-        values, bad = parse(numbers, ~absent, spec.dtype)
+        values, bad = _parsed(numbers, ~absent, spec.dtype)
         if spec.default is None:
             bad |= absent
         else:
@@ -254,6 +255,12 @@ class Cells:
             return TableColumn(spec, Dense(values))
         explain = functools.partial(_explain, self.name, self.trimmed, spec, absent)
         return TableColumn(spec, Dense(values), bad, explain, bad & ~absent)
+
+
+def _are_plain_digits(cells: Any) -> bool:
+    """Of cells that are digits: whether none is too long, or has leading zeros."""
+    data, starts, ends = arrow_strings(cells, False).spans
+    return bool((ends - starts).max() <= 18 and not ((data[starts] == ord("0")) & (ends - starts > 1)).any())
 
 
 def _explain(name: str, cells: Any, spec: ColumnType, absent: Array, row: int) -> RowError:
@@ -272,6 +279,11 @@ def _sample_rows(size: int) -> Array:
 
 
 # Each of these gives the values, and which of the present cells are bad.
+
+
+def _parsed(cells: Any, present: Array, dtype: str) -> tuple[Array, ...]:
+    parse = {"b": _truth_values, "f": _real_numbers}.get(NUMPY_DTYPES[dtype].kind, _whole_numbers)
+    return by_slices(lambda rows: parse(cells[rows], present[rows], dtype), len(cells))
 
 
 def _truth_values(cells: Any, present: Array, dtype: str) -> tuple[Array, Array]:

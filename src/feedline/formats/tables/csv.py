@@ -26,6 +26,7 @@ from feedline.formats.tables.cells import (
 from feedline.formats.tables.detect import blanked, find_bad_rows, find_dialect, second_header, settle_quotes
 from feedline.formats.tables.dialect import CsvOptions, Dialect, bare
 from feedline.formats.tables.header import are_names
+from feedline.formats.tables.slices import changed_cells
 from feedline.formats.tables.spelling import fits, is_like_a_number
 
 arrow_csv = LazyModule("pyarrow.csv")
@@ -38,7 +39,7 @@ _LABEL = r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|[иИ]того|
 _LEADING_LABEL = r"(average|mean|overall)( ?:)?"  # After another cell, these are more likely a rating or a method.
 
 
-def _split_cells(text: str, dialect: Dialect, *, blank_lines: bool = False) -> list[Any]:
+def split_cells(text: str, dialect: Dialect, *, blank_lines: bool = False) -> list[Any]:
     """An Arrow string array for each column. With `blank_lines`, those amid a single column are empty cells."""
     body = text[dialect.start(text) :]
     if not dialect.width or body.isspace() or not body:
@@ -117,16 +118,32 @@ def read_table(
     settled = settle_quotes(dialect, normal, is_stated=bool(options.quotes))
     if settled.quotes != dialect.quotes:  # Then the spaces around them are text too.
         normal = blanked(settled.normalized(text), bad_lines)
-    settled = replace(settled, keeps_empty=_has_all_defaults(settled, options))
-    cells = _cells(normal, settled, options, is_part)
+    columns = split_cells(normal, _keeping_empty(settled, options), blank_lines=options.empty_rows is not False)
+    table = table_of(columns, settled, options, may_be_padded=has_padding(normal, settled), is_part=is_part)
+    return table._replace(bad_lines=bad_lines)
+
+
+def table_of(columns: list[Any], dialect: Dialect, options: CsvOptions, *, may_be_padded: bool, is_part: bool) -> Table:
+    """From what `split_cells` gives."""
+    dialect = _keeping_empty(dialect, options)
+    _settle_empty_rows(columns, dialect, options)
+    cells = _cells(columns, dialect, options, may_be_padded, is_part)
     for doubt in dialect.doubts:
         options.tell(doubt)
-    return Table(cells, settled, bad_lines)
+    return Table(cells, dialect, [])
 
 
-def _has_all_defaults(dialect: Dialect, options: CsvOptions) -> bool:
+def has_padding(text: str, dialect: Dialect) -> bool:
+    """Whether some cell may begin or end with a space."""
+    spaces = _ASCII_SPACES.replace(dialect.delimiter, "")
+    return not text.isascii() or any(space in text for space in spaces) or '"' in text
+
+
+def _keeping_empty(dialect: Dialect, options: CsvOptions) -> Dialect:
+    """If all its columns have defaults."""
     columns = len(options.names or list(filter(None, bare(dialect.header or ())))) or dialect.width
-    return dialect.width > 1 and sum(spec.default is not None for spec in options.schema.values()) >= columns
+    defaults = sum(spec.default is not None for spec in options.schema.values())
+    return replace(dialect, keeps_empty=dialect.width > 1 and defaults >= columns)
 
 
 def without_footer(text: str, lines: int | None) -> str:
@@ -136,11 +153,10 @@ def without_footer(text: str, lines: int | None) -> str:
     return text
 
 
-def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
-    """The columns, with or without the rows that have no value."""
-    columns = _split_cells(text, dialect, blank_lines=options.empty_rows is not False)
+def _settle_empty_rows(columns: list[Any], dialect: Dialect, options: CsvOptions) -> None:
+    """Keeps or removes the rows that have no value. Columns are replaced in place, so that each old one is freed."""
     if (empty := _empty_rows(columns)) is None:
-        return columns
+        return
     end = len(np.trim_zeros(~empty, "b"))
     if options.empty_rows:
         if len(empty) - end > 1:
@@ -148,9 +164,10 @@ def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
                 f"{dialect.name} ends in {len(empty) - end:,} empty rows, which are kept. "
                 "If a spreadsheet left them there, delete them, or pass missing='drop'."
             )
-        return columns
-    if dialect.keeps_empty:  # But not those at the end, which spreadsheets leave.
-        return [column[:end] for column in columns]
+        return
+    if dialect.keeps_empty or (dialect.width > 1 and not empty[:end].any()):  # Spreadsheets leave those at the end.
+        columns[:] = [column[:end] for column in columns]
+        return
     if dialect.width == 1:  # Here a pair of quotes is how programs write a missing value.
         empty = np.asarray(pc.utf8_is_space(columns[0]))
     if options.empty_rows is None and empty[:end].any():
@@ -158,18 +175,19 @@ def _rows(text: str, dialect: Dialect, options: CsvOptions) -> list[Any]:
             f"{dialect.name}, row {empty.argmax()} is empty and is left out, so the rows after it move up. "
             "Pass missing='keep' to keep it, or missing='drop' to confirm that."
         )
-    return [column.filter(~empty) for column in columns]
+    for number in range(len(columns)):
+        columns[number] = columns[number].filter(~empty)
 
 
-def _cells(text: str, dialect: Dialect, options: CsvOptions, is_part: bool) -> dict[str, Cells]:
-    raw, names = _rows(text, dialect, options), options.names
+def _cells(
+    raw: list[Any], dialect: Dialect, options: CsvOptions, may_be_padded: bool, is_part: bool
+) -> dict[str, Cells]:
+    names = options.names
     if not raw:
         if not names and not options.schema:
             raise DataError("the file has no header and no rows", place=dialect.name)
         raw = [pa.array([], pa.large_string())] * len(names or options.schema)
-    spaces = _ASCII_SPACES.replace(dialect.delimiter, "")
-    may_be_padded = not text.isascii() or any(space in text for space in spaces) or '"' in text
-    trimmed = [pc.utf8_trim_whitespace(column) if may_be_padded else column for column in raw]
+    trimmed = [changed_cells(column, pc.utf8_trim_whitespace) if may_be_padded else column for column in raw]
     titles = list(dialect.header or [""] * len(raw))
     # A delimiter at the end of each line makes a column with no name and no values.
     while (

@@ -24,8 +24,8 @@ from feedline.formats.tables.dialect import (
 from feedline.formats.tables.header import MOST_TITLE_ROWS, Verdict, count_titles, judge, may_name_one_column
 
 _DELIMITERS = "\t|;,"  # On a tie the earlier wins, because it is less likely to be part of a value.
-_SAMPLE_ROWS = 200
-_HEAD = re.compile(rf"(?:.*\n?){{0,{_SAMPLE_ROWS}}}")
+SAMPLE_ROWS = 200
+_HEAD = re.compile(rf"(?:.*\n?){{0,{SAMPLE_ROWS}}}")
 _MOST_CELL_LINES = 100
 
 
@@ -89,9 +89,9 @@ def _is_singly_spaced(dialect: Dialect, text: str) -> bool:
 
 def _sample(dialect: Dialect, text: str) -> list[Row]:
     try:
-        return list(itertools.islice(dialect.rows(text), _SAMPLE_ROWS))
+        return list(itertools.islice(dialect.rows(text), SAMPLE_ROWS))
     except BadQuotes:
-        return list(itertools.islice(replace(dialect, quotes=False).rows(text), _SAMPLE_ROWS))
+        return list(itertools.islice(replace(dialect, quotes=False).rows(text), SAMPLE_ROWS))
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, float]:

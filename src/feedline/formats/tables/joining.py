@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from feedline.formats.tables.cells import (
 )
 from feedline.formats.tables.csv import Table, check_points
 from feedline.formats.tables.dialect import CsvOptions, bare
+from feedline.formats.tables.slices import GrowingCells
 from feedline.formats.tables.spelling import NO_NUMBER, REAL, matching
 
 _NUMBER_WITH_EITHER_MARK = rf"{REAL}|{NO_NUMBER}|[+-]?(\d*|\d{{1,3}}(\.\d{{3}})+)(,\d*)?(e[+-]?\d+)?"
@@ -152,13 +154,24 @@ def _other_mark(file: str, cells: Cells) -> DataError:
     return DataError(fact, place=file, remedy=remedy)
 
 
-def joined(parts: Sequence[Cells], bounds: Array, decimal: str | None) -> Cells:
-    """One column of all the files. `bounds` count the rows before each, and `decimal` is what the user stated."""
-    if len(parts) == 1:
-        return parts[0]
-    first, raw = parts[0], pa.concat_arrays([part.raw for part in parts])
-    is_same = all(part.trimmed is part.raw for part in parts)
-    trimmed = raw if is_same else pa.concat_arrays([part.trimmed for part in parts])
+def joined(files: Sequence[dict[str, Cells]], name: str, bounds: Array, decimal: str | None) -> Cells:
+    """One column of all the files. `bounds` count the rows before each, and `decimal` is what the user stated.
+
+    Each file's cells become a slice of it, so that they are not held twice.
+    """
+    if len(files) == 1:
+        return files[0][name]
+    is_same = all(file[name].trimmed.equals(file[name].raw) for file in files)
+    wholes = [GrowingCells() for _ in range(1 if is_same else 2)]
+    for file in files:
+        for whole, cells in zip(wholes, (file[name].raw, file[name].trimmed), strict=False):
+            whole.add(cells)
+        file[name] = replace(file[name], raw=None, trimmed=None)
+    raw = wholes[0].finished()
+    trimmed = raw if is_same else wholes[1].finished()
+    for file, (start, stop) in zip(files, itertools.pairwise(bounds.tolist()), strict=True):
+        file[name] = replace(file[name], raw=raw[start:stop], trimmed=trimmed[start:stop])
+    parts, first = [file[name] for file in files], files[0][name]
     marks = {part.decimal for part in parts if len(part.raw)}
     label, mark = f"{first.file} and {len(parts) - 1:,} more", marks.pop() if len(marks) == 1 else decimal
     return _Joined(label, first.name, raw, trimmed, mark, first.tell, parts, bounds, decimal is not None)
