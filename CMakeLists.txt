@@ -24,7 +24,7 @@ endif()
 add_library(kernels STATIC
   native/arrays.cpp native/base64.cpp native/buffer.cpp native/cpu.cpp native/crc32c.cpp native/example_parser.cpp
   native/example_writer.cpp native/files.cpp native/fingerprint.cpp native/flac.cpp native/images.cpp native/jpeg.cpp
-  native/permutation.cpp native/samples.cpp native/spectral.cpp native/tfrecord.cpp native/wav.cpp)
+  native/permutation.cpp native/samples.cpp native/spectral.cpp native/tar.cpp native/tfrecord.cpp native/wav.cpp)
 target_compile_options(kernels PRIVATE ${KERNEL_OPTIONS})
 target_include_directories(kernels PUBLIC native)
 
@@ -48,7 +48,7 @@ if(TARGET_IS_X86_64)
 endif()
 
 if(FEEDLINE_FUZZ)
-  foreach(name base64 example flac jpeg tfrecord wav)
+  foreach(name base64 example flac jpeg tar tfrecord wav)
     add_executable(${name} fuzz/native/${name}.cpp)
     target_link_libraries(${name} PRIVATE kernels -fsanitize=fuzzer)
   endforeach()
@@ -60,6 +60,6 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
   native/python/module.cpp native/python/bind_arrays.cpp native/python/bind_audio.cpp
   native/python/bind_files.cpp native/python/bind_images.cpp native/python/bind_records.cpp
-  native/python/bind_values.cpp)
+  native/python/bind_tar.cpp native/python/bind_values.cpp)
 target_link_libraries(_native PRIVATE kernels)
 install(TARGETS _native LIBRARY DESTINATION feedline/core)

@@ -39,6 +39,10 @@ nav:
       - sequences.md
       - manifests.md
       - parquet.md
+      - archives.md
+      - huggingface.md
+      - tfds.md
+      - arrays.md
       - labels.md
       - cache.md
       - training.md

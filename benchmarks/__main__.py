@@ -31,6 +31,8 @@ TARGETS |= {
     "video": 1,
     "tokens": 20,
     "series": 25,
+    "tar_small": 2,
+    "huggingface": 5,
 }
 
 

@@ -13,6 +13,7 @@ for module in (
     "audio",
     "flow",
     "frames",
+    "huggingface",
     "photos",
     "python_steps",
     "records",
@@ -20,6 +21,7 @@ for module in (
     "sequences",
     "speech",
     "strings",
+    "tar",
     "video",
     "writing",
 ):

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -40,6 +41,18 @@ def _tfrecords():
         return [Path(fl.write_tfrecord(Path(folder, name), records)[0]).read_bytes() for name in ("a", "a.gz")]
 
 
+def _tars():
+    def write(out, format):
+        with tarfile.open(fileobj=out, mode="w", format=format) as archive:
+            for name in ("1.a", "1.cls", "é" * 40 + "/" + "x" * 60 + ".A", "README", "2.a", "2.cls"):
+                member = tarfile.TarInfo(name)
+                member.size = 1
+                archive.addfile(member, io.BytesIO(b"7"))
+
+    whole = [_saved(lambda out, format=format: write(out, format)) for format in range(3)]  # ustar, GNU and PAX.
+    return [data.rstrip(b"\0") + bytes(511 + 1024) for data in whole]
+
+
 def _examples():
     data = _tfrecords()[0]
     sequence = b"\x12\x10\n\x0e\n\x01x\x12\t\n\x07\x1a\x05\n\x03\x01\x02\x03"
@@ -65,6 +78,7 @@ SEEDS = {
     ],
     "example": _examples,
     "tfrecord": _tfrecords,
+    "tar": _tars,
     "jpeg": _jpegs,
     "wav": _wavs,
     "flac": lambda: _sounds("FLAC", ["PCM_S8", "PCM_16", "PCM_24"]),
@@ -93,4 +107,5 @@ SEEDS = {
     "audio": lambda: _wavs() + _sounds("OGG", ["VORBIS"]) + _sounds("CAF", ["PCM_16"]) + _sounds("NIST", ["PCM_16"]),
     "features": _examples,
     "tfrecord_file": _tfrecords,
+    "tar_file": _tars,
 }

@@ -61,6 +61,7 @@ TARGETS = {
     **{target.__name__: target for target in (notation, layout, request, tensor, features, csv)},
     "jsonl": lambda data: _read(fl.from_jsonl(_file(data), report=str)),
     "tfrecord_file": lambda data: _read(fl.from_tfrecord(_file(data))),
+    "tar_file": lambda data: _read(fl.from_tar(_file(data))),
     "pickle": lambda data: fl.Frame()(data),
     "npy": lambda data: fl.Npy()(data),
     "audio": lambda data: fl.Audio()(data),

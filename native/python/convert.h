@@ -76,6 +76,7 @@ void bind_audio(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_tar(nb::module_& module);
 void bind_values(nb::module_& module);
 
 }  // namespace feedline

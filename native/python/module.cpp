@@ -10,5 +10,6 @@ NB_MODULE(_native, module) {
   feedline::bind_files(module);
   feedline::bind_images(module);
   feedline::bind_records(module);
+  feedline::bind_tar(module);
   feedline::bind_values(module);
 }

@@ -23,11 +23,14 @@ from .sources.custom import from_source as from_source
 from .sources.files import from_files as from_files
 from .sources.files import from_folders as from_folders
 from .sources.generator import from_generator as from_generator
+from .sources.huggingface import from_huggingface as from_huggingface
 from .sources.jsonl import from_jsonl as from_jsonl
 from .sources.parquet import from_parquet as from_parquet
 from .sources.records import from_records as from_records
 from .sources.sequence import from_sequence as from_sequence
+from .sources.tar.reading import from_tar as from_tar
 from .sources.text import from_text as from_text
+from .sources.tfds import from_tfds as from_tfds
 from .sources.tfrecord.reading import from_tfrecord as from_tfrecord
 from .sources.tfrecord.writing import TFRecordWriter as TFRecordWriter
 from .sources.tfrecord.writing import write_tfrecord as write_tfrecord
@@ -58,6 +61,7 @@ from .steps.table.one_hot import OneHot as OneHot
 from .steps.table.stack import Stack as Stack
 from .steps.table.standardize import Standardize as Standardize
 from .steps.table.transpose import Transpose as Transpose
+from .steps.text.json import Json as Json
 from .steps.text.tokenize import Tokenize as Tokenize
 
 __version__: str

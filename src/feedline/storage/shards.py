@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from feedline.core.errors import DataError, brief, warn, whole_number
+from feedline.core.errors import DataError, PlanError, brief, warn, whole_number
 from feedline.storage.files import File, PathLike
 from feedline.storage.listing import (
     bookkeeping,
@@ -25,12 +25,13 @@ from feedline.storage.listing import (
     walk,
     without_bookkeeping,
 )
-from feedline.storage.store import for_each_path
+from feedline.storage.store import for_each_path, is_uri
 
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval)(?![a-z])")
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,6})(.*)")
 _MOST_COMMITS = 200
+_MOST_IN_BRACES = 1_000_000
 
 
 def splits_in(folder: str, names: list[str]) -> dict[str, list[str]]:
@@ -89,6 +90,21 @@ def other_shards(path: str, own: Iterable[str] = ()) -> list[str]:
     """Files that are named like shards of `path`."""
     stem, ending = _split(path)
     return sorted(set(matches(f"{glob.escape(stem)}-[0-9]*-of-*{glob.escape(ending)}")).difference(own))
+
+
+def without_braces(patterns: PathLike | Iterable[PathLike]) -> list[str]:
+    """Expands `a-{000..099}.tar` and `{train,test}.tar`, as a shell does. A name that exists is taken as it is."""
+    import bracex
+
+    def expanded(pattern: str) -> list[str]:
+        if "{" not in pattern or (not is_uri(pattern) and exists(pattern)):
+            return [pattern]
+        try:
+            return bracex.expand(pattern, keep_escapes=True, limit=_MOST_IN_BRACES)
+        except bracex.ExpansionLimitException:
+            raise PlanError(f"{brief(pattern, 200)} stands for more than {_MOST_IN_BRACES:,} files.") from None
+
+    return [name for pattern in each_path(patterns) for name in expanded(pattern)]
 
 
 def find_shards(patterns: PathLike | Iterable[PathLike], ending: str | None = None) -> list[str]:

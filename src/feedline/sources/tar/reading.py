@@ -1,0 +1,168 @@
+"""from_tar. Its parts are its shards."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, attempt
+from feedline.core.columns import Strings, as_strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, PlanError, brief, printable, suggestion, warn
+from feedline.core.public import detected_as, with_remedies
+from feedline.core.schema import ColumnType, Schema, SchemaLike
+from feedline.dataset import Dataset, dataset_of
+from feedline.formats.blocks import BLOCK_BYTES, RECORD
+from feedline.sources.record_source import RecordSource
+from feedline.sources.tar.columns import KEY, Splitter, usual_type
+from feedline.sources.tar.shards import Shards
+from feedline.storage.files import PathLike, describe_files
+from feedline.storage.listing import each_path
+from feedline.storage.shards import find_shards, without_braces
+from feedline.storage.store import StorageOptions, Store, concurrently
+
+_ENDINGS = r"tar|t[gx]z|tbz2?|tzst"
+_SURVEYED_SHARDS, _SURVEYED_SAMPLES, _MOST_EXTENSIONS = 4, 256, 128
+_DOTS = "If the first dots of a name belong to its key, pass dotted_keys=True."
+
+
+@detected_as("tar", rb".{257}ustar[\0 ]", _ENDINGS)
+@with_remedies
+def from_tar(
+    pattern: PathLike | Iterable[PathLike],
+    schema: SchemaLike | None = None,
+    *,
+    extensions: Mapping[str, str | Sequence[str]] | None = None,
+    dotted_keys: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The samples of WebDataset shards: a file, folder, glob or range such as `a-{000..099}.tar`, or a list of those.
+
+    Neighbouring files whose names agree up to the first dot are a sample. It has the column `key`, and one for each
+    extension: `cls` is `int64`, `txt` is `text`, and the rest are `bytes`. Compression is found by content.
+
+    Args:
+        schema: Other types for some columns, and defaults for the samples that lack such a file.
+        extensions: For a column, the extensions from which it may come, as in `{"image": ["jpg", "png"]}`.
+        dotted_keys: A key goes up to the last dot of a name.
+    """
+    with Store.of(storage_options).in_use():
+        if command := next((path for path in each_path(pattern) if path.startswith("pipe:")), None):
+            raise PlanError(f"Expected a file or a URI, found a command, which is never run: {brief(command, 200)}.")
+        shards = Shards(find_shards(without_braces(pattern), rf"\.({_ENDINGS})(\.\w+)?$"), bool(dotted_keys))
+        return dataset_of(TarSource(shards, Schema(schema or ""), _columns_of(extensions or {})))
+
+
+class TarSource(RecordSource[Shards]):
+    def __init__(self, shards: Shards, declared: Schema, renamed: dict[str, str]) -> None:
+        super().__init__(shards)
+        self.label = f"from_tar({describe_files([file.name for file in shards.files])})"
+        self._columns = _all_columns(_survey(shards, bool(declared)), declared, renamed)
+        usual = {name: usual_type(extension) for extension, name in reversed(self._columns.items())}
+        types = {name: _checked_type(name, declared.get(name, usual[name])) for name in self._columns.values()}
+        self.schema, shards.whole = Schema({KEY: "text", **types}), len(types)
+        self._splitter = Splitter(self._columns, declared, shards.dotted_keys)
+
+    def identity(self) -> object:
+        return self.contents()
+
+    def contents(self) -> object:
+        return sorted(self._columns.items()), self.records.dotted_keys
+
+    def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
+        if not len(records):
+            return records
+        samples = as_strings(records.columns[RECORD], False)
+        # A user who named no columns expects all of them, so one that the survey missed must not vanish.
+        expects_all = len(schema) == len(self.schema)
+        place = functools.partial(_place, self.records, records.origins.ids, self._splitter.keys(samples))
+        keyed = replace(records, origins=replace(records.origins, place=place))
+        return attempt(keyed, lambda chunk: self._splitter.split(samples.slice(0, len(chunk)), schema, expects_all))
+
+
+def _place(shards: Shards, ids: Array, keys: Strings, record_id: int, offset: int) -> str:
+    """With the key of a sample that is still at hand, even if its shard is compressed."""
+    rows = np.flatnonzero(ids[: len(keys)] == record_id)
+    return shards.place(record_id, offset, bytes(keys.view(rows[0])) if len(rows) else None)
+
+
+def _columns_of(extensions: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+    """By extension."""
+    refusal = PlanError(f"extensions must be like {{'image': ['jpg', 'png']}}, not {brief(extensions)}.")
+    if not isinstance(extensions, Mapping):
+        raise refusal
+    columns = dict[str, str]()
+    for name, given in extensions.items():
+        own = given.split(";") if isinstance(given, str) else given
+        if not isinstance(own, list | tuple) or not own or not all(isinstance(each, str) for each in (name, *own)):
+            raise refusal
+        for extension in (each.strip().lstrip(".").lower() for each in own):
+            if columns.setdefault(extension, name) != name:
+                raise PlanError(f"extensions= gives {extension!r} to both {columns[extension]!r} and {name!r}.")
+    return columns
+
+
+def _survey(shards: Shards, may_be_empty: bool) -> list[str]:
+    """The extensions in the first samples of some shards, in the order met."""
+    numbers = range(0, len(shards.files), -(-len(shards.files) // _SURVEYED_SHARDS))
+    look = functools.partial(_first_members, shards)
+    looks = concurrently(look, numbers) if shards.files[0].remote else list(map(look, numbers))
+    members = [member for found, _ in looks for member in found]
+    extensions = list(dict.fromkeys(extension for _, extension in members if extension))
+    fault, name = next((fault for _, fault in looks if fault), None), shards.files[0].name
+    if not extensions and (fault or not may_be_empty):
+        remedy = "A sample is some files whose names differ only in their extensions, like a.jpg and a.cls."
+        raise fault or DataError("the shard has no samples", place=name, remedy=remedy)
+    if len(extensions) > _MOST_EXTENSIONS:
+        raise DataError(f"its files have {len(extensions)} extensions: {brief(extensions)}", place=name, remedy=_DOTS)
+    if stray := next((key for key, extension in members if not extension), None):
+        warn(f"{name} or another shard holds {brief(stray, 200)}. With no extension, that is part of no sample.")
+    return extensions
+
+
+def _first_members(shards: Shards, number: int) -> tuple[list[tuple[str, str]], DataError | None]:
+    members, fault, samples, size = list[tuple[str, str]](), None, 0, 0
+    with contextlib.closing(shards.blocks(number, _SURVEYED_SAMPLES)) as blocks:
+        for block in blocks:
+            # Blocks end anywhere, but the columns must not depend on that.
+            kept = int(np.searchsorted(block.offsets[: _SURVEYED_SAMPLES - samples], BLOCK_BYTES))
+            members += shards.members(block, kept)
+            fault, samples, size = fault or block.fault, samples + len(block), size + block.nbytes
+            if samples >= _SURVEYED_SAMPLES or size >= BLOCK_BYTES:
+                break
+    return members, fault
+
+
+def _all_columns(found: list[str], declared: Schema, renamed: dict[str, str]) -> dict[str, str]:
+    """By extension. One that the survey did not meet needs a default, or it would be taken for a misspelling."""
+    columns = {extension: renamed.get(extension, extension) for extension in found} | renamed
+    seen = {columns[extension] for extension in found}
+    for name in dict.fromkeys([*renamed.values(), *declared]):
+        if name in seen or name == KEY:
+            continue
+        if found and (name not in declared or declared[name].default is None):
+            raise PlanError(
+                f"The first samples have no file for {name!r}.{suggestion(name, seen)} Their extensions are "
+                f"{printable(', '.join(found))}. If only later ones have it, give it a default in schema=."
+            )
+        if name not in renamed.values() and columns.setdefault(name.lower(), name) != name:
+            raise PlanError(f"The files with the extension {name.lower()!r} are the column {columns[name.lower()]!r}.")
+    if KEY in columns.values() or declared.get(KEY, ColumnType("text")) != ColumnType("text"):
+        raise PlanError(
+            "The column 'key' is text, and holds each sample's name. For files that end in .key, name another column, "
+            "as in extensions={'answer': 'key'}."
+        )
+    return columns
+
+
+def _checked_type(name: str, spec: ColumnType) -> ColumnType:
+    if spec.shape or spec.dtype in ("path", "datetime") or spec.dtype.startswith("complex"):
+        raise PlanError(
+            f"A file is read as bytes, as text or as one number, so {name!r} cannot be {spec}. "
+            "Decode it with map and a step such as Npy, Json or Image."
+        )
+    return spec
