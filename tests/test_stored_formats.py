@@ -18,7 +18,7 @@ import pytest
 from helpers import plain, rows
 
 import feedline as fl
-from feedline.formats import tfrecord as tfrecord_index
+from feedline.formats import index as record_index
 from feedline.storage.files import File
 from feedline.storage.remote import RemoteObject
 from feedline.storage.store import Store
@@ -64,7 +64,7 @@ def test_the_index(folder, monkeypatch):
     len(fl.from_tfrecord(path := shutil.copy(folder / "records.tfrecord", ".")))
     (index,), stored = Path(os.environ["FEEDLINE_CACHE"], "index").iterdir(), (folder / "index").read_bytes()
     index.write_bytes(stored[:8] + struct.pack("<qqq", *File.at(path).stamp) + stored[32:])  # The copy's own stamp.
-    monkeypatch.delattr(tfrecord_index, "_scan")
+    monkeypatch.delattr(record_index, "_scan")
     assert plain(fl.from_tfrecord(path)[4]) == RECORDS[4]
 
 

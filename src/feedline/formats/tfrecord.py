@@ -1,16 +1,8 @@
-"""TFRecord framing: finds the records of a file, verifies their checksums, and keeps an index of where they start."""
+"""TFRecord framing: finds the records of a file, and verifies their checksums."""
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import math
-import os
-import struct
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,26 +11,15 @@ from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural
 from feedline.core.limits import RECORD_BYTES
-from feedline.storage.atomic import write_file
-from feedline.storage.cache_store import cache_folder
-from feedline.storage.compression import Compression, Inflater, deflate_wrapper_of
+from feedline.formats.blocks import DAMAGED, SEARCHED_BYTES, Block, BlockReader
+from feedline.formats.blocks import RECORD as RECORD
+from feedline.storage.compression import Compression, deflate_wrapper_of
 from feedline.storage.files import File
-
-RECORD = "record"  # The column of unparsed payloads.
 
 HEADER, FOOTER = 12, 4
 LARGEST_RECORD = 2**31 - 1  # For writing. It is protobuf's own limit.
-BLOCK_BYTES = 8 << 20
-_SEARCHED_BYTES = 16 << 20
 
-_DAMAGED = "The file is damaged. Copy it again, or salvage it with: feedline convert --skip-errors"
 _MISMATCH = "the record does not match its checksum"
-
-# An index file, in the user's cache folder, says where each record of an uncompressed file starts. It is a header
-# (magic with the format version; the data file's size, time and inode; the CRC-32 of the rest) and then little-endian
-# int64 offsets, ending with the file's size. One that does not match is rebuilt.
-_INDEX_MAGIC = b"FLINDEX1"
-_INDEX_HEADER = struct.Struct("<8sqqqQ")
 
 
 def record_place(file: File, record: int, offset: int) -> str:
@@ -65,62 +46,14 @@ def verify(payloads: Strings) -> None:
         raise RECORD_BYTES.passed("the record has")._in_row(int(over.argmax()))
     sound = _native.count_sound_records(*payloads.spans)
     if sound < len(payloads):
-        raise RowError(sound, _MISMATCH, remedy=_DAMAGED)
+        raise RowError(sound, _MISMATCH, remedy=DAMAGED)
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive records whose payloads are not yet verified. Offsets count bytes after inflating.
-
-    With a `fault`, it is one stretch of damage instead, which counts as a record.
-    """
-
-    payloads: Strings
-    first_record: int
-    offsets: Array
-    fault: DataError | None = None
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.payloads.ends[-1]) + FOOTER
-
-
-class RecordReader:
-    """Reads one file from start to end. If it is `salvaging`, damage does not raise, and it goes on behind it."""
-
-    def __init__(self, file: File, compression: Compression | None, salvaging: bool = False) -> None:
-        self._file, self._compression, self._salvaging = file, compression, salvaging
-        self._opened = file.open()
-        self._stream: Any = Inflater(self._opened, compression) if compression else self._opened
-        self._left = np.empty(0, np.uint8)  # Read, but not yet handed out.
-        self._failure: str | None = None  # Of the stream; it is raised once the records before it are out.
-        self._at_end = self._has_given_up = False
-        self._record = self._offset = 0
-        self._read_under_way: object = None
-        self.most_searched = math.inf  # Bytes to look through behind damage, before giving up on the file.
-
-    def __enter__(self) -> RecordReader:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._opened.close()
-
-    def work_ahead(self, busy: RecordReader) -> None:
-        """Inflates this file for later, until the other reader ends the read that it is in. For any thread."""
-        read = busy._read_under_way
-        while read and read is busy._read_under_way and self._stream.work_ahead():
-            pass
+class RecordReader(BlockReader):
+    """Its payloads are not yet verified."""
 
     def read(self, most: int) -> Block | None:
-        """Between one and `most` records, or None at the end of the file."""
-        typical = self._offset / self._record if self._record else 1024
-        wanted = min(BLOCK_BYTES, int(typical * most * 1.05) + 4096)
+        wanted = self._expected_size(most)
         while not self._has_given_up:
             self._fill(wanted)
             starts, ends, bad_header = _native.find_records(self._left, most)
@@ -138,36 +71,11 @@ class RecordReader:
                 return self._pass_over(fault)
             if self._at_end:
                 return None
-            # Growing in steps means that a false length in a compressed file cannot claim memory by itself.
-            wanted = min(self._next_size() + 4096, 8 * max(len(self._left), BLOCK_BYTES))
+            wanted = self._grown(self._next_size() + 4096)
         return None
 
-    def _fill(self, size: int) -> None:
-        have = len(self._left)
-        if have >= size or self._at_end:
-            return
-        buffer = _native.empty(size)
-        buffer[:have] = self._left
-        self._read_under_way = object()
-        try:
-            while have < size and (got := self._stream.readinto(buffer[have:].data)):
-                have += got
-        except DataError as error:
-            if not error._skippable:  # The network failed, or the file changed.
-                raise
-            self._failure = error.fact
-        except OSError as error:
-            self._failure = f"cannot read it: {error.strerror}"
-        finally:
-            self._read_under_way = None
-        self._file.check_unchanged(self._opened)
-        self._left, self._at_end = buffer[:have], have < size
-
     def _hand_out(self, starts: Array, ends: Array) -> Block:
-        block = Block(Strings(self._left, starts, ends), self._record, starts + (self._offset - HEADER))
-        self._advance(block.nbytes)
-        self._record += len(block)
-        return block
+        return self._block(Strings(self._left, starts, ends), starts - HEADER, int(ends[-1]) + FOOTER)
 
     def _pass_over(self, fault: DataError) -> Block:
         start, records = self._offset, 1
@@ -180,16 +88,13 @@ class RecordReader:
         else:
             lost = f", which costs {plural(self._offset - start, 'byte')} up to the next sound record or the end"
             records = max(round((self._offset - start) / self._typical_size(start)), 1)
-        self._record += 1
-        fault = DataError(fault.fact + lost, place=fault.place, remedy=fault.remedy)
-        fault._records = records
-        return Block(Strings.of([b""]), self._record - 1, np.array([start]), fault)
+        return self._damaged(DataError(fault.fact + lost, place=fault.place, remedy=fault.remedy), start, records)
 
     def _ends_inside_a_record(self) -> bool:
         """Unlike a torn record in mid-file, after which whole records lead right up to the end."""
         if len(_native.find_records(self._left, 1)[0]) or not len(_native.find_headers(self._left[:HEADER])):
             return False
-        self._fill(_SEARCHED_BYTES)
+        self._fill(SEARCHED_BYTES)
         if not self._at_end:
             return False
         rest = self._left[next(iter(_native.find_headers(self._left)[1:]), len(self._left)) :]
@@ -212,7 +117,7 @@ class RecordReader:
             return True
         self._advance(min(len(self._left), 1))
         while self._offset - start <= self.most_searched:
-            self._fill(_SEARCHED_BYTES)
+            self._fill(SEARCHED_BYTES)
             if found := _native.find_headers(self._left).tolist() + [len(self._left)] * self._at_end:
                 lengths = np.array(found) + (self._offset - start - HEADER - FOOTER)
                 agrees = (lengths == length) | (_native.length_checksums(lengths) == checksum)
@@ -222,16 +127,13 @@ class RecordReader:
         self._has_given_up = True
         return False
 
-    def _advance(self, size: int) -> None:
-        self._left, self._offset = self._left[size:], self._offset + size
-
     def _next_size(self) -> int:
         return HEADER + int.from_bytes(self._left[:8].tobytes(), "little") + FOOTER
 
     def _check_rest(self, bad_header: bool) -> None:
         """Raises unless the bytes in hand could still become a record."""
         if bad_header:
-            remedy = _DAMAGED if self._record else "This is not a TFRecord file, or its first bytes are damaged."
+            remedy = DAMAGED if self._record else "This is not a TFRecord file, or its first bytes are damaged."
             raise self._error("the record's length does not match its checksum", remedy)
         if self._failure:
             raise self._error(self._failure)
@@ -244,48 +146,5 @@ class RecordReader:
             error = RECORD_BYTES.passed("the record has")
             raise self._error(error.fact, error.remedy or "")
 
-    def _error(self, fact: str, remedy: str = _DAMAGED) -> DataError:
+    def _error(self, fact: str, remedy: str = DAMAGED) -> DataError:
         return DataError(fact, place=record_place(self._file, self._record, self._offset), remedy=remedy)
-
-
-def record_bounds(
-    file: File, damage: dict[int, DataError] | None = None, advance: Callable[[int], None] = lambda _: None
-) -> Array:
-    """Record `i` lies between bounds `i` and `i + 1`. `advance` is told of the bytes read.
-
-    Given `damage`, each damaged stretch counts as a record and goes into that by its offset, rather than raising.
-    """
-    name = hashlib.sha256(os.fsencode(file.path if file.remote else os.path.realpath(file.path))).hexdigest()[:32]
-    path = os.path.join(cache_folder(), "index", name)
-    bounds = _load_index(path, file) if file.has_version else None
-    if bounds is None:
-        bounds = _scan(file, damage, advance)
-        with contextlib.suppress(OSError):  # Without a cache, the only loss is time.
-            if not damage:
-                write_file(path, _index_header(file, bounds.data), bounds.data)
-    return bounds
-
-
-def _scan(file: File, damage: dict[int, DataError] | None, advance: Callable[[int], None]) -> Array:
-    parts = []
-    with RecordReader(file, None, damage is not None) as reader:
-        while block := reader.read(1 << 16):
-            parts.append(block.offsets)
-            advance(block.nbytes)
-            if block.fault and damage is not None:
-                damage[int(block.offsets[0])] = block.fault
-    return np.concatenate([*parts, np.array([file.size], np.int64)])
-
-
-def _index_header(file: File, body: memoryview) -> bytes:
-    return _INDEX_HEADER.pack(_INDEX_MAGIC, *file.stamp, zlib.crc32(body))
-
-
-def _load_index(path: str, file: File) -> Array | None:
-    try:
-        with open(path, "rb") as opened:
-            content = memoryview(opened.read())
-    except OSError:
-        return None
-    header, body = content[: _INDEX_HEADER.size], content[_INDEX_HEADER.size :]
-    return np.frombuffer(body, np.int64) if header == _index_header(file, body) else None

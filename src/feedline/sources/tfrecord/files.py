@@ -1,76 +1,22 @@
-"""The payloads of a set of TFRecord files, in order or by position, not yet verified."""
+"""The payloads of a set of TFRecord files, not yet verified."""
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import itertools
-import threading
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
-
-from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk
-from feedline.core.columns import Column, Strings, offsets_of
-from feedline.core.display import progress
-from feedline.core.dtypes import Array, object_array
-from feedline.core.errors import DataError
 from feedline.engine.source import RECORD_BITS
 from feedline.formats import tfrecord
-from feedline.formats.tfrecord import FOOTER, HEADER, RECORD, Block, RecordReader, record_bounds
-from feedline.storage.files import File, range_reader
-from feedline.storage.store import for_each_path
-
-_indexing = threading.Lock()
+from feedline.sources.record_files import RecordFiles
+from feedline.storage.compression import Compression
+from feedline.storage.files import File
 
 
-class _Index:
-    def __init__(self, files: Sequence[File], salvaging: bool) -> None:
-        damage: dict[str, dict[int, DataError]] = {file.path: {} for file in files}
-        with progress("Indexing", sum(file.size for file in files)) as advance:
-            bounds = for_each_path(lambda f: record_bounds(f, damage[f.path] if salvaging else None, advance), files, 4)
-        self.damage = [damage[file.path] for file in files]
-        self.is_damaged = any(self.damage)
-        self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
-        # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
-        self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
-        self.largest = max(int(np.diff(part).max(initial=1)) for part in bounds)
-        self.reader = range_reader(files)
+class TFRecordFiles(RecordFiles):
+    index_magic, framing = b"FLINDEX1", (tfrecord.HEADER, tfrecord.FOOTER)
 
+    def compression_in(self, file: File) -> Compression | None:
+        return tfrecord.detect_compression(file)
 
-class Group(NamedTuple):
-    """Records, in the parts in which they were read; and the next file, if it is compressed."""
-
-    parts: list[Chunk]
-    reader: RecordReader | None = None
-    following: RecordReader | None = None
-
-    def work_ahead(self) -> None:
-        """One file can only be inflated on one thread, so the others would idle. They start on the next."""
-        if self.reader and self.following:
-            self.following.work_ahead(self.reader)
-
-
-class RecordFiles:
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.files = for_each_path(File.at, paths)
-        self.compressions = for_each_path(tfrecord.detect_compression, self.files)
-        self._built: _Index | None = None
-        self.is_salvaging = False
-
-    def salvaging(self) -> RecordFiles:
-        other = copy.copy(self)
-        other.is_salvaging = True
-        return other
-
-    @property
-    def index(self) -> _Index:
-        if self._built is None:
-            with _indexing:
-                self._built = self._built or _Index(self.files, self.is_salvaging)
-        return self._built
+    def reader(self, number: int) -> tfrecord.RecordReader:
+        return tfrecord.RecordReader(self.files[number], self.compressions[number], self.is_salvaging)
 
     def survey(self) -> tuple[list[int], int]:
         """How many records each file has, and the bytes of all. Raises if a file is cut short."""
@@ -80,7 +26,7 @@ class RecordFiles:
                 with self.reader(number) as reader:
                     blocks = [(len(block), block.nbytes) for block in iter(lambda: reader.read(1 << 16), None)]
             else:
-                blocks = [(len(record_bounds(file)) - 1, file.size)]
+                blocks = [(len(self.bounds(number)[0]) - 1, file.size)]
             counts.append(sum(count for count, _ in blocks))
             size += sum(nbytes for _, nbytes in blocks)
         return counts, size
@@ -88,67 +34,3 @@ class RecordFiles:
     def place(self, record_id: int, offset: int) -> str:
         number, record = divmod(record_id, 1 << RECORD_BITS)
         return tfrecord.record_place(self.files[number], record, offset)
-
-    def read(self, rows: Array, epochs: Array) -> Chunk:
-        index = self.index
-        numbers = np.searchsorted(index.firsts, rows, "right") - 1
-        offsets = index.bounds.take(at := rows + numbers)
-        sizes = index.bounds[1:].take(at) - offsets
-
-        def load(chunk: Chunk) -> dict[str, Column]:
-            framed = index.reader.read(numbers[: len(chunk)], offsets[: len(chunk)], sizes[: len(chunk)])
-            return {RECORD: Strings(framed.data, framed.starts + HEADER, framed.ends - FOOTER)}
-
-        ids = (numbers << RECORD_BITS) + rows - index.firsts[numbers]
-        chunk = Chunk({}, Origins.of(self.place, ids, offsets, epochs))
-        for row in range(len(rows) if index.is_damaged else 0):
-            if fault := index.damage[numbers[row]].get(offsets[row]):
-                return attempt(chunk.slice(0, row).with_error(fault), load)
-        return attempt(chunk, load)
-
-    def reader(self, number: int) -> RecordReader:
-        return RecordReader(self.files[number], self.compressions[number], self.is_salvaging)
-
-    def chunk_of(self, number: int, block: Block, epoch: int) -> Chunk:
-        first = (number << RECORD_BITS) + block.first_record
-        epochs = np.full(len(block), epoch, np.uint64)
-        origins = Origins.of(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
-        origins = replace(origins, faults=object_array([block.fault])) if block.fault else origins
-        return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
-
-    def scan(
-        self, numbers: Sequence[int], epoch: int, next_size: Callable[[], int], multiple: int
-    ) -> Generator[Group, None, None]:
-        """Groups of records, as `ColumnSource.scan` describes them."""
-        parts: list[Chunk] = []
-        needed = next_size()
-        try:
-            with contextlib.closing(self._readers(numbers)) as readers:
-                for number, reader, following in readers:
-                    while block := reader.read(needed):
-                        parts.append(self.chunk_of(number, block, epoch))
-                        needed -= len(block)
-                        if sum(part.peak for part in parts) >= tfrecord.BLOCK_BYTES:
-                            needed %= multiple  # The records are larger than expected.
-                        if needed == 0:
-                            yield Group(parts, reader, following)
-                            parts, needed = [], next_size()
-        except DataError as error:
-            parts.append(empty_chunk(error))
-        if parts:
-            yield Group(parts)
-
-    def _readers(self, numbers: Sequence[int]) -> Generator[tuple[int, RecordReader, RecordReader | None], None, None]:
-        """Each file's, and the next one's too if that is worth starting early."""
-        following: RecordReader | None = None
-        try:
-            for number, after in itertools.zip_longest(numbers, numbers[1:]):
-                reader, following = following or self.reader(number), None
-                with reader:
-                    if after is not None and self.compressions[after]:
-                        with contextlib.suppress(DataError):  # Opening it in its turn will say so.
-                            following = self.reader(after)
-                    yield number, reader, following
-        finally:
-            if following:
-                following.close()

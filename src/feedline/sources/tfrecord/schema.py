@@ -20,7 +20,7 @@ from feedline.formats.example.decode import check_unformatted
 from feedline.formats.example.encode import needs_tensor, read_note
 from feedline.formats.example.features import NOT_EXAMPLES, Others, check_examples, infer_schema, parse_features
 from feedline.formats.tfrecord import RECORD, verify
-from feedline.sources.tfrecord.files import RecordFiles
+from feedline.sources.tfrecord.files import TFRecordFiles
 from feedline.storage.store import for_each_path
 
 _SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 32, 1024, 32 << 20
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
     doubtful: str | None = None
 
 
-def find_schema(files: RecordFiles) -> Finding:
+def find_schema(files: TFRecordFiles) -> Finding:
     """Faults past the first record are left for iteration to meet, so that the records before them are usable."""
     found: list[tuple[Schema, Chunk]] = []
     foreign, doubt = [], None
@@ -92,7 +92,7 @@ def _tensor_schema(sample: Chunk) -> Schema | None:
     return Schema({"tensor": functools.reduce(lambda a, b: widest(a, b) or a, specs)}) if specs else None
 
 
-def reconcile(declared: Schema, files: RecordFiles) -> Finding:
+def reconcile(declared: Schema, files: TFRecordFiles) -> Finding:
     """Holds a declared schema against the sample, and adds the sample rates and meanings that the files state."""
     check_unformatted(declared)
     try:
@@ -168,12 +168,12 @@ def _can_be_read(wider: ColumnType, *stored: ColumnType) -> bool:
     return wider.shape.count(None) < 2 or all(map(needs_tensor, stored))
 
 
-def sampled_lists(files: RecordFiles, names: list[str]) -> frozenset[str]:
+def sampled_lists(files: TFRecordFiles, names: list[str]) -> frozenset[str]:
     parsed = (parse_features(_payloads(sample), names, Others.IGNORE) for sample in _samples(files) if len(sample))
     return frozenset(name for each in parsed for name, feature in each.features.items() if feature.steps is not None)
 
 
-def _samples(files: RecordFiles) -> list[Chunk]:
+def _samples(files: TFRecordFiles) -> list[Chunk]:
     filled = [number for number, file in enumerate(files.files) if file.size]
     picks = np.unique(np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_FILES)).round().astype(int))
     numbers = {files.files[filled[pick]]: filled[pick] for pick in picks}
@@ -181,7 +181,7 @@ def _samples(files: RecordFiles) -> list[Chunk]:
     return for_each_path(lambda file: _sample(files, numbers[file], *shares), list(numbers))
 
 
-def _sample(files: RecordFiles, number: int, records: int, size: int) -> Chunk:
+def _sample(files: TFRecordFiles, number: int, records: int, size: int) -> Chunk:
     """The sound Examples among the first records of one file, followed by the first fault among the others."""
 
     def check(chunk: Chunk) -> dict[str, Column]:

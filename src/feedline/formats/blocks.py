@@ -1,0 +1,121 @@
+"""Reading a file of records from its start, a block of them at a time, whatever its framing and compression."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline.core import _native
+from feedline.core.columns import Strings
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError
+from feedline.storage.compression import Compression, Inflater
+from feedline.storage.files import File
+
+RECORD = "record"  # The column of unparsed payloads.
+
+BLOCK_BYTES = 8 << 20
+SEARCHED_BYTES = 16 << 20  # At once, for a sound record behind damage.
+DAMAGED = "The file is damaged. Copy it again, or salvage it with: feedline convert --skip-errors"
+
+_Reader = TypeVar("_Reader", bound="BlockReader")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive records. Offsets and `nbytes` count bytes after inflating, with the framing.
+
+    With a `fault`, it is one stretch of damage instead, which counts as a record.
+    """
+
+    payloads: Strings
+    first_record: int
+    offsets: Array
+    nbytes: int
+    fault: DataError | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+
+class BlockReader(ABC):
+    """Reads one file from start to end. If it is `salvaging`, damage does not raise, and it goes on behind it."""
+
+    def __init__(self, file: File, compression: Compression | None, salvaging: bool = False) -> None:
+        self._file, self._compression, self._salvaging = file, compression, salvaging
+        self._opened = file.open()
+        self._stream: Any = Inflater(self._opened, compression) if compression else self._opened
+        self._left = np.empty(0, np.uint8)  # Read, but not yet handed out.
+        self._failure: str | None = None  # Of the stream; it is raised once the records before it are out.
+        self._at_end = self._has_given_up = False
+        self._record = self._offset = 0
+        self._read_under_way: object = None
+        self.most_searched = math.inf  # Bytes to look through behind damage, before giving up on the file.
+
+    def __enter__(self: _Reader) -> _Reader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    @abstractmethod
+    def read(self, most: int) -> Block | None:
+        """Between one and `most` records, or None at the end of the file."""
+
+    def work_ahead(self, busy: BlockReader) -> None:
+        """Inflates this file for later, until the other reader ends the read that it is in. For any thread."""
+        read = busy._read_under_way
+        while read and read is busy._read_under_way and self._stream.work_ahead():
+            pass
+
+    def _expected_size(self, records: int) -> int:
+        typical = self._offset / self._record if self._record else 1024
+        return min(BLOCK_BYTES, int(typical * records * 1.05) + 4096)
+
+    def _grown(self, needed: int) -> int:
+        """Growing in steps means that a false length in a compressed file cannot claim memory by itself."""
+        return min(needed, 8 * max(len(self._left), BLOCK_BYTES))
+
+    def _fill(self, size: int) -> None:
+        have = len(self._left)
+        if have >= size or self._at_end:
+            return
+        buffer = _native.empty(size)
+        buffer[:have] = self._left
+        self._read_under_way = object()
+        try:
+            while have < size and (got := self._stream.readinto(buffer[have:].data)):
+                have += got
+        except DataError as error:
+            if not error._skippable:  # The network failed, or the file changed.
+                raise
+            self._failure = error.fact
+        except OSError as error:
+            self._failure = f"cannot read it: {error.strerror}"
+        finally:
+            self._read_under_way = None
+        self._file.check_unchanged(self._opened)
+        self._left, self._at_end = buffer[:have], have < size
+
+    def _advance(self, size: int) -> None:
+        self._left, self._offset = self._left[size:], self._offset + size
+
+    def _block(self, payloads: Strings, starts: Array, size: int) -> Block:
+        """Hands out the first `size` bytes."""
+        block = Block(payloads, self._record, starts + self._offset, size)
+        self._advance(size)
+        self._record += len(block)
+        return block
+
+    def _damaged(self, fault: DataError, start: int, records: int = 1) -> Block:
+        """For the stretch from `start` to here, which may have held so many records."""
+        fault._records = records
+        self._record += 1
+        return Block(Strings.of([b""]), self._record - 1, np.array([start]), self._offset - start, fault)

@@ -1,0 +1,161 @@
+"""The unparsed records of a set of files, such as TFRecords or tar shards, in order or by position."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk
+from feedline.core.columns import Column, Strings, offsets_of
+from feedline.core.display import progress
+from feedline.core.dtypes import Array, object_array
+from feedline.core.errors import DataError
+from feedline.engine.source import RECORD_BITS
+from feedline.formats.blocks import BLOCK_BYTES, RECORD, Block, BlockReader
+from feedline.formats.index import Damage, record_bounds
+from feedline.storage.compression import Compression
+from feedline.storage.files import File, range_reader
+from feedline.storage.store import for_each_path
+
+_Files = TypeVar("_Files", bound="RecordFiles")
+
+_indexing = threading.Lock()
+
+
+class _Index:
+    def __init__(self, files: Sequence[File], found: Sequence[tuple[Array, Damage]]) -> None:
+        bounds, self.damage = zip(*found, strict=True)
+        self.is_damaged = any(self.damage)
+        self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
+        # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
+        self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
+        self.largest = max(int(np.diff(part).max(initial=1)) for part in bounds)
+        self.reader = range_reader(files)
+
+
+class Group(NamedTuple):
+    """Records, in the parts in which they were read; and the next file, if it is compressed."""
+
+    parts: list[Chunk]
+    reader: BlockReader | None = None
+    following: BlockReader | None = None
+
+    def work_ahead(self) -> None:
+        """One file can only be inflated on one thread, so the others would idle. They start on the next."""
+        if self.reader and self.following:
+            self.following.work_ahead(self.reader)
+
+
+class RecordFiles(ABC):
+    """
+    Attributes:
+        index_magic: Names the format of its index, and whatever else decides where records start.
+        framing: How many bytes lie before each record's payload, and how many after it.
+    """
+
+    index_magic: bytes
+    framing = 0, 0
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.files = for_each_path(File.at, paths)
+        self.compressions = for_each_path(self.compression_in, self.files)
+        self._built: _Index | None = None
+        self.is_salvaging = False
+
+    @abstractmethod
+    def compression_in(self, file: File) -> Compression | None: ...
+
+    @abstractmethod
+    def reader(self, number: int) -> BlockReader: ...
+
+    @abstractmethod
+    def place(self, record_id: int, offset: int) -> str: ...
+
+    def salvaging(self: _Files) -> _Files:
+        other = copy.copy(self)
+        other.is_salvaging = True
+        return other
+
+    @property
+    def index(self) -> _Index:
+        if self._built is None:
+            with _indexing:
+                self._built = self._built or self._indexed()
+        return self._built
+
+    def _indexed(self) -> _Index:
+        numbers = {file: number for number, file in enumerate(self.files)}
+        with progress("Indexing", sum(file.size for file in self.files)) as advance:
+            return _Index(self.files, for_each_path(lambda file: self.bounds(numbers[file], advance), self.files, 4))
+
+    def bounds(self, number: int, advance: Callable[[int], None] = lambda _: None) -> tuple[Array, Damage]:
+        return record_bounds(self.files[number], self.index_magic, lambda: self.reader(number), advance)
+
+    def read(self, rows: Array, epochs: Array) -> Chunk:
+        index = self.index
+        numbers = np.searchsorted(index.firsts, rows, "right") - 1
+        offsets = index.bounds.take(at := rows + numbers)
+        sizes = index.bounds[1:].take(at) - offsets
+
+        def load(chunk: Chunk) -> dict[str, Column]:
+            framed = index.reader.read(numbers[: len(chunk)], offsets[: len(chunk)], sizes[: len(chunk)])
+            return {RECORD: Strings(framed.data, framed.starts + self.framing[0], framed.ends - self.framing[1])}
+
+        ids = (numbers << RECORD_BITS) + rows - index.firsts[numbers]
+        chunk = Chunk({}, Origins.of(self.place, ids, offsets, epochs))
+        for row in range(len(rows) if index.is_damaged else 0):
+            if fault := index.damage[numbers[row]].get(offsets[row]):
+                return attempt(chunk.slice(0, row).with_error(fault), load)
+        return attempt(chunk, load)
+
+    def chunk_of(self, number: int, block: Block, epoch: int) -> Chunk:
+        first = (number << RECORD_BITS) + block.first_record
+        epochs = np.full(len(block), epoch, np.uint64)
+        origins = Origins.of(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
+        origins = replace(origins, faults=object_array([block.fault])) if block.fault else origins
+        return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
+
+    def scan(
+        self, numbers: Sequence[int], epoch: int, next_size: Callable[[], int], multiple: int
+    ) -> Generator[Group, None, None]:
+        """Groups of records, as `ColumnSource.scan` describes them."""
+        parts: list[Chunk] = []
+        needed = next_size()
+        try:
+            with contextlib.closing(self._readers(numbers)) as readers:
+                for number, reader, following in readers:
+                    while block := reader.read(needed):
+                        parts.append(self.chunk_of(number, block, epoch))
+                        needed -= len(block)
+                        if sum(part.peak for part in parts) >= BLOCK_BYTES:
+                            needed %= multiple  # The records are larger than expected.
+                        if needed == 0:
+                            yield Group(parts, reader, following)
+                            parts, needed = [], next_size()
+        except DataError as error:
+            parts.append(empty_chunk(error))
+        if parts:
+            yield Group(parts)
+
+    def _readers(self, numbers: Sequence[int]) -> Generator[tuple[int, BlockReader, BlockReader | None], None, None]:
+        """Each file's, and the next one's too if that is worth starting early."""
+        following: BlockReader | None = None
+        try:
+            for number, after in itertools.zip_longest(numbers, numbers[1:]):
+                reader, following = following or self.reader(number), None
+                with reader:
+                    if after is not None and self.compressions[after]:
+                        with contextlib.suppress(DataError):  # Opening it in its turn will say so.
+                            following = self.reader(after)
+                    yield number, reader, following
+        finally:
+            if following:
+                following.close()
