@@ -146,3 +146,30 @@ def test_a_plain_jpeg_gives_what_pillow_gives_even_if_damaged(data):
     at = data.draw(st.integers(0, len(sound) - 1))
     for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :]):
         assert outcome(fl.Image(), damaged) == outcome(fl.Image()._by_pillow, damaged)
+
+
+@given(
+    st.sampled_from(["<f4", ">f4", "u1", "<i8", "?", "<c8", "<f2"]),
+    st.sampled_from([(), (0,), (3,), (2, 3)]),
+    st.sampled_from("CF"),
+    st.sampled_from([None, "float32", "float64", "uint8"]),
+    st.sampled_from([None, "dtype", "cut", "nan"]),
+)
+def test_npy_files_with_one_header_give_what_each_gives_alone(dtype, shape, order, declared, odd):
+    values = [np.asarray(np.arange(n, n + np.prod(shape)).reshape(shape), dtype, order=order) for n in range(5)]
+    values[3] = {"dtype": values[3].real.astype("<i4"), "nan": values[3] * np.float16("nan")}.get(odd, values[3])
+    files = [saved(np.save, array) for array in values]
+    files[3] = files[3][:-1] if odd == "cut" else files[3]
+    schema = declared and f"{declared}{list(shape) or ''}"
+    dataset = fl.from_arrays({"file": files}).map(fl.Npy(), "file", schema=schema)
+
+    def outcome(records):
+        faults = []
+        found = [(row["file"].dtype, row["file"].shape, row["file"].tobytes()) for row in records(faults.append)]
+        return found, list(map(str, faults))
+
+    def one_by_one(report):
+        return [row for n in range(5) for row in dataset.skip(n).take(1).skip_errors(report=report)]
+
+    together = outcome(lambda report: dataset.skip_errors(report=report).options(workers=0))
+    assert together == outcome(one_by_one) and (declared or odd or len(together[0]) == 5)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import tokenize
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from feedline.core import _native
+from feedline.core.columns import Dense, Jagged, Strings
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType, Schema, write_shape
-from feedline.engine.step import ANY_FILE_NAME
+from feedline.engine.step import ANY_FILE_NAME, Output
 from feedline.steps.graph import Context, Tensor, decoded_numbers, inflated, length_of, little_endian, piece, tf
 from feedline.steps.sampled import Sampled
 from feedline.storage.compression import zip_members
@@ -45,6 +48,21 @@ class Npy(Sampled):
         if self.name not in names:
             raise DataError(f"expected an array named {self.name!r}, found {names or 'one without a name'}")
         return found[self.name]
+
+    def _decode(self, contents: Strings) -> Output:
+        """Files that are the first one but for their numbers need no parsing of their own."""
+        if len(contents) < 2 or (start := _shared_header_size(contents)) is None:
+            return super()._decode(contents)
+        first, (shape, is_fortran, dtype) = (
+            super()._decode(contents.slice(0, 1)),
+            _header(bytes(contents.view(0)[:start])),
+        )
+        if not isinstance(first, Dense | Jagged) or is_fortran or dtype.kind not in "iufc":
+            return super()._decode(contents)
+        if (value := first.rows()[0]).dtype != dtype or value.shape != shape:  # It is converted.
+            return super()._decode(contents)
+        numbers = _native.gather(contents.data, contents.starts + start, contents.ends)
+        return Dense(numbers.view(dtype).reshape(len(contents), *shape))
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
         spec = self._expected
@@ -81,6 +99,32 @@ class Npy(Sampled):
         )
 
 
+def _header_size(content: bytes) -> int:
+    width = 2 if content[6:7] == b"\1" else 4
+    return 8 + width + int.from_bytes(content[8 : 8 + width], "little")
+
+
+def _shared_header_size(contents: Strings) -> int | None:
+    """If they are .npy files of one size, with one header."""
+    first, sizes = bytes(contents.view(0)[:12]), contents.ends - contents.starts
+    if not first.startswith(b"\x93NUMPY") or (size := _header_size(first)) > sizes[0] or (sizes != sizes[0]).any():
+        return None
+    headers = _native.gather(contents.data, contents.starts, contents.starts + size)
+    return size if np.array_equal(headers[size:], headers[:-size]) else None
+
+
+@functools.lru_cache(4096)
+def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is in Fortran's order, and the dtype. Parsing that costs more than a small array does."""
+    stream, numpy_format = io.BytesIO(header), cast(Any, np.lib.format)
+    is_first_version = numpy_format.read_magic(stream) == (1, 0)
+    read = numpy_format.read_array_header_1_0 if is_first_version else numpy_format.read_array_header_2_0
+    shape, fortran_order, dtype = read(stream)
+    if header[6] == 3 and dtype.names:  # That version's header is UTF-8, but was read as Latin-1.
+        dtype.names = [name.encode("latin1").decode() for name in dtype.names]
+    return shape, fortran_order, dtype
+
+
 def _read_npy(content: bytes, wanted: Callable[[str], bool]) -> Array | dict[str, Array]:
     """An archive, or an array with named fields, gives a dict of those that are wanted."""
     if content[:2] != b"PK":
@@ -98,21 +142,15 @@ def _read_npy(content: bytes, wanted: Callable[[str], bool]) -> Array | dict[str
 
 
 def _array(content: bytes) -> Array:
-    stream = io.BytesIO(content)
     try:
-        numpy_format: Any = np.lib.format
-        is_first_version = numpy_format.read_magic(stream) == (1, 0)
-        read = numpy_format.read_array_header_1_0 if is_first_version else numpy_format.read_array_header_2_0
-        shape, fortran_order, dtype = read(stream)
-        if content[6] == 3 and dtype.names:  # That version's header is UTF-8, but was read as Latin-1.
-            dtype.names = [name.encode("latin1").decode() for name in dtype.names]
+        shape, fortran_order, dtype = _header(content[: (start := _header_size(content))])
         if dtype.hasobject:
             remedy = "Save it with a numeric dtype. In an archive, name the other arrays with name= or schema=."
             raise DataError("found an array of Python objects, which could run code when loaded", remedy=remedy)
-        needed, present = math.prod(shape) * dtype.itemsize, len(content) - stream.tell()
+        needed, present = math.prod(shape) * dtype.itemsize, len(content) - start
         if needed != present:
             raise DataError(f"expected {plural(needed, 'byte')} for {dtype}{list(shape)}, found {present:,}")
-        return _plain(np.ndarray(shape, dtype, content, stream.tell(), order="F" if fortran_order else "C"))
+        return _plain(np.ndarray(shape, dtype, content, start, order="F" if fortran_order else "C"))
     except DataError:
         raise
     except (ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError):
