@@ -24,6 +24,7 @@ from feedline.formats.tar import SORTING
 from feedline.storage.files import changed_file
 
 KEY = "key"
+DOTS = "If the first dots of a name belong to its key, pass dotted_keys=True."
 
 # In place of a file's start, as in native/tar.h.
 _ABSENT, _LINK, _SPARSE = -1, -2, -3
@@ -47,12 +48,11 @@ class Splitter:
         self._numbers = {name: number for number, name in enumerate(dict.fromkeys(columns.values()))}
         self._layout = list(map(os.fsencode, columns)), [self._numbers[name] for name in columns.values()]
 
-    def keys(self, samples: Strings) -> Strings:
-        """Of as many as can be read."""
-        data, bounds, *_ = _native.split_samples(*samples.spans, [], [], 0, False, self._dotted_keys)
-        return Strings(data, bounds[:-1], bounds[1:])
+    def key(self, samples: Strings, row: int) -> memoryview:
+        return _native.split_samples(*samples.slice(row, row + 1).spans, [], [], 0, False, self._dotted_keys)[0].data
 
     def split(self, samples: Strings, types: Mapping[str, ColumnType], refuses_others: bool) -> dict[str, Column]:
+        """These columns, and always the key."""
         if (
             len(samples.data) > RECORD_BYTES.value
             and (over := samples.ends - samples.starts > RECORD_BYTES.value).any()
@@ -64,15 +64,11 @@ class Splitter:
         if fault:
             raise self._refusal(fault, os.fsdecode(extension)).moved(row)
         starts, ends = starts.reshape(-1, len(samples)), ends.reshape(-1, len(samples))
-        columns = dict[str, Column]()
-        for name, spec in types.items():
-            if name == KEY:
-                columns[name] = Strings(keys, bounds[:-1], bounds[1:], True)
-                continue
+        columns: dict[str, Column] = {KEY: Strings(keys, bounds[:-1], bounds[1:], True)}
+        for name in filter(self._numbers.__contains__, types):
+            number = self._numbers[name]
             try:
-                columns[name] = self._column(
-                    name, spec, samples.data, *(a[self._numbers[name]] for a in (starts, ends))
-                )
+                columns[name] = self._column(name, types[name], samples.data, starts[number], ends[number])
             except RowError as error:
                 raise error.moved(field=name) from None
         return columns
@@ -99,7 +95,7 @@ class Splitter:
             f"several kinds, pass the like of extensions={{'image': ['jpg', 'png']}}. {SORTING}"
         )
         if "." in own[1:].partition(" ")[0]:
-            remedy += " If the first dots of a name belong to its key, pass dotted_keys=True."
+            remedy += f" {DOTS}"
         return RowError(0, f"the sample has no {own} file", remedy=remedy)
 
     def _refusal(self, fault: int, extension: str) -> RowError:

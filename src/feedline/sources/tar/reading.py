@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from feedline.core.chunk import Chunk, attempt
-from feedline.core.columns import Strings, as_strings
+from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, brief, printable, suggestion, warn
 from feedline.core.public import detected_as, with_remedies
@@ -18,7 +19,7 @@ from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
 from feedline.formats.blocks import BLOCK_BYTES, RECORD
 from feedline.sources.record_source import RecordSource
-from feedline.sources.tar.columns import KEY, Splitter, usual_type
+from feedline.sources.tar.columns import DOTS, KEY, Splitter, usual_type
 from feedline.sources.tar.shards import Shards
 from feedline.storage.files import PathLike, describe_files
 from feedline.storage.listing import each_path
@@ -27,7 +28,6 @@ from feedline.storage.store import StorageOptions, Store, concurrently
 
 _ENDINGS = r"tar|t[gx]z|tbz2?|tzst"
 _SURVEYED_SHARDS, _SURVEYED_SAMPLES, _MOST_EXTENSIONS = 4, 256, 128
-_DOTS = "If the first dots of a name belong to its key, pass dotted_keys=True."
 
 
 @detected_as("tar", rb".{257}ustar[\0 ]", _ENDINGS)
@@ -73,21 +73,41 @@ class TarSource(RecordSource[Shards]):
     def contents(self) -> object:
         return sorted(self._columns.items()), self.records.dotted_keys
 
+    def gaps(self) -> dict[str, int]:
+        """For each column or other extension that some samples lack: how many do. It reads all the shards."""
+        counts, samples = Counter[str](), 0
+        for number in range(self.part_count):
+            for block in self.records.blocks(number, 1 << 16):
+                members = self.records.members(block, len(block))
+                counts.update(self._columns.get(extension, extension) for _, extension in members if extension)
+                samples += 0 if block.fault else len(block)
+            _check_few(list(counts), self.files[number].name)
+        return {name: samples - count for name, count in counts.items() if count < samples}
+
     def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
         if not len(records):
             return records
-        samples = as_strings(records.columns[RECORD], False)
+        samples, ids = as_strings(records.columns[RECORD], False), records.origins.ids
         # A user who named no columns expects all of them, so one that the survey missed must not vanish.
         expects_all = len(schema) == len(self.schema)
-        place = functools.partial(_place, self.records, records.origins.ids, self._splitter.keys(samples))
-        keyed = replace(records, origins=replace(records.origins, place=place))
-        return attempt(keyed, lambda chunk: self._splitter.split(samples.slice(0, len(chunk)), schema, expects_all))
+
+        def split(chunk: Chunk) -> dict[str, Column]:
+            return self._splitter.split(samples.slice(0, len(chunk)), schema, expects_all)
+
+        chunk = attempt(self._keyed(records, ids, lambda row: self._splitter.key(samples, row)), split)
+        keys = as_strings(chunk.columns[KEY], True) if len(chunk) else Strings.of([])
+        return self._keyed(chunk, ids[: len(chunk)], keys.view)  # This one does not keep the samples in memory.
+
+    def _keyed(self, chunk: Chunk, ids: Array, key_of: Callable[[int], memoryview]) -> Chunk:
+        """Messages then name the key of a sample that is still at hand, even if its shard is compressed."""
+        return replace(
+            chunk, origins=replace(chunk.origins, place=functools.partial(_place, self.records, ids, key_of))
+        )
 
 
-def _place(shards: Shards, ids: Array, keys: Strings, record_id: int, offset: int) -> str:
-    """With the key of a sample that is still at hand, even if its shard is compressed."""
-    rows = np.flatnonzero(ids[: len(keys)] == record_id)
-    return shards.place(record_id, offset, bytes(keys.view(rows[0])) if len(rows) else None)
+def _place(shards: Shards, ids: Array, key_of: Callable[[int], memoryview], record_id: int, offset: int) -> str:
+    rows = np.flatnonzero(ids == record_id)
+    return shards.place(record_id, offset, bytes(key_of(int(rows[0]))) if len(rows) else None)
 
 
 def _columns_of(extensions: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
@@ -117,11 +137,16 @@ def _survey(shards: Shards, may_be_empty: bool) -> list[str]:
     if not extensions and (fault or not may_be_empty):
         remedy = "A sample is some files whose names differ only in their extensions, like a.jpg and a.cls."
         raise fault or DataError("the shard has no samples", place=name, remedy=remedy)
-    if len(extensions) > _MOST_EXTENSIONS:
-        raise DataError(f"its files have {len(extensions)} extensions: {brief(extensions)}", place=name, remedy=_DOTS)
+    _check_few(extensions, name)
     if stray := next((key for key, extension in members if not extension), None):
         warn(f"{name} or another shard holds {brief(stray, 200)}. With no extension, that is part of no sample.")
     return extensions
+
+
+def _check_few(extensions: list[str], place: str) -> None:
+    if len(extensions) > _MOST_EXTENSIONS:
+        fact = f"its files have more than {_MOST_EXTENSIONS} extensions: {brief(extensions)}"
+        raise DataError(fact, place=place, remedy=DOTS)
 
 
 def _first_members(shards: Shards, number: int) -> tuple[list[tuple[str, str]], DataError | None]:
