@@ -81,12 +81,12 @@ class ParquetSource(ColumnSource):
         self.label, self.files = f"from_parquet({describe_files(names)})", for_each_path(File.at, names)
         for pattern in sorted(set(patterns).difference(names)):
             warn_of_old_versions(pattern)
-        self._partition_values = find_partitions(patterns, names) if has_partitions else {}
+        partitions = find_partitions(patterns, names) if has_partitions else {}
         footers = for_each_path(Footer.of, self.files)
         self._leaves, found = find_columns(self.files, [footer.metadata for footer in footers], declared)
         if not has_partitions:
             warn_of_partitions(names[0], found, "Pass partitions=True to have it as one.")
-        self._partition_values = unstored(self._partition_values, footers, self._leaves)
+        self._partition_values = unstored(partitions, footers, self._leaves)
         self._root = None if root is None else absolute(path_text(root))
         paths = self._set_schema(found, declared, named)
         self.classes = find_classes(footers, self._leaves, self.schema)
@@ -141,7 +141,7 @@ class ParquetSource(ColumnSource):
 
     def _text(self, group: RowGroup, name: str) -> Any:
         """As far as it can be read. Damage is told when its rows are."""
-        routes, parts = {name: self._leaves[group.file_number][name].route}, []
+        routes, parts = {name: self._leaves[group.file_number][name].route}, list[Any]()
         with contextlib.suppress(RowError):
             for block in read_blocks(group, routes, Layout.of(group, routes, parquet_blocks.BLOCK_BYTES)):
                 parts += [] if block[name].array is None else block[name].array.chunks

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.dtypes import Array
-from feedline.core.errors import RowError
 from feedline.core.threads import this_thread
 from feedline.formats.tables.parquet import Layout, RowGroup
 from feedline.sources.parquet_cells import Block, Decoder
@@ -193,7 +192,7 @@ class Blocks:
             if cursor.next.group == key.group:
                 self._advance(cursor, reading)
             else:
-                with contextlib.suppress(RowError):  # It is told if those rows are read.
+                with contextlib.suppress(Exception):  # It is told if those rows are read.
                     self._advance(cursor, reading)
 
     def _after_use(self, shelf: _Shelf, keeps: bool, passes: bool) -> _Shelf:

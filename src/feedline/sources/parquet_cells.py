@@ -152,6 +152,8 @@ class Decoder:
             raise RowError(0, f"found {found}, but another file has another type for it", remedy=remedy)
 
     def _typed(self, group: RowGroup, name: str, values: Any) -> TableColumn:
+        if isinstance(values, pa.ChunkedArray) and values.num_chunks == 1:
+            values = values.chunk(0)  # Combining would copy even one.
         spec = self.declared.get(name, self.schema[name])
         other = partner(name) if partner(name) in self.schema and not spec.shape else None
         if other and name.endswith(".path") and spec.dtype in STRINGS:  # A file that is embedded needs no name.

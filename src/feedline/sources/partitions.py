@@ -26,7 +26,7 @@ _PARTITION = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 _WILDCARD = re.compile(r"[*?\[]")
 _PIECE_ROWS = 1 << 16
 
-Values = list[str | None]
+Values = Sequence[str | None]
 
 
 def apart_by_partition(pattern: str) -> list[str]:

@@ -181,7 +181,8 @@ def _open_columns(
     metadata, footer = group.metadata, group.footer
     chunks = {name: footer.chunks(metadata, name) for name in routes}
     encoded = [number for own in chunks.values() for number, chunk in own.items() if _stays_encoded(chunk)]
-    buffers = _REMOTE_BUFFERS if footer.file.remote else _LOCAL_BUFFERS
+    sizes = [chunk.total_compressed_size for own in chunks.values() for chunk in own.values()]
+    buffer = _buffer_bytes(sizes, _REMOTE_BUFFERS if footer.file.remote else _LOCAL_BUFFERS)
 
     @functools.cache
     def opened(int96_unit: str) -> Any:
@@ -189,7 +190,7 @@ def _open_columns(
             handle,
             metadata=footer.metadata,
             read_dictionary=encoded,
-            buffer_size=max(buffers // len(routes), _LEAST_BUFFER) if layout.blocks > 1 else 0,
+            buffer_size=buffer if layout.blocks > 1 else 0,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=int96_unit,
@@ -207,6 +208,15 @@ def _open_columns(
         return blocks(name, "ns")
 
     return {name: column(name) for name in routes}
+
+
+def _buffer_bytes(sizes: list[int], total: int) -> int:
+    """For each column. What the small ones cannot fill goes to the large ones."""
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := total // (len(sizes) - done)):
+            return max(share, _LEAST_BUFFER)
+        total -= size
+    return max([*sizes, _LEAST_BUFFER])
 
 
 def _too_large(chunks: Iterable[Any], blocks: int) -> Fault | None:
