@@ -334,7 +334,9 @@ def test_states_follow_the_rows_and_caches_notice_any_change(hf):
 
 STREAMS = {
     "plain": lambda stream: stream,
-    "map": lambda stream: stream.map(lambda row: {"half": row["n"] / 2, "s": {"a": [row["n"]]}}).remove_columns("s"),
+    "map": lambda stream: stream.map(lambda row: {"half": row["n"] / 2}, remove_columns="text"),
+    "tensors": lambda stream: stream.map(lambda row: {"m": np.array(row["n"])}),
+    "arrow": lambda stream: stream.with_format("arrow").map(lambda table: table[1:], batched=True).with_format(None),
     "batched": lambda stream: stream.map(lambda rows: {"m": rows["n"]}, batched=True, batch_size=8),
     "filter": lambda stream: stream.filter(lambda row: row["n"] % 4),
     "shuffle": lambda stream: stream.shuffle(seed=0, buffer_size=9),
@@ -347,7 +349,7 @@ STREAMS = {
 @pytest.mark.parametrize("change", STREAMS.values(), ids=STREAMS)
 def test_a_stream_has_the_rows_that_datasets_gives(hf, change):
     stream = change(documents(hf).to_iterable_dataset(num_shards=4))
-    ours, theirs = fl.from_huggingface(stream), list(stream)
+    ours, theirs = fl.from_huggingface(stream), plain(list(stream))
     assert rows(ours) == theirs and rows(cloudpickle.loads(cloudpickle.dumps(ours))) == theirs
 
 

@@ -104,4 +104,5 @@ def kept(value: Any) -> Any:
         return {name: kept(field) for name, field in value.items()}
     if isinstance(value, list) and value and not isinstance(value[0], int | float | str | bytes):
         return list(map(kept, value))
-    return value.copy() if hasattr(value, "getpixel") else keep(value)
+    value = value.copy() if hasattr(value, "getpixel") else keep(value)
+    return value[()] if isinstance(value, np.ndarray) else value  # datasets takes an array without axes for a list.

@@ -24,7 +24,7 @@ class Gatherer:
 
     def __init__(self, column: Any, route: Sequence[str]) -> None:
         self._firsts = offsets_of(np.array([len(chunk) for chunk in column.chunks], np.int64))
-        self._top = _Level(column.chunks, column.type, route)
+        self._top = _level(column.chunks, column.type, route)
 
     def take(self, rows: Array) -> Any:
         """An array in one piece, whose buffers are new and writable."""
@@ -91,65 +91,95 @@ class _Buffers:
 
 
 class _Level:
-    """The chunks at one depth of the column's type."""
+    """The chunks at one depth of the column's type. Each subclass takes the items of one of Arrow's layouts."""
 
     def __init__(self, chunks: list[Any], stored: Any, route: Sequence[str]) -> None:
-        if isinstance(stored, pa.BaseExtensionType):
-            chunks, stored = [chunk.storage for chunk in chunks], stored.storage_type
-        self._chunks, self._type = chunks, stored
+        self._type = stored
         self._lengths = np.array([len(chunk) for chunk in chunks], np.int64)
         self._shifts = np.array([chunk.offset for chunk in chunks], np.int64)
         self._has_nulls = any(chunk.null_count for chunk in chunks)
-        own = [chunk.buffers()[: stored.num_buffers] for chunk in chunks]
+        own = [chunk.buffers() for chunk in chunks]
         self._buffers = [_Buffers([each[number] for each in own]) for number in range(stored.num_buffers)]
         if pa.types.is_struct(stored):
-            self._below = _Level([chunk.field(route[0]) for chunk in chunks], stored.field(route[0]).type, route[1:])
+            self._below = _level([chunk.field(route[0]) for chunk in chunks], stored.field(route[0]).type, route[1:])
         elif is_list(stored):
-            self._below = _Level([chunk.values for chunk in chunks], stored.value_type, route)
+            self._below = _level([chunk.values for chunk in chunks], stored.value_type, route)
 
     def take(self, wanted: _Runs) -> Any:
         wanted.check_within(self._lengths)
-        stored, count, shifts = self._type, wanted.size, self._shifts[wanted.chunks]
-        if pa.types.is_null(stored):
-            return pa.nulls(count)
-        if pa.types.is_dictionary(stored) or str(stored).endswith("_view"):
-            return self._by_slices(wanted)
+        shifts = self._shifts[wanted.chunks]
         own = wanted.at(wanted.starts + shifts, wanted.ends + shifts)
-        valid = _bitmap(self._buffers[0].bits(own)) if self._has_nulls else None
-        if pa.types.is_struct(stored):
-            field = self._below.take(wanted)
-            if valid is None:
-                return field
-            return pa.Array.from_buffers(pa.struct({"": field.type}), count, [valid], children=[field]).flatten()[0]
-        if pa.types.is_fixed_size_list(stored):
-            items = self._below.take(own.times(stored.list_size))
-            return pa.Array.from_buffers(pa.list_(items.type, stored.list_size), count, [valid], children=[items])
-        if is_list(stored) or len(self._buffers) == 3:
-            return self._by_offsets(own.one_by_one(), valid)
-        if pa.types.is_boolean(stored):
-            return pa.Array.from_buffers(stored, count, [valid, _bitmap(self._buffers[1].bits(own))])
-        values = self._buffers[1].read(own.times(stored.bit_width // 8))
-        return pa.Array.from_buffers(stored, count, [valid, pa.py_buffer(values)])
+        return self._items(own, _bitmap(self._buffers[0].bits(own)) if self._has_nulls else None)
 
-    def _by_offsets(self, items: _Runs, valid: Any) -> Any:
-        """Of lists or strings. The result's offsets have 64 bits, since it may be larger than any chunk."""
-        width, count = 8 if str(self._type).startswith("large_") else 4, len(items.rows)
+    def _items(self, own: _Runs, valid: Any) -> Any:
+        """`own` counts from the start of the buffers. This is for values of one width."""
+        width, data = self._type.bit_width // 8, self._buffers[1]
+        values = pa.py_buffer(data.read(own.times(width))) if width else _bitmap(data.bits(own))
+        return pa.Array.from_buffers(self._type, own.size, [valid, values])
+
+
+class _Structs(_Level):
+    def _items(self, own: _Runs, valid: Any) -> Any:
+        shifts = self._shifts[own.chunks]  # A field is sliced like its struct already.
+        field = self._below.take(own.at(own.starts - shifts, own.ends - shifts))
+        if valid is None:
+            return field
+        return pa.Array.from_buffers(pa.struct({"": field.type}), own.size, [valid], children=[field]).flatten()[0]
+
+
+class _FixedLists(_Level):
+    def _items(self, own: _Runs, valid: Any) -> Any:
+        items = self._below.take(own.times(self._type.list_size))
+        return pa.Array.from_buffers(pa.list_(items.type, self._type.list_size), own.size, [valid], children=[items])
+
+
+class _Lists(_Level):
+    def _items(self, own: _Runs, valid: Any) -> Any:
+        inner, offsets = self._spans(own)
+        items = self._below.take(inner)
+        return pa.Array.from_buffers(pa.large_list(items.type), own.size, [valid, offsets], children=[items])
+
+    def _spans(self, own: _Runs) -> tuple[_Runs, Any]:
+        """What each item holds, and its new offsets. They have 64 bits, since the result may outgrow any chunk."""
+        width, items = 8 if str(self._type).startswith("large_") else 4, own.one_by_one()
         pairs = self._buffers[1].read(items.at(items.starts, items.ends + 1).times(width))
         bounds = pairs.view(f"i{width}").astype(np.int64)
         inner = items.at(bounds[::2], bounds[1::2])
-        offsets = pa.py_buffer(offsets_of(inner.ends - inner.starts))
-        if is_list(self._type):
-            values = self._below.take(inner)
-            return pa.Array.from_buffers(pa.large_list(values.type), count, [valid, offsets], children=[values])
-        data = pa.py_buffer(self._buffers[2].read(inner))
-        return pa.Array.from_buffers(_large(self._type), count, [valid, offsets, data])
+        return inner, pa.py_buffer(offsets_of(inner.ends - inner.starts))
 
-    def _by_slices(self, wanted: _Runs) -> Any:
-        """For the rare types whose items lie in buffers that they name."""
-        plain = self._type.value_type if pa.types.is_dictionary(self._type) else _large(self._type)
+
+class _Strings(_Lists):
+    def _items(self, own: _Runs, valid: Any) -> Any:
+        inner, offsets = self._spans(own)
+        data = pa.py_buffer(self._buffers[2].read(inner))
+        return pa.Array.from_buffers(_large(self._type), own.size, [valid, offsets, data])
+
+
+class _Slices:
+    """For nulls, and the rare types whose items lie in buffers that they name."""
+
+    def __init__(self, chunks: list[Any], plain: Any) -> None:
+        self._chunks, self._plain = chunks, plain
+
+    def take(self, wanted: _Runs) -> Any:
+        if pa.types.is_null(self._plain):
+            return pa.nulls(wanted.size)
         spans = zip(wanted.chunks.tolist(), wanted.starts.tolist(), wanted.ends.tolist(), strict=True)
-        slices = [self._chunks[chunk][start:end].cast(plain) for chunk, start, end in spans]
-        return pa.concat_arrays([pa.array([], plain), *slices])
+        slices = [self._chunks[chunk][start:end].cast(self._plain) for chunk, start, end in spans]
+        return pa.concat_arrays([pa.array([], self._plain), *slices])
+
+
+def _level(chunks: list[Any], stored: Any, route: Sequence[str]) -> _Level | _Slices:
+    if isinstance(stored, pa.BaseExtensionType):
+        return _level([chunk.storage for chunk in chunks], stored.storage_type, route)
+    if pa.types.is_null(stored) or pa.types.is_dictionary(stored):
+        return _Slices(chunks, getattr(stored, "value_type", stored))
+    if str(stored) in ("string_view", "binary_view"):
+        return _Slices(chunks, _large(stored))
+    if is_list(stored):
+        return (_FixedLists if pa.types.is_fixed_size_list(stored) else _Lists)(chunks, stored, route)
+    layout = _Structs if pa.types.is_struct(stored) else _Strings if stored.num_buffers == 3 else _Level
+    return layout(chunks, stored, route)
 
 
 def _large(strings: Any) -> Any:

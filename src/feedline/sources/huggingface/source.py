@@ -29,6 +29,8 @@ from feedline.sources.table import PathChoice, as_paths, path_columns
 
 Fetch = Callable[[Leaf], Any]  # Gives some rows of a column: a gathered Arrow array, or a list.
 
+_type_of = functools.lru_cache(maxsize=256)(arrow_type)  # It is asked for each chunk.
+
 
 class FeatureSource(ColumnSource):
     _fills: Mapping[str, Any] = {}
@@ -112,7 +114,7 @@ class FeatureSource(ColumnSource):
 
 
 def is_supported(leaf: Leaf) -> bool:
-    return arrow_type(leaf.stored) is not None or untyped_rank(leaf.stored) is not None
+    return _type_of(leaf.stored) is not None or untyped_rank(leaf.stored) is not None
 
 
 def paths_of(contents: Leaf) -> Leaf:
@@ -130,7 +132,7 @@ def _by_name(leaves: Sequence[Leaf]) -> dict[str, Leaf]:
 
 def _plain_numbers(array: Any, spec: ColumnType) -> Column | None:
     """Without another copy. None unless they have this very type, no nulls, and even lists within each row."""
-    found = arrow_type(array.type)
+    found = _type_of(array.type)
     may_fill_nans = spec.default is not None and spec.dtype.startswith("float")
     if not found or (found.dtype, found.rank) != (spec.dtype, spec.rank) or spec.dtype not in NUMBERS or may_fill_nans:
         return None
@@ -138,7 +140,11 @@ def _plain_numbers(array: Any, spec: ColumnType) -> Column | None:
     for axis, size in enumerate(spec.shape):
         if array.null_count:
             return None
-        lengths = array.value_lengths().to_numpy()
+        lengths = (
+            np.diff(array.offsets.to_numpy())
+            if hasattr(array, "offsets")
+            else np.full(len(array), array.type.list_size)
+        )
         shapes[:, axis] = size or 0
         if size is None:
             shapes[counts > 0, axis] = lengths[offsets_of(counts)[:-1][counts > 0]]
