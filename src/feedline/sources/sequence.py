@@ -40,7 +40,7 @@ def from_sequence(
 
     Args:
         names: For the parts of a tuple, or for the one value. By default `item_0`, `item_1`, ... or `item`. A dict
-            has its own, and these choose among them.
+            has its own, and these choose among them. One within it gives columns like `objects/label`.
         schema: Types for some or all columns. The others are those of the first item.
         workers: How many threads may be in the object at once. By default one, unless with `processes`.
         processes: Reads copies of the object in worker processes, for one that holds the GIL.
@@ -68,7 +68,7 @@ class _Fetch:
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         item = self._items[int(record[_POSITION])]
         if isinstance(item, Mapping):
-            return {name: item[name] for name in self._names or item}
+            return _flattened({name: item[name] for name in self._names or item})
         is_several = isinstance(item, tuple | list) and len(self._names) > 1 if self._names else isinstance(item, tuple)
         values = item if is_several else [item]
         numbered = [f"item_{n}" for n in range(len(item))] if is_several else ["item"]
@@ -76,6 +76,17 @@ class _Fetch:
         if len(values) != len(names):
             raise DataError(f"expected {plural(len(names), 'value')} for {list(names)}, found {len(values)}")
         return dict(zip(names, values, strict=True))
+
+
+def _flattened(item: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With the names that from_tfds gives."""
+    flat = {name: value for name, value in item.items() if not isinstance(value, dict)}
+    for name in [name for name in item if name not in flat]:
+        for key, value in _flattened(item[name]).items():
+            if (joined := f"{name}/{key}") in flat:
+                raise DataError("found two values of this name", field=joined)
+            flat[joined] = value
+    return flat
 
 
 class _Positions(ColumnSource):

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.core.columns import Column, Dense, Jagged, concatenate
 from feedline.core.dtypes import NUMBERS, STRINGS, cast
-from feedline.core.errors import RowError
+from feedline.core.errors import RowError, map_rows
 from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, declaration, default_of, with_default
 from feedline.core.time_formats import UNITS
@@ -42,8 +42,11 @@ def as_numbers(value: Any) -> Any:
 
 def column_of_values(name: str | None, values: list[Any], spec: ColumnType) -> Column:
     """From the careful parser's values. None stands for a missing one."""
-    if spec.dtype == "datetime" and (texts := spelled_in_arrow(values, spec.rank)) is not None:
-        values = _times(name, texts, spec).to_pylist()
+    if spec.dtype == "datetime":
+        if (texts := spelled_in_arrow(values, spec.rank)) is not None:
+            values = _times(name, texts, spec).to_pylist()
+        elif len(values) > 1:  # A misshapen value must not change how the others are read.
+            return concatenate(map_rows(lambda value: column_of_values(name, [value], spec), values))
     elif spec.dtype in NUMBERS:
         with contextlib.suppress(RowError):
             return _collected(name, values, spec)

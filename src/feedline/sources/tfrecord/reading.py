@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Iterable, Set
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, attempt, empty_chunk, join_chunks, leaving_holes
+from feedline.core.chunk import Chunk, attempt, empty_chunk
 from feedline.core.columns import Column, Strings, as_strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, warn
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import Schema, SchemaLike, with_default
 from feedline.dataset import Dataset, dataset_of
-from feedline.engine.sizing import Task, Tasks
 from feedline.engine.source import ColumnSource
-from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors, only
+from feedline.formats.array_record import refuse_array_record
+from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors
 from feedline.formats.example.encode import read_note
 from feedline.formats.example.features import Others, UnexpectedFeature, infer_schema, parse_features
+from feedline.formats.tfds.folder import is_prepared
 from feedline.formats.tfrecord import RECORD, verify
-from feedline.sources.tfrecord.files import Group, RecordFiles
+from feedline.sources.record_source import RecordSource
+from feedline.sources.tfrecord.files import TFRecordFiles
 from feedline.sources.tfrecord.schema import Finding, check_stored, covering, find_schema, reconcile, sampled_lists
 from feedline.storage.files import PathLike, describe_files
 from feedline.storage.listing import is_part
@@ -49,8 +50,18 @@ def from_tfrecord(
         return dataset_of(TFRecordSource(path, schema, raw))
 
 
-class TFRecordSource(ColumnSource):
-    scannable, graph_form = True, "tfrecord"
+def _find_files(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    try:
+        return find_shards(paths, r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zz|\.zlib)?$")
+    except DataError as error:
+        if not error._skippable or not error.place or not is_prepared(error.place):
+            raise
+        remedy = f"TFDS prepared it, so from_tfds reads it, with its shapes and class names. {error.remedy or ''}"
+        raise DataError(error.fact, place=error.place, remedy=remedy.strip()) from None
+
+
+class TFRecordSource(RecordSource[TFRecordFiles]):
+    graph_form = "tfrecord"
 
     def __init__(self, paths: PathLike | Iterable[PathLike], schema: SchemaLike | None, raw: bool) -> None:
         if raw and schema is not None:
@@ -60,23 +71,18 @@ class TFRecordSource(ColumnSource):
         if isinstance(schema, str) and schema.upper() in ("GZIP", "ZLIB"):
             raise PlanError(f"Leave out {schema!r}: compression is found by content.")
         declared = None if schema is None else Schema(schema)
-        names = find_shards(paths, r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zz|\.zlib)?$")
+        names = _find_files(paths)
         if is_part(names[0]):
             warn_of_partitions(names[0])
-        self.records, self.is_declared = RecordFiles(names), declared is not None
-        self.label, self.files = f"from_tfrecord({describe_files(names)})", self.records.files
-        self.part_count = len(names)
-        if any(self.records.compressions):
-            self.streamed_by = "compressed files can only be read from their start. cache() makes them indexed."
+        super().__init__(TFRecordFiles(names))
+        refuse_array_record(self.files[0])
+        self.label, self.is_declared = f"from_tfrecord({describe_files(names)})", declared is not None
         if declared is not None:
             check_storable(declared)
             found = reconcile(declared, self.records)
         else:
             found = Finding(Schema({RECORD: "bytes"}), "raw") if raw else find_schema(self.records)
         self.schema, self.form, self._doubtful = found
-
-    def place(self, record_id: int, offset: int) -> str:
-        return self.records.place(record_id, offset)
 
     def feature_lists(self) -> frozenset[str]:
         """The names that are feature lists in the sample."""
@@ -85,45 +91,16 @@ class TFRecordSource(ColumnSource):
     def identity(self) -> object:
         return self.form == "raw"
 
-    def salvaging(self) -> TFRecordSource:
+    def salvaging(self) -> ColumnSource:
         if self._doubtful:
             warn(
                 f"The first record of {self._doubtful} is damaged. If feedline wrote the file, its types were lost "
                 f"with it. They are inferred as {str(self.schema)!r}; pass schema= to confirm or correct that."
             )
-        other = copy.copy(self)
-        other.records = self.records.salvaging()
-        return other
-
-    def part_lengths(self) -> list[int] | None:
-        return None if self.streamed_by else list(np.diff(self.records.index.firsts).tolist())
-
-    def length(self) -> int:
-        return int(self.records.index.firsts[-1])
-
-    def largest_record(self) -> int:
-        return self.records.index.largest
+        return super().salvaging()
 
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
-        if self._clash:
-            return empty_chunk(self._clash)
-        return self._decoded(self.records.read(rows, epochs), only(self.schema, wanted))
-
-    def scan(
-        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
-    ) -> Tasks:
-        schema = only(self.schema, wanted)
-        decode = functools.partial(self._decoded, schema=schema)
-        stage = leaving_holes(decode, schema) if self.records.is_salvaging else decode
-
-        def run(group: Group) -> Chunk:
-            chunk = join_chunks(list(map(stage, group.parts)))
-            group.work_ahead()
-            return chunk
-
-        with contextlib.closing(self.records.scan(parts, epoch, next_size, multiple)) as groups:
-            for group in groups:
-                yield Task(sum(map(len, group.parts)), functools.partial(run, group))
+        return empty_chunk(self._clash) if self._clash else super().take(rows, epochs, wanted)
 
     def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
         def decode(chunk: Chunk) -> dict[str, Column]:

@@ -1,0 +1,1 @@
+"""The folders that tensorflow-datasets prepares."""
