@@ -106,6 +106,6 @@ def test_the_text_is_never_whole_in_memory(monkeypatch, letter):
     tracemalloc.start()
     try:
         assert len(fl.from_csv("m.csv")) == 60_000
-        assert tracemalloc.get_traced_memory()[1] < 1.9 * size  # The bytes and their text alone would take 2.
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * size  # The bytes and their text would take 2.
     finally:
         tracemalloc.stop()

@@ -1,11 +1,10 @@
-"""from_arrays: arrays, lists, DataFrames and Arrow tables that are already in memory."""
+"""from_arrays: arrays, lists, DataFrames and Arrow tables in memory, and the arrays of HDF5 and Zarr."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -24,13 +23,14 @@ from feedline.core.dtypes import (
     is_real,
     rounded_times,
 )
-from feedline.core.errors import DataError, PlanError, RowError
+from feedline.core.errors import DataError, PlanError, RowError, brief, unknown_column, warn
 from feedline.core.lazy import pa
 from feedline.core.public import with_remedies
 from feedline.core.rounding import watches_for
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType, Schema, SchemaLike, default_of, fits, with_default
 from feedline.core.values import GAP_IN_A_LIST, collect, infer_from_all, is_missing
 from feedline.dataset import Dataset, dataset_of
+from feedline.engine.source import ColumnSource
 from feedline.formats.example.decode import check_storable
 from feedline.formats.tables.arrow import (
     Explanation,
@@ -48,9 +48,16 @@ from feedline.formats.tables.arrow import (
 from feedline.formats.tables.converted import Converted, as_text, within_lists
 from feedline.formats.tables.decimals import decimal_numbers
 from feedline.formats.tables.times import spelled_in_arrow, spelled_times, typed_times
-from feedline.sources.table import PathColumns, TableSource, mark_paths
-from feedline.storage.files import PathLike, path_text
+from feedline.sources.chunked.array import ChunkedArray
+from feedline.sources.chunked.column import ChunkedColumn
+from feedline.sources.chunked.groups import Field, Finder, inner_group, is_chunked, is_from, is_group, is_within, opened
+from feedline.sources.chunked.hdf5 import Handles
+from feedline.sources.chunked.source import ChunkedSource
+from feedline.sources.table import PathColumns, TableSource, as_paths, numbered_row, path_columns
+from feedline.storage.files import PathLike, absolute, path_text
 from feedline.storage.store import StorageOptions, Store
+
+_QUIETLY_HELD_BYTES = 256 << 20
 
 
 @with_remedies
@@ -60,67 +67,120 @@ def from_arrays(
     *,
     paths: PathColumns = None,
     root: PathLike | None = None,
+    group: str | None = None,
+    columns: str | Iterable[str] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The rows of a dict of arrays or lists, a DataFrame or an Arrow table. Arrays are not copied.
+    """The rows of a dict of arrays or lists, a DataFrame, an Arrow table, or an HDF5 or Zarr group or its path.
 
-    `schema`, `paths` and `root` are as in `from_csv`; without `root`, paths are left as they are.
+    Arrays are not copied, and those of HDF5 and Zarr are read as they are needed. `schema`, `paths` and `root` are as
+    in `from_csv`; without `root`, paths are left as they are.
+
+    Args:
+        group: Of an HDF5 file or a Zarr folder: the group that has the arrays, like "train" or "data/train".
+        columns: Those to take, in this order. The name of an inner group stands for all its arrays.
     """
-    with Store.of(storage_options).in_use():
-        given, declared = _by_name(data), Schema(schema or "")
+    with Store.of(storage_options).in_use(), opened(data) as (data, handles):
+        data = data if group is None else inner_group(data, group)
+        given, declared = _by_name(data, handles, columns), Schema(schema or "")
         check_storable(declared)
-        columns = {}
-        for name, values in given.items():
-            try:
-                columns[name] = table_column(name, values, declared.get(name))
-            except RowError as error:
-                raise error.moved(field=name).at(_place(error.row, 0)) from None
-        columns = mark_paths(columns, paths, declared, None if root is None else path_text(root))
-        _check_lengths(columns)
-        return dataset_of(TableSource(f"from_arrays({', '.join(map(repr, columns))})", columns, _place))
+        folder = None if root is None else absolute(path_text(root))
+        return dataset_of(_source(given, declared, paths, folder, is_group(data)))
 
 
-def _place(row: int, _: int) -> str:
-    return f"row {row}"
+def _source(
+    given: dict[str, Any], declared: Schema, paths: PathColumns, root: str | None, is_one_group: bool
+) -> ColumnSource:
+    stated = None if paths is None else [paths] if isinstance(paths, str) else list(paths)
+    columns, types, whole = dict[str, TableColumn | ChunkedColumn](), {}, functools.cache(_read_whole)
+    for name, values in given.items():
+        try:
+            columns[name] = column = _column(name, values, declared.get(name), name in (stated or ()), whole)
+            types[name] = column.spec if isinstance(column, TableColumn) else column.spec()
+        except RowError as error:
+            raise error.moved(field=name).at(numbered_row(error.row, 0)) from None
+    chosen = path_columns(types, stated, declared, columns)
+    for name, column in columns.items():
+        if name in chosen and isinstance(column, TableColumn):
+            columns[name] = as_paths(name, column, root)
+        elif name in chosen and isinstance(column, ChunkedColumn):
+            columns[name] = replace(column, is_path=True, root=root)
+    _check_lengths(columns, is_one_group)
+    label = f"from_arrays({', '.join(map(repr, columns))})"
+    if len(held := {name: each for name, each in columns.items() if isinstance(each, TableColumn)}) == len(columns):
+        return TableSource(label, held, numbered_row)
+    types = {name: each.spec if isinstance(each, TableColumn) else each.spec() for name, each in columns.items()}
+    return ChunkedSource(label, columns, Schema(types))
+
+
+def _column(
+    name: str, values: Any, declared: ColumnType | None, is_path: bool, whole: Callable[[ChunkedArray], Array]
+) -> TableColumn | ChunkedColumn:
+    if not isinstance(values, Field):
+        return table_column(name, values, declared)
+    column = ChunkedColumn(name, values, declared, table_column, is_path)
+    return (
+        column.whole(values.of(whole(values.array))) if values.array.may_change or column.needs_all_values else column
+    )
+
+
+def _read_whole(array: ChunkedArray) -> Array:
+    if array.may_change and len(array) * array.row_bytes > _QUIETLY_HELD_BYTES:
+        warn(f"{array.where} is open for writing, so all of it is read now. To read it as needed, use the mode 'r'.")
+    return array.whole()
 
 
 def is_table(data: Any) -> bool:
-    is_structured = isinstance(data, np.ndarray) and data.dtype.names is not None
-    is_frame = _is(data, "pandas", "DataFrame") or _is(data, "pyarrow", "Table", "RecordBatch")
-    return isinstance(data, Mapping) or is_structured or is_frame
+    is_structured = (isinstance(data, np.ndarray) or is_chunked(data)) and data.dtype.names is not None
+    is_frame = is_from(data, "pandas", "DataFrame") or is_from(data, "pyarrow", "Table", "RecordBatch")
+    return isinstance(data, Mapping) or is_structured or is_frame or is_group(data)
 
 
-def _is(value: Any, module: str, *classes: str) -> bool:
-    """Without importing the module: if it is not loaded, or only half by another thread, the value is not from it."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
-
-
-def _by_name(data: Any) -> dict[str, Any]:
+def _by_name(data: Any, handles: Handles, wanted: str | Iterable[str] | None) -> dict[str, Any]:
     if not is_table(data):
-        hint = " Name them, as in {'x': x, 'y': y}." if isinstance(data, tuple | np.ndarray) else ""
+        is_unnamed = isinstance(data, tuple | np.ndarray) or is_chunked(data)
+        hint = " Name them, as in {'x': x, 'y': y}." if is_unnamed else ""
         raise PlanError(f"Expected a dict of arrays, a DataFrame or an Arrow table, found {describe(data)}.{hint}")
+    chosen = None if wanted is None else list(map(str, [wanted] if isinstance(wanted, str) else wanted))
+    if chosen and is_group(data):
+        chosen = [name.strip("/").replace("/", ".") for name in chosen]
+    pairs = _pairs(data, Finder(handles, chosen))
+    columns = dict(pairs)
+    if len(columns) < len(pairs):
+        raise PlanError("Two columns have the same name.")
+    if unknown := [each for each in chosen or () if not any(is_within(name, each) for name in columns)]:
+        raise unknown_column(unknown[0], dict(_pairs(data, Finder(handles, None))))
+    if not columns:
+        raise PlanError("There are no columns.")
+    return {name: columns[name] for each in chosen for name in columns if is_within(name, each)} if chosen else columns
+
+
+def _pairs(data: Any, finder: Finder) -> list[tuple[str, Any]]:
+    if is_group(data) or is_chunked(data):
+        return list(finder.columns("", data))
     if isinstance(data, np.ndarray):
         pairs = [(name, data[name]) for name in data.dtype.names or ()]
     else:
         pairs = list(data.items() if hasattr(data, "items") else zip(data.schema.names, data.columns, strict=True))
-    columns = {str(name): values for name, values in pairs}
-    if len(columns) < len(pairs) or not pairs:
-        raise PlanError("Two columns have the same name." if pairs else "There are no columns.")
-    return columns
+    chosen = ((str(name), values) for name, values in pairs if finder.leads_to_chosen(str(name)))
+    return [pair for name, values in chosen for pair in finder.columns(name, values)]
 
 
-def _check_lengths(columns: dict[str, TableColumn]) -> None:
-    (first, length), *others = ((name, len(column)) for name, column in columns.items())
+def _check_lengths(columns: Mapping[str, Sized], is_one_group: bool) -> None:
+    lengths = {name: len(column) for name, column in columns.items()}
+    (first, length), *others = lengths.items()
     for name, found in others:
         if found != length:
-            raise DataError(f"expected {length:,} rows, as in {first!r}, found {found:,}", field=name)
+            remedy = f"Choose arrays of one length with columns= or group=. The lengths are {brief(lengths, 400)}."
+            fact = f"expected {length:,} rows, as in {first!r}, found {found:,}"
+            raise DataError(fact, field=name, remedy=remedy if is_one_group else None)
 
 
 def table_column(name: str, values: Any, declared: ColumnType | None) -> TableColumn:
     """Times and decimals that do not fit fail when their row is read, as in a CSV file. Other values fail now."""
-    if _is(values, "pandas", "Series", "Index"):
+    if is_from(values, "pandas", "Series", "Index"):
         values = _from_pandas(values)
-    if _is(values, "pyarrow", "Array", "ChunkedArray"):
+    if is_from(values, "pyarrow", "Array", "ChunkedArray"):
         return _from_arrow(name, plain_arrow(values), declared)
     if isinstance(values, np.ma.MaskedArray):
         rows = [None if np.ma.is_masked(row) else np.asarray(row) for row in values]

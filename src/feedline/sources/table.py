@@ -22,6 +22,7 @@ from feedline.core.schema import ColumnType, Schema
 from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
 from feedline.formats.tables.cells import Cells
+from feedline.formats.tables.slices import by_slices
 from feedline.storage.files import File, PathLike, absolute, path_text
 from feedline.storage.store import URI
 
@@ -89,6 +90,11 @@ def several(files: Sequence[File]) -> str:
     return files[0].name + (f" and {len(files) - 1:,} more" if files[1:] else "")
 
 
+def numbered_row(row: int, _: int) -> str:
+    """The place of a row that has no other."""
+    return f"row {row}"
+
+
 def typed_cells(cells: Cells, spec: ColumnType | None, place: Callable[[int, int], str]) -> TableColumn:
     """For cells that are not simply the rows of one file, which is how their own errors count them."""
     try:
@@ -117,12 +123,12 @@ class TableSource(ColumnSource):
         return self._place(record_id, offset)
 
     def identity(self) -> object:
-        columns = [(column.values.contents(), column.bad, column.wrong) for column in self._columns.values()]
+        columns = [(_contents(each.stored), each.finish, each.bad, each.wrong) for each in self._columns.values()]
         return columns, list(self._parts)  # The same rows in other files make other shards.
 
     def contents(self) -> Any:
         return [
-            _file_names(column.values) if column.spec.dtype == "path" else column.values.contents()
+            _file_names(column) if column.spec.dtype == "path" else _contents(column.values)
             for column in self._columns.values()
         ]
 
@@ -159,10 +165,30 @@ def take_cells(
     return {name: take(name) for name in columns if name in wanted}
 
 
-def _file_names(paths: Column) -> Any:
+def _contents(column: Column) -> Any:
+    """As `Column.contents`, but without a copy of strings that lie in a row already."""
+    if isinstance(column, Strings) and len(column) and np.array_equal(column.starts[1:], column.ends[:-1]):
+        return column.data[column.starts[0] : column.ends[-1]], column.ends - column.starts
+    return column.contents()
+
+
+def _file_names(column: TableColumn) -> Any:
     """Without their folders, so that data is still known after it has moved."""
-    if not isinstance(paths, Strings) and not all(isinstance(path, str) for path in paths.rows()):
-        return paths.contents()
+    stored, names = column.stored, bytearray()
+    if not isinstance(stored, Strings) and not column.finish and not all(isinstance(row, str) for row in stored.rows()):
+        return stored.contents()
+
+    def add(rows: slice) -> tuple[Array]:
+        paths = stored.slice(rows.start, rows.stop)
+        data, sizes = _last_parts(column.finish(paths) if column.finish else paths)
+        names.extend(data.data)
+        return (sizes,)
+
+    sizes = by_slices(add, len(stored))[0]
+    return np.frombuffer(names, np.uint8), sizes
+
+
+def _last_parts(paths: Column) -> Any:
     data, sizes = as_strings(paths, True).contents()
     bounds, slashes = offsets_of(sizes), np.append(-1, np.flatnonzero(data == ord("/")))
     starts = np.maximum(bounds[:-1], slashes[np.searchsorted(slashes, bounds[1:]) - 1] + 1)
@@ -193,13 +219,6 @@ def path_columns(
     found = {name for name in is_text if paths is None and is_named_like_a_path(name)}
     found |= stated_paths(paths, declared, names) | {name for name, spec in types.items() if spec.dtype == "path"}
     return {name for name in found if not types[name].shape or types[name].dtype != "path"}
-
-
-def mark_paths(
-    columns: dict[str, TableColumn], paths: PathColumns, declared: Schema, root: str | None
-) -> dict[str, TableColumn]:
-    chosen = path_columns({name: column.spec for name, column in columns.items()}, paths, declared, columns)
-    return {name: as_paths(name, column, root) if name in chosen else column for name, column in columns.items()}
 
 
 def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:

@@ -120,10 +120,11 @@ class _Points:
     """Raises the doubts about numbers like 1.250 that the rest of their column, in the other files, leaves open."""
 
     def __init__(self, parts: Sequence[dict[str, Cells]], options: CsvOptions) -> None:
-        self._parts, self._options = parts, options
+        self._options = options
         # Each takes a pass over all the files, so it is only asked when one file has a doubt, and only once.
-        self._is_numbers = functools.cache(self._find_if_numbers)
-        self._has_commas = functools.cache(lambda name: has_decimal_commas(self._whole(name)))
+        # Neither refers to `self`: that cycle would keep the files' cells in memory after they are joined.
+        self._is_numbers = functools.cache(lambda name: _is_numbers(parts, name, options))
+        self._has_commas = functools.cache(lambda name: has_decimal_commas(_whole(parts, name)))
 
     def check(self, file: str, part: dict[str, Cells], any_has_commas: bool) -> None:
         if not any_has_commas:
@@ -138,12 +139,14 @@ class _Points:
                 if not self._has_commas(name):
                     check_points(file, [cells.trimmed], cells.decimal, self._options)
 
-    def _whole(self, name: str) -> Any:
-        return pa.concat_arrays([part[name].trimmed for part in self._parts if name in part])
 
-    def _find_if_numbers(self, name: str) -> bool:
-        is_declared = name in self._options.schema and self._options.schema[name].dtype in NUMBERS
-        return is_declared or bool(matching(self._whole(name), _NUMBER_WITH_EITHER_MARK).all())
+def _whole(parts: Sequence[dict[str, Cells]], name: str) -> Any:
+    return pa.concat_arrays([part[name].trimmed for part in parts if name in part])
+
+
+def _is_numbers(parts: Sequence[dict[str, Cells]], name: str, options: CsvOptions) -> bool:
+    is_declared = name in options.schema and options.schema[name].dtype in NUMBERS
+    return is_declared or bool(matching(_whole(parts, name), _NUMBER_WITH_EITHER_MARK).all())
 
 
 def _other_mark(file: str, cells: Cells) -> DataError:

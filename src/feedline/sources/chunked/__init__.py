@@ -1,0 +1,1 @@
+"""The arrays of HDF5 and Zarr, which `from_arrays` leaves in their files."""

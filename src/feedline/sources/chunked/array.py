@@ -1,0 +1,117 @@
+"""What the source needs of an array that is stored in chunks."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dtypes import Array
+from feedline.core.errors import DataError, RowError
+from feedline.engine.identity import digest_of
+from feedline.storage.files import File
+
+Span = tuple[int, int]  # A first row, and the one after the last.
+
+_HASHED_AT_ONCE = 16 << 20
+_OBJECT_BYTES = 64  # About the least that a string or an array takes in Python.
+
+
+class ChunkedArray(ABC):
+    """A band is the stored chunks that hold the same rows: the least that can be decoded to get one of them.
+
+    Attributes:
+        where: Its file and name, for messages.
+        band_rows: How many rows a band has; 1 if any row can be read by itself.
+        dtype: Of objects, it tells what they are in its metadata, under "vlen", as h5py's does.
+        gives_text: Whether text comes as str. h5py gives all strings as bytes.
+        may_change: Whether it is open for writing in a way that rules out reading it later.
+        is_plain: Whether its rows are bytes at known places in a file, which `plain_rows` reads.
+        files: Those whose stamps cover its values.
+    """
+
+    where: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    band_rows: int
+    gives_text = may_change = is_plain = False
+    files: Sequence[File] = ()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return max(math.prod(self.shape[1:]) * (self.dtype.itemsize + _OBJECT_BYTES * self.dtype.hasobject), 1)
+
+    @abstractmethod
+    def _slice(self, start: int, stop: int) -> Array:
+        """As its library reads it."""
+
+    @abstractmethod
+    def _is_damage(self, error: Exception) -> bool:
+        """Whether the rows that were asked for are to blame, rather than the file or store as a whole."""
+
+    def stamp(self) -> object:
+        """Changes when its values do, without reading them; None if nothing does."""
+        return None
+
+    def plain_rows(self, rows: Array) -> Array:
+        raise NotImplementedError
+
+    def read_each(self, spans: Sequence[Span]) -> list[Array]:
+        return [self.read(*span) for span in spans]
+
+    def read(self, start: int, stop: int) -> Array:
+        try:
+            values = self._slice(start, stop)
+        except DataError as error:
+            raise error._for_all()._in_row(0) from error.__cause__
+        except Exception as error:  # Each codec and store has its own kinds.
+            fact = f"cannot read rows {start} to {stop - 1} of {self.where} ({error})"
+            is_damage = not getattr(error, "errno", None) and self._is_damage(error)
+            remedy = "It is damaged there." if is_damage else "Its file or store must stay open and within reach."
+            fault = RowError(0, fact, remedy=remedy)
+            fault.skippable &= is_damage
+            raise fault from None
+        if values.shape != (stop - start, *self.shape[1:]):
+            raise DataError(f"{self.where} was resized", remedy="Make the dataset again.")._for_all()._in_row(0)
+        return values
+
+    def whole(self) -> Array:
+        try:
+            return self.read(0, len(self))
+        except RowError as error:
+            raise error.at(None) from None
+
+    def version(self) -> object:
+        """For a cache's key. Where no stamp tells, the values must."""
+        if (stamp := self.stamp()) is not None:
+            return stamp
+        step = self.band_rows * max(_HASHED_AT_ONCE // (self.band_rows * self.row_bytes), 1)
+        return [self._digest(start, min(start + step, len(self))) for start in range(0, len(self), step)]
+
+    def sample(self) -> object:
+        """For a saved state: what tells it from most others, wherever it lies."""
+        ends = [self._digest(row, row + 1) for row in (0, len(self) - 1) if len(self)]
+        return self.shape, self.band_rows, ends
+
+    def _digest(self, start: int, stop: int) -> object:
+        try:
+            return digest_of(_fields(self.read(start, stop)))
+        except RowError as error:
+            if not error.skippable:
+                raise error.at(None) from None
+        if stop - start <= self.band_rows:
+            return "damaged"  # That is told when its rows are read.
+        return [self._digest(at, min(at + self.band_rows, stop)) for at in range(start, stop, self.band_rows)]
+
+
+def _fields(values: Array) -> Any:
+    """Without the padding between them, which may hold anything."""
+    if values.dtype.names:
+        return [_fields(values[name]) for name in values.dtype.names]
+    return values.tolist() if values.dtype.kind == "T" else values
