@@ -28,7 +28,7 @@ from feedline.engine.source import ColumnSource
 from feedline.formats.cache_file import CacheReader, CacheWriter
 from feedline.ops.read import Read
 from feedline.storage import cache_store
-from feedline.storage.files import File, PathLike, as_spelt_on_disk, path_text
+from feedline.storage.files import File, PathLike, as_spelt_on_disk, outermost, path_text
 from feedline.storage.store import Missing, Store, for_each_path, is_uri
 
 
@@ -245,7 +245,7 @@ class Notes:
 
     def opening(self, paths: Iterable[str]) -> None:
         """Before the file is read, so that a change during the fill shows afterwards."""
-        new = [path for path in paths if path not in self.stamps]
+        new = [path for path in outermost(paths) if path not in self.stamps]
         self.stamps.update(zip(new, for_each_path(_stamp_at, new), strict=True))
 
     def skipped(self, policy: Any, error: DataError) -> None:
