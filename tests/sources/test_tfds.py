@@ -175,7 +175,8 @@ def test_types_and_classes(rich):
     data = fl.from_tfds(rich, "train")
     assert data.classes == ["cat", "dög"] and data.select("objects/kind").classes == ["x", "y", "z"]
     expected = """audio: int64[?] @ 8000; free: float32[?, 2, ?]; image: bytes; objects/box: float32[?, 4]
-        video: bytes[?]; rare: int32 = -2147483648; three: float32[3, 2]; deep: int32[?, 2]; steps/seen/pose: float64[?, 2]"""
+        video: bytes[?]; rare: int32 = -2147483648; three: float32[3, 2]; deep: int32[?, 2]
+        steps/seen/pose: float64[?, 2]"""
     assert dict(fl.Schema(expected)).items() <= dict(data.schema).items()
 
 
