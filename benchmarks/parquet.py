@@ -64,16 +64,16 @@ def batches(way, path, size):
 
 
 def one_pass(way, path, size):
-    """Seconds from opening to the last batch, the rows, and the peak of anonymous memory above the imports."""
+    """Seconds from opening to the last batch, by the clock and of the processor; rows; and the peak of memory."""
     import pyarrow.compute
     import pyarrow.parquet  # noqa: F401
 
     import feedline as fl
 
     next(iter(fl.from_arrays(documents(9, 0)).batch(2, ragged=True)))
-    peak, start = watch_memory(before := anonymous_mb()), time.perf_counter()
+    peak, start = watch_memory(before := anonymous_mb()), np.array([time.perf_counter(), time.process_time()])
     rows = sum(batches(way, path, size))
-    return time.perf_counter() - start, rows, peak[0] - before
+    return time.perf_counter() - start[0], time.process_time() - start[1], rows, peak[0] - before
 
 
 def main():
@@ -85,15 +85,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     (folder := arguments.data / "parquet").mkdir(parents=True, exist_ok=True)
-    print(f"{'':32}{'seconds':>9}{'rows/s':>12}{'MB':>7}")
+    print(f"{'':32}{'seconds':>9}{'CPU':>7}{'rows/s':>12}{'MB':>7}")
     for name in arguments.only:
         if not (path := folder / f"{name.replace(' ', '-')}.parquet").exists():
             write(name, folder / "writing")
             (folder / "writing").rename(path)
         ways, size = cases[name]
         for way in ways:
-            seconds, rows, peak = apart(one_pass, way, str(path), size, rounds=arguments.rounds, module="parquet")
-            print(f"{name:14}{way:18}{seconds:9.2f}{rows / seconds:12,.0f}{peak:7.0f}", flush=True)
+            seconds, cpu, rows, peak = apart(one_pass, way, str(path), size, rounds=arguments.rounds, module="parquet")
+            print(f"{name:14}{way:18}{seconds:9.2f}{cpu:7.2f}{rows / seconds:12,.0f}{peak:7.0f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ Fault = Callable[[], RowError]  # A new one each time, since whoever catches it 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 16, "BYTE_ARRAY": 16}
 _LEAST_COLUMN_BYTES = 32 << 10  # Of a block. With less, the Python for each column would outweigh its decoding.
 _LARGEST_DICTIONARY = 32 << 20
+_WRITE_BATCH = 1024  # pyarrow writes so many values before it gives up a dictionary that has grown too large.
 _LOCAL_BUFFERS, _REMOTE_BUFFERS, _LEAST_BUFFER = 2 << 20, 16 << 20, 16 << 10
 # Arrow finds these before it gives any value of the page. Other damage may have spoilt values before it showed.
 _OF_A_WHOLE_PAGE = re.compile("checksum|compress|inflate|page header", re.IGNORECASE)
@@ -101,7 +102,10 @@ class Layout(NamedTuple):
 
 def _decoded_bytes(footer: Footer, number: int, chunk: Any) -> int:
     width = _VALUE_BYTES.get(kind := chunk.physical_type) or footer.metadata.schema.column(number).length
-    return int(chunk.num_values * width + chunk.total_uncompressed_size * (kind == "BYTE_ARRAY"))
+    size, count = chunk.total_uncompressed_size * (kind == "BYTE_ARRAY"), chunk.num_values
+    if size > _LARGEST_DICTIONARY and chunk.has_dictionary_page and count > _WRITE_BATCH:
+        size = size * count // (count - _WRITE_BATCH)  # The first batch may be repeats, which take no room.
+    return int(count * width + size)
 
 
 def _stays_encoded(chunk: Any) -> bool:
@@ -122,7 +126,7 @@ def _bytes_of_data_pages(chunk: Any) -> int:
 def dictionary_bytes(group: RowGroup, name: str) -> int:
     """Roughly, and only if the column has enough strings in this group for their repeats to matter."""
     chunks = group.footer.chunks(group.metadata, name).values()
-    many = (chunk for chunk in chunks if chunk.num_values > 1024 and _stays_encoded(chunk))
+    many = (chunk for chunk in chunks if chunk.num_values > _WRITE_BATCH and _stays_encoded(chunk))
     return sum(chunk.total_uncompressed_size - _bytes_of_data_pages(chunk) for chunk in many)
 
 
