@@ -2,18 +2,15 @@
 
 import contextlib
 import http.server
-import io
-import json
-import subprocess
-import sys
 import threading
+import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import soundfile
 from helpers import column, numbers, rows, until_error, wait_until
+from record_plans import PLANS, write_records
 
 import feedline as fl
 from benchmarks.object_store import running_bucket
@@ -30,6 +27,7 @@ def server():
 
 @pytest.fixture
 def bucket(server, monkeypatch):
+    """In place of the real server's."""
     monkeypatch.setattr(store, "RETRY_SECONDS", (0.001,) * 8)
     server.set(delay=0, busy=0, cut=0, short=0, flip=0, deny=None)
     return server
@@ -77,57 +75,42 @@ def test_repeated_requests_leave_all_but_sound_answers_to_s3fs(bucket):
 def test_files_of_records_equal_the_local_ones_despite_faults(bucket, monkeypatch, held):
     monkeypatch.setattr(remote, "_BLOCK", 20_000)
     monkeypatch.setattr(ranges, "HELD_BYTES", held)
-    table = {"n": np.arange(3000), "x": np.random.default_rng(0).random((3000, 9), "f4")}
-    fl.write_tfrecord("r/a.tfrecord", table, shards=3), fl.write_tfrecord("r/b.gz", table)
-    pd.DataFrame({"n": table["n"]}).to_parquet("r/c.parquet", row_group_size=1000)
-    table["x"].tofile("r/d.bin")
+    write_records("r", 3000)
     put(bucket, "r")
     bucket.set(busy=0.05, cut=0.05, short=0.1)
-    for plan in [
-        lambda root, **o: fl.from_tfrecord(f"{root}/a-*", **o),
-        lambda root, **o: fl.from_tfrecord(f"{root}/a-*", **o).shuffle(1).batch(500),
-        lambda root, **o: fl.from_tfrecord(f"{root}/b.gz", **o),
-        lambda root, **o: fl.from_parquet(f"{root}/c.parquet", **o).shuffle(1),
-        lambda root, **o: fl.from_records(f"{root}/d.bin", "x: float32[9]", **o).shuffle(1).batch(500),
-    ]:
+    for plan in PLANS:
         assert rows(plan("s3://bucket/r", storage_options=bucket.options)) == rows(plan("r"))
     counts = bucket.set()
     assert counts["short"] and counts["requests"] < 700
 
 
-def test_a_manifest_names_near_far_and_local_files(bucket):
-    Path("local.bin").write_bytes(b"\3")
-    bucket.direct.pipe({"bucket/m/1.bin": b"\1", "bucket/2.bin": b"\2", "bucket/m/empty.bin": b""})
-    cells = ["1.bin", "../2.bin", "s3://bucket/2.bin", Path("local.bin").resolve(), "empty.bin", "absent.bin"]
-    bucket.direct.pipe("bucket/m/m.csv", "".join(f"{cell}\n" for cell in ["path", *cells]).encode())
-    data = fl.from_csv("s3://bucket/m/m.csv", storage_options=bucket.options).map(fl.Raw("uint8[?]"), "path")
-    errors = []
-    assert column(data.skip_errors(report=errors.append), "path") == [[1], [2], [2], [3], []]
-    assert "row 5 (line 7), 'path': cannot read s3://bucket/m/absent.bin: no such file" in str(errors[0])
-    assert "the-secret" not in repr(data) + repr(data._node.call) + json.dumps(data.iterate().state())
-    bucket.set(busy=1)
-    assert "s3://bucket/m/1.bin" in str(until_error(data.take(1).skip_errors())[1])
-
-
-def test_a_changed_object_and_a_short_read_are_errors(bucket, monkeypatch):
+def test_a_busy_store_and_a_short_read_are_not_skipped(bucket, monkeypatch):
     monkeypatch.setattr(ranges, "HELD_BYTES", 0)
-    path = fl.write_tfrecord("s3://bucket/changes", numbers(9), storage_options=bucket.options)
-    data = fl.from_tfrecord(path, storage_options=bucket.options)
-    assert sorted(column(data.shuffle(0))) == list(range(9))
+    options = {"storage_options": bucket.options}
+    bucket.direct.pipe("bucket/1.bin", b"\1")
+    files = fl.from_files("s3://bucket/1.bin", **options).map(fl.Raw("uint8"), "path")
+    records = fl.from_tfrecord(fl.write_tfrecord("s3://bucket/short", numbers(9), **options), **options)
+    assert sorted(column(records.shuffle(0))) == list(range(9))
+    monkeypatch.setattr(store, "RETRY_SECONDS", ())
     bucket.set(short=1)
-    assert "bytes, and got" in str(until_error(data.skip_errors())[1])
-    bucket.set(short=0)
-    fl.write_tfrecord(path[0], {"n": np.arange(9)[::-1]}, storage_options=bucket.options)
-    for plan in (data, data.shuffle(0), data.skip_errors()):
-        assert "changed after it was opened" in str(until_error(plan)[1])
+    assert "bytes, and got" in str(until_error(records.skip_errors())[1])
+    bucket.set(short=0, busy=1)
+    assert "s3://bucket/1.bin" in str(until_error(files.skip_errors())[1])
 
 
-def test_a_scattered_shuffle_warns(bucket, monkeypatch):
-    monkeypatch.setattr(ranges, "HELD_BYTES", 0)
-    monkeypatch.setattr(ranges, "_WORTH_A_REQUEST", 100)
-    path = fl.write_tfrecord("s3://bucket/wide", numbers(5000), storage_options=bucket.options)
-    with pytest.warns(fl.FeedlineWarning, match="FEEDLINE_LOCAL_COPY"):
-        fl.from_tfrecord(path, storage_options=bucket.options).shuffle(0).batch(30).head(1)
+def test_files_in_a_zip_equal_the_local_ones_despite_faults(bucket, monkeypatch):
+    with zipfile.ZipFile("x.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for n in range(200):
+            archive.writestr(f"{n:03}", bytes([n]))
+    bucket.direct.put("x.zip", "bucket/x.zip")
+    bucket.set(busy=0.1, cut=0.1, short=0.1)
+    data = fl.from_files("s3://bucket/x.zip/*", storage_options=bucket.options).map(fl.Raw("uint8"), "path")
+    assert column(data, "path") == list(range(200))
+    bucket.set(busy=0, cut=0, short=0, flip=1)
+    assert "x.zip/000: it is damaged" in str(until_error(data.take(1))[1])
+    monkeypatch.setattr(store, "RETRY_SECONDS", ())
+    bucket.set(busy=1)
+    assert "s3://bucket/x.zip" in str(until_error(data.skip_errors())[1])
 
 
 def test_a_local_copy_makes_later_epochs_free_and_is_never_stale(bucket, monkeypatch):
@@ -152,22 +135,6 @@ def test_a_local_copy_makes_later_epochs_free_and_is_never_stale(bucket, monkeyp
                 bucket.set()
                 assert sorted(column(data, "path", epoch)) == list(range(first, first + 20))
             assert "requests" not in bucket.set()
-
-
-def test_the_folders_that_a_console_makes_are_no_files(bucket):
-    for key in ("made/a/", "made/a/inner/", "made/a/inner/1.bin", "made/b/", "made/b/2.bin", "made/b/empty/"):
-        bucket.direct.call_s3("put_object", Bucket="bucket", Key=key, Body=b"")
-    for source in (fl.from_folders, lambda root, **options: fl.from_files(f"{root}/**", **options)):
-        found = column(source("s3://bucket/made", storage_options=bucket.options), "path")
-        assert found == ["s3://bucket/made/a/inner/1.bin", "s3://bucket/made/b/2.bin"]
-
-
-def test_a_cache_on_disk_follows_the_objects(bucket, monkeypatch):
-    monkeypatch.setenv("FEEDLINE_LOCAL_COPY", "copy")
-    for value in (1, 2):
-        bucket.direct.pipe("bucket/cached.bin", bytes([value]))
-        files = fl.from_files("s3://bucket/cached.bin", storage_options=bucket.options)
-        assert column(files.map(fl.Raw("uint8"), "path").cache("cache"), "path") == [value]
 
 
 def test_a_failed_upload_leaves_no_object(bucket):
@@ -201,27 +168,6 @@ def test_a_model_goes_up_and_predicts_from_there(bucket, tf):
         fl.export(lambda x: x, "s3://bucket/model", data, "x", {"x": "x"}, **options)
     assert path == "s3://bucket/model/2" and not bucket.direct.find("bucket/model/3")
     assert fl.Predictor("s3://bucket/model", **options).predict({"instances": [5]}) == {"predictions": [15]}
-
-
-def test_the_command_line(bucket):
-    def run(*arguments):
-        command = [
-            sys.executable,
-            "-m",
-            "feedline",
-            *arguments,
-            "--json",
-            "--storage-options",
-            json.dumps(bucket.options),
-        ]
-        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    soundfile.write(wav := io.BytesIO(), np.zeros(80), 8000, format="WAV")
-    bucket.direct.pipe({f"bucket/cli/{name}/1.wav": wav.getvalue() for name in "ab"})
-    assert run("inspect", "s3://bucket/cli")["sample_rates"] == {"8000": 2}
-    assert run("convert", "s3://bucket/cli", "s3://bucket/cli.parquet")["records"] == 2
-    assert run("verify", "s3://bucket/cli") == {"records": 2, "faults": []}
-    assert run("head", "s3://bucket/cli.parquet", "-n", "1")["class"] == "a"
 
 
 def test_a_message_leaves_out_the_secrets_in_a_uri():

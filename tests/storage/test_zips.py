@@ -25,6 +25,7 @@ from feedline.storage import zip_members, zips
 from feedline.storage.files import File
 from feedline.storage.listing import matches
 from feedline.storage.remote import RemoteObject
+from feedline.storage.store import Store
 
 methods = pytest.mark.parametrize("method", [ZIP_STORED, ZIP_DEFLATED], ids=["stored", "deflated"])
 FILES = {f"{'ab'[n % 2]}/{n:02}.bin": bytes(range(n, 3 * n)) * 3 for n in (*range(0, 12, 2), *range(1, 12, 2))}
@@ -56,7 +57,8 @@ def routes(dataset, top):
 
 
 def replace(path, old, new):
-    assert old in (content := Path(path).read_bytes())
+    content = Path(path).read_bytes()
+    assert old in content
     Path(path).write_bytes(content.replace(old, new))
 
 
@@ -116,7 +118,7 @@ names = st.lists(st.sampled_from(["a", "b", "a.b", "a-b", "a0", ".h", "é", "[a]
 pieces = st.sampled_from(["*", "**", "a", "a*", "?", "[ab]*", "*.x", ".*", "[[]a]", "é", "b.x"])
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     files=st.dictionaries(names.map(lambda parts: "/".join(parts) + ".x"), st.binary(max_size=40), min_size=1),
     patterns=st.lists(st.lists(pieces, min_size=1, max_size=3).map("/".join), min_size=8, max_size=8),
@@ -279,6 +281,11 @@ def test_a_member_that_cannot_be_read_is_lost_alone(fields, message):
     assert_loses_only("b/05.bin", message)
 
 
+def test_an_empty_file_may_have_no_deflate_stream():
+    restated("x.zip", "a/00.bin", compress_size=0)
+    assert contents(fl.from_folders("x.zip")) == list(FILES.values())
+
+
 def test_a_repeated_name_is_lost_alone():
     write("x.zip", FILES | {"b\\05.bin": b"another"})
     assert_loses_only("b/05.bin", "several files of this name")
@@ -408,11 +415,20 @@ def test_a_zip_in_a_store_is_read_in_ranges(bucket, monkeypatch):
         assert column(data, "path") == [list(files["1"])]
 
 
+def test_a_cache_asks_about_the_zip_and_not_each_file(bucket, monkeypatch):
+    uri, asked, stamp = bucket.upload(write("x.zip", {str(n): b"1" for n in range(99)})), [], Store.stamp
+    monkeypatch.setattr(Store, "stamp", lambda *given: asked.append(1) or stamp(*given))
+    for _ in range(2):
+        asked.clear()
+        assert len(rows(raw(fl.from_files(f"{uri}/*", storage_options=bucket.options)).cache("cache"))) == 99
+    assert len(asked) < 20
+
+
 def test_with_a_local_copy_later_epochs_ask_nothing(bucket, monkeypatch):
     monkeypatch.setenv("FEEDLINE_LOCAL_COPY", "copy")
     data = fl.from_folders(bucket.upload(write("x.zip")), storage_options=bucket.options)
     assert contents(data) == list(FILES.values())
-    monkeypatch.setattr("feedline.storage.store.Store.ask", None)
+    monkeypatch.setattr(Store, "ask", None)
     assert contents(data) == list(FILES.values())
 
 

@@ -15,6 +15,7 @@ from feedline.core.errors import DataError, PlanError, brief, suggestion, warn
 from feedline.core.public import with_remedies
 from feedline.core.schema import ColumnType
 from feedline.dataset import Dataset, dataset_of
+from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn
 from feedline.sources.named_files import are_patterns, joined_files
 from feedline.sources.table import TableSource
@@ -59,12 +60,12 @@ def from_folders(
         return dataset_of(_folders_source(root, pattern, classes))
 
 
-def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
+def _listing(label: str, names: list[str], /, **others: TableColumn) -> ColumnSource:
     return _table(label, {"path": _paths(names), **others}, names, [names])
 
 
-def _table(label: str, columns: dict[str, TableColumn], leading: list[str], files: Iterable[list[str]]) -> TableSource:
-    source = TableSource(label, columns, functools.partial(_place, Strings.of(leading, True)))
+def _table(label: str, columns: dict[str, TableColumn], leading: list[str], files: Iterable[list[str]]) -> ColumnSource:
+    source: ColumnSource = TableSource(label, columns, functools.partial(_place, Strings.of(leading, True)))
     if any(map(any_in_zip, files)):
         source.graph_form = None  # TensorFlow could not open them.
     return source
@@ -76,7 +77,7 @@ def _paths(names: list[str]) -> TableColumn:
     return TableColumn(ColumnType("path"), paths)
 
 
-def _joined_source(patterns: Mapping[str, PathLike]) -> TableSource:
+def _joined_source(patterns: Mapping[str, PathLike]) -> ColumnSource:
     joined = joined_files(patterns)
     columns = {name: _paths(names) for name, names in joined.files.items()}
     columns |= {name: TableColumn(ColumnType("text"), Strings.of(own, True)) for name, own in joined.fields.items()}
@@ -89,7 +90,7 @@ def _place(names: Strings, row: int, _: int) -> str:
     return f"{names.slice(row, row + 1).rows()[0]}, record {row}"
 
 
-def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
+def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> ColumnSource:
     top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")

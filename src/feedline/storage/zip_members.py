@@ -132,8 +132,8 @@ def _inflated(entries: Array, packed: Strings) -> Strings:
 
 
 def _inflated_alone(entry: Any, packed: memoryview) -> bytes:
-    """This way tells which member is damaged, and how."""
-    return b"".join(_checked(entry, _Cursor(0, len(packed)).pieces(io.BytesIO(packed))))
+    """This way tells which member is damaged, and how. Some tools write no stream at all for an empty one."""
+    return b"".join(_checked(entry, _Cursor(0, len(packed)).pieces(io.BytesIO(packed)) if packed else iter(())))
 
 
 @dataclass
@@ -149,7 +149,7 @@ class _Cursor:
         return _Cursor(self.packed_at, self.packed_end, self.at, self.stream.copy())
 
     def pieces(self, opened: BinaryIO, stop: int = 1 << 62) -> Iterator[bytes]:
-        while self.at < stop and not self.stream.eof and self.packed_end:
+        while self.at < stop and not self.stream.eof:
             opened.seek(self.packed_at)
             given = opened.read(min(_PACKED_PIECE, self.packed_end - self.packed_at))
             try:
