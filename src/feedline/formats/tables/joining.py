@@ -166,10 +166,12 @@ def joined(files: Sequence[dict[str, Cells]], name: str, bounds: Array, decimal:
         return files[0][name]
     is_same = all(file[name].trimmed.equals(file[name].raw) for file in files)
     wholes = [GrowingCells() for _ in range(1 if is_same else 2)]
-    for file in files:
+    for count, file in enumerate(files, 1):
         for whole, cells in zip(wholes, (file[name].raw, file[name].trimmed), strict=False):
             whole.add(cells)
         file[name] = replace(file[name], raw=None, trimmed=None)
+        if count % 16 == 0:  # Arrow would keep the memory for itself, and the whole lies outside its pool.
+            pa.default_memory_pool().release_unused()
     raw = wholes[0].finished()
     trimmed = raw if is_same else wholes[1].finished()
     for file, (start, stop) in zip(files, itertools.pairwise(bounds.tolist()), strict=True):

@@ -32,7 +32,8 @@ class _NeedsWholeText(Exception):
 
 
 def is_large(file: File) -> bool:
-    return file.size > 2 * PIECE_BYTES
+    """Remote ones gain more from being fetched several at a time."""
+    return file.size > (2 * PIECE_BYTES if file.remote else PIECE_BYTES // 4)
 
 
 def read_in_pieces(file: File, options: CsvOptions, *, reports: bool, is_part: bool) -> Table | None:
