@@ -1,3 +1,4 @@
+import json
 import os
 import threading
 import uuid
@@ -56,6 +57,23 @@ def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, with an empty cache."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def run(capsys):
+    """Gives the exit status, the output (parsed, with --json) and the messages."""
+
+    from feedline.cli import main
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        if "--json" in arguments and out:
+            out = list(map(json.loads, out.splitlines())) if arguments[0] == "head" else json.loads(out)
+        return ended.value.code, out, err
+
+    return command
 
 
 @pytest.fixture

@@ -15,24 +15,8 @@ import soundfile
 from helpers import CORPUS, column, corpus_files, example, needs_corpus, plain, rows, run_python, write_payloads
 
 import feedline as fl
-from feedline.cli import main
 
 pytestmark = pytest.mark.filterwarnings("always::feedline.FeedlineWarning")
-
-
-@pytest.fixture
-def run(capsys):
-    """Gives the exit status, the output (parsed, with --json) and the messages."""
-
-    def command(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(list(map(str, arguments)))
-        out, err = capsys.readouterr()
-        if "--json" in arguments and out:
-            out = list(map(json.loads, out.splitlines())) if arguments[0] == "head" else json.loads(out)
-        return ended.value.code, out, err
-
-    return command
 
 
 def dataset_of(found):

@@ -410,3 +410,23 @@ def test_parquet_is_named(tfds, original, tmp_path):
         fl.from_tfds(folder, "train")
     data = fl.from_parquet(folder / "toy-train.parquet-*").map(fl.Example("n: int64"), "data")
     assert numbers(data) == numbers(fl.from_tfds(original, "train"))
+
+
+@pytest.mark.filterwarnings("always::feedline.FeedlineWarning")
+def test_the_command_line_knows_a_prepared_folder(tfds, run, capsys):
+    features, splits = {"label": tfds.features.ClassLabel(names=["n", "y"])}, {"train": [1, 1, 1], "test": [0]}
+    splits = {name: [{"label": label} for label in labels] for name, labels in splits.items()}
+    prepare(tfds, "plain", features, splits, 1)
+    folder = prepare(tfds, "other", features, splits, 1, file_format="array_record")
+    capsys.readouterr()
+    status, found, _ = run("inspect", "plain/toy", "--json")
+    assert (status, found["kind"], found["columns"]["label"]["classes"]) == (0, "tfds", {"y": 3, "n": 1})
+    exec(found["python"], namespace := {})
+    assert {name: list(namespace[name]) for name in splits} == splits
+    assert run("head", "plain/toy/1.0.0", "--json", "--option", "split=test")[1] == splits["test"]
+    assert run("verify", "plain/toy")[:2] == (0, "4 records, 0 faults.\n")
+    assert run("convert", "plain/toy", "out.parquet", "--option", "split=train")[0] == 0
+    assert list(fl.from_parquet("out.parquet")) == [{"label": 1, "class": "y"}] * 3
+    for path in (folder, next(folder.glob("*train.array_record*"))):
+        status, _, message = run("inspect", path)
+        assert status == 1 and "ArrayRecord" in message and "from_sequence" in message

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -11,12 +10,13 @@ from typing import Annotated, Literal
 import typer
 
 from feedline.cli.data import options
+from feedline.cli.data.cells import class_name
 from feedline.cli.data.finding import kind_by_name
-from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files
+from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files, with_checked_members
 from feedline.cli.data.printing import say, say_error, say_json
 from feedline.core.columns import Column, Strings
 from feedline.core.errors import DataError, PlanError, Report, plural, warn
-from feedline.core.schema import ColumnType
+from feedline.core.schema import ColumnType, Schema
 from feedline.dataset import Dataset
 from feedline.engine.step import Decoder
 from feedline.formats.tables.arrow import write_parquet
@@ -134,10 +134,18 @@ def _stored(opened: Opened, files: Files | None, skip_errors: bool) -> Dataset:
         if skip_errors:  # It leaves out what verify would list.
             dataset = with_checked_files(dataset, opened, column)
         dataset = dataset.map(Content(), column, into=_unused(f"{column}_bytes", dataset))
-    if (classes := dataset.classes) and "label" in opened.records.schema:
-        name_of = functools.partial(operator.getitem, classes)
+    if files == "embed" and skip_errors:
+        dataset = with_checked_members(dataset, opened)
+    # A table that has a column of that name keeps it, and so does Parquet its columns.
+    is_wanted = opened.found.class_root or (opened.kind != "parquet" and "class" not in dataset.schema)
+    if (classes := dataset._node.classes.get("label")) and is_wanted and _is_one_label(opened.records.schema):
+        name_of = functools.partial(class_name, classes)
         dataset = dataset.map(name_of, "label", into=_unused("class", dataset), schema="text")
     return dataset
+
+
+def _is_one_label(schema: Schema) -> bool:
+    return "label" in schema and not schema["label"].shape
 
 
 def _unused(name: str, dataset: Dataset) -> str:

@@ -5,7 +5,7 @@ import typer
 
 from feedline.cli.data import options
 from feedline.cli.data.finding import kind_read_by
-from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files
+from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files, with_checked_members
 from feedline.cli.data.printing import say, say_json
 from feedline.core.chunk import holes_in
 from feedline.core.errors import DataError, Report, plural
@@ -57,7 +57,7 @@ def _check(opened: Opened, report: Report) -> int:
         for message in gaps_in_sets(pattern, names):
             report(DataError(message))
     if not opened.path_columns and not opened.is_table:
-        return _run(dataset, report)
+        return _run(with_checked_members(dataset, opened), report)
     decoders, count = dict(opened.decoders()), 0
     for name in dataset.schema:  # One at a time, so that a row's first fault does not hide its others.
         column = dataset.select(name)

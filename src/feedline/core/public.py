@@ -58,6 +58,9 @@ def augmenting(cls: _Class) -> _Class:
     return cls
 
 
+Splits = dict[str, tuple[str, dict[str, Any]]]  # By name: the path and the other arguments that read it.
+
+
 class FileKind(NamedTuple):
     """
     Attributes:
@@ -65,23 +68,31 @@ class FileKind(NamedTuple):
         endings: Matches the end of its name.
         column: For a decoder: the name of its result.
         is_table: For a source: whether its columns may name files.
+        takes_one: For a source: whether it takes just one path.
+        in_folder: For a source that takes a folder: the splits in one, or none if it is of another kind.
     """
 
     name: str
     content: bytes | None
-    endings: str
+    endings: str | None
     column: str | None = None
     is_table: bool = False
+    takes_one: bool = False
+    in_folder: Callable[[str], Splits] | None = None
 
 
-def detected_as(name: str, content: bytes | None, endings: str, **traits: Any) -> Callable[[_T], _T]:
+def detected_as(name: str, content: bytes | None, endings: str | None, **traits: Any) -> Callable[[_T], _T]:
     """Marks a `from_*` function or a decoder as the one with which the command line opens this kind of file."""
 
     def mark(reader: _T) -> _T:
-        cast(Any, reader)._file_kind = FileKind(name, content, endings, **traits)
+        cast(Any, reader)._file_kinds = (FileKind(name, content, endings, **traits), *kinds_read_by(reader))
         return reader
 
     return mark
+
+
+def kinds_read_by(reader: Any) -> tuple[FileKind, ...]:
+    return getattr(reader, "_file_kinds", ())
 
 
 def no_such_method(name: str, known: Iterable[str]) -> AttributeError:

@@ -25,7 +25,7 @@ from feedline.core.dtypes import (
 )
 from feedline.core.errors import DataError, PlanError, RowError, brief, unknown_column, warn
 from feedline.core.lazy import pa
-from feedline.core.public import with_remedies
+from feedline.core.public import detected_as, with_remedies
 from feedline.core.rounding import watches_for
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType, Schema, SchemaLike, default_of, fits, with_default
 from feedline.core.values import GAP_IN_A_LIST, collect, infer_from_all, is_missing
@@ -53,6 +53,7 @@ from feedline.sources.chunked.column import ChunkedColumn
 from feedline.sources.chunked.groups import Field, Finder, inner_group, is_chunked, is_from, is_group, is_within, opened
 from feedline.sources.chunked.hdf5 import Handles
 from feedline.sources.chunked.source import ChunkedSource
+from feedline.sources.chunked.zarr import zarr_in
 from feedline.sources.table import PathColumns, TableSource, as_paths, numbered_row, path_columns
 from feedline.storage.files import PathLike, absolute, path_text
 from feedline.storage.store import StorageOptions, Store
@@ -60,6 +61,8 @@ from feedline.storage.store import StorageOptions, Store
 _QUIETLY_HELD_BYTES = 256 << 20
 
 
+@detected_as("hdf5", rb"\x89HDF\r\n\x1a\n", "h5|hdf5?", is_table=True, takes_one=True)
+@detected_as("zarr", None, None, is_table=True, takes_one=True, in_folder=zarr_in)
 @with_remedies
 def from_arrays(
     data: Any,

@@ -10,7 +10,7 @@ from feedline.core.chunk import Chunk, attempt, empty_chunk
 from feedline.core.columns import Column, as_strings, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, brief, plural
-from feedline.core.public import with_remedies
+from feedline.core.public import Splits, detected_as, with_remedies
 from feedline.core.schema import Schema
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.run import Run
@@ -19,7 +19,7 @@ from feedline.formats.blocks import RECORD, Block
 from feedline.formats.index import Damage
 from feedline.formats.tfds.decode import AS_STORED, decode_fields
 from feedline.formats.tfds.features import schema_of
-from feedline.formats.tfds.folder import Prepared, find_prepared
+from feedline.formats.tfds.folder import Prepared, find_prepared, is_prepared, prepared_in
 from feedline.formats.tfds.splits import Stretch, listed, stretches_of
 from feedline.formats.tfrecord import RecordReader, verify
 from feedline.sources.record_source import RecordSource
@@ -32,6 +32,14 @@ from feedline.storage.store import StorageOptions, Store
 _COPY_AGAIN = "Copy the folder again, or prepare it again."
 
 
+def _splits_in(folder: str) -> Splits:
+    if not any(map(is_prepared, prepared_in(folder))):
+        return {}
+    splits = Prepared.at(find_prepared(folder)).splits
+    return {name: (folder, {"split": name}) for name, lengths in splits.items() if any(lengths)}
+
+
+@detected_as("tfds", None, None, takes_one=True, in_folder=_splits_in)
 @with_remedies
 def from_tfds(folder: PathLike, split: str | None = None, *, storage_options: StorageOptions = None) -> Dataset:
     """The records of a dataset that tensorflow-datasets has prepared as TFRecords, in the order of its files.

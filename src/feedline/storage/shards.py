@@ -8,7 +8,7 @@ import keyword
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from feedline.core.errors import DataError, PlanError, brief, warn, whole_number
 from feedline.storage.files import File, PathLike
@@ -44,12 +44,16 @@ def splits_in(folder: str, names: list[str]) -> dict[str, list[str]]:
     uses, splits = Counter(word for word, _ in sets), dict[str, list[str]]()
     for word, stem in sorted(sets, key=lambda key: (not key[0].startswith("train"), key)):
         title = word if word and uses[word] == 1 else stem if word in stem.lower() else f"{word}_{stem}"
-        title = re.sub(r"\W+", "_", title, flags=re.ASCII).strip("_") or "other"
-        title = title if title.isidentifier() and not keyword.iskeyword(title) and title != "fl" else f"data_{title}"
-        while title in splits:
-            title += "_"
-        splits[title] = _globs_for(sets[word, stem])
+        splits[as_variable(title, splits)] = _globs_for(sets[word, stem])
     return splits
+
+
+def as_variable(title: str, taken: Container[str]) -> str:
+    title = re.sub(r"\W+", "_", title, flags=re.ASCII).strip("_") or "other"
+    title = title if title.isidentifier() and not keyword.iskeyword(title) and title != "fl" else f"data_{title}"
+    while title in taken:
+        title += "_"
+    return title
 
 
 def _set_of(route: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class Piece(NamedTuple):
         except RowError as error:
             return error.moved(field=self.name).at(self.source.place(row, 0))
         return None
+
+
+def class_name(classes: Sequence[Any], number: int) -> str:
+    """One that stands for none, like the -1 of an unlabelled record, is written as it is."""
+    return str(classes[number] if 0 <= number < len(classes) else number)
 
 
 def bands(source: ColumnSource, names: Sequence[str]) -> Iterator[Mapping[str, Iterable[Piece]]]:

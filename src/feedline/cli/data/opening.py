@@ -9,17 +9,17 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.cli.data.finding import Found, Kind, find, head_of, kind_by_name, kind_of, readers
+from feedline.cli.data.finding import Found, Kind, find, head_of, kind_by_content, kind_by_name, kind_of, readers
 from feedline.cli.data.options import Request
 from feedline.core.columns import Strings, as_strings
 from feedline.core.errors import DataError, PlanError, Report, RowError, brief, suggestion, warn
-from feedline.core.schema import Schema, with_default
-from feedline.dataset import Dataset
+from feedline.core.schema import ColumnType, Schema, default_of, with_default
+from feedline.dataset import Dataset, concat
 from feedline.engine.source import ColumnSource
 from feedline.engine.step import Decoder
 from feedline.formats.example.features import NOT_EXAMPLES, infer_schema
@@ -30,6 +30,8 @@ from feedline.sources.files import from_files, from_folders
 from feedline.sources.lines.index import is_held
 from feedline.sources.parquet_columns import partner
 from feedline.sources.records import from_records
+from feedline.sources.tar.columns import usual_type
+from feedline.sources.tar.reading import TarSource
 from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
 from feedline.sources.tfrecord.schema import covering
 from feedline.steps.binary.layout import Layout
@@ -42,6 +44,7 @@ _T = TypeVar("_T")
 
 # For each kind of file that is one record: its decoder, and a name for the result.
 _DECODERS = {name: (make, kind.column) for name, (kind, make) in readers().items() if kind.column}
+_DECODED_MEMBERS = ("audio", "images", "arrays")  # A pickle in a shard is seldom a DataFrame.
 _MANIFESTS = ("csv", "jsonl")
 _LAYOUT_OPTIONS = list(inspect.signature(Layout).parameters)[1:]
 _DECODER_OPTIONS = [name for make, _ in _DECODERS.values() for name in inspect.signature(make).parameters]
@@ -54,6 +57,7 @@ class Opened:
         records: The source, which names files but does not open them.
         lines: The Python for it.
         options: Those for the decoder.
+        given: Those for the source.
     """
 
     found: Found
@@ -61,6 +65,7 @@ class Opened:
     lines: list[str]
     options: dict[str, Any]
     layout: Layout | None = None
+    given: dict[str, Any] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -72,6 +77,11 @@ class Opened:
         return [op.source for op in self.records._node.walk() if op.source]
 
     @property
+    def file_count(self) -> int:
+        is_folder_read = self.found.kind in readers() and readers()[self.found.kind][0].in_folder
+        return (is_folder_read and sum(len(source.files) for source in self.sources)) or len(self.found.names)
+
+    @property
     def is_table(self) -> bool:
         """Whether its cells can be looked at column by column, and may name files."""
         return self.found.kind in readers() and readers()[self.found.kind][0].is_table
@@ -81,6 +91,11 @@ class Opened:
         is_stored = self.found.kind == "tfrecord"  # There a path only says where the record came from.
         names = [name for name, spec in self.records.schema.items() if spec.dtype == "path" and not spec.shape]
         return [name for name in names if not is_stored and not self._is_embedded(name)]
+
+    @property
+    def member_columns(self) -> list[str]:
+        """Of tar shards: those that hold whole files."""
+        return [name for name, spec in self.records.schema.items() if spec.dtype == "bytes" and self.kind == "tar"]
 
     def _is_embedded(self, name: str) -> bool:
         """Whether another column holds the content of the files that this one names."""
@@ -95,6 +110,14 @@ class Opened:
                 yield column, self.layout
             elif (kind := self._kind_in(column)) in _DECODERS:
                 yield column, _called(_DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
+        for column in self.member_columns:
+            if (kind := kind_by_name(f".{column}") or self._kind_of_content(column)) in _DECODED_MEMBERS:
+                make = _DECODERS[kind][0]
+                yield column, make(**{k: v for k, v in self.options.items() if k in inspect.signature(make).parameters})
+
+    def _kind_of_content(self, column: str) -> Kind:
+        rows = self.records.select(column).take(8).skip_errors(report=id)
+        return next(filter(None, (kind_by_content(row[column][:4096]) for row in rows)), "binary")
 
     def first_frame(self, column: str) -> Any:
         """None if there is no readable one."""
@@ -128,6 +151,8 @@ class Opened:
         """With the files decoded too."""
         dataset, lines = self.records, list(self.lines)
         for column, step in self.decoders():
+            if column in self.member_columns and dataset.schema[column].default is not None:
+                continue  # The default is no such file.
             name = next((name for make, name in _DECODERS.values() if make is type(step)), "")
             name += f"_of_{column}" if name in dataset.schema else ""
             try:
@@ -152,7 +177,8 @@ def _with_fields(dataset: Dataset, step: Decoder, column: str) -> Dataset:
 
 def find_data(request: Request) -> Found:
     paths = request.paths
-    return find(paths, is_binary=request.layout is not None and not all(kind_by_name(p) in _MANIFESTS for p in paths))
+    found = find(paths, is_binary=request.layout is not None and not all(kind_by_name(p) in _MANIFESTS for p in paths))
+    return replace(found, splits={}) if found.keywords.keys() & request.keywords().keys() else found
 
 
 def open_data(request: Request, found: Found | None = None) -> Opened:
@@ -161,7 +187,7 @@ def open_data(request: Request, found: Found | None = None) -> Opened:
     found = found or find_data(request)
     options = _taken(given, _DECODER_OPTIONS if step is None and found.kind != "tfrecord" else ())
     records, line = _source(found, step, given, request.report)
-    opened = Opened(found, records, [line], options, step)
+    opened = Opened(found, records, [line], options, step, given)
     if options and not list(opened.decoders()):
         raise PlanError(f"{next(iter(options))} is for decoding files, but there is no column of files.")
     if opened.is_table and not opened.sources[0].scannable and not opened.path_columns and "paths" not in given:
@@ -196,12 +222,22 @@ def _source(found: Found, step: Layout | None, given: dict[str, Any], report: Re
     if found.kind == "tfrecord":
         return _tfrecords(found.where, given)
     if found.kind in readers() and found.kind not in _DECODERS:
-        return _called(readers()[found.kind][1], found.where, **given)
+        kind, reader = readers()[found.kind]
+        return (
+            _joined(reader, found, given) if kind.takes_one else _called(reader, found.where, **found.keywords | given)
+        )
     if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
         return _called(from_records, found.where, step, **given | reporting)
     if found.class_root:
         return _called(from_folders, found.class_root, found.where, **given)
     return _called(from_files, found.where, **given)
+
+
+def _joined(reader: Callable[..., Dataset], found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
+    """For a source that takes one path."""
+    calls = [(name, part.keywords | given) for part in found.splits.values() or [found] for name in part.names]
+    parts, lines = zip(*(_called(reader, name, **keywords) for name, keywords in calls), strict=True)
+    return (concat(*parts), f"fl.concat({', '.join(lines)})") if parts[1:] else (parts[0], lines[0])
 
 
 def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
@@ -264,8 +300,12 @@ def _check_alike(names: list[str]) -> None:
 
 
 def widened(opened: Opened) -> Opened:
-    """For TFRecords whose schema comes from a sample: with one that covers all the records, if any does."""
+    """Where the schema comes from a sample: with one that covers all the records, if any does."""
     source = opened.sources[0]
+    if isinstance(source, TarSource) and not opened.lines[1:]:
+        return declaring(
+            opened, {name: with_default(usual_type(name)) for name in source.gaps if name not in source.schema}
+        )
     if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared or opened.lines[1:]:
         return opened
     _check_alike(opened.found.names)
@@ -279,6 +319,16 @@ def widened(opened: Opened) -> Opened:
     wider = Schema({name: spec if name in source.schema else with_default(spec) for name, spec in schema.items()})
     records, line = _called(from_tfrecord, opened.found.where, schema=str(wider))
     return replace(opened, records=records, lines=[line])
+
+
+def declaring(opened: Opened, types: dict[str, ColumnType]) -> Opened:
+    """Opens it again with more in its schema."""
+    if not types:
+        return opened
+    given = opened.given | {"schema": str(Schema({**Schema(opened.given.get("schema", "")), **types}))}
+    records, line = _source(opened.found, opened.layout, given, None)
+    records = records.select(*opened.records.schema) if opened.lines[1:] else records
+    return replace(opened, records=records, lines=[line, *opened.lines[1:]], given=given)
 
 
 def _covering_all(schema: Schema, records: Strings, halvings: int = 15) -> Schema:
@@ -296,6 +346,21 @@ def with_checked_files(dataset: Dataset, opened: Opened, column: str) -> Dataset
     """A record fails if the file in that column is not sound."""
     check = functools.partial(_checked_path, dict(opened.decoders()).get(column), opened.layout is not None)
     return dataset.map(check, column, schema="path")
+
+
+def with_checked_members(dataset: Dataset, opened: Opened) -> Dataset:
+    """A sample fails if one of its files cannot be decoded, since tar has no checksum for them."""
+    for column, step in opened.decoders() if opened.member_columns else ():
+        dataset = dataset.map(
+            functools.partial(_checked_member, step, opened.records.schema[column]), column, schema="bytes"
+        )
+    return dataset
+
+
+def _checked_member(step: Decoder, spec: ColumnType, content: bytes) -> bytes:
+    if spec.default is None or content != default_of(spec).item():
+        step(content)
+    return content
 
 
 def _checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:

@@ -7,14 +7,15 @@ import itertools
 import math
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.cli.data.cells import bands
+from feedline.cli.data.cells import bands, class_name
 from feedline.cli.data.finding import Found, kind_by_content, kind_read_by
-from feedline.cli.data.opening import Opened, find_data, open_data, widened
+from feedline.cli.data.opening import Opened, declaring, find_data, open_data, widened
 from feedline.cli.data.options import Request
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Strings, as_jagged, as_strings
@@ -26,6 +27,8 @@ from feedline.formats.audio import decode_audio
 from feedline.formats.image import Decoding, decode_image
 from feedline.formats.tables.arrow import TableColumn
 from feedline.ops.split import Part
+from feedline.sources.tar.columns import usual_type
+from feedline.sources.tar.reading import TarSource
 from feedline.storage.files import read_files
 
 _MOST_CLASSES = 1000
@@ -41,7 +44,7 @@ class _ColumnSummary:
         counts: How often each value occurs, while they look like classes.
     """
 
-    def __init__(self, spec: ColumnType, classes: list[Any] | None = None) -> None:
+    def __init__(self, spec: ColumnType, classes: Sequence[Any] | None = None) -> None:
         self.spec, self._classes = spec, classes
         self.missing = self._not_finite = 0
         self.lengths = Counter[int]()
@@ -100,7 +103,7 @@ class _ColumnSummary:
     def classes(self) -> dict[str, int] | None:
         """Commonest first. None unless values repeat, as classes do."""
         if self._classes:
-            return {self._classes[n]: count for n, count in (self.counts or Counter()).most_common()}
+            return {class_name(self._classes, n): count for n, count in (self.counts or Counter()).most_common()}
         if not self.counts or len(self.counts) > max(self.counts.total() // 2, 2 * math.log(self.counts.total())):
             return None
         return {
@@ -158,7 +161,7 @@ class Survey:
         types = {name: spec for part in parts.values() for name, spec in part.opened.records.schema.items()}
         found: dict[str, Any] = {
             "kind": self.opened.kind,
-            "files": sum(len(part.opened.found.names) for part in parts.values()),
+            "files": sum(part.opened.file_count for part in parts.values()),
             "records": self.records,
             "schema": str(Schema({name: self.columns[name].spec for name in types} if self.splits else types)),
             "columns": {name: column.figures() for name, column in self.columns.items()},
@@ -182,7 +185,7 @@ def survey(request: Request, files: int) -> Survey:
     found = find_data(request)
     if not found.splits:
         return _survey(request, files, found)
-    return _together({name: _survey(replace(request, paths=paths), files) for name, paths in found.splits.items()})
+    return _together({name: _survey(request, files, part) for name, part in found.splits.items()})
 
 
 def _together(splits: dict[str, Survey]) -> Survey:
@@ -200,26 +203,43 @@ def _together(splits: dict[str, Survey]) -> Survey:
     return total
 
 
-def _survey(request: Request, files: int, found: Found | None = None) -> Survey:
-    result = Survey(opened := widened(open_data(request, found)))
-    labels = opened.records.classes
-    result.columns = {n: _ColumnSummary(t, labels if n == "label" else None) for n, t in opened.records.schema.items()}
+def _survey(request: Request, files: int, found: Found) -> Survey:
+    opened, gaps_in_shards = _filling_shards(open_data(request, found))
+    result, classes = Survey(opened), opened.records._node.classes
+    result.columns = {name: _ColumnSummary(spec, classes.get(name)) for name, spec in opened.records.schema.items()}
+    for name, count in gaps_in_shards.items():
+        result.columns[name].missing = count
     if opened.is_table:
         _add_table(result)
         # The Python that is printed must read the gaps too.
         gaps = {n: _marking_gaps(c.spec) for n, c in result.columns.items() if c.missing and c.spec.dtype != "path"}
         with contextlib.suppress(DataError):
             if gaps:
-                warn(f"The Python below fills the gaps in {', '.join(map(repr, gaps))} with defaults. Check those.")
+                _warn_of_gaps(gaps)
                 declared = Schema(request.schema or "")
                 gaps |= {n: replace(gaps[n], format=format) for n, format in formats_in(declared) if n in gaps}
                 schema = Schema({**declared, **gaps})
-                result.opened = open_data(replace(request, schema=str(schema)))
+                result.opened = open_data(replace(request, schema=str(schema)), found)
     else:
         result.records = _add_records(result, opened.records, list(opened.records.schema))
-    if opened.path_columns and files and result.records:
+    if (opened.path_columns or opened.member_columns) and files and result.records:
         _add_files(result, files)
     return result
+
+
+def _warn_of_gaps(names: Iterable[str]) -> None:
+    warn(f"The Python below fills the gaps in {', '.join(map(repr, names))} with defaults. Check those.")
+
+
+def _filling_shards(opened: Opened) -> tuple[Opened, dict[str, int]]:
+    """With a default for each file that some samples lack; and how many do."""
+    if not isinstance(source := opened.sources[0], TarSource):
+        return widened(opened), {}
+    gaps = {name: count for name, count in source.gaps.items() if name in opened.records.schema or not opened.lines[1:]}
+    types = {name: source.schema.get(name) or usual_type(name) for name in gaps}
+    if lacking := {name: _marking_gaps(spec) for name, spec in types.items() if spec.default is None}:
+        _warn_of_gaps(lacking)
+    return declaring(opened, lacking), gaps
 
 
 def _marking_gaps(spec: ColumnType) -> ColumnType:
@@ -300,11 +320,12 @@ def _add_rates(result: Survey, sample: Dataset, column: str) -> None:
     """A column of audio does not hold each file's rate."""
     for row in sample.select(column).skip_errors(report=id):
         with contextlib.suppress(RowError):
-            clips = decode_audio(read_files(Strings.of([row[column]], True)))
+            is_path = isinstance(file := row[column], str)
+            clips = decode_audio(read_files(Strings.of([file], True)) if is_path else Strings.of([file]))
             result.rates[rate := int(clips.rates[0])] += 1
             result.seconds.append(len(clips.samples.values) / rate)
-            if len(result.samples) < _MOST_SAMPLES:
-                result.samples.append(Sample("/".join(row[column].split("/")[-2:]), clips.samples.values, rate))
+            if is_path and len(result.samples) < _MOST_SAMPLES:
+                result.samples.append(Sample("/".join(file.split("/")[-2:]), clips.samples.values, rate))
     if result.rates:
         step = f"fl.Audio(sample_rate={result.rates.most_common(1)[0][0]})"
         result.opened = replace(result.opened, lines=[line.replace("fl.Audio()", step) for line in result.opened.lines])

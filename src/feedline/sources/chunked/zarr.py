@@ -15,9 +15,11 @@ import numpy as np
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, require
 from feedline.core.lazy import LazyModule
+from feedline.core.public import Splits
 from feedline.engine.identity import digest_of
 from feedline.sources.chunked.array import ChunkedArray, Span
 from feedline.storage.files import absolute
+from feedline.storage.listing import exists
 from feedline.storage.store import concurrently, current_store, is_uri
 
 zarr, zarr_sync = LazyModule("zarr"), LazyModule("zarr.core.sync")
@@ -27,6 +29,11 @@ _VARYING = {"vlen-utf8": str, "vlen-bytes": bytes}
 
 def _is_version_2() -> bool:
     return bool(zarr.__version__.startswith("2."))
+
+
+def zarr_in(folder: str) -> Splits:
+    is_zarr = any(exists(os.path.join(folder, name)) for name in ("zarr.json", ".zgroup", ".zarray"))
+    return {"data": (folder, {})} if is_zarr else {}
 
 
 def open_zarr(path: str) -> Any:

@@ -8,18 +8,19 @@ from typing import Any
 
 from feedline.core.dtypes import describe
 from feedline.core.errors import PlanError
-from feedline.core.public import with_remedies
+from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.source import ColumnSource
 from feedline.sources.huggingface.indexed import IndexedSource
 from feedline.sources.huggingface.stream import StreamSource
-from feedline.sources.huggingface.tables import Loaded, Saved
+from feedline.sources.huggingface.tables import Loaded, Saved, saved_splits
 from feedline.sources.table import PathChoice, PathColumns
 from feedline.storage.files import PathLike, path_text
 from feedline.storage.store import StorageOptions, Store
 
 
+@detected_as("huggingface", None, None, is_table=True, takes_one=True, in_folder=saved_splits)
 @with_remedies
 def from_huggingface(
     dataset: Any,

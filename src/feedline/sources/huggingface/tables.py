@@ -12,8 +12,10 @@ import numpy as np
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, brief
 from feedline.core.lazy import pa
+from feedline.core.public import Splits
 from feedline.sources.huggingface.files import stamp_of
 from feedline.storage.files import File
+from feedline.storage.listing import entries
 from feedline.storage.store import current_store, for_each_path, is_uri
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -85,6 +87,15 @@ def _shown(schema: Any, format_type: str | None, columns: list[str] | None, show
         )
     fields = [field for field in schema if shows_all or columns is None or field.name in columns]
     return pa.schema(fields, schema.metadata)
+
+
+def saved_splits(folder: str) -> Splits:
+    """What `save_to_disk` wrote there, of a Dataset or a DatasetDict."""
+    is_dict = _exists(os.path.join(folder, "dataset_dict.json"))
+    folders = {name: os.path.join(folder, name) for name, _ in entries(folder)} if is_dict else {"data": folder}
+    marks = "state.json", "dataset_info.json"
+    names = [name for name, own in folders.items() if all(_exists(os.path.join(own, mark)) for mark in marks)]
+    return {name: (folders[name], {}) for name in sorted(names, key=lambda name: not name.startswith("train"))}
 
 
 def _state(folder: str) -> dict[str, Any]:

@@ -30,7 +30,7 @@ _ENDINGS = r"tar|t[gx]z|tbz2?|tzst"
 _SURVEYED_SHARDS, _SURVEYED_SAMPLES, _MOST_EXTENSIONS = 4, 256, 128
 
 
-@detected_as("tar", rb".{257}ustar[\0 ]", _ENDINGS)
+@detected_as("tar", None, _ENDINGS)
 @with_remedies
 def from_tar(
     pattern: PathLike | Iterable[PathLike],
@@ -73,6 +73,7 @@ class TarSource(RecordSource[Shards]):
     def contents(self) -> object:
         return sorted(self._columns.items()), self.records.dotted_keys
 
+    @functools.cached_property
     def gaps(self) -> dict[str, int]:
         """For each column or other extension that some samples lack: how many do. It reads all the shards."""
         counts, samples = Counter[str](), 0
