@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,20 @@ def test_a_cache_on_disk_follows_the_objects(bucket, monkeypatch):
     for value in (1, 2):
         files = fl.from_files(bucket.put("cached.bin", bytes([value])), storage_options=bucket.options)
         assert column(files.map(fl.Raw("uint8"), "path").cache("cache"), "path") == [value]
+
+
+def test_a_cache_follows_a_copy_of_an_object_that_went_up_in_parts(bucket):
+    """As when a writer replaces a large shard. SeaweedFS gives all such copies the same ETag."""
+    where, call = {"Bucket": "bucket", "Key": f"{bucket.uri.split('/')[-1]}/new"}, bucket.direct.call_s3
+    for value in (1, 2):
+        upload = where | {"UploadId": call("create_multipart_upload", **where)["UploadId"]}
+        sent = {n: call("upload_part", PartNumber=n, Body=bytes([value]) * (5 << 20), **upload) for n in (1, 2)}
+        parts = [{"PartNumber": n, "ETag": answer["ETag"]} for n, answer in sent.items()]
+        call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+        time.sleep(value - 1)  # The time of the last change is in whole seconds.
+        bucket.direct.cp_file(f"{bucket.uri}/new", f"{bucket.uri}/copy")
+        files = fl.from_files(f"{bucket.uri}/copy", storage_options=bucket.options)
+        assert files.map(fl.Raw("uint8[?]"), "path").cache("cache")[0]["path"][0] == value
 
 
 def test_obstore_signs_odd_keys_as_the_server_expects(bucket):

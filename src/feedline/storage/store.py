@@ -31,6 +31,8 @@ RETRY_SECONDS = (0.1, 0.3, 1, 3, 10)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _ONE_CONNECTION = ("ftp", "sftp", "ssh")  # Threads cannot share it.
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "Last-Modified", "last_modified", "created")
+# The MD5 of nothing, and then a count of parts. SeaweedFS gives it to any copy of an object that went up in parts.
+_EMPTY_ETAG = "d41d8cd98f00b204e9800998ecf8427e-"
 
 _systems: dict[tuple[int, str, str], tuple[Any, threading.Semaphore]] = {}
 
@@ -145,7 +147,8 @@ class Store:
         info = self.ask(uri, lambda system, path: system.invalidate_cache(path) or system.info(path))
         if info["type"] == "directory" or info.get("size") is None:
             raise DataError("expected a file of known size, found a folder or a stream", place=uri)
-        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+        versions = (str(info[key]) for key in _VERSION_KEYS if info.get(key))
+        version = next((each for each in versions if _EMPTY_ETAG not in each), "")
         return info["size"], int(hashlib.sha256(version.encode()).hexdigest()[:15], 16) if version else NO_VERSION
 
 
