@@ -4,6 +4,7 @@ import io
 import pickle
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,16 @@ def _tars():
 
     whole = [_saved(lambda out, format=format: write(out, format)) for format in range(3)]  # ustar, GNU and PAX.
     return [data.rstrip(b"\0") + bytes(511 + 1024) for data in whole]
+
+
+def _zips():
+    def write(out, method, size):
+        with zipfile.ZipFile(out, "w") as archive:
+            for name, content in {"a/": b"", "a/1": b"one" * 9, "é/2": bytes(size), "3": b""}.items():
+                archive.writestr(zipfile.ZipInfo(name), content, method)
+
+    kinds = (zipfile.ZIP_STORED, 9), (zipfile.ZIP_DEFLATED, 9), (zipfile.ZIP_DEFLATED, 1_100_000)  # Read in stretches.
+    return [_saved(lambda out, kind=kind: write(out, *kind)) for kind in kinds]
 
 
 def _examples():
@@ -108,4 +119,5 @@ SEEDS = {
     "features": _examples,
     "tfrecord_file": _tfrecords,
     "tar_file": _tars,
+    "zip_file": _zips,
 }

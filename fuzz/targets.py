@@ -1,7 +1,9 @@
 """The parsers that are written in Python. Whatever the bytes, each may only succeed or raise one of our errors."""
 
 import contextlib
+import os
 import warnings
+import zlib
 from pathlib import Path
 
 import feedline as fl
@@ -9,6 +11,7 @@ from feedline.core.columns import Strings
 from feedline.core.errors import RowError
 from feedline.formats import tensor_proto
 from feedline.formats.example.features import infer_schema
+from feedline.storage.listing import files_at
 
 
 def _file(data):
@@ -57,8 +60,18 @@ def csv(data):
     _read(fl.from_csv(_file(data), report=str))
 
 
+def zip_file(data):
+    os.replace(_file(data), "input.zip")
+    os.utime("input.zip", (0, zlib.crc32(data)))  # Inputs come faster than the clock ticks, and a directory is kept.
+    _read(fl.from_files("input.zip/**").map(fl.Raw("uint8[?]"), "path"))
+    for file in files_at("input.zip/**"):
+        with file.reading() as opened:
+            opened.seek(file.size // 2)
+            opened.read(9)
+
+
 TARGETS = {
-    **{target.__name__: target for target in (notation, layout, request, tensor, features, csv)},
+    **{target.__name__: target for target in (notation, layout, request, tensor, features, csv, zip_file)},
     "jsonl": lambda data: _read(fl.from_jsonl(_file(data), report=str)),
     "tfrecord_file": lambda data: _read(fl.from_tfrecord(_file(data))),
     "tar_file": lambda data: _read(fl.from_tar(_file(data))),
