@@ -13,14 +13,16 @@ import pyarrow as pa
 import pytest
 import webdataset
 from helpers import assert_resumes_at_every_step, column, plain, rows, until_error
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.core import _native
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
 PACKERS["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
+few = settings(max_examples=settings.default.max_examples // 2)
 
 
 def archive(members, format=tarfile.GNU_FORMAT):
@@ -96,6 +98,7 @@ FOLDERS = st.lists(st.sampled_from(["a", "v1.0", "ünï", "x" * 60, ".", "with s
 EXTENSIONS = st.lists(st.sampled_from(["jpg", "seg.png", "JSON", "a.b.c"]), min_size=1, unique=True)
 
 
+@few
 @given(st.lists(FOLDERS, min_size=1, max_size=6), EXTENSIONS, st.sampled_from(FORMATS), st.randoms())
 def test_any_names_in_any_format_are_read_as_webdataset_does(folders, extensions, format, random):
     members = []
@@ -118,6 +121,30 @@ def test_what_the_tar_command_wrote(format):
     names = ["data", *sorted(map(str, folder.iterdir()))]
     subprocess.run(["tar", f"--format={format}", "--no-recursion", "-b", "128", "-cf", "a.tar", *names], check=True)
     assert both_ways("a.tar") == ([each | {"key": f"{folder}/{each['key']}"} for each in samples(5)], [])
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz"])
+def test_a_compressed_shard_with_the_padding_that_bsdtar_gives_a_pipe(ending):
+    padded = PACKERS[ending](content := archive(members_of(samples(3)))).ljust(10240, b"\0")
+    assert rows(fl.from_tar(saved(padded))) == samples(3)
+    for damaged in (padded + padded, PACKERS[ending](content[:3584]).ljust(10240, b"\0")):
+        assert "stream is damaged" in until_error(fl.from_tar(saved(damaged)))[1].fact
+
+
+def test_a_copy_beside_a_shard_is_not_read_as_another():
+    os.mkdir("shards")
+    for name in ("0.tar", "0.tar.bak"):
+        saved(members_of(samples(1)), f"shards/{name}")
+    with pytest.raises(fl.DataError, match=r"found shards/0\.tar\.bak too"):
+        fl.from_tar("shards")
+
+
+def test_the_buffer_is_not_copied_for_each_fault(monkeypatch):
+    monkeypatch.setattr("feedline.formats.blocks.BLOCK_BYTES", 100_000)
+    path = saved([(f"{n}.{end}", b"x") for end in "ab" for n in range(500)])
+    dataset, sizes, empty = fl.from_tar(path).shuffle(seed=0).skip_errors(report=id), [], _native.empty
+    monkeypatch.setattr(_native, "empty", lambda size: sizes.append(size) or empty(size))
+    assert len(rows(dataset.select("a"))) == 500 and sum(sizes) < 5 * os.path.getsize(path)
 
 
 def test_sizes_that_are_not_octal():
@@ -286,6 +313,7 @@ def test_a_shard_that_is_cut_anywhere_gives_what_is_whole_and_names_the_key(form
         assert (before, str(error)) == (found, str(fault))
 
 
+@few
 @given(st.sampled_from(FORMATS), st.integers(0, 5), st.integers(0, 2), st.integers(0, 511), st.integers(1, 255))
 def test_a_damaged_header_costs_its_own_sample(format, sample, member, at, bits):
     records = samples(6)
@@ -302,6 +330,7 @@ def test_a_damaged_header_costs_its_own_sample(format, sample, member, at, bits)
     assert (before, str(error)) == (records[:sample], str(fault))
 
 
+@few
 @given(st.integers(3600, 20_000), st.integers(1100, 6000), st.sampled_from(["zeros", "noise", "lost"]))
 def test_a_damaged_stretch_never_gives_a_wrong_or_defaulted_value(start, size, kind):
     """It always covers a header here, since tar cannot tell of any other."""

@@ -83,7 +83,9 @@ class SampleReader(BlockReader):
     def read(self, most: int) -> Block | None:
         if self._has_given_up:
             return None
-        self._fill(self._expected_size(most))
+        # Filling copies what is in hand, so it must not be done for each of many faults.
+        if 2 * len(self._left) < (expected := self._expected_size(most)):
+            self._fill(expected)
         found = self._find(self._finder, most)
         if len(found.bounds) > 1:
             return self._hand_out(found)
@@ -143,7 +145,9 @@ class SampleReader(BlockReader):
         size = self._offset + len(self._left)
         if not self._at_end or len(self._left) - at > max(_USUAL_MULTIPLE, size & -size) + _END:
             return DataError("expected a header, found more zeros than a shard ends with", remedy=DAMAGED)
-        return DataError(self._failure, remedy=DAMAGED) if self._failure else None
+        if not self._failure or self._failure.endswith("(zeros follow it)"):  # bsdtar pads what it writes to a pipe.
+            return None
+        return DataError(self._failure, remedy=DAMAGED)
 
     def _is_untouched(self, found: _Found) -> bool:
         """Whether the trouble behind the open sample began after it."""

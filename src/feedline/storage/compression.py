@@ -67,6 +67,8 @@ def inflate(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
         return
     pending = file.read(_PIECE)
     while pending:
+        if not pending.strip(b"\0") and not file.read(_PIECE).strip(b"\0"):
+            raise DataError(f"the {compression} stream is damaged (zeros follow it)")
         stream, failure = _decompressor(compression)
         while not stream.eof:
             starved = stream.needs_input and not (pending := pending or file.read(_PIECE))

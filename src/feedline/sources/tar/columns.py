@@ -105,8 +105,8 @@ class Splitter:
             remedy = "No two samples of a shard may have one key. Extensions count as lower case."
             return RowError(0, "the sample has two files for it", field=self._columns[extension], remedy=remedy)
         remedy = (
-            f"The columns come from the first samples of some shards. To read this one too, pass "
-            f"{self._declaring(extension, usual_type(extension))}; or name the wanted columns with select."
+            f"The columns come from the first samples of some shards. To add this one, pass "
+            f"{self._declaring(extension, usual_type(extension))}. If it is not wanted, select can then leave it out."
         )
         return RowError(0, "the sample has a file for which there is no column", field=extension, remedy=remedy)
 

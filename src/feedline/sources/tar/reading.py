@@ -27,6 +27,7 @@ from feedline.storage.shards import find_shards, without_braces
 from feedline.storage.store import StorageOptions, Store, concurrently
 
 _ENDINGS = r"tar|t[gx]z|tbz2?|tzst"
+_SHARD_NAME = rf"\.({_ENDINGS})(\.(gz|bz2|xz|zstd?))?$"  # Not a.tar.idx or a.tar.bak.
 _SURVEYED_SHARDS, _SURVEYED_SAMPLES, _MOST_EXTENSIONS = 4, 256, 128
 
 
@@ -53,7 +54,7 @@ def from_tar(
     with Store.of(storage_options).in_use():
         if command := next((path for path in each_path(pattern) if path.startswith("pipe:")), None):
             raise PlanError(f"Expected a file or a URI, found a command, which is never run: {brief(command, 200)}.")
-        shards = Shards(find_shards(without_braces(pattern), rf"\.({_ENDINGS})(\.\w+)?$"), bool(dotted_keys))
+        shards = Shards(find_shards(without_braces(pattern), _SHARD_NAME), bool(dotted_keys))
         return dataset_of(TarSource(shards, Schema(schema or ""), _columns_of(extensions or {})))
 
 

@@ -53,10 +53,8 @@ class Npy(Sampled):
         """Files that are the first one but for their numbers need no parsing of their own."""
         if len(contents) < 2 or (start := _shared_header_size(contents)) is None:
             return super()._decode(contents)
-        first, (shape, is_fortran, dtype) = (
-            super()._decode(contents.slice(0, 1)),
-            _header(bytes(contents.view(0)[:start])),
-        )
+        first = super()._decode(contents.slice(0, 1))
+        shape, is_fortran, dtype = _header(bytes(contents.view(0)[:start]))
         if not isinstance(first, Dense | Jagged) or is_fortran or dtype.kind not in "iufc":
             return super()._decode(contents)
         if (value := first.rows()[0]).dtype != dtype or value.shape != shape:  # It is converted.
