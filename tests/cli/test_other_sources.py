@@ -74,7 +74,8 @@ def hdf5_files():
     for number in range(2):
         with h5py.File(f"{number}.data", "w") as file:
             file["all/x"], file["all/label"] = X[3 * number :][:3], LABELS[3 * number :][:3]
-    return "*.data", "--option", "group=all"
+            file["all/other"] = [0]
+    return "*.data", "--option", "group=all", "--option", "columns=['x', 'label']"
 
 
 def zarr_folder():
@@ -118,6 +119,22 @@ def test_the_files_in_shards_are_decoded_and_their_gaps_filled(output):
     assert found["sample_rates"] == {"8000": 300}
 
 
+def test_convert_makes_up_no_label_for_the_samples_that_lack_one(run):
+    shard("a.tar", {f"{n}.png": png(1) for n in range(300)} | {"299.cls": b"0"})
+    status, _, err = run("convert", "a.tar", "a.parquet")
+    assert status == 1 and "schema='cls: int64 = 0'" in err
+    err = run("convert", "a.tar", "a.parquet", "--schema", "cls: int64 = -1; png: bytes = ''", "--files", "decode")[2]
+    assert column(fl.from_parquet("a.parquet"), "cls") == [-1] * 299 + [0] and "'png' is not decoded" in err
+
+
+def test_an_archive_beside_tables_is_not_taken_for_their_shard(output):
+    Path("data").mkdir()
+    shard("data/images.tar", {"a.png": png(1)})
+    for name in ("train", "test"):
+        Path(f"data/{name}.csv").write_text("a,b\n1,2\n")
+    assert list(output("inspect", "data", "--json")["splits"]) == ["train", "test"]
+
+
 def test_verify_decodes_the_files_in_shards_and_convert_salvages_them(output):
     shard("a.tar", {"a.png": png(1), "b.png": png(2)[:-30], "c.png": png(3), "d.png": png(4)})
     Path("a.tar").write_bytes(Path("a.tar").read_bytes()[:3600])
@@ -146,6 +163,10 @@ def test_partition_folders_are_columns(output):
     pq.write_to_dataset(pa.table({"n": [1, 2, 3], "split": ["test", "train", "train"]}), "table", ["split"])
     found = output("inspect", "table", "--json")
     assert "splits" not in found and column(printed(found)["data"], "split") == ["test", "train", "train"]
+    pq.write_to_dataset(pa.table({"n": [4], "split": ["dev"]}), "more", ["split"])
+    assert output("head", "more", "table", "--json")[0] == {"n": 4, "split": "dev"}
+    pq.write_to_dataset(pa.table({"n": [5], "split": ["dev"], "day": [1]}), "more", ["split", "day"])
+    assert sorted(row["n"] for row in output("head", "more", "--json")) == [4, 5]
 
 
 @pytest.mark.parametrize("top", ["", "photos/"])

@@ -11,9 +11,11 @@ import typer
 
 from feedline.cli.data import options
 from feedline.cli.data.cells import class_name
-from feedline.cli.data.finding import kind_by_name
-from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files, with_checked_members
+from feedline.cli.data.checks import with_checked_files, with_checked_members
+from feedline.cli.data.kinds import kind_by_name
+from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_error, say_json
+from feedline.cli.data.widening import widened
 from feedline.core.columns import Column, Strings
 from feedline.core.errors import DataError, PlanError, Report, plural, warn
 from feedline.core.schema import ColumnType, Schema

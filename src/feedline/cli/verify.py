@@ -4,9 +4,11 @@ import numpy as np
 import typer
 
 from feedline.cli.data import options
-from feedline.cli.data.finding import kind_read_by
-from feedline.cli.data.opening import Opened, open_data, widened, with_checked_files, with_checked_members
+from feedline.cli.data.checks import with_checked_files, with_checked_members
+from feedline.cli.data.kinds import kind_read_by
+from feedline.cli.data.opening import Opened, open_data
 from feedline.cli.data.printing import say, say_json
+from feedline.cli.data.widening import widened
 from feedline.core.chunk import holes_in
 from feedline.core.errors import DataError, Report, plural
 from feedline.dataset import Dataset

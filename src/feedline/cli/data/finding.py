@@ -1,94 +1,24 @@
-"""From the paths on a command line to files of one kind, told by their first bytes or else by their name."""
+"""From the paths on a command line to files of one kind."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-import feedline
-from feedline.core import _native
+from feedline.cli.data.kinds import PACKED_ENDINGS, Kind, kind_by_name, kind_of, readers
 from feedline.core.errors import DataError, PlanError, plural, warn
-from feedline.core.public import FileKind, Splits, kinds_read_by
-from feedline.formats import array_record
-from feedline.storage.compression import compression_of, deflate_wrapper_of, inflate
+from feedline.core.public import Splits
 from feedline.storage.files import File, path_text, zip_around
 from feedline.storage.listing import bookkeeping, data_files, exists, find_files, is_folder
 from feedline.storage.shards import as_variable, splits_in, without_braces
 from feedline.storage.store import is_uri
 
-Kind = str  # The name of a FileKind, or "binary".
-
-_PACKED_ENDINGS = ("gz", "zz", "zlib", "bz2", "xz", "zst", "zip")
-_HEAD = 4096
 _MOST_SNIFFED = 64
 _IN_CLASS_FOLDERS = ("audio", "images", "arrays", "frames", "binary")
-
-
-@functools.cache
-def readers() -> dict[Kind, tuple[FileKind, Callable[..., Any]]]:
-    """The public sources and decoders that are `detected_as` a kind of file."""
-    public = (getattr(feedline, name) for name in feedline.__all__)  # type: ignore[attr-defined]
-    return {kind.name: (kind, each) for each in public for kind in kinds_read_by(each)}
-
-
-def kind_of(file: File) -> Kind:
-    head = head_of(file)
-    if len(_native.find_headers(np.frombuffer(head[:12], np.uint8))):
-        return "tfrecord"
-    if head.startswith(array_record.SIGNATURE):
-        return "tfrecord"  # from_tfrecord names it, and says what reads it.
-    if len(head) >= 512 and not _native.find_tar_header(np.frombuffer(head[:512], np.uint8)):
-        return "tar"  # It begins with a file's name, which may look like anything.
-    is_table = _is_text(head) and kind_by_name(file.name) == "csv"  # Its header may begin with "caffeine".
-    if not is_table and (kind := kind_by_content(head)):
-        return kind
-    if re.match(rb'\s*(\[\s*)?\{\s*["}]', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
-        return "jsonl"
-    if named := kind_by_name(file.name):
-        return named
-    if len(_native.find_headers(np.frombuffer(head, np.uint8))):  # Its first length is damaged.
-        return "tfrecord"
-    return "csv" if _is_text(head) else "binary"
-
-
-def kind_read_by(step: Any) -> Kind:
-    return next((kind.name for kind in kinds_read_by(step)), "binary")
-
-
-def kind_by_content(head: bytes) -> Kind | None:
-    found = (name for name, (kind, _) in readers().items() if kind.content and re.match(kind.content, head, re.DOTALL))
-    return next(found, None)
-
-
-def kind_by_name(name: str) -> Kind | None:
-    packed = "|".join(_PACKED_ENDINGS)
-    endings = {own: kind.endings for own, (kind, _) in readers().items() if kind.endings}
-    return next((own for own in endings if re.search(rf"(?i)\.({endings[own]})(\.({packed}))?$", name)), None)
-
-
-def head_of(file: File) -> bytes:
-    """After inflating, if that works."""
-    with file.open() as opened:
-        head = opened.read(_HEAD)
-        if compression := compression_of(head) or deflate_wrapper_of(head):
-            opened.seek(0)
-            with contextlib.suppress(DataError):
-                return next(inflate(opened, compression), b"")[:_HEAD]
-    return head
-
-
-def _is_text(head: bytes) -> bool:
-    is_wide = head[:2] in (b"\xff\xfe", b"\xfe\xff") or re.fullmatch(rb"\0?([\t-~]\0){8,}.?", head[:64], re.DOTALL)
-    return bool(head) and bool(is_wide or not re.search(rb"[\0-\x06]", head))
 
 
 @dataclass(frozen=True)
@@ -126,7 +56,8 @@ def find(paths: list[str], is_binary: bool) -> Found:
     if several := next((part for part in parts if part.keywords and part.splits), None):
         raise PlanError(f"{several.where} holds several splits, so it must be the only path.")
     names, patterns = [name for part in parts for name in part.names], [p for part in parts for p in part.patterns]
-    return Found(kind, names, patterns)
+    is_alike = all(part.keywords == parts[0].keywords for part in parts)
+    return Found(kind, names, patterns, keywords=parts[0].keywords if parts and is_alike else {})
 
 
 def _without_tar_braces(path: str) -> list[str]:
@@ -161,7 +92,7 @@ def _one_kind(examples: dict[Kind, str]) -> Kind:
 def _ending(name: str) -> str:
     """As a pattern. Shards' numbers and time stamps are no part of it."""
     parts = os.path.basename(name).split(".")[1:]
-    parts = parts[-2:] if parts[-1:] and parts[-1] in _PACKED_ENDINGS else parts[-1:]
+    parts = parts[-2:] if parts[-1:] and parts[-1] in PACKED_ENDINGS else parts[-1:]
     stems = [
         glob.escape(part) if part.isalnum() and not part.isdigit() else part.partition("-")[0] + "*" for part in parts
     ]
@@ -184,29 +115,21 @@ def _dataset_in(kind: Kind, splits: Splits) -> Found:
 
 
 def _files_in(folder: str, is_binary: bool) -> Found:
-    """Takes the commonest kind of file, since there are often notes and indexes beside the data."""
     groups: dict[str, list[str]] = {}
     for name in data_files(folder):
         groups.setdefault(_ending(name), []).append(name)
     if not groups:
         raise DataError("the folder has no files", place=folder)
     kinds = {ending: _kind_of_group(names) for ending, names in groups.items()}
-    votes = Counter(kinds[ending] for ending, names in groups.items() for _ in names)
-    kind = "tfrecord" if "tfrecord" in votes else votes.most_common(1)[0][0]
-    kind = (
-        "tar" if "tar" in votes and votes.total() <= 4 * votes["tar"] else kind
-    )  # Each may have a table and a note beside it.
-    kind = "binary" if is_binary and "binary" in votes else kind
+    kind = _main_kind({name: kinds[ending] for ending, names in groups.items() for name in names}, is_binary)
     endings = sorted(ending for ending in groups if kinds[ending] == kind)
     names = sorted(name for ending in endings for name in groups[ending])
     if others := sorted(name for ending in groups if ending not in endings for name in groups[ending]):
         warn(f"Left out {plural(len(others), 'file')} of other kinds, such as {others[0]}.")
     routes = [name[len(folder) :].lstrip("/").split("/") for name in names]
     if zip_around(os.path.join(folder, "")) and all(route[2:] and route[0] == routes[0][0] for route in routes):
-        folder, routes = (
-            os.path.join(folder, routes[0][0]),
-            [route[1:] for route in routes],
-        )  # The folder that was zipped.
+        # The folder that was zipped.
+        folder, routes = os.path.join(folder, routes[0][0]), [route[1:] for route in routes]
     tops, loose = {route[0] for route in routes if route[1:]}, [route[0] for route in routes if not route[1:]]
     kind = "binary" if is_binary else kind
     if len(tops) > 1 and len(loose) < len(names) / 2 and kind in _IN_CLASS_FOLDERS:
@@ -217,10 +140,28 @@ def _files_in(folder: str, is_binary: bool) -> Found:
         return Found(kind, [name for name, route in zip(names, routes, strict=True) if route[1:]], endings, folder)
     patterns = [os.path.join(glob.escape(folder), "**", ending) for ending in endings]
     patterns = patterns if sorted(find_files(patterns)) == names else names
-    if kind == "parquet" and all(re.match(r"[^=]+=", inner) for route in routes for inner in route[-2:-1] or [""]):
+    if kind == "parquet" and _are_partitioned(routes):
         return Found(kind, names, patterns, keywords={"partitions": True})
     globs = {} if kind in _IN_CLASS_FOLDERS else splits_in(folder, names)
     return Found(kind, names, patterns, splits={name: Found(kind, find_files(own), own) for name, own in globs.items()})
+
+
+def _are_partitioned(routes: list[list[str]]) -> bool:
+    """Whether all lie in folders like year=2024, with the same keys."""
+    keys = {frozenset(folder.partition("=")[0] for folder in route[:-1] if "=" in folder[1:]) for route in routes}
+    return len(keys) == 1 and all(route[1:] and "=" in route[-2][1:] for route in routes)
+
+
+def _main_kind(kinds: dict[str, Kind], is_binary: bool) -> Kind:
+    """Mostly the commonest, since there are often notes and indexes beside the data."""
+    votes = Counter(kinds.values())
+    if is_binary and "binary" in votes:
+        return "binary"
+    if "tfrecord" in votes:
+        return "tfrecord"
+    # Each shard may have a table and a note beside it. An archive without a number is more likely a download.
+    shards = sum(kind == "tar" and bool(re.search(r"\d\.t[^/]*$", name)) for name, kind in kinds.items())
+    return "tar" if 4 * shards >= len(kinds) else votes.most_common(1)[0][0]
 
 
 def _kind_of_group(names: list[str]) -> Kind:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
-import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -14,40 +12,34 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.cli.data.finding import Found, Kind, find, head_of, kind_by_content, kind_by_name, kind_of, readers
+from feedline.cli.data.finding import Found, find
+from feedline.cli.data.kinds import DECODERS, Kind, head_of, kind_by_content, kind_by_name, kind_of, readers
 from feedline.cli.data.options import Request
-from feedline.core.columns import Strings, as_strings
-from feedline.core.errors import DataError, PlanError, Report, RowError, brief, suggestion, warn
-from feedline.core.schema import ColumnType, Schema, default_of, with_default
+from feedline.core.errors import DataError, PlanError, Report, brief, suggestion, warn
+from feedline.core.schema import ColumnType, Schema
 from feedline.dataset import Dataset, concat
 from feedline.engine.source import ColumnSource
 from feedline.engine.step import Decoder
-from feedline.formats.example.features import NOT_EXAMPLES, infer_schema
+from feedline.formats.example.features import NOT_EXAMPLES
 from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
-from feedline.formats.tfrecord import RECORD
 from feedline.sources.files import from_files, from_folders
 from feedline.sources.lines.index import is_held
 from feedline.sources.parquet_columns import partner
 from feedline.sources.records import from_records
-from feedline.sources.tar.columns import usual_type
-from feedline.sources.tar.reading import TarSource
-from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
-from feedline.sources.tfrecord.schema import covering
+from feedline.sources.tfrecord.reading import from_tfrecord
 from feedline.steps.binary.layout import Layout
 from feedline.steps.table.frame import Frame
 from feedline.storage.compression import decompressed
-from feedline.storage.files import File, as_spelt_on_disk, read_files
+from feedline.storage.files import File
 from feedline.storage.store import for_each_path
 
 _T = TypeVar("_T")
 
-# For each kind of file that is one record: its decoder, and a name for the result.
-_DECODERS = {name: (make, kind.column) for name, (kind, make) in readers().items() if kind.column}
 _DECODED_MEMBERS = ("audio", "images", "arrays")  # A pickle in a shard is seldom a DataFrame.
 _MANIFESTS = ("csv", "jsonl")
 _LAYOUT_OPTIONS = list(inspect.signature(Layout).parameters)[1:]
-_DECODER_OPTIONS = [name for make, _ in _DECODERS.values() for name in inspect.signature(make).parameters]
+_DECODER_OPTIONS = [name for make, _ in DECODERS.values() for name in inspect.signature(make).parameters]
 
 
 @dataclass(frozen=True)
@@ -75,6 +67,10 @@ class Opened:
     @property
     def sources(self) -> list[ColumnSource]:
         return [op.source for op in self.records._node.walk() if op.source]
+
+    @property
+    def is_selected(self) -> bool:
+        return any(line.startswith(".select(") for line in self.lines)
 
     @property
     def file_count(self) -> int:
@@ -108,11 +104,11 @@ class Opened:
         for column in self.path_columns:
             if self.layout:
                 yield column, self.layout
-            elif (kind := self._kind_in(column)) in _DECODERS:
-                yield column, _called(_DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
+            elif (kind := self._kind_in(column)) in DECODERS:
+                yield column, called(DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
         for column in self.member_columns:
             if (kind := kind_by_name(f".{column}") or self._kind_of_content(column)) in _DECODED_MEMBERS:
-                make = _DECODERS[kind][0]
+                make = DECODERS[kind][0]
                 yield column, make(**{k: v for k, v in self.options.items() if k in inspect.signature(make).parameters})
 
     def _kind_of_content(self, column: str) -> Kind:
@@ -152,8 +148,9 @@ class Opened:
         dataset, lines = self.records, list(self.lines)
         for column, step in self.decoders():
             if column in self.member_columns and dataset.schema[column].default is not None:
-                continue  # The default is no such file.
-            name = next((name for make, name in _DECODERS.values() if make is type(step)), "")
+                warn(f"{column!r} is not decoded, since its default is no such file.")
+                continue
+            name = next((name for make, name in DECODERS.values() if make is type(step)), "")
             name += f"_of_{column}" if name in dataset.schema else ""
             try:
                 dataset, into = dataset.map(step, column, into=name), f", into={name!r}"
@@ -185,7 +182,7 @@ def open_data(request: Request, found: Found | None = None) -> Opened:
     given = request.keywords()
     step = None if request.layout is None else Layout(request.layout, **_taken(given, _LAYOUT_OPTIONS))
     found = found or find_data(request)
-    options = _taken(given, _DECODER_OPTIONS if step is None and found.kind != "tfrecord" else ())
+    options = _taken(given, _decoder_options(found.kind) if step is None else ())
     records, line = _source(found, step, given, request.report)
     opened = Opened(found, records, [line], options, step, given)
     if options and not list(opened.decoders()):
@@ -198,11 +195,28 @@ def open_data(request: Request, found: Found | None = None) -> Opened:
     return replace(opened, records=records.select(*request.select), lines=[line, selected])
 
 
+def _decoder_options(kind: Kind) -> list[str]:
+    """Arrays keep `columns`, which Frame has too."""
+    if kind == "tfrecord":
+        return []
+    return [name for name in _DECODER_OPTIONS if name != "columns" or kind not in ("hdf5", "zarr")]
+
+
+def declaring(opened: Opened, types: dict[str, ColumnType]) -> Opened:
+    """Opens it again with more in its schema."""
+    if not types:
+        return opened
+    given = opened.given | {"schema": str(Schema({**Schema(opened.given.get("schema", "")), **types}))}
+    records, line = _source(opened.found, opened.layout, given, None)
+    records = records.select(*opened.records.schema) if opened.is_selected else records
+    return replace(opened, records=records, lines=[line, *opened.lines[1:]], given=given)
+
+
 def _hint_at_paths(table: ColumnSource) -> None:
     for name, spec in table.schema.items():
         if spec.dtype == "text" and not spec.shape and table.length():
             first = table.take(np.zeros(1, np.int64), np.zeros(1, np.uint64), {name})
-            if len(first) and kind_by_name(first.columns[name].rows()[0]) in _DECODERS:
+            if len(first) and kind_by_name(first.columns[name].rows()[0]) in DECODERS:
                 warn(f"{name!r} is read as text. If it names files, pass --option paths={name}.")
 
 
@@ -221,26 +235,26 @@ def _source(found: Found, step: Layout | None, given: dict[str, Any], report: Re
         return _manifests(found, given | reporting)
     if found.kind == "tfrecord":
         return _tfrecords(found.where, given)
-    if found.kind in readers() and found.kind not in _DECODERS:
+    if found.kind in readers() and found.kind not in DECODERS:
         kind, reader = readers()[found.kind]
         return (
-            _joined(reader, found, given) if kind.takes_one else _called(reader, found.where, **found.keywords | given)
+            _joined(reader, found, given) if kind.takes_one else called(reader, found.where, **found.keywords | given)
         )
     if step and fixed_size(step._fields) and not (step.allow_extra or found.class_root):
-        return _called(from_records, found.where, step, **given | reporting)
+        return called(from_records, found.where, step, **given | reporting)
     if found.class_root:
-        return _called(from_folders, found.class_root, found.where, **given)
-    return _called(from_files, found.where, **given)
+        return called(from_folders, found.class_root, found.where, **given)
+    return called(from_files, found.where, **given)
 
 
 def _joined(reader: Callable[..., Dataset], found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     """For a source that takes one path."""
     calls = [(name, part.keywords | given) for part in found.splits.values() or [found] for name in part.names]
-    parts, lines = zip(*(_called(reader, name, **keywords) for name, keywords in calls), strict=True)
+    parts, lines = zip(*(called(reader, name, **keywords) for name, keywords in calls), strict=True)
     return (concat(*parts), f"fl.concat({', '.join(lines)})") if parts[1:] else (parts[0], lines[0])
 
 
-def _called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
+def called(function: Callable[..., _T], /, *arguments: Any, **named: Any) -> tuple[_T, str]:
     """The result, and the call as Python."""
     known = list(inspect.signature(function).parameters)[len(arguments) :]
     for name in named.keys() - known:
@@ -260,7 +274,7 @@ def _manifests(found: Found, given: dict[str, Any]) -> tuple[Dataset, str]:
     files = for_each_path(File.at, found.names) if found.kind == "jsonl" else []
     for file in files if files and is_held(files, None) else ():
         _refuse_documents(file, given.get("encoding"))
-    return _called(readers()[found.kind][1], found.where, **given)
+    return called(readers()[found.kind][1], found.where, **given)
 
 
 def _refuse_documents(file: File, encoding: str | None) -> None:
@@ -280,101 +294,10 @@ def _refuse_documents(file: File, encoding: str | None) -> None:
 
 def _tfrecords(where: str | list[str], given: dict[str, Any]) -> tuple[Dataset, str]:
     try:
-        return _called(from_tfrecord, where, **given)
+        return called(from_tfrecord, where, **given)
     except DataError as error:
         if given or error.field or not error._skippable:  # Otherwise they are no Examples, or none is sound.
             raise
         if error.remedy == NOT_EXAMPLES:
             warn(f"{error.place}: {error.fact}. So the records are read as bytes, with raw=True.")
-        return _called(from_tfrecord, where, raw=True)
-
-
-def _check_alike(names: list[str]) -> None:
-    features = dict[str, set[str]]()
-    for name in names[:: len(names) // 32 + 1]:
-        with contextlib.suppress(DataError):
-            features[name] = set(from_tfrecord(name).schema)
-    for (name, own), (other, theirs) in itertools.combinations(features.items(), 2):
-        if own and theirs and not own & theirs:
-            raise PlanError(f"{name} and {other} have no feature in common. Give them apart.")
-
-
-def widened(opened: Opened) -> Opened:
-    """Where the schema comes from a sample: with one that covers all the records, if any does."""
-    source = opened.sources[0]
-    if isinstance(source, TarSource) and not opened.lines[1:]:
-        return declaring(
-            opened, {name: with_default(usual_type(name)) for name in source.gaps if name not in source.schema}
-        )
-    if not isinstance(source, TFRecordSource) or source.form != "foreign" or source.is_declared or opened.lines[1:]:
-        return opened
-    _check_alike(opened.found.names)
-    schema = source.schema
-    raw = from_tfrecord(opened.found.names, raw=True).skip_errors(report=id)
-    with raw._chunks([RECORD]).shown("Reading") as chunks:
-        for chunk in chunks:
-            schema = _covering_all(schema, as_strings(chunk.columns[RECORD], False))
-    if schema == source.schema:
-        return opened
-    wider = Schema({name: spec if name in source.schema else with_default(spec) for name, spec in schema.items()})
-    records, line = _called(from_tfrecord, opened.found.where, schema=str(wider))
-    return replace(opened, records=records, lines=[line])
-
-
-def declaring(opened: Opened, types: dict[str, ColumnType]) -> Opened:
-    """Opens it again with more in its schema."""
-    if not types:
-        return opened
-    given = opened.given | {"schema": str(Schema({**Schema(opened.given.get("schema", "")), **types}))}
-    records, line = _source(opened.found, opened.layout, given, None)
-    records = records.select(*opened.records.schema) if opened.lines[1:] else records
-    return replace(opened, records=records, lines=[line, *opened.lines[1:]], given=given)
-
-
-def _covering_all(schema: Schema, records: Strings, halvings: int = 15) -> Schema:
-    """But for the bad ones among them. Reading those will say what is wrong."""
-    try:
-        return covering(schema, infer_schema(records))
-    except RowError:
-        halves = (0, len(records) // 2), (len(records) // 2, len(records))
-    for half in halves if len(records) > 1 and halvings else ():
-        schema = _covering_all(schema, records.slice(*half), halvings - 1)
-    return schema
-
-
-def with_checked_files(dataset: Dataset, opened: Opened, column: str) -> Dataset:
-    """A record fails if the file in that column is not sound."""
-    check = functools.partial(_checked_path, dict(opened.decoders()).get(column), opened.layout is not None)
-    return dataset.map(check, column, schema="path")
-
-
-def with_checked_members(dataset: Dataset, opened: Opened) -> Dataset:
-    """A sample fails if one of its files cannot be decoded, since tar has no checksum for them."""
-    for column, step in opened.decoders() if opened.member_columns else ():
-        dataset = dataset.map(
-            functools.partial(_checked_member, step, opened.records.schema[column]), column, schema="bytes"
-        )
-    return dataset
-
-
-def _checked_member(step: Decoder, spec: ColumnType, content: bytes) -> bytes:
-    if spec.default is None or content != default_of(spec).item():
-        step(content)
-    return content
-
-
-def _checked_path(usual: Decoder | None, is_stated: bool, path: str) -> str:
-    """A file of another kind than its neighbours may be sound too. One of no known kind need only be readable."""
-    try:
-        kind = kind_by_name(path) or kind_of(File.at(as_spelt_on_disk(path)))
-    except DataError:
-        kind = "binary"
-    make = _DECODERS[kind][0] if kind in _DECODERS and not is_stated else None
-    if step := (make() if make and make is not type(usual) else usual):
-        step._check_file(path)
-        return path
-    try:
-        read_files(Strings.of([path], True))
-    except RowError as error:
-        raise error.at(None) from None
-    return path
+        return called(from_tfrecord, where, raw=True)

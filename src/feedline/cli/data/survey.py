@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.cli.data.cells import bands, class_name
-from feedline.cli.data.finding import Found, kind_by_content, kind_read_by
-from feedline.cli.data.opening import Opened, declaring, find_data, open_data, widened
+from feedline.cli.data.finding import Found
+from feedline.cli.data.kinds import kind_by_content, kind_read_by
+from feedline.cli.data.opening import Opened, declaring, find_data, open_data
 from feedline.cli.data.options import Request
+from feedline.cli.data.widening import widened
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Strings, as_jagged, as_strings
 from feedline.core.dtypes import STRINGS, Array, write_times
@@ -204,7 +206,7 @@ def _together(splits: dict[str, Survey]) -> Survey:
 
 
 def _survey(request: Request, files: int, found: Found) -> Survey:
-    opened, gaps_in_shards = _filling_shards(open_data(request, found))
+    opened, gaps_in_shards = _filling_shards(widened(open_data(request, found)))
     result, classes = Survey(opened), opened.records._node.classes
     result.columns = {name: _ColumnSummary(spec, classes.get(name)) for name, spec in opened.records.schema.items()}
     for name, count in gaps_in_shards.items():
@@ -234,8 +236,10 @@ def _warn_of_gaps(names: Iterable[str]) -> None:
 def _filling_shards(opened: Opened) -> tuple[Opened, dict[str, int]]:
     """With a default for each file that some samples lack; and how many do."""
     if not isinstance(source := opened.sources[0], TarSource):
-        return widened(opened), {}
-    gaps = {name: count for name, count in source.gaps.items() if name in opened.records.schema or not opened.lines[1:]}
+        return opened, {}
+    gaps = {
+        name: count for name, count in source.gaps.items() if name in opened.records.schema or not opened.is_selected
+    }
     types = {name: source.schema.get(name) or usual_type(name) for name in gaps}
     if lacking := {name: _marking_gaps(spec) for name, spec in types.items() if spec.default is None}:
         _warn_of_gaps(lacking)
