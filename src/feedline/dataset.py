@@ -16,7 +16,7 @@ from feedline.core.public import NO_ARRAY, no_such_method, public, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.engine.display import as_html, as_text
 from feedline.engine.iterator import ChunkIterator, DatasetIterator, Epochs
-from feedline.engine.op import Op, length_for_len
+from feedline.engine.op import Op, foremost, length_for_len
 from feedline.engine.optimize import read_at
 from feedline.engine.sizing import evenly_cut
 from feedline.engine.source import ColumnSource
@@ -91,7 +91,7 @@ class Dataset:
 
         If several columns have classes, these are of `label`, or else of the last to get them.
         """
-        known = self._node.classes
+        known = foremost(self._node.classes)
         present = [name for name in known if name in self.schema] or list(known)
         return list(known["label" if "label" in present else present[-1]]) if present else None
 
@@ -649,7 +649,7 @@ def zip(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
 
 def concat(*datasets: Dataset | Sequence[Dataset]) -> Dataset:
     """The records of each dataset in turn. They must have the same columns, and the same classes."""
-    return _joined(datasets, "concat", lambda parts: Concat(parts).warn_of_equal_draws())
+    return _joined(datasets, "concat", lambda parts: Concat(parts).checked())
 
 
 def mix(*datasets: Dataset | Sequence[Dataset], weights: Sequence[float] | None = None) -> Dataset:

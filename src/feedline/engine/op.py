@@ -40,6 +40,14 @@ VALID = "_valid"
 ENDLESS = 2**62  # The length of a plan that repeats for ever.
 
 
+class StoredClasses(tuple[Any, ...]):
+    """Those that Parquet files name. Release 0.1.0 did not read them, so they give way to others and refuse nothing."""
+
+
+def foremost(classes: Classes) -> Classes:
+    return {name: labels for name, labels in classes.items() if not isinstance(labels, StoredClasses)} or classes
+
+
 class Description(NamedTuple):
     """What tells an operation from others, for saved states and for caches.
 

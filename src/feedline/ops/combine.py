@@ -13,7 +13,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, brief, warn
 from feedline.core.schema import Schema, widest
 from feedline.engine.call import Call
-from feedline.engine.op import ENDLESS, Classes, Description, Op, Reader
+from feedline.engine.op import ENDLESS, Classes, Description, Op, Reader, StoredClasses
 from feedline.engine.run import Run
 from feedline.engine.streams import interleave
 
@@ -88,16 +88,27 @@ class Stacked(Combined):
                     fact = f"{name!r} is {spec} in dataset {number}, but {types[name]} before"
                     raise PlanError(f"{self.label} needs the same types in each; {fact}. Declare one with schema=.")
                 types[name] = wider
-            self._check_classes(number, part.classes, types)
         return Schema(types)
 
-    def _check_classes(self, number: int, classes: Classes, columns: dict[str, Any]) -> None:
-        for name, labels in classes.items():
-            if name in columns and labels != self.classes[name]:
-                fact = f"{brief(list(labels))} in dataset {number}, but {brief(list(self.classes[name]))} in another"
-                raise PlanError(
-                    f"The numbers in {name!r} stand for {fact}. Give all the same classes=, or the same Lookup."
-                )
+    @cached_property
+    def classes(self) -> Classes:
+        known = {}
+        for name, last in super().classes.items():
+            found = [part.classes.get(name) for part in self.parts]
+            if given := [labels for labels in found if labels and not isinstance(labels, StoredClasses)]:
+                known[name] = given[-1]
+            elif all(labels == last for labels in found):
+                known[name] = last
+        return known
+
+    def checked(self) -> Op:
+        for name in self.schema:
+            found = [(number, part.classes[name]) for number, part in enumerate(self.parts) if name in part.classes]
+            if fact := _disagreement(name, [each for each in found if not isinstance(each[1], StoredClasses)]):
+                raise PlanError(f"{fact} Give all the same classes=, or the same Lookup.")
+            if fact := _disagreement(name, found):
+                warn(f"{fact} {self.label} keeps the numbers as they are. Renumber them first, with map.")
+        return self.warn_of_equal_draws()
 
     @cached_property
     def place(self) -> Callable[[int, int], str]:
@@ -123,3 +134,11 @@ class Stacked(Combined):
             return interleave([(where, self.as_part(n, parts[n](*rows))) for n, where, *rows in asked])
 
         return read
+
+
+def _disagreement(name: str, found: Sequence[tuple[int, tuple[Any, ...]]]) -> str | None:
+    for number, labels in found:
+        if labels != (last := found[-1][1]):
+            fact = f"{brief(list(labels))} in dataset {number}, but {brief(list(last))} in another"
+            return f"The numbers in {name!r} stand for {fact}."
+    return None

@@ -51,7 +51,7 @@ class Mix(Stacked):
         for number, (part, quota) in enumerate(zip(parts, quotas, strict=True)):
             if quota and part.indexed and not part.length():
                 raise PlanError(f"Dataset {number} of the mix has no records.")
-        return cls(tuple(parts), tuple(quotas), shares is not None).warn_of_equal_draws()
+        return cls(tuple(parts), tuple(quotas), shares is not None).checked()
 
     def describe(self) -> Description:
         return Description((self.label, self.quotas, self.weighted))

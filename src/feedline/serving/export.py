@@ -11,6 +11,7 @@ from feedline.core.errors import PlanError, brief, require
 from feedline.core.schema import ColumnType
 from feedline.dataset import Dataset
 from feedline.engine.call import stated_type
+from feedline.engine.op import foremost
 from feedline.engine.step import Step
 from feedline.exporting.plan import Inputs, ServingPlan, plan_serving, report_left_out
 from feedline.formats import saved_model
@@ -99,7 +100,7 @@ def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingP
     if not classes:
         return None
     features = {*plan.origins, *(name for call in plan.calls for name in call.outputs)}
-    known = {name: labels for name, labels in dataset._node.classes.items() if name not in features}
+    known = foremost({name: labels for name, labels in dataset._node.classes.items() if name not in features})
     choices = {known["label"]} if "label" in known else set(known.values())
     if len(choices) != 1:
         raise PlanError("classes=True needs one label with classes, from from_folders or Lookup. Or pass their list.")
