@@ -57,9 +57,10 @@ def _settings(op: Any) -> Any:
 
 
 def _schema(op: Op) -> str:
-    """Parquet's times and decimals, and lists of those or of nulls, were listed as bytes."""
-    unread = getattr(op.source, "once_listed_as_bytes", ())
-    return str(Schema({name: "bytes" if name in unread else spec for name, spec in op.schema.items()}))
+    """Parquet's times, decimals, extension types, and lists of those, of structs or of nulls were listed as bytes."""
+    unread = getattr(op.source, "once_listed_as_bytes", {})
+    listed = ((unread[name], "bytes") if unread.get(name) else (name, spec) for name, spec in op.schema.items())
+    return str(Schema(dict(listed)))
 
 
 def _label(op: Op) -> str:

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.state_v1 import hashes_of_version_1
 
 
 def write(*tables, **options):
@@ -143,3 +144,38 @@ def test_images_that_are_not_embedded_point_to_their_paths():
     dataset = fl.from_parquet(write(images([(None, "a.png")], HUGGING_FACE)))
     assert "If 'image.path' names the file, decode that" in str(until_error(dataset)[1])
     assert column(dataset.map(fl.Image(), "image.path", into="x").select("x"), "x") == [[[[7] * 3]]]
+
+
+def test_lists_of_structs_with_gaps():
+    pq.write_table(pa.table({"o": [[], []], "n": [0, 1]}), "a")
+    pq.write_table(
+        pa.table({"o": [[{"x": 1, "y": "b"}], None, [None], [{"x": None, "y": "c"}]], "n": range(2, 6)}), "b"
+    )
+    data = fl.from_parquet(["a", "b"])
+    assert str(data.schema) == "o.x: int64[?]; o.y: text[?]; n: int64"
+    assert column(data.skip_errors(report=id), "o.x") == [[], [], [1]]
+    assert column(data.select("o.y").skip_errors(report=id), "o.y") == [[], [], ["b"], ["c"]]
+
+
+def test_lists_of_structs_that_differ_can_be_left_out():
+    pq.write_table(pa.table({"o": [[{"x": 1, "y": 1}]], "n": [0]}), "a")
+    pq.write_table(pa.table({"o": [[{"x": "one", "z": 1}]], "n": [1]}), "b")
+    data = fl.from_parquet(["a", "b"])
+    assert column(data.select("n")) == column(fl.from_parquet(["a", "b"], "o: bytes").select("n")) == [0, 1]
+    with pytest.raises(fl.DataError, match=r"a, row 0, 'o\.x': .* another file has another type"):
+        data.select("o.x")[0]
+
+
+@pytest.mark.parametrize(("name", "first"), [("a.b", 1), ("a", {"b": 1}), ("a", [{"b": 1}])])
+def test_two_columns_of_one_name(name, first):
+    pq.write_table(pa.table([[first], [2]], [name, "a.b"]), "a")
+    with pytest.warns(fl.FeedlineWarning, match=r"Two columns of a would be called 'a\.b'"):
+        assert column(fl.from_parquet("a"), "a.b") == [2]
+
+
+def test_a_state_of_the_first_release_knows_what_that_could_not_read():
+    pq.write_table(pa.table({"o": [[], []], "j": pa.array(["1", "2"], pa.json_()), "n": [0, 1]}), "a")
+    pq.write_table(pa.table({"o": [[{"x": 1, "y": "b"}]], "j": pa.array(["1"], pa.json_()), "n": [2]}), "b")
+    data = fl.from_parquet(["b", "a"])
+    assert column(data, "j") == ["1", "1", "2"]
+    assert hashes_of_version_1(data.select("n").shuffle(1)._node)["steps"] == "63de6a6385537ed3"

@@ -32,7 +32,7 @@ from feedline.ops.shuffle import Shuffle, shuffle_of
 from feedline.sources import parquet_blocks
 from feedline.sources.parquet_blocks import Blocks, Reading
 from feedline.sources.parquet_cells import BlockColumn, Decoder, Repeats, take_rows
-from feedline.sources.parquet_columns import find_classes, find_columns, is_text, unstored, was_bytes
+from feedline.sources.parquet_columns import find_classes, find_columns, is_text, unread_as, unstored
 from feedline.sources.partitions import apart_by_partition, find_partitions, partition_column, repeated_cell
 from feedline.sources.table import PathColumns, as_paths, path_columns, take_cells
 from feedline.storage.files import File, PathLike, absolute, describe_files, path_text
@@ -83,7 +83,7 @@ class ParquetSource(ColumnSource):
             warn_of_old_versions(pattern)
         partitions = find_partitions(patterns, names) if has_partitions else {}
         footers = for_each_path(Footer.of, self.files)
-        self._leaves, found = find_columns(self.files, [footer.metadata for footer in footers], declared)
+        self._leaves, found = find_columns(footers, declared)
         if not has_partitions:
             warn_of_partitions(names[0], found, "Pass partitions=True to have it as one.")
         self._partition_values = unstored(partitions, footers, self._leaves)
@@ -99,8 +99,8 @@ class ParquetSource(ColumnSource):
         self._blocks, self._reading = Blocks(self._groups, self._decoder), Reading(0, ())
         self._longest: dict[str, int] = {}  # The copies share this, and the next.
         self._told: set[tuple[str, ...]] = set()
-        # Release 0.1.0 could not read these, and its states know them as bytes.
-        self.once_listed_as_bytes = {name for name in found.keys() - declared.keys() if was_bytes(name, self._leaves)}
+        # Release 0.1.0 could not read some, and its states know them as bytes, by these names.
+        self.once_listed_as_bytes = {name: unread_as(name, self._leaves) for name in found.keys() - declared.keys()}
 
     def _set_schema(self, found: dict[str, ColumnType], declared: Schema, named: PathColumns) -> set[str]:
         """Also types the partitions. Returns the columns that hold paths."""
@@ -141,9 +141,9 @@ class ParquetSource(ColumnSource):
 
     def _text(self, group: RowGroup, name: str) -> Any:
         """As far as it can be read. Damage is told when its rows are."""
-        routes, parts = {name: self._leaves[group.file_number][name].route}, list[Any]()
+        parts = list[Any]()
         with contextlib.suppress(RowError):
-            for block in read_blocks(group, routes, Layout.of(group, routes, parquet_blocks.BLOCK_BYTES)):
+            for block in read_blocks(group, [name], Layout.of(group, [name], parquet_blocks.BLOCK_BYTES)):
                 parts += [] if block[name].array is None else block[name].array.chunks
         return plain_arrow(pa.chunked_array(parts) if parts else pa.array([], pa.string()))
 

@@ -15,7 +15,7 @@ from feedline.core.columns import Column
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa, pc
-from feedline.core.schema import Schema, with_default
+from feedline.core.schema import ColumnType, Schema, with_default
 from feedline.formats.tables.arrow import (
     Explanation,
     TableColumn,
@@ -121,10 +121,13 @@ class Decoder:
 
     def blocks(self, group: RowGroup, names: Sequence[str], layout: Layout) -> Iterator[Block]:
         leaves = self.leaves[group.file_number]
-        routes = {name: leaves[name].route for name in names if name in leaves}
-        for number, stored in enumerate(read_blocks(group, routes, layout)):
+        fields = {name: ".".join(leaves[name].route) for name in names if name in leaves}
+        for number, stored in enumerate(read_blocks(group, list(fields.values()), layout)):
             rows = min(layout.block_rows, group.rows - number * layout.block_rows)
-            yield {name: self._column(group, name, stored.get(name), rows) for name in names}
+            yield {
+                name: self._column(group, name, stored[fields[name]] if name in fields else None, rows)
+                for name in names
+            }
 
     def _column(self, group: RowGroup, name: str, stored: Stored | None, rows: int) -> BlockColumn:
         convert = functools.partial(self._typed, group, name)
@@ -146,8 +149,8 @@ class Decoder:
         if arrow_type(found) is None:
             remedy = "Leave the column out with select."
             raise RowError(0, f"found {found}, which is not a supported dtype", remedy=remedy)
-        is_converted = self.leaves[group.file_number][name].is_converted
-        if is_converted and name not in self.declared and self.schema[name].dtype == "bytes":
+        was_unread = self.leaves[group.file_number][name].unread_as
+        if was_unread and name not in self.declared and self.schema[name] == ColumnType("bytes"):
             remedy = "Leave the column out with select, or read the files apart."
             raise RowError(0, f"found {found}, but another file has another type for it", remedy=remedy)
 
@@ -155,9 +158,10 @@ class Decoder:
         if isinstance(values, pa.ChunkedArray) and values.num_chunks == 1:
             values = values.chunk(0)  # Combining would copy even one.
         spec = self.declared.get(name, self.schema[name])
-        other = partner(name) if partner(name) in self.schema and not spec.shape else None
+        other = partner(name) if partner(name) in self.schema else None
         if other and name.endswith(".path") and spec.dtype in STRINGS:  # A file that is embedded needs no name.
-            column = replace(lenient_column(name, values, with_default(spec)), spec=spec)
+            lenient = replace(spec, default="") if spec.shape and spec.default is None else with_default(spec)
+            column = replace(lenient_column(name, values, lenient), spec=spec)
         else:
             column = lenient_column(name, values, spec, is_declared=name in self.declared)
         if column.bad is not None and column.wrong is None:

@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError, brief, warn
-from feedline.core.lazy import pa
-from feedline.core.schema import (
-    ColumnType,
-    Schema,
-    declaration,
-    widest,
-    with_default,
-)
-from feedline.formats.tables.arrow import (
-    arrow_type,
-    needs_converting,
-    untyped_rank,
-)
+from feedline.core.schema import ColumnType, Schema, declaration, widest, with_default
+from feedline.engine.op import StoredClasses
+from feedline.formats.tables.arrow import arrow_type, needs_converting, untyped_rank
 from feedline.formats.tables.huggingface import class_names
-from feedline.formats.tables.parquet import Footer
+from feedline.formats.tables.parquet import Field, Footer
 from feedline.storage.files import File
 
 
@@ -31,15 +21,15 @@ class _Leaf(NamedTuple):
     """A column of one file.
 
     Attributes:
-        route: Its names from the top of the file down through structs.
+        route: That of the field which has its values.
         is_blank: Whether it holds just nulls or empty lists, under a type that need not be the column's.
-        is_converted: Whether it holds times or decimals.
+        unread_as: The name under which release 0.1.0 listed it as bytes, if that could not read it.
     """
 
     route: tuple[str, ...]
     spec: ColumnType
     is_blank: bool
-    is_converted: bool
+    unread_as: str | None
 
 
 Leaves = dict[str, _Leaf]
@@ -49,17 +39,14 @@ def is_text(leaf: _Leaf | None) -> bool:
     return leaf is not None and leaf.spec.dtype == "text" and not leaf.is_blank
 
 
-def was_bytes(name: str, leaves: Sequence[Leaves]) -> bool:
+def unread_as(name: str, leaves: Sequence[Leaves]) -> str | None:
     having = [own[name] for own in leaves if name in own]
-    return next((leaf.is_converted for leaf in having if not leaf.is_blank), True)
+    return next((leaf.unread_as for leaf in having if not leaf.is_blank), having[0].unread_as or name)
 
 
-def find_columns(
-    files: Sequence[File], footers: Sequence[Any], declared: Schema
-) -> tuple[list[Leaves], dict[str, ColumnType]]:
+def find_columns(footers: Sequence[Footer], declared: Schema) -> tuple[list[Leaves], dict[str, ColumnType]]:
     """Those of each file, and their types in all files."""
-    leaves = [{".".join(leaf.route): leaf for leaf in _leaves(each.schema.to_arrow_schema(), ())} for each in footers]
-    indexed = [Footer(*pair) for pair in zip(files, footers, strict=True)]
+    files, leaves = [footer.file for footer in footers], _leaves(footers)
     everywhere = {name: leaf for own in leaves for name, leaf in own.items()}
     structs = {leaf.route[:depth] for leaf in everywhere.values() for depth in range(1, len(leaf.route))}
     types = {}
@@ -67,10 +54,10 @@ def find_columns(
         having = [number for number, own in enumerate(leaves) if name in own]
         if leaf.route in structs or len({leaves[number][name].spec for number in having}) > 1:
             # A writer that sees no value guesses the type: pandas takes float64.
-            for number in (number for number in having if _has_no_values(indexed[number], name)):
+            for number in (number for number in having if _has_no_values(footers[number], name)):
                 leaves[number][name] = leaves[number][name]._replace(is_blank=True)
         typed = [number for number in having if not leaves[number][name].is_blank]
-        if typed and all(leaves[n][name].is_converted for n in typed):
+        if typed and all(leaves[n][name].unread_as for n in typed):
             _widen_decimals(name, [leaves[n] for n in typed])
         if _clash_unread([leaves[n][name] for n in typed]):
             types[name] = ColumnType("bytes")
@@ -79,13 +66,16 @@ def find_columns(
         elif leaf.route not in structs:
             is_path = name.endswith(".path") and partner(name) in everywhere
             types[name] = ColumnType("text") if is_path else leaves[having[0]][name].spec
-    _check_related(files, leaves, {name: spec for name, spec in types.items() if name not in declared})
-    return leaves, types
+    needed = (name for name in types if name not in declared and everywhere[name].unread_as in (None, name))
+    _check_related(files, leaves, {name: types[name] for name in needed})
+    # A program for release 0.1.0 may declare a list of structs, and leave it out.
+    old_names = declared.keys() & {leaf.unread_as for leaf in everywhere.values()}
+    return leaves, types | {name: declared[name] for name in declared if name in old_names and name not in types}
 
 
 def _clash_unread(leaves: Sequence[_Leaf]) -> bool:
     """Whether types differ that release 0.1.0 listed alike as bytes. A program that leaves them out must still run."""
-    were_bytes = all(leaf.is_converted or leaf.spec == ColumnType("bytes") for leaf in leaves)
+    were_bytes = all(leaf.unread_as or leaf.spec == ColumnType("bytes") for leaf in leaves)
     return were_bytes and any(widest(leaves[0].spec, leaf.spec) is None for leaf in leaves)
 
 
@@ -136,7 +126,7 @@ def _has_no_values(footer: Footer, name: str) -> bool:
 def find_classes(footers: Sequence[Footer], leaves: Sequence[Leaves], schema: Schema) -> dict[str, tuple[str, ...]]:
     """The class names that Hugging Face wrote into the files, for the columns on which all agree."""
     found = [class_names(footer.metadata.schema.to_arrow_schema()) for footer in footers]
-    classes = {}
+    classes = dict[str, tuple[str, ...]]()
     for name in dict.fromkeys(name for own in found for name in own if name in schema):
         first = next(number for number, own in enumerate(found) if name in own)
         labels = found[first][name]
@@ -148,7 +138,7 @@ def find_classes(footers: Sequence[Footer], leaves: Sequence[Leaves], schema: Sc
                 "A number may mean another class in each, so the dataset has no names for them. Read the files apart."
             )
         elif "int" in schema[name].dtype:
-            classes[name] = labels
+            classes[name] = StoredClasses(labels)
     return classes
 
 
@@ -178,12 +168,34 @@ def _clash(value: str | None, footer: Footer, name: str) -> str | None:
     return None
 
 
-def _leaves(fields: Any, above: tuple[str, ...]) -> Iterator[_Leaf]:
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, (*above, field.name))
-        elif not field.name.startswith("__index_level_"):  # pandas's unnamed index.
-            yield _Leaf((*above, field.name), *_listed_as(field.type))
+def _leaves(footers: Sequence[Footer]) -> list[Leaves]:
+    """Where all its lists of structs are empty, a file does not know their fields. Those lists stand for each."""
+    found = [
+        {name: _leaf(name, field) for name, field in footer.fields.items() if not _is_pandas_index(field)}
+        for footer in footers
+    ]
+    inner: dict[str, dict[str, None]] = {}
+    for name, leaf in (each for own in found for each in own.items()):
+        if leaf.unread_as not in (None, name):
+            inner.setdefault(leaf.unread_as, {})[name] = None
+
+    def named(name: str, leaf: _Leaf) -> Leaves:
+        return (
+            dict.fromkeys(inner[name], leaf._replace(unread_as=name))
+            if leaf.is_blank and name in inner
+            else {name: leaf}
+        )
+
+    return [{name: leaf for each in own.items() for name, leaf in named(*each).items()} for own in found]
+
+
+def _is_pandas_index(field: Field) -> bool:
+    return field.route[-1].startswith("__index_level_")
+
+
+def _leaf(name: str, field: Field) -> _Leaf:
+    spec, is_blank, is_converted = _listed_as(field.stored)
+    return _Leaf(field.route, spec, is_blank, field.within or (name if is_converted else None))
 
 
 @functools.lru_cache(maxsize=256)

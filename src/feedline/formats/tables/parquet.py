@@ -6,20 +6,19 @@ import functools
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from feedline.core.errors import DataError, RowError, is_system_fault
-from feedline.core.lazy import pa, pc, pq
+from feedline.core.errors import DataError, RowError, is_system_fault, warn
+from feedline.core.lazy import pa, pq
 from feedline.core.limits import DECODED_VALUES, INFLATED_BYTES
-from feedline.formats.tables.arrow import arrow_type, plain_arrow
+from feedline.formats.tables.arrow import arrow_type, is_list, plain_arrow
 from feedline.formats.tables.converted import leaves_of
 from feedline.storage.files import File
 
-Route = tuple[str, ...]  # A column's names, from the top of the file down through structs.
 Fault = Callable[[], RowError]  # A new one each time, since whoever catches it changes it.
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 16, "BYTE_ARRAY": 16}
@@ -29,6 +28,61 @@ _WRITE_BATCH = 1024  # pyarrow writes so many values before it gives up a dictio
 _LOCAL_BUFFERS, _REMOTE_BUFFERS, _LEAST_BUFFER = 2 << 20, 16 << 20, 16 << 10
 # Arrow finds these before it gives any value of the page. Other damage may have spoilt values before it showed.
 _OF_A_WHOLE_PAGE = re.compile("checksum|compress|inflate|page header", re.IGNORECASE)
+
+
+class Field(NamedTuple):
+    """A column that is no struct, however deep in structs and lists it lies.
+
+    Attributes:
+        route: Its names from the top of the file down.
+        stored: Its Arrow type within the lists on that route.
+        numbers: Its columns among Parquet's own. A map has several.
+        within: The name of the outermost list of structs or extension type that it is taken out of, if any.
+    """
+
+    route: tuple[str, ...]
+    stored: Any
+    numbers: tuple[int, ...]
+    within: str | None = None
+
+
+def _fields(stored: Any, route: tuple[str, ...], numbers: Iterator[int]) -> Iterator[Field]:
+    if _is_wrapper(stored):
+        yield from (each._replace(within=".".join(route)) for each in _fields(stored.storage_type, route, numbers))
+    elif is_list(stored):
+        for each in _fields(stored.value_type, route, numbers):
+            is_plain = each.route == route and not each.within
+            own = stored if is_plain else pa.list_(each.stored, getattr(stored, "list_size", -1))
+            yield each._replace(stored=own, within=None if is_plain else ".".join(route))
+    elif pa.types.is_struct(stored):
+        for field in stored:
+            yield from _fields(field.type, (*route, field.name), numbers)
+    else:
+        yield Field(route, stored, tuple(itertools.islice(numbers, _width(stored))))
+
+
+def _is_wrapper(stored: Any) -> bool:
+    """Whether it is an extension type that means just what it stores. A period or a flattened tensor does not."""
+    return isinstance(stored, pa.BaseExtensionType) and stored.extension_name.startswith(("arrow.json", "datasets."))
+
+
+def _width(stored: Any) -> int:
+    stored = getattr(stored, "storage_type", stored)
+    return sum(_width(stored.field(number).type) for number in range(stored.num_fields)) or 1
+
+
+def _field_of(array: Any) -> Any:
+    """The values of the one Field that was read, without the structs around it."""
+    stored = array.type
+    if _is_wrapper(stored):
+        return _field_of(array.storage)
+    if pa.types.is_struct(stored):
+        return _field_of(array.flatten()[0])
+    if not is_list(stored) or (items := _field_of(array.values)).type == stored.value_type:
+        return array
+    is_large = pa.types.is_large_list(stored)
+    own = pa.large_list(items.type) if is_large else pa.list_(items.type, getattr(stored, "list_size", -1))
+    return pa.Array.from_buffers(own, len(array), array.buffers()[: own.num_buffers], -1, array.offset, [items])
 
 
 @dataclass(frozen=True)
@@ -45,16 +99,18 @@ class Footer:
             raise DataError(f"cannot read it as Parquet ({error})", place=file.name) from None
 
     @functools.cached_property
-    def _numbers(self) -> dict[str, list[int]]:
-        numbers, schema = dict[str, list[int]](), self.metadata.schema
-        for number in range(self.metadata.num_columns):
-            for name in itertools.accumulate(schema.column(number).path.split("."), "{}.{}".format):
-                numbers.setdefault(name, []).append(number)
-        return numbers
+    def fields(self) -> dict[str, Field]:
+        fields = dict[str, Field]()
+        for field in _fields(pa.struct(self.metadata.schema.to_arrow_schema()), (), itertools.count()):
+            if (name := ".".join(field.route)) in fields:
+                warn(f"Two columns of {self.file.name} would be called {name!r}, so only one is read. Rename one.")
+            if name not in fields or not field.within:
+                fields[name] = field
+        return fields
 
     def chunks(self, group: Any, name: str) -> dict[int, Any]:
-        """What a row group's metadata says of a column, or of all the columns in a struct, by their numbers."""
-        return {number: group.column(number) for number in self._numbers.get(name, ())}
+        """What a row group's metadata says of a field's columns, by their numbers."""
+        return {number: group.column(number) for number in self.fields[name].numbers} if name in self.fields else {}
 
     def all_chunks(self, name: str) -> Iterator[Any]:
         for number in range(self.metadata.num_row_groups):
@@ -137,11 +193,11 @@ class Stored(NamedTuple):
     fault: Fault | None = None
 
 
-def read_blocks(group: RowGroup, routes: Mapping[str, Route], layout: Layout) -> Iterator[dict[str, Stored]]:
+def read_blocks(group: RowGroup, names: Sequence[str], layout: Layout) -> Iterator[dict[str, Stored]]:
     """The file is open only while a block is read, so this may be left unfinished. It raises RowError."""
     handle = _Handle(group.footer.file.size)
     try:
-        columns = _open_columns(group, routes, layout, handle)
+        columns = _open_columns(group, names, layout, handle)
         for _ in range(layout.blocks):
             with group.footer.file.reading() as handle.opened:
                 block = {name: next(column) for name, column in columns.items()}
@@ -179,11 +235,11 @@ class _Handle(io.RawIOBase):
 
 
 def _open_columns(
-    group: RowGroup, routes: Mapping[str, Route], layout: Layout, handle: _Handle
+    group: RowGroup, names: Sequence[str], layout: Layout, handle: _Handle
 ) -> dict[str, Iterator[Stored]]:
     """Each has a reader of its own, so that damage to one leaves the others alone."""
     metadata, footer = group.metadata, group.footer
-    chunks = {name: footer.chunks(metadata, name) for name in routes}
+    chunks = {name: footer.chunks(metadata, name) for name in names}
     encoded = [number for own in chunks.values() for number, chunk in own.items() if _stays_encoded(chunk)]
     sizes = [chunk.total_compressed_size for own in chunks.values() for chunk in own.values()]
     buffer = _buffer_bytes(sizes, _REMOTE_BUFFERS if footer.file.remote else _LOCAL_BUFFERS)
@@ -201,7 +257,7 @@ def _open_columns(
         )
 
     def blocks(name: str, int96_unit: str) -> Iterator[Stored]:
-        read = functools.partial(_arrays, opened(int96_unit), group.number, routes[name])
+        read = functools.partial(_arrays, opened(int96_unit).reader, group.number, list(chunks[name]))
         return _past_damage(read, functools.partial(_cut, group.rows, layout.block_rows))
 
     def column(name: str) -> Iterator[Stored]:
@@ -211,7 +267,7 @@ def _open_columns(
             return map(_from_int96, blocks(name, "ns"), blocks(name, "us"))
         return blocks(name, "ns")
 
-    return {name: column(name) for name in routes}
+    return {name: column(name) for name in names}
 
 
 def _buffer_bytes(sizes: list[int], total: int) -> int:
@@ -233,20 +289,19 @@ def _too_large(chunks: Iterable[Any], blocks: int) -> Fault | None:
     return None
 
 
-def _arrays(file: Any, group: int, route: Route, sizes: Iterable[int]) -> Iterator[Any]:
-    """A ChunkedArray of each size in turn."""
+def _arrays(reader: Any, group: int, numbers: list[int], sizes: Iterable[int]) -> Iterator[Any]:
+    """A ChunkedArray of each size in turn. ParquetFile takes only one size, and only names."""
     batches = None
     for size in sizes:
-        batches = batches or file.iter_batches(size, [group], [".".join(route)], use_threads=False)
-        file.reader.set_batch_size(size)  # The file's other columns may have changed it.
+        batches = batches or reader.iter_batches(size, [group], numbers, use_threads=False)
+        reader.set_batch_size(size)  # The file's other columns may have changed it.
         parts, left = [], size
         while left > 0 and (batch := next(batches, None)) is not None:  # Strings come 2 GB at a time.
-            parts.append(batch[route[0]])
+            parts.append(_field_of(batch.column(0)))
             left -= len(batch)
         if left:
             raise pa.ArrowInvalid("it has another number of rows than the footer says")
-        array = pa.chunked_array(parts)
-        yield pc.struct_field(array, list(route[1:])) if route[1:] else array
+        yield pa.chunked_array(parts)
 
 
 _Read = Callable[[Iterable[int]], Iterator[Any]]
