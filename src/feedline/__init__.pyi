@@ -25,7 +25,7 @@ from .sources.files import from_folders as from_folders
 from .sources.generator import from_generator as from_generator
 from .sources.huggingface import from_huggingface as from_huggingface
 from .sources.jsonl import from_jsonl as from_jsonl
-from .sources.parquet import from_parquet as from_parquet
+from .sources.parquet.reading import from_parquet as from_parquet
 from .sources.records import from_records as from_records
 from .sources.sequence import from_sequence as from_sequence
 from .sources.tar.reading import from_tar as from_tar

@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.engine.streams import permutation
 from feedline.formats.tables import parquet as stored
-from feedline.sources import parquet_blocks, parquet_cells
+from feedline.sources.parquet import blocks as parquet_blocks
+from feedline.sources.parquet import cells as parquet_cells
 
 few = settings(max_examples=settings.default.max_examples // 3)
 
@@ -226,7 +227,7 @@ def test_exit_in_the_middle_of_a_row_group_is_clean():
     done = run_python(
         """
         import feedline as fl
-        from feedline.sources import parquet_blocks
+        from feedline.sources.parquet import blocks as parquet_blocks
 
         parquet_blocks.KEPT_BYTES = parquet_blocks.BLOCK_BYTES = 1
         data = fl.from_parquet("a")

@@ -12,7 +12,7 @@ from helpers import column, rows
 
 import feedline as fl
 from feedline.formats.tables import parquet as stored
-from feedline.sources import parquet_blocks
+from feedline.sources.parquet import blocks as parquet_blocks
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.sources import parquet_cells
+from feedline.sources.parquet import cells as parquet_cells
 
 
 def put(*folders, **columns):

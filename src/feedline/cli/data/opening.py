@@ -25,7 +25,7 @@ from feedline.formats.layout.fields import fixed_size
 from feedline.formats.text import read_text
 from feedline.sources.files import from_files, from_folders
 from feedline.sources.lines.index import is_held
-from feedline.sources.parquet_columns import partner
+from feedline.sources.parquet.columns import partner
 from feedline.sources.records import from_records
 from feedline.sources.tfrecord.reading import from_tfrecord
 from feedline.steps.binary.layout import Layout

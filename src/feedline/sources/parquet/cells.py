@@ -26,7 +26,7 @@ from feedline.formats.tables.arrow import (
 )
 from feedline.formats.tables.parquet import Fault, Layout, RowGroup, Stored, read_blocks
 from feedline.sources.arrays import lenient_column
-from feedline.sources.parquet_columns import Leaves, partner
+from feedline.sources.parquet.columns import Leaves, partner
 from feedline.sources.table import as_paths
 
 _MOST_EXPANSION, _SMALL_BYTES, _PIECE_BYTES = 16, 1 << 20, 16 << 20

@@ -21,7 +21,7 @@ import numpy as np
 from feedline.core.dtypes import Array
 from feedline.core.threads import this_thread
 from feedline.formats.tables.parquet import Layout, RowGroup
-from feedline.sources.parquet_cells import Block, Decoder
+from feedline.sources.parquet.cells import Block, Decoder
 
 KEPT_BYTES = 512 << 20  # For a shuffle, or for the next epoch if all the data fits.
 BLOCK_BYTES = 8 << 20

@@ -29,11 +29,11 @@ from feedline.formats.tables.arrow import TableColumn, plain_arrow
 from feedline.formats.tables.converted import leaves_of, row_of_leaf
 from feedline.formats.tables.parquet import Footer, Layout, RowGroup, dictionary_bytes, read_blocks
 from feedline.ops.shuffle import Shuffle, shuffle_of
-from feedline.sources import parquet_blocks
-from feedline.sources.parquet_blocks import Blocks, Reading
-from feedline.sources.parquet_cells import BlockColumn, Decoder, Repeats, take_rows
-from feedline.sources.parquet_columns import find_classes, find_columns, is_text, unread_as, unstored
-from feedline.sources.partitions import apart_by_partition, find_partitions, partition_column, repeated_cell
+from feedline.sources.parquet import blocks
+from feedline.sources.parquet.blocks import Blocks, Reading
+from feedline.sources.parquet.cells import BlockColumn, Decoder, Repeats, take_rows
+from feedline.sources.parquet.columns import find_classes, find_columns, is_text, unread_as, unstored
+from feedline.sources.parquet.partitions import apart_by_partition, find_partitions, partition_column, repeated_cell
 from feedline.sources.table import PathColumns, as_paths, path_columns, take_cells
 from feedline.storage.files import File, PathLike, absolute, describe_files, path_text
 from feedline.storage.listing import each_path
@@ -143,7 +143,7 @@ class ParquetSource(ColumnSource):
         """As far as it can be read. Damage is told when its rows are."""
         parts = list[Any]()
         with contextlib.suppress(RowError):
-            for block in read_blocks(group, [name], Layout.of(group, [name], parquet_blocks.BLOCK_BYTES)):
+            for block in read_blocks(group, [name], Layout.of(group, [name], blocks.BLOCK_BYTES)):
                 parts += [] if block[name].array is None else block[name].array.chunks
         return plain_arrow(pa.chunked_array(parts) if parts else pa.array([], pa.string()))
 
@@ -188,7 +188,7 @@ class ParquetSource(ColumnSource):
     def _column(self, group: RowGroup, name: str) -> Iterator[BlockColumn]:
         left = group.rows
         try:
-            for block in self._decoder.blocks(group, [name], Layout.of(group, [name], parquet_blocks.BLOCK_BYTES)):
+            for block in self._decoder.blocks(group, [name], Layout.of(group, [name], blocks.BLOCK_BYTES)):
                 left -= block[name].rows
                 yield block[name]
         except RowError as error:
