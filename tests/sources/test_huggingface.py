@@ -332,6 +332,37 @@ def test_states_follow_the_rows_and_caches_notice_any_change(hf):
         assert column(fl.from_huggingface(each).cache("cache")) == list(each["n"])
 
 
+def test_a_cache_notices_other_rows_in_memory_under_the_same_fingerprint(hf):
+    stored = mapped(hf, documents(hf))
+    for value in "01":
+        Path("value").write_text(value)
+        read = documents(hf).map(
+            lambda row: {"n": int(Path("value").read_text()) * (row["n"] == 1)}, new_fingerprint="x"
+        )
+        for each in read, hf.concatenate_datasets([read, stored]):
+            assert fl.from_huggingface(each).cache(f"cache{len(each)}")[1]["n"] == int(value)
+
+
+def test_another_process_refuses_files_that_were_saved_again(hf):
+    pickled = cloudpickle.dumps(fl.from_huggingface(mapped(hf, documents(hf))))
+    mapped(hf, documents(hf, first=100))
+    with pytest.raises(fl.DataError, match=r"00000-of-00003\.arrow: the file changed"):
+        rows(cloudpickle.loads(pickled).skip_errors(99, report=ignore))
+
+
+def test_tokens_are_padded_and_packed_from_where_they_lie(hf):
+    dataset = mapped(hf, documents(hf)).select(range(3, 58)).select_columns("ids").filter(lambda row: row["ids"])
+    ours, theirs = fl.from_huggingface(dataset), fl.from_arrays({"ids": list(dataset["ids"])}, "ids: int64[?]")
+    for steps in (
+        lambda data: data.shuffle(seed=0).batch(8, pad=-1, mask=True),
+        lambda data: data.batch(1, pad=0),
+        lambda data: data.pack("ids", length=6),
+        lambda data: data.map(fl.FixLength(3), "ids"),
+    ):
+        assert rows(steps(ours)) == rows(steps(theirs))
+    assert next(iter(ours.batch(8, pad=0)))["ids"].flags.writeable
+
+
 STREAMS = {
     "plain": lambda stream: stream,
     "map": lambda stream: stream.map(lambda row: {"half": row["n"] / 2}, remove_columns="text"),

@@ -215,16 +215,27 @@ class Jagged(Column):
 
     def padded(self, target: Sequence[int], fill: Any) -> Array:
         """One array of shape [rows, *target]; what lies beyond the target is cut off."""
-        dtype = self.values.dtype
+        if not self.dtype.hasobject:
+            return self.padded_batches([(0, len(self))], [target], fill)[0]
+        out = np.full((len(self), *target), fill, object)
+        for into, row in zip(out, self.rows(), strict=True):
+            kept = tuple(slice(min(pair)) for pair in zip(row.shape, target, strict=True))
+            into[kept] = row[kept]
+        return out
+
+    def padded_batches(
+        self, cuts: Sequence[tuple[int, int]], targets: Sequence[Sequence[int]], fill: Any
+    ) -> list[Array]:
+        """As `padded`, for the rows of each cut. Numbers are copied once, from where they lie."""
+        dtype, pairs = self.dtype, zip(cuts, targets, strict=True)
         if dtype.hasobject:
-            out = np.full((len(self), *target), fill, object)
-            for into, row in zip(out, self.rows(), strict=True):
-                kept = tuple(slice(min(pair)) for pair in zip(row.shape, target, strict=True))
-                into[kept] = row[kept]
-            return out
-        bounds, element = self.offsets * dtype.itemsize, np.array(fill, dtype).tobytes()
-        data = _native.pad(self.values.view(np.uint8), bounds[:-1], bounds[1:], self.shapes, target, element)
-        return data.view(dtype).reshape(len(self), *target)
+            return [self.slice(*cut).padded(target, fill) for cut, target in pairs]
+        (data, starts), element = self._bytes_at(np.arange(len(self))), np.array(fill, dtype).tobytes()
+        ends = starts + np.diff(self.offsets) * dtype.itemsize
+        return [
+            np.ndarray((b - a, *to), dtype, _native.pad(data, starts[a:b], ends[a:b], self.shapes[a:b], to, element))
+            for (a, b), to in pairs
+        ]
 
 
 class Scattered(Jagged):

@@ -354,13 +354,11 @@ def _check_alike(column: Jagged, first_axis: int, cuts: Cuts, origins: Origins, 
 
 def _padded(column: Jagged, cuts: Cuts, rule: Rule, wanted: Set[str]) -> dict[str, Column]:
     shapes = column.shapes[: cuts[-1][1]]
-    targets = _targets(shapes, cuts, rule, column.values.dtype.itemsize)
+    targets = _targets(shapes, cuts, rule, column.dtype.itemsize)
     sizes = shapes[:, rule.axes[0]].copy() if len(rule.axes) == 1 else shapes.copy()
     columns: dict[str, Column] = {rule.sizes_name: Listed([sizes[start:stop] for start, stop in cuts])}
     if rule.name in wanted:
-        columns[rule.name] = Listed(
-            [column.slice(*cut).padded(to, rule.fill) for cut, to in zip(cuts, targets, strict=True)]
-        )
+        columns[rule.name] = Listed(column.padded_batches(cuts, targets, rule.fill))
     if rule.mask and rule.mask_name in wanted:
         columns[rule.mask_name] = Listed(
             [_mask(shapes[a:b], to, rule) for (a, b), to in zip(cuts, targets, strict=True)]
@@ -375,10 +373,11 @@ def _targets(shapes: Array, cuts: Cuts, rule: Rule, element_bytes: int) -> list[
         fact = f"expected at most {write_shape(rule.pad_to)}, as in pad_to, found {found}"
         raise RowError(over.argmax(), fact, remedy="Raise pad_to, or cut the values with FixLength.")
     targets: list[list[int]] = np.maximum.reduceat(shapes, [start for start, _ in cuts]).tolist()
+    most = PADDED_BYTES.value
     for (start, stop), target in zip(cuts, targets, strict=True):
         for i, axis in enumerate(rule.axes):
             target[axis] = rule.padded_size(i, target[axis]) or 0
-        if (stop - start) * math.prod(target) * element_bytes > PADDED_BYTES.value:
+        if (stop - start) * math.prod(target) * element_bytes > most:
             error = PADDED_BYTES.passed(f"padding its batch to {write_shape(target)} would take")
             row = start + shapes[start:stop].max(axis=1).argmax()
             raise RowError(row, error.fact, remedy=f"Use smaller batches, or ragged=True. {error.remedy}")

@@ -22,7 +22,7 @@ Route = tuple[str, ...]
 
 class Table:
     def __init__(self, table: Any) -> None:
-        self._table, self._routes = table, [leaf.route for leaf in leaves_in(table.schema)]
+        self._table, self._routes = table, dict.fromkeys(leaf.route for leaf in leaves_in(table.schema))
 
     def __len__(self) -> int:
         return len(self._table)

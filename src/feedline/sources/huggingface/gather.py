@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import offsets_of
+from feedline.core.columns import Scattered, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa
@@ -28,9 +28,16 @@ class Gatherer:
 
     def take(self, rows: Array) -> Any:
         """An array in one piece, whose buffers are new and writable."""
+        return self._top.take(self._runs(rows))
+
+    def in_place(self, rows: Array, dtype: np.dtype[Any]) -> Scattered | None:
+        """For a column of lists of these numbers. It copies nothing. None if there are nulls or structs."""
+        return self._top.in_place(self._runs(rows), dtype) if isinstance(self._top, _Lists) else None
+
+    def _runs(self, rows: Array) -> _Runs:
         chunks = np.searchsorted(self._firsts, rows, "right") - 1
         starts = rows - self._firsts[chunks]
-        return self._top.take(_Runs(np.arange(len(rows)), chunks, starts, starts + 1))
+        return _Runs(np.arange(len(rows)), chunks, starts, starts + 1)
 
 
 class _Runs(NamedTuple):
@@ -44,6 +51,10 @@ class _Runs(NamedTuple):
     @property
     def size(self) -> int:
         return int((self.ends - self.starts).sum())
+
+    def offsets(self) -> Any:
+        """Of the runs, once they are joined. They have 64 bits, since the result may outgrow any chunk."""
+        return pa.py_buffer(offsets_of(self.ends - self.starts))
 
     def at(self, starts: Array, ends: Array) -> _Runs:
         return _Runs(self.rows, self.chunks, starts, ends)
@@ -75,10 +86,13 @@ class _Buffers:
         extent = int((self._firsts + self.sizes).max(initial=0))
         self._memory = np.frombuffer(pa.foreign_buffer(lowest, extent, buffers) if extent else b"", np.uint8)
 
-    def read(self, spans: _Runs) -> Array:
+    def spans(self, spans: _Runs) -> tuple[Array, Array, Array]:
         spans.check_within(self.sizes)  # What lies between the buffers is not ours, and may not be mapped.
         firsts = self._firsts[spans.chunks]
-        return _native.gather(self._memory, firsts + spans.starts, firsts + spans.ends)
+        return self._memory, firsts + spans.starts, firsts + spans.ends
+
+    def read(self, spans: _Runs) -> Array:
+        return _native.gather(*self.spans(spans))
 
     def bits(self, items: _Runs) -> Array:
         """A chunk without a buffer has only ones, as when it has no nulls."""
@@ -98,21 +112,26 @@ class _Level:
         self._lengths = np.array([len(chunk) for chunk in chunks], np.int64)
         self._shifts = np.array([chunk.offset for chunk in chunks], np.int64)
         self._has_nulls = any(chunk.null_count for chunk in chunks)
-        own = [chunk.buffers() for chunk in chunks]
-        self._buffers = [_Buffers([each[number] for each in own]) for number in range(stored.num_buffers)]
+        if self._has_nulls or not pa.types.is_struct(stored):  # Arrow lists the buffers of all its fields too.
+            own = [chunk.buffers() for chunk in chunks]
+            self._buffers = [_Buffers([each[number] for each in own]) for number in range(stored.num_buffers)]
         if pa.types.is_struct(stored):
             self._below = _level([chunk.field(route[0]) for chunk in chunks], stored.field(route[0]).type, route[1:])
         elif is_list(stored):
             self._below = _level([chunk.values for chunk in chunks], stored.value_type, route)
 
     def take(self, wanted: _Runs) -> Any:
-        wanted.check_within(self._lengths)
-        shifts = self._shifts[wanted.chunks]
-        own = wanted.at(wanted.starts + shifts, wanted.ends + shifts)
+        own = self._own(wanted)
         return self._items(own, _bitmap(self._buffers[0].bits(own)) if self._has_nulls else None)
 
+    def _own(self, wanted: _Runs) -> _Runs:
+        """Counted from the start of the buffers."""
+        wanted.check_within(self._lengths)
+        shifts = self._shifts[wanted.chunks]
+        return wanted.at(wanted.starts + shifts, wanted.ends + shifts)
+
     def _items(self, own: _Runs, valid: Any) -> Any:
-        """`own` counts from the start of the buffers. This is for values of one width."""
+        """This is for values of one width."""
         width, data = self._type.bit_width // 8, self._buffers[1]
         values = pa.py_buffer(data.read(own.times(width))) if width else _bitmap(data.bits(own))
         return pa.Array.from_buffers(self._type, own.size, [valid, values])
@@ -135,24 +154,33 @@ class _FixedLists(_Level):
 
 class _Lists(_Level):
     def _items(self, own: _Runs, valid: Any) -> Any:
-        inner, offsets = self._spans(own)
-        items = self._below.take(inner)
-        return pa.Array.from_buffers(pa.large_list(items.type), own.size, [valid, offsets], children=[items])
+        items = self._below.take(inner := self._held_by(own))
+        return pa.Array.from_buffers(pa.large_list(items.type), own.size, [valid, inner.offsets()], children=[items])
 
-    def _spans(self, own: _Runs) -> tuple[_Runs, Any]:
-        """What each item holds, and its new offsets. They have 64 bits, since the result may outgrow any chunk."""
+    def in_place(self, wanted: _Runs, dtype: np.dtype[Any]) -> Scattered | None:
+        below = self._below
+        if (
+            type(below) is not _Level
+            or below._type != pa.from_numpy_dtype(dtype)
+            or self._has_nulls
+            or below._has_nulls
+        ):
+            return None
+        inner = below._own(self._held_by(self._own(wanted)))
+        spans = below._buffers[1].spans(inner.times(dtype.itemsize))
+        return Scattered(spans, dtype, (inner.ends - inner.starts)[:, None])
+
+    def _held_by(self, own: _Runs) -> _Runs:
         width, items = 8 if str(self._type).startswith("large_") else 4, own.one_by_one()
         pairs = self._buffers[1].read(items.at(items.starts, items.ends + 1).times(width))
         bounds = pairs.view(f"i{width}").astype(np.int64)
-        inner = items.at(bounds[::2], bounds[1::2])
-        return inner, pa.py_buffer(offsets_of(inner.ends - inner.starts))
+        return items.at(bounds[::2], bounds[1::2])
 
 
 class _Strings(_Lists):
     def _items(self, own: _Runs, valid: Any) -> Any:
-        inner, offsets = self._spans(own)
-        data = pa.py_buffer(self._buffers[2].read(inner))
-        return pa.Array.from_buffers(_large(self._type), own.size, [valid, offsets, data])
+        data = pa.py_buffer(self._buffers[2].read(inner := self._held_by(own)))
+        return pa.Array.from_buffers(_large(self._type), own.size, [valid, inner.offsets(), data])
 
 
 class _Slices:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt
-from feedline.core.dtypes import Array
+from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa, pc
 from feedline.core.schema import formats_in
@@ -45,7 +45,7 @@ class IndexedSource(FeatureSource):
     def identity(self) -> object:
         with self.store.in_use():
             named = [self._named_stamps(leaf) for leaf in self._leaves.values() if is_file_part(leaf, "bytes")]
-        return self._data.version, self.contents(), self._root, formats_in(self._declared), named
+        return self._data.version(), self.contents(), self._root, formats_in(self._declared), named
 
     def _named_stamps(self, leaf: Leaf) -> list[Any]:
         """Only the pieces with a file that is not embedded are read, and for a plain column only their paths."""
@@ -78,8 +78,17 @@ class IndexedSource(FeatureSource):
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         return attempt(
             Chunk({}, Origins.of(self.place, rows, rows, epochs)),
-            lambda chunk: self._columns(functools.partial(self._gather, chunk.origins.ids), wanted),
+            lambda chunk: self._columns(functools.partial(self._fetch, chunk.origins.ids), wanted),
         )
+
+    def _fetch(self, rows: Array, leaf: Leaf) -> Any:
+        """Lists of whole numbers, such as tokens, stay where they lie until they are padded or packed."""
+        spec = self._types[leaf.name]
+        if spec.shape == (None,) and "int" in spec.dtype:
+            column = self._gatherer(leaf).in_place(self._in_table(rows), NUMPY_DTYPES[spec.dtype])
+            if column is not None:
+                return column
+        return self._gather(rows, leaf)
 
     def cells(self, name: str) -> Iterator[TableColumn]:
         for rows in self._rows_of_pieces(self._leaves[name]):
@@ -97,9 +106,15 @@ class IndexedSource(FeatureSource):
         return (np.arange(start, min(start + size, self._length)) for start in range(0, self._length, size))
 
     def _gather(self, rows: Array, leaf: Leaf) -> Any:
+        return self._gatherer(leaf).take(self._in_table(rows))
+
+    def _in_table(self, rows: Array) -> Array:
+        return rows if self._data.mapping is None else self._data.mapping[rows]
+
+    def _gatherer(self, leaf: Leaf) -> Gatherer:
         if (gatherer := self._gatherers.get(leaf.route)) is None:
             gatherer = self._gatherers[leaf.route] = Gatherer(self._data.table[leaf.route[0]], leaf.route[1:])
-        return gatherer.take(rows if self._data.mapping is None else self._data.mapping[rows])
+        return gatherer
 
 
 class _Gatherers(dict[tuple[str, ...], Gatherer]):

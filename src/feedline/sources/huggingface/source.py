@@ -27,7 +27,7 @@ from feedline.sources.arrays import lenient_column
 from feedline.sources.huggingface.files import is_file_part, with_named_files
 from feedline.sources.table import PathChoice, as_paths, path_columns
 
-Fetch = Callable[[Leaf], Any]  # Gives some rows of a column: a gathered Arrow array, or a list.
+Fetch = Callable[[Leaf], Any]  # Gives some rows of a column: a gathered Arrow array, a list, or the finished Column.
 
 _type_of = functools.lru_cache(maxsize=256)(arrow_type)  # It is asked for each chunk.
 
@@ -94,6 +94,8 @@ class FeatureSource(ColumnSource):
         return values
 
     def _column(self, name: str, values: Any) -> Column:
+        if isinstance(values, Column):
+            return values
         if not isinstance(values, list) and (numbers := _plain_numbers(values, self._types[name])) is not None:
             return numbers
         cells = self._cells(name, values)

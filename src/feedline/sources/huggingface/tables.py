@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 from typing import Any
@@ -14,7 +15,7 @@ from feedline.core.errors import DataError, PlanError, brief
 from feedline.core.lazy import pa
 from feedline.core.public import Splits
 from feedline.sources.huggingface.files import stamp_of
-from feedline.storage.files import File
+from feedline.storage.files import File, changed_file
 from feedline.storage.listing import entries
 from feedline.storage.store import current_store, for_each_path, is_uri
 
@@ -26,7 +27,6 @@ class Loaded:
 
     Attributes:
         mapping: The table's row for each of the dataset's, if they differ.
-        version: Changes when the rows do.
     """
 
     files: tuple[File, ...] = ()
@@ -37,12 +37,26 @@ class Loaded:
         self.schema = _shown(dataset.features.arrow_schema, form["type"], form["columns"], form["output_all_columns"])
         indices = dataset._indices  # It has no public name, and the public ways to apply it copy the table.
         self.mapping: Array | None = None if indices is None else np.array(indices.column(0), np.int64)
-        # The fingerprint follows how the rows were made, and not what a generator read or a function drew.
-        self.version = dataset._fingerprint, [stamp_of(each["filename"]) for each in dataset.cache_files]
+        self._fingerprint = dataset._fingerprint
+        self._stamps = {each["filename"]: stamp_of(each["filename"]) for each in dataset.cache_files}
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "table"}
+
+    @functools.cached_property
     def table(self) -> Any:
+        """Another process maps the files anew, and by then they may have other rows."""
+        if changed := next((path for path, stamp in self._stamps.items() if stamp_of(path) != stamp), None):
+            raise changed_file()._in_row(0).at(changed)
         return self._data.table
+
+    def version(self) -> object:
+        """The fingerprint follows how the rows were made, and not what a generator or a function read or drew."""
+        blocks = itertools.chain.from_iterable(getattr(self._data, "blocks", [[self._data]]))
+        columns = (column for block in blocks if not hasattr(block, "path") for column in block.columns)
+        buffers = (each for column in columns for chunk in column.chunks for each in chunk.buffers() if each)
+        in_memory = {(each.address, each.size): np.frombuffer(each, np.uint8) for each in buffers}  # Slices share them.
+        return self._fingerprint, list(self._stamps.values()), list(in_memory.values())
 
 
 class Saved:
@@ -51,14 +65,17 @@ class Saved:
     mapping = None
 
     def __init__(self, folder: str) -> None:
-        self.name, self.version = repr(folder), None
-        state = _state(folder)
+        self.name, state = repr(folder), _state(folder)
         self.files = tuple(for_each_path(File.at, [os.path.join(folder, name) for name in state["files"]]))
         self.part_lengths = tuple(map(len, self._parts))
         self.schema = _shown(self.table.schema, *state["format"])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_parts", "table")}
+
+    def version(self) -> object:
+        """Its files tell it."""
+        return None
 
     @functools.cached_property
     def _parts(self) -> list[Any]:
