@@ -312,6 +312,16 @@ def test_a_sequence_is_indexed_and_takes_a_schema():
             fl.from_sequence(items)
 
 
+def test_dicts_within_a_dict_give_columns():
+    items = [{"m": {"x": 1, "in": {"y": 2}}, "a/b": 3}]
+    assert rows(fl.from_sequence(items)) == [{"m/x": 1, "m/in/y": 2, "a/b": 3}]
+    assert rows(fl.from_sequence(items, ["a/b", "m/in/y"])) == [{"a/b": 3, "m/in/y": 2}]
+    declared = fl.from_sequence([{"m": {"x": 1}}, {"m": 3}], schema="m: int64")
+    assert rows(declared.skip_errors(1, report=id)) == [{"m": 3}]
+    with pytest.raises(fl.DataError, match="two values of this name"):
+        rows(fl.from_sequence([{"m": {"x": 1}, "m/x": 2}]))
+
+
 @pytest.mark.parametrize(("bad", "field"), [((1, 2, 3), None), (("x", 2), "a"), (None, None)])
 def test_a_bad_item_is_placed_and_can_be_skipped(bad, field):
     dataset = fl.from_sequence([(1, 2), bad, (5, 6)], ["a", "b"])

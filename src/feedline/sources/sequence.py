@@ -40,7 +40,7 @@ def from_sequence(
 
     Args:
         names: For the parts of a tuple, or for the one value. By default `item_0`, `item_1`, ... or `item`. A dict
-            has its own, and these choose among them. One within it gives columns like `objects/label`.
+            has its own, like `objects/label` for a dict within it, and these choose among them.
         schema: Types for some or all columns. The others are those of the first item.
         workers: How many threads may be in the object at once. By default one, unless with `processes`.
         processes: Reads copies of the object in worker processes, for one that holds the GIL.
@@ -52,9 +52,10 @@ def from_sequence(
     names = [names] if isinstance(names, str) else list(() if names is None else names)
     if len(set(names)) < len(names):
         raise PlanError(f"Each of the names must come once, but they are {brief(names)}.")
-    fetch = _Fetch(items, names)
+    declared = Schema(schema or "")
+    fetch = _Fetch(items, names, declared)
     workers = 1 if workers is None and not processes else workers
-    plan = mapped(Read(_Positions(items)), fetch, (), schema=Schema(schema or ""), workers=workers, processes=processes)
+    plan = mapped(Read(_Positions(items)), fetch, (), schema=declared, workers=workers, processes=processes)
     written = tuple(plan.writes)
     for name, _ in formats_in(plan.schema):  # The times are read by now, so this only takes the format off the type.
         plan = mapped(plan, Cast("datetime"), (name,))
@@ -62,13 +63,16 @@ def from_sequence(
 
 
 class _Fetch:
-    def __init__(self, items: Any, names: list[str]) -> None:
-        self._items, self._names, self.__name__ = items, names, f"{type(items).__name__}[i]"
+    """A saved state has a hash of the code of `__call__`, so any change to that refuses the states from before."""
+
+    def __init__(self, items: Any, names: list[str], declared: Schema) -> None:
+        self._items, self._names = _Flattened(items, names, declared), names
+        self.__name__ = f"{type(items).__name__}[i]"
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         item = self._items[int(record[_POSITION])]
         if isinstance(item, Mapping):
-            return _flattened({name: item[name] for name in self._names or item})
+            return {name: item[name] for name in self._names or item}
         is_several = isinstance(item, tuple | list) and len(self._names) > 1 if self._names else isinstance(item, tuple)
         values = item if is_several else [item]
         numbered = [f"item_{n}" for n in range(len(item))] if is_several else ["item"]
@@ -78,15 +82,29 @@ class _Fetch:
         return dict(zip(names, values, strict=True))
 
 
-def _flattened(item: Mapping[Any, Any]) -> dict[Any, Any]:
-    """With the names that from_tfds gives."""
-    flat = {name: value for name, value in item.items() if not isinstance(value, dict)}
-    for name in [name for name in item if name not in flat]:
-        for key, value in _flattened(item[name]).items():
-            if (joined := f"{name}/{key}") in flat:
-                raise DataError("found two values of this name", field=joined)
-            flat[joined] = value
-    return flat
+class _Flattened:
+    """The items, with the names that from_tfds gives to dicts in a dict. One that is called a column stays whole."""
+
+    def __init__(self, items: Any, names: list[str], declared: Schema) -> None:
+        self._items, self._names, self._columns = items, names, {*names, *declared}
+
+    def __getitem__(self, position: int) -> Any:
+        if not isinstance(item := self._items[position], Mapping):
+            return item
+        keys = [name.partition("/")[0] if "/" in name and name not in item else name for name in self._names]
+        flat: dict[Any, Any] = {}
+        for key in dict.fromkeys(keys) or item:
+            self._add(flat, key, item[key])
+        return flat
+
+    def _add(self, flat: dict[Any, Any], name: Any, value: Any) -> None:
+        if isinstance(value, dict) and name not in self._columns:
+            for key, inner in value.items():
+                self._add(flat, f"{name}/{key}", inner)
+        elif name in flat:
+            raise DataError("found two values of this name", field=name)
+        else:
+            flat[name] = value
 
 
 class _Positions(ColumnSource):
