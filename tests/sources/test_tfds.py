@@ -81,6 +81,7 @@ def everything(tfds):
         "scalar": (f.Scalar(np.int8), lambda draw: int(draw.integers(-9, 9))),
         "rare": (f.Scalar(np.int32, optional=True), lambda draw: 5 if draw.random() < 0.5 else None),
         "rare_float": (f.Scalar(np.float32, optional=True), lambda draw: 0.5 if draw.random() < 0.5 else None),
+        "rare_double": (f.Scalar(np.float64, optional=True), lambda draw: 0.5 if draw.random() < 0.5 else None),
         "blob": (f.Tensor(shape=(2,), dtype=np.str_), lambda draw: [b"\xff", draw.bytes(3)]),
         "text": text,
         "label": (f.ClassLabel(names=["cat", "dög"]), lambda draw: int(draw.integers(-1, 2))),

@@ -161,6 +161,8 @@ def _absent(dtype: str) -> Any:
     """What TFDS's `as_dataset` gives for an optional feature that a record lacks."""
     if dtype in ("bytes", "bool"):
         return b"" if dtype == "bytes" else False
+    if dtype == "float64":  # Its least value passes through a float32.
+        return -np.inf
     return np.iinfo(dtype).min if "int" in dtype else float(np.finfo(dtype).min)
 
 
