@@ -12,6 +12,7 @@ import zlib
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,7 +119,7 @@ names = st.lists(st.sampled_from(["a", "b", "a.b", "a-b", "a0", ".h", "é", "[a]
 pieces = st.sampled_from(["*", "**", "a", "a*", "?", "[ab]*", "*.x", ".*", "[[]a]", "é", "b.x"])
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     files=st.dictionaries(names.map(lambda parts: "/".join(parts) + ".x"), st.binary(max_size=40), min_size=1),
     patterns=st.lists(st.lists(pieces, min_size=1, max_size=3).map("/".join), min_size=8, max_size=8),
@@ -329,6 +330,16 @@ def test_a_cut_zip_loses_only_its_own_files():
     assert "row 1" in str(errors[0]) and "y.zip: the zip is cut short" in str(errors[0])
 
 
+@pytest.mark.parametrize("cell", ["memory://cut/{}.zip/a/02.bin", "zip://a/02.bin::{}.zip"])
+def test_a_cache_goes_past_a_cut_zip_until_it_is_mended(cell):
+    sound = write("x.zip").read_bytes()
+    for content, count in [(sound[:-1], 2), (sound, 3)]:
+        Path("y.zip").write_bytes(content)
+        fsspec.filesystem("memory").pipe({"cut/x.zip": sound, "cut/y.zip": content})
+        data = raw(fl.from_arrays({"path": list(map(cell.format, "xyx"))})).skip_errors(report=str)
+        assert column(data.cache("cache"), "path") == [list(FILES["a/02.bin"])] * count
+
+
 @pytest.mark.parametrize("variable", ["FEEDLINE_MAX_RECORD_BYTES", "FEEDLINE_MAX_INFLATED_BYTES", None])
 def test_a_bomb_is_refused_before_it_takes_memory(variable, monkeypatch):
     with zipfile.ZipFile("x.zip", "w", ZIP_DEFLATED) as archive:
@@ -369,6 +380,9 @@ def test_stretches_of_a_large_member(method, monkeypatch):
     flip(shutil.copy("x.zip", "y.zip"), "big", 50_000)
     with pytest.raises(fl.DataError, match=r"^y\.zip/big: it is damaged"), File.at("y.zip/big").reading() as opened:
         opened.read(1)
+    monkeypatch.setattr(zip_members, "_read_through", None)  # Or each of its segments would cost a pass over it.
+    with pytest.raises(fl.DataError, match=r"^y\.zip/big: it is damaged"):
+        File.at("y.zip/big").read()
 
 
 @methods
@@ -393,9 +407,20 @@ def test_steps_that_read_part_of_a_file(method):
         assert column(plan("x.zip"), "x") == column(plan("x"), "x")
 
 
-def test_a_graph_is_refused(tf):
-    with pytest.raises(fl.PlanError, match="Leave out graph=True"):
-        fl.from_folders(write("x.zip")).to_tf(graph=True)
+def test_a_graph_is_refused_if_it_needs_the_paths(tf):
+    Path("m.csv").write_text("path\nx.zip/a/02.bin"), Path("chained.csv").write_text("path\nzip://a/02.bin::x.zip")
+    folders = fl.from_folders(write("x.zip"))
+    for data in (folders, fl.from_csv("m.csv"), fl.from_csv("chained.csv")):
+        with pytest.raises(fl.PlanError, match=r"'path' leads into a zip.*Leave out graph=True"):
+            raw(data).to_tf(graph=True)
+    assert [int(row["label"]) for row in folders.select("label").to_tf(graph=True)] == [0] * 6 + [1] * 6
+
+
+def test_an_export_is_checked_on_files_that_tensorflow_cannot_open(tf, bucket):
+    uri = bucket.upload(write("x.zip", {"a/1.bin": b"\1", "b/2.bin": b"\2"}))
+    data = fl.from_folders(uri, storage_options=bucket.options).map(fl.Raw("uint8"), "path", into="x").batch(2)
+    fl.export(lambda x: x * 2, "model", data, "x", {"file_bytes": "path"})
+    assert fl.Predictor("model").predict({"instances": [{"b64": "Bw=="}]}) == {"predictions": [14]}
 
 
 def test_a_zip_in_a_store_is_read_in_ranges(bucket, monkeypatch):

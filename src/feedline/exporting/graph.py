@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedline.core.columns import Ragged
+from feedline.core.columns import Ragged, Strings
 from feedline.core.dtypes import plain_array
 from feedline.core.errors import PlanError, unknown_column, warn
 from feedline.core.schema import ColumnType, Schema, default_of
@@ -27,6 +27,8 @@ from feedline.frameworks.tensorflow.graph import (
     graph_calls,
 )
 from feedline.steps.graph import Context, Tensor, graph_message, padded_to, piece, shape_of, tf_dtype
+from feedline.storage.files import read_files
+from feedline.storage.store import current_store
 
 Columns = dict[str, Tensor]
 Function = Callable[[Columns], Columns]
@@ -224,7 +226,7 @@ def verify(
     plan: ServingPlan, trials: Sequence[Trial], served: Function, trained: Function, share: float, subject: str
 ) -> None:
     for trial in trials:
-        request = {given.name: _wire_value(given, trial) for given in plan.inputs}
+        request = {given.name: _wire_value(plan, given, trial) for given in plan.inputs}
         try:
             found, expected = served(request), trained(_tensors(trial.batch))
         except tf.errors.OpError as error:
@@ -295,11 +297,13 @@ def _tensors(batch: dict[str, Any]) -> Columns:
     return {name: _tensor(value) for name, value in batch.items()}
 
 
-def _wire_value(given: Input, trial: Trial) -> Tensor:
+def _wire_value(plan: ServingPlan, given: Input, trial: Trial) -> Tensor:
     ((column, spec),) = given.columns.items()
     value = plain_array(trial.values[column])
     if spec.dtype == "path":
-        return tf.reshape([tf.io.read_file(path) for path in np.ravel(value).tolist()], [1, *np.shape(value)])
+        with next((call.store for call in plan.calls if call.store.options), current_store()).in_use():
+            contents = read_files(Strings.of(np.ravel(value).tolist(), True)).rows()
+        return tf.constant(contents, tf.string, [1, *np.shape(value)])
     return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(spec.dtype))[None]
 
 

@@ -176,7 +176,7 @@ class Read(Op):
 
     def in_graph(self, graph: Any) -> None:
         if self.source.store.options or any(file.remote for file in self.source.files):
-            raise PlanError(f"{self.label} reads through fsspec, which a graph cannot. Leave out graph=True.")
+            raise PlanError(f"{self.label} reads from a store or a zip, which a graph cannot. Leave out graph=True.")
         if not self.source.graph_form:
             super().in_graph(graph)
         graph.read(self)

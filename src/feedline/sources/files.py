@@ -15,11 +15,10 @@ from feedline.core.errors import DataError, PlanError, brief, suggestion, warn
 from feedline.core.public import with_remedies
 from feedline.core.schema import ColumnType
 from feedline.dataset import Dataset, dataset_of
-from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn
 from feedline.sources.named_files import are_patterns, joined_files
 from feedline.sources.table import TableSource
-from feedline.storage.files import PathLike, any_in_zip, describe_files, path_text, zip_around
+from feedline.storage.files import PathLike, describe_files, path_text, zip_around
 from feedline.storage.listing import bookkeeping, data_files, entries, find_files
 from feedline.storage.store import StorageOptions, Store, is_uri
 
@@ -60,15 +59,8 @@ def from_folders(
         return dataset_of(_folders_source(root, pattern, classes))
 
 
-def _listing(label: str, names: list[str], /, **others: TableColumn) -> ColumnSource:
-    return _table(label, {"path": _paths(names), **others}, names, [names])
-
-
-def _table(label: str, columns: dict[str, TableColumn], leading: list[str], files: Iterable[list[str]]) -> ColumnSource:
-    source: ColumnSource = TableSource(label, columns, functools.partial(_place, Strings.of(leading, True)))
-    if any(map(any_in_zip, files)):
-        source.graph_form = None  # TensorFlow could not open them.
-    return source
+def _listing(label: str, names: list[str], /, **others: TableColumn) -> TableSource:
+    return TableSource(label, {"path": _paths(names), **others}, functools.partial(_place, Strings.of(names, True)))
 
 
 def _paths(names: list[str]) -> TableColumn:
@@ -77,12 +69,12 @@ def _paths(names: list[str]) -> TableColumn:
     return TableColumn(ColumnType("path"), paths)
 
 
-def _joined_source(patterns: Mapping[str, PathLike]) -> ColumnSource:
+def _joined_source(patterns: Mapping[str, PathLike]) -> TableSource:
     joined = joined_files(patterns)
     columns = {name: _paths(names) for name, names in joined.files.items()}
     columns |= {name: TableColumn(ColumnType("text"), Strings.of(own, True)) for name, own in joined.fields.items()}
     label = f"from_files({ {name: path_text(pattern) for name, pattern in patterns.items()} })"
-    return _table(label, columns, joined.files[joined.leading], joined.files.values())
+    return TableSource(label, columns, functools.partial(_place, Strings.of(joined.files[joined.leading], True)))
 
 
 def _place(names: Strings, row: int, _: int) -> str:
@@ -90,7 +82,7 @@ def _place(names: Strings, row: int, _: int) -> str:
     return f"{names.slice(row, row + 1).rows()[0]}, record {row}"
 
 
-def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> ColumnSource:
+def _folders_source(root: PathLike, pattern: str | Sequence[str], classes: Sequence[str] | None) -> TableSource:
     top, patterns = path_text(root), list(pattern) if isinstance(pattern, list | tuple) else [pattern]
     if any(not isinstance(each, str) or "/" in each for each in patterns):
         raise PlanError(f"The pattern matches the names of files, at any depth, like '*.wav'; found {brief(pattern)}.")

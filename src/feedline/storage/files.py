@@ -161,18 +161,22 @@ def zip_around(path: str) -> Zip | None:
 
 
 def any_in_zip(paths: Iterable[str]) -> bool:
-    return any(map(_zips(current_version).around, paths))
+    return any(map(_zips(current_version).around, map(_unchained_cell, paths)))
+
+
+def _unchained_cell(path: str) -> str:
+    """Paths in a column have not been through `path_text`, which is too slow for them all."""
+    return path_text(path) if path[:6] == "zip://" else path
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
     """With each zip once, in place of the files in it."""
     zips, found = _zips(current_version), dict[str, None]()
-    for path in paths:
+    for path in map(_unchained_cell, paths):
         try:
-            archive = zips.around(path)
-        except DataError:  # Reading the file will tell of it.
-            archive = None
-        found[archive.top[:-1] if archive else path] = None
+            found[archive.top[:-1] if (archive := zips.around(path)) else path] = None
+        except DataError as error:  # Its place is the zip. Reading the file will tell of it.
+            found[error.place or path] = None
     return list(found)
 
 
@@ -241,8 +245,7 @@ def split_strings(contents: Strings, header: int) -> tuple[Strings, Strings]:
 
 def _read_with_zips(paths: Strings) -> Strings | None:
     """None if no path leads into one."""
-    names = paths.rows()
-    names = [path_text(name) if name[:6] == "zip://" else name for name in names]
+    names = list(map(_unchained_cell, paths.rows()))
     groups = _zips(known_version).group(names)
     if not any(groups):
         return None

@@ -1,4 +1,4 @@
-"""The central directory of a zip: which files it has, and where each lies."""
+"""Which files a zip has, and where each lies. zipfile parses the directory, and this checks and indexes it."""
 
 from __future__ import annotations
 

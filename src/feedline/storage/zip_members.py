@@ -1,4 +1,8 @@
-"""The contents of files in a zip: many at once, or stretches of a large one. The CRC is always checked first."""
+"""The contents of files in a zip: many at once, or stretches of a large one. The CRC is always checked first.
+
+zipfile's reader takes twice as long over small stored files as a whole pipeline does with this one (benchmarks/zips.py).
+It also has one file position, so requests to a store would go in turn, and it inflates anew for each seek backwards.
+"""
 
 from __future__ import annotations
 
@@ -204,6 +208,7 @@ class Member:
             content = self._whole()
             return [content[start:end] for start, end in spans]
         with self._naming():
+            _check_readable(self._entries)
             survey = self._survey()
             if survey.marks:
                 with self.file.reading() as opened:
@@ -231,14 +236,25 @@ class Member:
             return bytes(read_members(self.file, self._entries).view(0))
 
     def _survey(self) -> _Survey:
+        """Damage is kept too, or each segment of a long recording would cost a pass over it."""
         lock, kept = (_kept_stored if self._entries["method"][0] == STORED else _kept_deflated)(self)
         with lock:
             if not kept:
-                kept.append(_read_through(self.file, self._entries))
-        return kept[0]
+                kept.append(self._survey_or_damage())
+        if isinstance(outcome := kept[0], DataError):
+            raise DataError(outcome.fact, remedy=outcome.remedy)
+        return outcome
+
+    def _survey_or_damage(self) -> _Survey | DataError:
+        try:
+            return _read_through(self.file, self._entries)
+        except DataError as error:
+            if not error._skippable:
+                raise
+            return DataError(error.fact, remedy=error.remedy)  # Without the traceback, which holds its bytes.
 
 
-def _slot(_: Member) -> tuple[Lock, list[_Survey]]:
+def _slot(_: Member) -> tuple[Lock, list[_Survey | DataError]]:
     return Lock(), []
 
 
@@ -249,7 +265,6 @@ for _kept in (_kept_stored, _kept_deflated):
 
 def _read_through(file: ZipFile, entries: Array) -> _Survey:
     """The checksum is of the whole, so that must be read once before any stretch can be trusted."""
-    _check_readable(entries)
     blocks, entry = file.read_ranges(entries["offset"], np.minimum(entries["room"], LONGEST_HEADER)), entries[0]
     start = int(entry["offset"] + _header_sizes(entries, blocks)[0])
     end = start + int(entry["packed"])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 import tensorflow as tf
 
-from feedline.core.columns import Column, Jagged, as_dense, offsets_of
+from feedline.core.columns import Column, Jagged, Strings, as_dense, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.core.schema import ColumnType, Schema
@@ -32,6 +32,7 @@ from feedline.ops.batch import Batching
 from feedline.ops.read import Read
 from feedline.steps.binary.example import Example, batch_features
 from feedline.steps.graph import Context, Tensor, shape_of, tf_constant, tf_dtype
+from feedline.storage.files import any_in_zip
 
 _MOST_SHUFFLED_BYTES = 4 << 30
 _SHAPE = "shape of {}"
@@ -214,6 +215,10 @@ def _table_source(source: ColumnSource, rows: Array, wanted: Set[str]) -> _Graph
     if not len(rows):
         raise PlanError("The dataset has no records.")
     chunk = source.take(rows, np.zeros(len(rows), np.uint64), wanted).or_raise()
+    for name in sorted(wanted):
+        column = chunk.columns[name]
+        if source.schema[name].dtype == "path" and isinstance(column, Strings) and any_in_zip(column.rows()):
+            raise PlanError(f"The column {name!r} leads into a zip, which a graph cannot read. Leave out graph=True.")
     getters = {name: _getter(chunk.columns[name], source.schema[name]) for name in wanted}
     numbers = tf.constant(rows)
 
