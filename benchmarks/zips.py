@@ -1,4 +1,4 @@
-"""Files in a zip beside the same files in a folder, and the memory that 200,000 of them take."""
+"""Files in a zip beside the same files in a folder and beside zipfile, and the memory that 200,000 of them take."""
 
 import io
 import os
@@ -77,11 +77,26 @@ def compare(roots, step):
         print(f"{root:24}{wall:10,.0f} files/s{cpu:10,.0f} a processor second")
 
 
+def zipfile_rate(path):
+    """It only reads, in a shuffled order."""
+    with zipfile.ZipFile(path) as archive:
+        infos, seconds = np.random.default_rng(0).permutation(archive.infolist()), []
+        for _ in range(ROUNDS):
+            start = time.process_time()
+            for info in infos:
+                archive.read(info)
+            seconds.append(time.process_time() - start)
+    print(f"{path:24}{len(infos) / statistics.median(seconds):10,.0f} a processor second with zipfile")
+
+
 def main():
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        compare(write("3kB", map(bytes, rng.integers(0, 32, (30_000, 3072), np.uint8))), fl.Raw("uint8[3072]"))
+        small = write("3kB", map(bytes, rng.integers(0, 32, (30_000, 3072), np.uint8)))
+        compare(small, fl.Raw("uint8[3072]"))
+        for path in small[1:]:
+            zipfile_rate(path)
         compare(write("jpeg", jpegs(rng, 3000)), fl.Image())
         subprocess.run([sys.executable, "-c", _MEMORY, write_zip("many.zip", in_classes([b"1"] * MANY))], check=True)
 
