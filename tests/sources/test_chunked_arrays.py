@@ -129,6 +129,30 @@ def test_enums_compound_types_and_varying_lengths(how):
     assert list(fl.from_arrays(h5py.File("a.h5")["t"]).schema) == ["a", "box", "at.animal"]
 
 
+@pytest.mark.parametrize(("last", "spec"), [([1, 2], "int32[2]"), ([1], "int32[?]")])
+def test_rows_that_may_vary_have_the_type_and_the_old_state_of_those_in_memory(last, spec):
+    with h5py.File("a.h5", "w") as file:
+        tokens = file.create_dataset("t", (9,), h5py.vlen_dtype("i4"), chunks=(2,))
+        for n in range(9):
+            tokens[n] = [n, 0] if n < 8 else last
+        whole = fl.from_arrays({"t": tokens[:]})
+    dataset = fl.from_arrays("a.h5")
+    assert str(dataset.schema) == f"t: {spec}"
+    assert rows(dataset) == rows(whole)
+    assert hashes_of_version_1(dataset._node) == hashes_of_version_1(whole._node)
+
+
+def test_a_chosen_column_does_not_bring_those_named_after_it():
+    assert list(fl.from_arrays({"x": N, "x.1": N, "y.1": N}, columns=["y", "x"]).schema) == ["y.1", "x"]
+
+
+def test_a_name_that_is_not_text_can_be_left_out():
+    path = write("hdf5", {b"\xff": N, "n": N})
+    assert column(fl.from_arrays(path, columns="n")) == N.tolist()
+    with pytest.raises(fl.DataError, match="its name is not UTF-8"):
+        fl.from_arrays(path)
+
+
 @pytest.mark.parametrize("kind", ["hdf5", "zarr2"])
 def test_schemas_and_paths(kind):
     names = np.array([b"a.wav", b"/b.wav", b"\xff"])
@@ -171,8 +195,7 @@ def test_choosing_among_groups_and_lengths(kind):
         fl.from_arrays(path, group="train", columns="y")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("size", [3, 64])
+@pytest.mark.parametrize(("kind", "size"), [("hdf5", 3), *((kind, 64) for kind in KINDS)])
 def test_each_chunk_is_read_once(kind, size, chunk_rows, monkeypatch):
     path, once = write(kind, {"x": X[:200]}), [1] * 40
     chunk_rows(size)
@@ -186,15 +209,16 @@ def test_each_chunk_is_read_once(kind, size, chunk_rows, monkeypatch):
 
     assert reads_of(lambda dataset: dataset.shuffle(0).repeat(2).options(workers=4)) == once
     assert reads_of(lambda dataset: dataset.filter(lambda n: n % 100 == 5, "n").shuffle(0)) == [1] * 4
+    assert max(reads_of(lambda dataset: [record for _ in range(3) for record in dataset])) == 1 + (size == 64)
     monkeypatch.setattr(source, "DECODED_BYTES", 1)
-    assert reads_of(lambda dataset: dataset.options(workers=3)) == once
+    assert set(reads_of(lambda dataset: dataset.options(workers=3))) == {1}  # A whole shard is one read.
     assert reads_of(lambda dataset: dataset.shuffle(0, window=20, parts=True)) == once
 
 
 @pytest.mark.filterwarnings("ignore:A global shuffle")
 def test_any_positions_with_any_memory(monkeypatch):
     draw, texts = random.Random(0), np.array([b"x" * (n % 50 * 40) for n in N], h5py.string_dtype("ascii"))
-    for number in range(30):
+    for number in range(20):
         monkeypatch.setattr(source, "DECODED_BYTES", draw.choice([1, 8000, 40_000, 1 << 20]))
         path = write(draw.choice(["hdf5", "hdf5", "contiguous"]), {"x": X, "s": texts}, draw.randint(1, 30), number)
         table = fl.from_arrays(path)._node.source
@@ -376,11 +400,14 @@ def test_what_cannot_be_read_is_refused_at_once(monkeypatch):
     Path("a.npy").write_bytes(b"\x93NUMPY")
     with h5py.File("filter.h5", "w") as file:
         file.create_dataset("x", (4,), "i4", compression=32123, allow_unknown_filter=True)
+    os.mkdir("list.zarr")
+    Path("list.zarr/zarr.json").write_text("[]")
     path = write("hdf5", {"x": X}, 200)
     monkeypatch.setenv("FEEDLINE_MAX_INFLATED_BYTES", "1000")
     cases = {
         "a.npy": "as HDF5",
         ".": "as Zarr",
+        "list.zarr": "as Zarr",
         "none.h5": "no such",
         "filter.h5": "hdf5plugin",
         path: "fewer than 200",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from decimal import Decimal
@@ -50,7 +51,16 @@ from feedline.formats.tables.decimals import decimal_numbers
 from feedline.formats.tables.times import spelled_in_arrow, spelled_times, typed_times
 from feedline.sources.chunked.array import ChunkedArray
 from feedline.sources.chunked.column import ChunkedColumn
-from feedline.sources.chunked.groups import Field, Finder, inner_group, is_chunked, is_from, is_group, is_within, opened
+from feedline.sources.chunked.groups import (
+    Field,
+    Finder,
+    inner_group,
+    is_chunked,
+    is_from,
+    is_group,
+    leading_to,
+    opened,
+)
 from feedline.sources.chunked.hdf5 import Handles
 from feedline.sources.chunked.source import ChunkedSource
 from feedline.sources.chunked.zarr import zarr_in
@@ -122,9 +132,9 @@ def _column(
     if not isinstance(values, Field):
         return table_column(name, values, declared)
     column = ChunkedColumn(name, values, declared, table_column, is_path)
-    return (
-        column.whole(values.of(whole(values.array))) if values.array.may_change or column.needs_all_values else column
-    )
+    if values.array.may_change or column.needs_all_values:
+        return column.whole(values.of(whole(values.array)))
+    return column.with_length()
 
 
 def _read_whole(array: ChunkedArray) -> Array:
@@ -151,11 +161,16 @@ def _by_name(data: Any, handles: Handles, wanted: str | Iterable[str] | None) ->
     columns = dict(pairs)
     if len(columns) < len(pairs):
         raise PlanError("Two columns have the same name.")
-    if unknown := [each for each in chosen or () if not any(is_within(name, each) for name in columns)]:
+    within = defaultdict[str, list[str]](list)
+    for name in columns if chosen else ():
+        for outer in leading_to(name):
+            within[outer].append(name)
+    if unknown := [each for each in chosen or () if each not in within]:
         raise unknown_column(unknown[0], dict(_pairs(data, Finder(handles, None))))
     if not columns:
         raise PlanError("There are no columns.")
-    return {name: columns[name] for each in chosen for name in columns if is_within(name, each)} if chosen else columns
+    names = (name for each in chosen or columns for name in ([each] if each in columns else within[each]))
+    return {name: columns[name] for name in names}
 
 
 def _pairs(data: Any, finder: Finder) -> list[tuple[str, Any]]:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline.core.columns import size_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError
+from feedline.core.limits import INFLATED_BYTES
 from feedline.engine.identity import digest_of
 from feedline.storage.files import File
 
 Span = tuple[int, int]  # A first row, and the one after the last.
 
-_HASHED_AT_ONCE = 16 << 20
+_BLOCK_BYTES = 16 << 20
 _OBJECT_BYTES = 64  # About the least that a string or an array takes in Python.
 
 
@@ -62,6 +64,13 @@ class ChunkedArray(ABC):
     def plain_rows(self, rows: Array) -> Array:
         raise NotImplementedError
 
+    def check_band(self) -> None:
+        try:
+            INFLATED_BYTES.check(self.band_rows * self.row_bytes, "the chunks that hold one row inflate to")
+        except DataError as error:
+            remedy = f"Save it in chunks of fewer than {self.band_rows:,} rows. {error.remedy}"
+            raise DataError(error.fact, place=self.where, remedy=remedy) from None
+
     def read_each(self, spans: Sequence[Span]) -> list[Array]:
         return [self.read(*span) for span in spans]
 
@@ -87,31 +96,51 @@ class ChunkedArray(ABC):
         except RowError as error:
             raise error.at(None) from None
 
+    def blocks(self) -> Iterator[Array | None]:
+        """All its rows, in a band and then ever more. None is a damaged band, which is told when its rows are read."""
+        self.check_band()
+        start, size = 0, self.band_rows
+        while start < len(self):
+            values = self._if_sound(start, min(start + size, len(self)))
+            if values is None and size > self.band_rows:
+                size = self.band_rows
+                continue
+            yield values
+            start += size
+            size *= 2 if values is not None and 2 * bytes_in(values) <= _BLOCK_BYTES else 1
+
     def version(self) -> object:
         """For a cache's key. Where no stamp tells, the values must."""
-        if (stamp := self.stamp()) is not None:
-            return stamp
-        step = self.band_rows * max(_HASHED_AT_ONCE // (self.band_rows * self.row_bytes), 1)
-        return [self._digest(start, min(start + step, len(self))) for start in range(0, len(self), step)]
+        return self.stamp() or list(map(_digest, self.blocks()))
 
     def sample(self) -> object:
         """For a saved state: what tells it from most others, wherever it lies."""
-        ends = [self._digest(row, row + 1) for row in (0, len(self) - 1) if len(self)]
+        ends = [_digest(self._if_sound(row, row + 1)) for row in (0, len(self) - 1) if len(self)]
         return self.shape, self.band_rows, ends
 
-    def _digest(self, start: int, stop: int) -> object:
+    def _if_sound(self, start: int, stop: int) -> Array | None:
         try:
-            return digest_of(_fields(self.read(start, stop)))
+            return self.read(start, stop)
         except RowError as error:
             if not error.skippable:
                 raise error.at(None) from None
-        if stop - start <= self.band_rows:
-            return "damaged"  # That is told when its rows are read.
-        return [self._digest(at, min(at + self.band_rows, stop)) for at in range(start, stop, self.band_rows)]
+        return None
+
+
+def bytes_in(values: Array) -> int:
+    if not values.dtype.hasobject:
+        return values.nbytes
+    if values.dtype.names:
+        return sum(bytes_in(values[name]) for name in values.dtype.names)
+    return values.nbytes + sum(map(size_of, values.reshape(-1).tolist()))
+
+
+def _digest(values: Array | None) -> str:
+    return "damaged" if values is None else digest_of(_fields(values))
 
 
 def _fields(values: Array) -> Any:
     """Without the padding between them, which may hold anything."""
     if values.dtype.names:
         return [_fields(values[name]) for name in values.dtype.names]
-    return values.tolist() if values.dtype.kind == "T" else values
+    return values

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 
 import numpy as np
 
-from feedline.core.columns import Dense, size_of
+from feedline.core.columns import Dense
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 from feedline.core.limits import INFLATED_BYTES
 from feedline.core.threads import this_thread
-from feedline.sources.chunked.array import ChunkedArray
+from feedline.sources.chunked.array import ChunkedArray, bytes_in
 
 _READ_AT_ONCE = 16 << 20
 _LEAST_SLOTS = 8  # A shuffle of parts reads four at a time, and tasks may straddle two bands.
@@ -43,7 +44,7 @@ class Bands:
         self._values = np.empty((min(slots * self._rows, len(array) + self._rows), *array.shape[1:]), array.dtype)
         self._slot_of = np.zeros(self._count, np.int64)  # Counted from 1, so that 0 is none.
         self._band_in, self._used_at, self._taken, self._bytes = np.zeros((4, slots), np.int64)
-        self._is_loading = np.zeros(self._count, bool)
+        self._is_loading, self._is_worth_keeping = np.zeros((2, self._count), bool)
         self._faults: dict[int, RowError] = {}
         self._changed, self._clock, self._process, self.wasted = threading.Condition(), 0, os.getpid(), 0
 
@@ -56,6 +57,24 @@ class Bands:
         self._faults = {}
 
     def take(self, rows: Array) -> Array:
+        """Whole bands in order are not kept, which would cost as much as decoding them; but in a second pass."""
+        if len(rows) >= max(self._rows, 2) and not self._faults and (np.diff(rows) == 1).all():
+            first, end = -(-int(rows[0]) // self._rows), (int(rows[-1]) + 1) // self._rows
+            if first < end and not self._is_worth_keeping[first:end].any():
+                self._is_worth_keeping[first:end] = self._all_fit
+                with contextlib.suppress(RowError):  # The slots find the rows that it concerns.
+                    return self._around(rows, first * self._rows, end * self._rows)
+        return self._from_slots(rows)
+
+    def _around(self, rows: Array, start: int, stop: int) -> Array:
+        """Only the rows outside these share their bands with other tasks."""
+        middle = self._array.read(start, stop)
+        if len(middle) == len(rows):
+            return middle
+        ends, before = self._from_slots(rows[(rows < start) | (rows >= stop)]), start - rows[0]
+        return np.concatenate([ends[:before], middle, ends[before:]], dtype=middle.dtype)
+
+    def _from_slots(self, rows: Array) -> Array:
         bands, left, parts = rows // self._rows, np.arange(len(rows)), []
         while len(left):
             this_thread.check()
@@ -96,7 +115,7 @@ class Bands:
         room = self._count if self._all_fit else len(self._band_in) // 4  # Other tasks still need theirs.
         most = max(min(_READ_AT_ONCE // self._band_bytes, room), 1)
         own: Array = np.unique(bands[~self._is_loading[bands]])[:most]
-        self._is_loading[own] = True
+        self._is_loading[own], self._is_worth_keeping[own] = True, self._all_fit
         return own
 
     def _load(self, bands: Array, rows: Array) -> tuple[Array, Array] | None:
@@ -139,7 +158,7 @@ class Bands:
                 self._values[own[0] * self._rows :][: len(piece)] = piece
             else:
                 self._values[(own[:, None] * self._rows + np.arange(self._rows)).reshape(-1)[: len(piece)]] = piece
-            self._bytes[own], done = _bytes_in(piece) // len(own), done + len(own)
+            self._bytes[own], done = bytes_in(piece) // len(own), done + len(own)
         self._slot_of[bands], self._band_in[slots], self._taken[slots] = slots + 1, bands, 0
         self._used_at[slots] = self._clock + 1
 
@@ -166,11 +185,3 @@ class Bands:
 
 def _rows_of(values: Array, rows: Array) -> Array:
     return values[rows] if values.dtype.hasobject else Dense(values).take(rows).array
-
-
-def _bytes_in(values: Array) -> int:
-    if not values.dtype.hasobject:
-        return values.nbytes
-    if values.dtype.names:
-        return sum(_bytes_in(values[name]) for name in values.dtype.names)
-    return values.nbytes + sum(map(size_of, values.reshape(-1).tolist()))

@@ -70,6 +70,17 @@ class ChunkedColumn:
             return self._varying.name not in NUMBERS or self._blank().ndim > 1
         return self._dtype.kind == "O" and self._varying is None
 
+    def with_length(self) -> ChunkedColumn:
+        """Rows of varying length have a fixed one if they all share it, as in memory."""
+        if self.declared or not isinstance(self._varying, np.dtype):
+            return self
+        lengths = set[int]()
+        for values in self.field.array.blocks():
+            lengths.update(() if values is None else map(len, self.field.of(values)))
+            if len(lengths) > 1:
+                break
+        return replace(self, declared=ColumnType(self._varying.name, (lengths.pop() if len(lengths) == 1 else None,)))
+
     def spec(self) -> ColumnType:
         """Also refuses a declared type that no row could have."""
         return self.typed(self._blank()).spec
@@ -85,12 +96,9 @@ class ChunkedColumn:
         return self.typing(self.name, self._decoded(values), self.declared)
 
     def typed(self, values: Array) -> TableColumn:
-        spec = self.declared
-        if spec is None and isinstance(self._varying, np.dtype):
-            spec = ColumnType(self._varying.name, (None,))
         if values.dtype.name in NUMBERS:
             values = values.view(values.dtype.str)  # Without h5py's notes.
-        column = _cast_at_once(values, spec) or self.typing(self.name, self._decoded(values), spec)
+        column = _cast_at_once(values, self.declared) or self.whole(values)
         return as_paths(self.name, column, self.root) if self.is_path else column
 
     def _decoded(self, values: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -89,7 +90,7 @@ def _opening(open: Callable[[], Any], name: str) -> Any:
         return open()
     except DataError:
         raise
-    except (OSError, RuntimeError, ValueError, KeyError, TypeError) as error:
+    except (OSError, RuntimeError, ValueError, KeyError, TypeError, AttributeError) as error:
         remedy = "Mend the file, or choose other arrays with group= or columns=."
         raise DataError(f"cannot open it ({error})", field=name, remedy=remedy) from None
 
@@ -101,7 +102,8 @@ class Finder:
     """
 
     def __init__(self, handles: Handles, chosen: Sequence[str] | None) -> None:
-        self._handles, self._chosen = handles, chosen
+        self._handles, self._chosen = handles, None if chosen is None else set(chosen)
+        self._on_the_way = {outer for name in chosen or () for outer in leading_to(name)}
 
     def columns(self, name: str, value: Any, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
         """A Field for each that is in a file. Other values stay as they are."""
@@ -113,7 +115,7 @@ class Finder:
             yield name, value
 
     def leads_to_chosen(self, name: str) -> bool:
-        return self._chosen is None or any(is_within(name, each) or is_within(each, name) for each in self._chosen)
+        return self._chosen is None or name in self._on_the_way or not self._chosen.isdisjoint(leading_to(name))
 
     def _in_group(self, name: str, group: Any, above: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
         NESTING.check(len(above), "its groups have")
@@ -137,8 +139,9 @@ class Finder:
                 yield full, Field(array, route)
 
 
-def is_within(name: str, outer: str) -> bool:
-    return f"{name}.".startswith(f"{outer}.")
+def leading_to(name: str) -> Iterator[str]:
+    """For `a.b.c`: `a`, `a.b` and itself."""
+    return itertools.accumulate(name.split("."), lambda outer, own: f"{outer}.{own}")
 
 
 def _joined(*names: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import weakref
@@ -41,15 +42,14 @@ def opened_hdf5(file: File) -> Iterator[Any]:
 def hdf5_members(group: Any) -> dict[str, Callable[[], Any]]:
     """Each is opened only if it is chosen."""
 
-    def opener(name: str) -> Callable[[], Any]:
-        def member() -> Any:
-            if group.file.driver == "fileobj" and isinstance(group.get(name, getlink=True), h5py.ExternalLink):
-                raise ValueError("it links to another file, which only a local file can")
-            return group[name]
+    def member(name: str | bytes) -> Any:
+        if isinstance(name, bytes):
+            raise ValueError("its name is not UTF-8")
+        if group.file.driver == "fileobj" and isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+            raise ValueError("it links to another file, which only a local file can")
+        return group[name]
 
-        return member
-
-    return {name: opener(name) for name in group}
+    return {os.fsdecode(name): functools.partial(member, name) for name in group}
 
 
 class Handles:
@@ -216,7 +216,7 @@ class _Copied(ChunkedArray):
         self.where, self._values, self.band_rows, self.shape, self.dtype = where, values, band_rows, values.shape, dtype
 
     def _slice(self, start: int, stop: int) -> Array:
-        return self._values[start:stop]
+        return self._values[start:stop].copy()
 
     def _is_damage(self, error: Exception) -> bool:
         return False

@@ -12,8 +12,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column
 from feedline.core.dtypes import Array
-from feedline.core.errors import DataError, RowError, warn
-from feedline.core.limits import INFLATED_BYTES
+from feedline.core.errors import RowError, warn
 from feedline.core.schema import Schema
 from feedline.core.threads import Lock
 from feedline.engine.source import ColumnSource
@@ -145,7 +144,7 @@ class _Reader:
         left = DECODED_BYTES
         chunked = sorted((each for each in arrays if not each.is_plain), key=lambda each: each.row_bytes)
         for done, array in enumerate(chunked):  # Small ones first, so that what they do not need goes to the others.
-            _check_band(array)
+            array.check_band()
             share = left // (len(chunked) - done)
             self._budgets[array] = share if array.dtype.hasobject else min(share, len(array) * array.row_bytes)
             left -= self._budgets[array]
@@ -193,11 +192,3 @@ class _Reader:
             f"takes a chunk of {array.band_rows:,} rows. Use shuffle(seed, window=10_000, parts=True), or put "
             "cache(dir) before shuffle."
         )
-
-
-def _check_band(array: ChunkedArray) -> None:
-    try:
-        INFLATED_BYTES.check(array.band_rows * array.row_bytes, "the chunks that hold one row inflate to")
-    except DataError as error:
-        remedy = f"Save it in chunks of fewer than {array.band_rows:,} rows. {error.remedy}"
-        raise DataError(error.fact, place=array.where, remedy=remedy) from None

@@ -47,7 +47,7 @@ def open_zarr(path: str) -> Any:
         return zarr.open(store, mode="r", **options)
     except DataError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         remedy = "Name the folder that has zarr.json, .zgroup or .zarray in it."
         raise DataError(f"cannot read it as Zarr ({error})", place=path, remedy=remedy) from None
 
@@ -119,7 +119,7 @@ class ZarrArray(ChunkedArray):
         _refuse_pickles(metadata := _metadata_of(array), self.where)
         self.shape, self.dtype = tuple(array.shape), _dtype_of(array, metadata)
         self.band_rows = max(min(array.chunks[0], len(self)), 1)  # Of a sharded array, those within a shard.
-        self.may_change = kind == "ZipStore" and getattr(store, "mode", getattr(store, "_zmode", None)) != "r"
+        self.may_change = kind == "ZipStore" and (store.mode != "r" if _is_version_2() else not store.read_only)
         self._array = array
         if kind == "ZipStore" and not self.may_change:  # A copy stays open when the user closes theirs.
             self._array = copy.deepcopy(array)
