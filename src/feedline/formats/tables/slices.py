@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -81,17 +81,13 @@ class GrowingCells:
         return pa.Array.from_buffers(pa.large_string(), self._offsets.size // 8 - 1, buffers)
 
 
-def joined_cells(parts: Iterable[Any]) -> Any:
-    whole = GrowingCells()
-    for part in parts:
-        whole.add(part)
-    return whole.finished()
-
-
 def changed_cells(cells: Any, change: Callable[[Any], Any]) -> Any:
     """The cells themselves, if it changes none of them."""
     if len(cells) <= SLICE_ROWS:
         return change(cells)
     if all(change(cells[rows]).equals(cells[rows]) for rows in slices(len(cells))):
         return cells
-    return joined_cells(change(cells[rows]) for rows in slices(len(cells)))
+    whole = GrowingCells()
+    for rows in slices(len(cells)):
+        whole.add(change(cells[rows]))
+    return whole.finished()
