@@ -180,3 +180,31 @@ def test_a_zip_stands_for_a_folder(output, top):
     assert output("verify", "photos.zip") == "6 records, 0 faults.\n"
     output("convert", "photos.zip", "out.parquet")
     assert column(fl.from_parquet("out.parquet"), "path_bytes")[1] == png(3)
+
+
+def test_images_of_several_kinds_become_one_column(output):
+    jpeg = encoded(lambda out: PIL.Image.new("RGB", (3, 2)).save(out, "JPEG"))
+    shard("a.tar", {"a.jpg": jpeg, "a.json": b'{"n": 1}', "b.png": png(1), "c.png": png(2), "c.json": b"{}"})
+    data = printed(output("inspect", "a.tar", "--json"))["data"].map(fl.Json("n: int8 = 0"), "json")
+    assert [(row["image"].shape, row["n"]) for row in data] == [((2, 3, 3), n) for n in (1, 0, 0)]
+    options = "--option", "extensions={'image': ['jpg', 'png']}", "--select", "image"
+    assert output("verify", "a.tar", *options) == "3 records, 0 faults.\n"
+
+
+def test_inspect_counts_a_damaged_sample_once(output):
+    shard("a.tar", {"a.png": png(1), "b.png": png(2)[:-30], "c.png": png(3), "d.png": png(4)})
+    Path("a.tar").write_bytes(Path("a.tar").read_bytes()[:3600])
+    found = output("inspect", "a.tar", "--json", status=1)
+    assert (found["records"], found["bad_records"], len(found["faults"])) == (4, 2, 2)
+
+
+@pytest.mark.parametrize("path", ["saved", "photos.parquet"])
+def test_embedded_images_are_checked_and_decoded(output, run, path):
+    images = [{"bytes": content, "path": None} for content in (png(1), b"junk", png(3))]
+    features = datasets.Features(image=datasets.Image(), kind=datasets.ClassLabel(names=["n", "y"]))
+    photos = datasets.Dataset.from_dict({"image": images, "kind": [0, 1, 1]}, features)
+    photos.save_to_disk("saved"), photos.to_parquet("photos.parquet")
+    assert [fault["field"] for fault in output("verify", path, "--json", status=1)["faults"]] == ["image.bytes"]
+    status, _, messages = run("convert", path, "out.tfrecord", "--skip-errors", "--files", "decode")
+    assert status == 0 and "'kind' are written without the names of their classes" in messages
+    assert [row["image"][0, 0, 0] for row in fl.from_tfrecord("out.tfrecord")] == [1, 3]

@@ -310,7 +310,8 @@ def test_a_shard_that_is_cut_anywhere_gives_what_is_whole_and_names_the_key(form
         assert found == samples(whole) and "cut short" in fault.fact
         assert f"{size}.tar" in fault.place and any(f"key 's00{n}'" in str(fault) for n in (whole - 1, whole))
         before, error = until_error(fl.from_tar(f"{size}.tar"))
-        assert (before, str(error)) == (found, str(fault))
+        assert (before, error.place) == (found, fault.place)
+        assert fault.fact == f"{error.fact}, which costs the rest of the shard"
 
 
 @few
@@ -327,7 +328,7 @@ def test_a_damaged_header_costs_its_own_sample(format, sample, member, at, bits)
     assert found == records[:sample] + records[sample + 1 :]
     assert path in fault.place and f"key 's00{sample}'" in fault.place and "damaged" in fault.fact
     before, error = until_error(fl.from_tar(path))
-    assert (before, str(error)) == (records[:sample], str(fault))
+    assert (before, error.place) == (records[:sample], fault.place) and fault.fact.startswith(error.fact)
 
 
 @few
@@ -368,7 +369,7 @@ def test_a_damaged_compressed_shard_costs_no_other():
     assert 145 < len(found) <= 150 and found[:-100] == found[-100:][: len(found) - 100]
     assert f"cut.tgz, sample {len(found) - 100}" in fault.place and "key '00" in str(fault)
     assert "gzip stream is cut short" in fault.fact
-    assert "gzip stream" in until_error(fl.from_tar(saved(packed[:-8] + bytes(8), "sum.tgz")))[1].fact
+    assert "earlier samples may be wrong" in until_error(fl.from_tar(saved(packed[:-8] + bytes(8), "sum.tgz")))[1].fact
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

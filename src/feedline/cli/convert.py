@@ -138,11 +138,15 @@ def _stored(opened: Opened, files: Files | None, skip_errors: bool) -> Dataset:
         dataset = dataset.map(Content(), column, into=_unused(f"{column}_bytes", dataset))
     if files == "embed" and skip_errors:
         dataset = with_checked_members(dataset, opened)
+    named = [name for name in dataset._node.classes if name in dataset.schema]
     # A table that has a column of that name keeps it, and so does Parquet its columns.
     is_wanted = opened.found.class_root or (opened.kind != "parquet" and "class" not in dataset.schema)
     if (classes := dataset._node.classes.get("label")) and is_wanted and _is_one_label(opened.records.schema):
         name_of = functools.partial(class_name, classes)
         dataset = dataset.map(name_of, "label", into=_unused("class", dataset), schema="text")
+        named.remove("label")
+    if named:
+        warn(f"The numbers in {', '.join(map(repr, named))} are written without the names of their classes.")
     return dataset
 
 

@@ -67,7 +67,7 @@ def _check(opened: Opened, report: Report) -> int:
             column = column.map(decoders[name], name)
         elif name in opened.path_columns:
             column = with_checked_files(column, opened, name)
-        count = _run(column, report)
+        count = _run(with_checked_members(column, opened), report)
     return count
 
 

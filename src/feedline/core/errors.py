@@ -177,7 +177,8 @@ def unknown_column(name: object, known: Iterable[str]) -> PlanError:
         hint = " Steps run in parallel by themselves, so leave out AUTOTUNE." if str(name) == "-1" else hint
         return PlanError(f"A column is named by a string, not by {brief(name)}.{hint}")
     listed = ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")
-    return PlanError(f"There is no column {name!r}.{suggestion(name, names)} The columns are: {listed or 'none'}.")
+    hint = f" Did you mean {name + '.bytes'!r}?" if f"{name}.bytes" in names else suggestion(name, names)
+    return PlanError(f"There is no column {name!r}.{hint} The columns are: {listed or 'none'}.")
 
 
 def whole_number(value: Any, name: str, least: int = 0, most: int = 2**63 - 1) -> int:

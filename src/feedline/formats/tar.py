@@ -173,8 +173,12 @@ class SampleReader(BlockReader):
         size = self._offset - start
         records = max(round(size / (start / self._record if self._record and start else math.inf)), 1)
         records = records if found.stop != _Stop.NEEDS_MORE else 1
-        cost = f", which costs {plural(size, 'byte')}" if records > 1 and self._salvaging else ""
-        return self._fault(DataError(trouble.fact + where + cost, remedy=trouble.remedy), start, key, records)
+        cost = f", which costs {plural(size, 'byte')}" if records > 1 else ""
+        cost = ", which costs the rest of the shard" if self._has_given_up else cost
+        fact = trouble.fact + where + cost * self._salvaging
+        if self._compression and "damaged" in trouble.fact:
+            fact += ". Damage to a compressed shard shows late, so its earlier samples may be wrong too"
+        return self._fault(DataError(fact, remedy=trouble.remedy), start, key, records)
 
     def _skip(self, size: int) -> None:
         end = self._offset + size

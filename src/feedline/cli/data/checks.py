@@ -21,10 +21,12 @@ def with_checked_files(dataset: Dataset, opened: Opened, column: str) -> Dataset
 
 
 def with_checked_members(dataset: Dataset, opened: Opened) -> Dataset:
-    """A sample fails if one of its files cannot be decoded, since tar has no checksum for them."""
-    for column, step in opened.decoders() if opened.member_columns else ():
-        check = functools.partial(_checked_member, step, opened.records.schema[column])
-        dataset = dataset.map(check, column, schema="bytes")
+    """A record fails if a file that it holds cannot be decoded. Tar has no checksum for them."""
+    members = set(opened.member_columns).intersection(dataset.schema)
+    for column, step in opened.decoders() if members else ():
+        if column in members:
+            check = functools.partial(_checked_member, step, opened.records.schema[column])
+            dataset = dataset.map(check, column, schema="bytes")
     return dataset
 
 

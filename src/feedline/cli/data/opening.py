@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
 from collections import Counter
@@ -16,7 +17,6 @@ from feedline.cli.data.finding import Found, find
 from feedline.cli.data.kinds import DECODERS, Kind, head_of, kind_by_content, kind_by_name, kind_of, readers
 from feedline.cli.data.options import Request
 from feedline.core.errors import DataError, PlanError, Report, brief, suggestion, warn
-from feedline.core.schema import ColumnType, Schema
 from feedline.dataset import Dataset, concat
 from feedline.engine.source import ColumnSource
 from feedline.engine.step import Decoder
@@ -82,16 +82,20 @@ class Opened:
         """Whether its cells can be looked at column by column, and may name files."""
         return self.found.kind in readers() and readers()[self.found.kind][0].is_table
 
-    @property
+    @functools.cached_property
     def path_columns(self) -> list[str]:
         is_stored = self.found.kind == "tfrecord"  # There a path only says where the record came from.
         names = [name for name, spec in self.records.schema.items() if spec.dtype == "path" and not spec.shape]
         return [name for name in names if not is_stored and not self._is_embedded(name)]
 
-    @property
+    @functools.cached_property
     def member_columns(self) -> list[str]:
-        """Of tar shards: those that hold whole files."""
-        return [name for name, spec in self.records.schema.items() if spec.dtype == "bytes" and self.kind == "tar"]
+        """Those that hold whole files: in tar shards and TFDS's, and as Hugging Face embeds them."""
+        names = [name for name, spec in self.records.schema.items() if spec.dtype == "bytes" and not spec.shape]
+        if self.kind in ("tar", "tfds"):
+            return names
+        named = set(map(partner, self.path_columns))
+        return [name for name in names if self.is_table and name.endswith(".bytes") and name not in named]
 
     def _is_embedded(self, name: str) -> bool:
         """Whether another column holds the content of the files that this one names."""
@@ -107,7 +111,8 @@ class Opened:
             elif (kind := self._kind_in(column)) in DECODERS:
                 yield column, called(DECODERS[kind][0], **(self.options or self._frame_options(column, kind)))[0]
         for column in self.member_columns:
-            if (kind := kind_by_name(f".{column}") or self._kind_of_content(column)) in _DECODED_MEMBERS:
+            by_name = kind_by_name(f".{column}") if self.kind == "tar" else None
+            if (kind := by_name or self._kind_of_content(column)) in _DECODED_MEMBERS:
                 make = DECODERS[kind][0]
                 yield column, make(**{k: v for k, v in self.options.items() if k in inspect.signature(make).parameters})
 
@@ -202,11 +207,9 @@ def _decoder_options(kind: Kind) -> list[str]:
     return [name for name in _DECODER_OPTIONS if name != "columns" or kind not in ("hdf5", "zarr")]
 
 
-def declaring(opened: Opened, types: dict[str, ColumnType]) -> Opened:
-    """Opens it again with more in its schema."""
-    if not types:
-        return opened
-    given = opened.given | {"schema": str(Schema({**Schema(opened.given.get("schema", "")), **types}))}
+def with_arguments(opened: Opened, **more: Any) -> Opened:
+    """Opens it again, with these for the source too."""
+    given = opened.given | more
     records, line = _source(opened.found, opened.layout, given, None)
     records = records.select(*opened.records.schema) if opened.is_selected else records
     return replace(opened, records=records, lines=[line, *opened.lines[1:]], given=given)

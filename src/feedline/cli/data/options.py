@@ -1,5 +1,6 @@
 """The arguments that say what to read."""
 
+import ast
 import json
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -41,10 +42,17 @@ class Request:
             if not sign or not name.isidentifier():
                 raise PlanError(f"--option takes NAME=VALUE, like delimiter=';', not {brief(option)}.")
             try:
-                found[name] = literal(text)
+                found[name] = _dict(text) if text.startswith("{") else literal(text)
             except PlanError:
                 found[name] = "\t" if text == r"\t" else text
         return found
+
+
+def _dict(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return text
 
 
 def storage(text: str | None) -> AbstractContextManager[Any]:

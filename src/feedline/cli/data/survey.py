@@ -15,8 +15,8 @@ import numpy as np
 
 from feedline.cli.data.cells import bands, class_name
 from feedline.cli.data.finding import Found
-from feedline.cli.data.kinds import kind_by_content, kind_read_by
-from feedline.cli.data.opening import Opened, declaring, find_data, open_data
+from feedline.cli.data.kinds import DECODERS, kind_by_content, kind_by_name, kind_read_by
+from feedline.cli.data.opening import Opened, find_data, open_data, with_arguments
 from feedline.cli.data.options import Request
 from feedline.cli.data.widening import widened
 from feedline.core.chunk import Chunk
@@ -29,7 +29,7 @@ from feedline.formats.audio import decode_audio
 from feedline.formats.image import Decoding, decode_image
 from feedline.formats.tables.arrow import TableColumn
 from feedline.ops.split import Part
-from feedline.sources.tar.columns import usual_type
+from feedline.sources.tar.columns import usual_type, with_filler
 from feedline.sources.tar.reading import TarSource
 from feedline.storage.files import read_files
 
@@ -153,8 +153,13 @@ class Survey:
     samples: list[Sample] = field(default_factory=list)
     frame_columns: dict[str, str] = field(default_factory=dict)
     splits: dict[str, Survey] = field(default_factory=dict)
+    _of_source: set[str | None] = field(default_factory=set)
 
     def note(self, fault: DataError) -> None:
+        if not self.records:  # They are not yet counted, so this is the first pass.
+            self._of_source.add(fault.place)
+        elif fault.place in self._of_source:  # The sample of files meets it again.
+            return
         self.bad += fault._records
         self.faults = [*self.faults, fault][:_MOST_SHOWN_FAULTS]
 
@@ -237,13 +242,29 @@ def _filling_shards(opened: Opened) -> tuple[Opened, dict[str, int]]:
     """With a default for each file that some samples lack; and how many do."""
     if not isinstance(source := opened.sources[0], TarSource):
         return opened, {}
+    if extensions := {} if opened.is_selected or "extensions" in opened.given else _alternatives(source):
+        return _filling_shards(with_arguments(opened, extensions=extensions))
     gaps = {
         name: count for name, count in source.gaps.items() if name in opened.records.schema or not opened.is_selected
     }
     types = {name: source.schema.get(name) or usual_type(name) for name in gaps}
-    if lacking := {name: _marking_gaps(spec) for name, spec in types.items() if spec.default is None}:
+    marked = {
+        name: _marking_gaps(with_filler(name, spec) if spec.dtype == "bytes" else spec) for name, spec in types.items()
+    }
+    if lacking := {name: marked[name] for name, spec in types.items() if spec.default is None}:
         _warn_of_gaps(lacking)
-    return declaring(opened, lacking), gaps
+        opened = with_arguments(opened, schema=str(Schema({**Schema(opened.given.get("schema", "")), **lacking})))
+    return opened, gaps
+
+
+def _alternatives(source: TarSource) -> dict[str, list[str]]:
+    """Extensions of one kind, such as jpg and png, that between them give each sample one file."""
+    (counts, samples), found = source.census, {}
+    for kind, (_, column) in DECODERS.items():
+        own = [name for name in counts if kind_by_name(f".{name}") == kind and "." not in name]
+        if len(own) > 1 and sum(counts[name] for name in own) == samples:
+            found[f"{column}_file"] = own
+    return found
 
 
 def _marking_gaps(spec: ColumnType) -> ColumnType:

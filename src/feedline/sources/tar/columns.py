@@ -7,6 +7,7 @@ import enum
 import functools
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,12 @@ class _Fault(enum.IntEnum):
 
 def usual_type(extension: str) -> ColumnType:
     return ColumnType({"cls": "int64", "txt": "text"}.get(extension.rpartition(".")[2], "bytes"))
+
+
+def with_filler(name: str, spec: ColumnType) -> ColumnType:
+    """With an empty default, which for JSON is one that `Json` can read."""
+    is_json = name.rpartition(".")[2] == "json" and spec.dtype in ("bytes", "text")
+    return replace(spec, default="{}") if is_json else with_default(spec)
 
 
 class Splitter:
@@ -111,7 +118,7 @@ class Splitter:
         return RowError(0, "the sample has a file for which there is no column", field=extension, remedy=remedy)
 
     def _declaring(self, name: str, spec: ColumnType) -> str:
-        types = {**self._declared, name: with_default(spec)}
+        types = {**self._declared, name: with_filler(name, spec)}
         return f"schema={'; '.join(declaration(*each) for each in types.items())!r}"
 
 

@@ -75,8 +75,8 @@ class TarSource(RecordSource[Shards]):
         return sorted(self._columns.items()), self.records.dotted_keys
 
     @functools.cached_property
-    def gaps(self) -> dict[str, int]:
-        """For each column or other extension that some samples lack: how many do. It reads all the shards."""
+    def census(self) -> tuple[Counter[str], int]:
+        """How many files each column or other extension has, and the number of samples. It reads all the shards."""
         counts, samples = Counter[str](), 0
         for number in range(self.part_count):
             for block in self.records.blocks(number, 1 << 16):
@@ -84,6 +84,12 @@ class TarSource(RecordSource[Shards]):
                 counts.update(self._columns.get(extension, extension) for _, extension in members if extension)
                 samples += 0 if block.fault else len(block)
             _check_few(list(counts), self.files[number].name)
+        return counts, samples
+
+    @property
+    def gaps(self) -> dict[str, int]:
+        """For each of those that some samples lack: how many do."""
+        counts, samples = self.census
         return {name: samples - count for name, count in counts.items() if count < samples}
 
     def _decoded(self, records: Chunk, schema: Schema) -> Chunk:
