@@ -3,7 +3,6 @@
 import io
 import json
 import multiprocessing
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -47,6 +46,13 @@ def test_folders_of_objects_equal_the_local_ones(bucket):
     assert rows(plan(theirs)) == rows(plan(fl.from_folders("clips", "*.wav"))) and theirs.classes == ["a", "b"]
     joined = fl.from_files({"file": f"{bucket.uri}/clips/b/{{id}} é.wav"}, storage_options=bucket.options)
     assert sorted(map(int, column(joined, "id"))) == list(range(1, 40, 2))
+
+
+def test_more_objects_than_one_page_of_a_listing(bucket):
+    """Of a folder at the bucket's top. For one further down, SeaweedFS 4.09 loses the second page."""
+    uris = [f"{bucket.uri}/a/{n:04}" for n in range(1010)]
+    bucket.direct.pipe(dict.fromkeys(uris, b""))
+    assert column(fl.from_files(f"{bucket.uri}/**", storage_options=bucket.options), "path") == uris
 
 
 @pytest.mark.parametrize("held", [0, 1 << 20])
@@ -180,15 +186,15 @@ def test_a_fork_reads_after_its_parent_did(s3_server, uris):
         assert pool.apply_async(read, [uris, s3_server.options]).get(60) == CONTENTS
 
 
-def test_the_command_line(bucket):
-    def run(*arguments):
-        more = "--json", "--storage-options", json.dumps(bucket.options)
-        done = subprocess.run([sys.executable, "-m", "feedline", *arguments, *more], capture_output=True, check=True)
-        return json.loads(done.stdout)
+def test_the_command_line(bucket, run):
+    def answer(*arguments):
+        status, output, messages = run(*arguments, "--json", "--storage-options", json.dumps(bucket.options))
+        assert not status, messages
+        return output
 
     soundfile.write(wav := io.BytesIO(), np.zeros(80), 8000, format="WAV")
     bucket.put("cli/a/1.wav", wav.getvalue()), bucket.put("cli/b/1.wav", wav.getvalue())
-    assert run("inspect", f"{bucket.uri}/cli")["sample_rates"] == {"8000": 2}
-    assert run("convert", f"{bucket.uri}/cli", f"{bucket.uri}/cli.parquet")["records"] == 2
-    assert run("verify", f"{bucket.uri}/cli") == {"records": 2, "faults": []}
-    assert run("head", f"{bucket.uri}/cli.parquet", "-n", "1")["class"] == "a"
+    assert answer("inspect", f"{bucket.uri}/cli")["sample_rates"] == {"8000": 2}
+    assert answer("convert", f"{bucket.uri}/cli", f"{bucket.uri}/cli.parquet")["records"] == 2
+    assert answer("verify", f"{bucket.uri}/cli") == {"records": 2, "faults": []}
+    assert answer("head", f"{bucket.uri}/cli.parquet", "-n", "1")[0]["class"] == "a"

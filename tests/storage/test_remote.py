@@ -37,13 +37,13 @@ def put(bucket, folder):
     bucket.direct.pipe({f"bucket/{path}": path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()})
 
 
-def test_a_thousand_objects_equal_the_local_ones_despite_faults(bucket):
-    for n in range(1050):
+def test_objects_equal_the_local_ones_despite_faults(bucket):
+    for n in range(200):
         Path("clips", "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
         soundfile.write(f"clips/{'ab'[n % 2]}/{n} é.wav", np.full(50 + n % 7, n / 2048), 8000)
     Path("clips/a/.hidden.wav").touch()
     put(bucket, "clips")
-    bucket.set(delay=0.005, busy=0.05, cut=0.05)
+    bucket.set(delay=0.005, busy=0.08, cut=0.08)
 
     def plan(source):
         return source.map(fl.Audio(8000), "path", into="wave").select("wave", "label").shuffle(0).batch(32, pad=0)
@@ -51,8 +51,8 @@ def test_a_thousand_objects_equal_the_local_ones_despite_faults(bucket):
     theirs = fl.from_folders("s3://bucket/clips", "*.wav", storage_options=bucket.options)
     assert rows(plan(theirs)) == rows(plan(fl.from_folders("clips", "*.wav"))) and theirs.classes == ["a", "b"]
     counts = bucket.set()
-    assert counts["busy"] > 20 < counts["cut"] and counts["requests"] < 1300
-    assert len(fl.from_files("s3://bucket/clips/**/*.wav", storage_options=bucket.options)) == 1050
+    assert counts["busy"] > 2 < counts["cut"] and counts["requests"] < 320
+    assert len(fl.from_files("s3://bucket/clips/**/*.wav", storage_options=bucket.options)) == 200
 
 
 def test_repeated_requests_leave_all_but_sound_answers_to_s3fs(bucket):
