@@ -18,6 +18,14 @@ uint8_t* fill_with(const std::string& element, uint8_t* to, size_t size) {
   return to + size;
 }
 
+// Shuffled rows may lie anywhere in a mapped file, and a short one ends before the processor notices the
+// pattern.
+constexpr size_t kRowsAhead = 2, kMostPrefetched = 2048, kCacheLine = 64;
+
+void prefetch(const uint8_t* row, size_t size) {
+  for (size_t at = 0; at < std::min(size, kMostPrefetched); at += kCacheLine) __builtin_prefetch(row + at);
+}
+
 class Padder {
  public:
   Padder(const std::vector<int64_t>& target, const std::string& fill) : target_(target), fill_(fill) {}
@@ -65,7 +73,10 @@ Buffer<uint8_t> pad(const Spans& rows, const int64_t* shapes, const std::vector<
   Buffer<uint8_t> out(total);
   Padder padder(target, fill);
   uint8_t* to = out.data();
-  for (size_t i = 0; i < rows.count; ++i) to = padder.copy(rows.begin(i), shapes + i * target.size(), 0, to);
+  for (size_t i = 0; i < rows.count; ++i) {
+    if (i + kRowsAhead < rows.count) prefetch(rows.begin(i + kRowsAhead), rows.size(i + kRowsAhead));
+    to = padder.copy(rows.begin(i), shapes + i * target.size(), 0, to);
+  }
   return out;
 }
 

@@ -18,11 +18,10 @@ bool starts_with(Text text, Text start) { return text.substr(0, start.size()) ==
 
 size_t padded(size_t size) { return (size + kTarBlock - 1) / kTarBlock * kTarBlock; }
 
-uint64_t number_of(Text digits, unsigned base) {
+uint64_t decimal_of(Text digits) {
   uint64_t value = 0;
   for (char digit : digits) {
-    if (unsigned(digit - '0') >= base || (value = value * base + (digit - '0')) > kLargestFile)
-      return kInvalid;
+    if (unsigned(digit - '0') > 9 || (value = value * 10 + (digit - '0')) > kLargestFile) return kInvalid;
   }
   return value;
 }
@@ -36,15 +35,24 @@ uint64_t field_at(const uint8_t* at, size_t size) {
     }
     return value;
   }
-  Text digits = until_zero(text_at(at, size));
-  digits.remove_prefix(std::min(digits.find_first_not_of(' '), digits.size()));
-  return number_of(digits.substr(0, digits.find_last_not_of(' ') + 1), 8);
+  const uint8_t* end = at + size;
+  uint64_t value = 0;
+  while (at != end && *at == ' ') ++at;
+  while (at != end && (*at & ~7) == '0') value = value << 3 | (*at++ & 7);
+  while (at != end && *at == ' ') ++at;
+  return at == end || !*at ? value : kInvalid;
 }
 
+// Of up to a block, in words. Four sums of 16 bits share one number, which is several times as quick.
 unsigned sum_of(const uint8_t* at, size_t size) {
-  unsigned sum = 0;
-  for (size_t i = 0; i < size; ++i) sum += at[i];
-  return sum;
+  constexpr uint64_t kEveryOther = 0x00FF00FF00FF00FF, kEveryOtherPair = 0x0000FFFF0000FFFF;
+  uint64_t sums = 0;
+  for (size_t i = 0; i < size; i += 8) {
+    uint64_t word = load<uint64_t>(at + i);
+    sums += (word & kEveryOther) + (word >> 8 & kEveryOther);
+  }
+  sums = (sums & kEveryOtherPair) + (sums >> 16 & kEveryOtherPair);
+  return sums + (sums >> 32);
 }
 
 // The checksum's own place counts as spaces. Some old writers summed signed bytes.
@@ -54,6 +62,10 @@ bool has_right_checksum(const uint8_t* header) {
   if (stated == sum) return true;
   size_t high = std::count_if(header, header + kTarBlock, [](uint8_t byte) { return byte >= 128; });
   return stated != kInvalid && stated + 256 * high == sum;
+}
+
+void prefetch_header(const uint8_t* data, size_t size, size_t at) {
+  for (size_t end = std::min(at + kTarBlock, size); at < end; at += 64) __builtin_prefetch(data + at);
 }
 
 // A file, folder or link, with what the extended headers before it say.
@@ -77,12 +89,12 @@ bool read_pax(Text lines, Entry& entry) {
   bool has_true_name = false;
   while (!lines.empty() && lines[0]) {
     size_t space = lines.find(' '), equals = lines.find('=');
-    uint64_t length = number_of(lines.substr(0, space), 10);
+    uint64_t length = decimal_of(lines.substr(0, space));
     if (length > lines.size() || space >= equals || equals >= length || lines[length - 1] != '\n')
       return false;
     Text name = lines.substr(space + 1, equals - space - 1),
          value = lines.substr(equals + 1, length - equals - 2);
-    if (name == "size" && (entry.size = number_of(value, 10)) == kInvalid) return false;
+    if (name == "size" && (entry.size = decimal_of(value)) == kInvalid) return false;
     if (name == "GNU.sparse.name" || (name == "path" && !has_true_name)) entry.name = value;
     has_true_name |= name == "GNU.sparse.name";
     entry.is_sparse |= starts_with(name, "GNU.sparse.");
@@ -107,14 +119,16 @@ TarStop read_entry(const uint8_t* data, size_t size, size_t at, Entry& entry) {
   for (size_t first = at;;) {
     if (lacks(at + kTarBlock)) return TarStop::kNeedsMore;
     const uint8_t* header = data + at;
+    // Each header leads to the next, so the wait for memory would be half of the time.
+    uint64_t stated = field_at(header + kSizeAt, 12);
+    if (stated < size - at) prefetch_header(data, size, at + kTarBlock + padded(stated));
     if (!has_right_checksum(header)) {
       return at == first && !sum_of(header, kTarBlock) ? TarStop::kZeros : TarStop::kBadHeader;
     }
-    uint64_t stated = field_at(header + kSizeAt, 12);
     if (stated == kInvalid) return TarStop::kBadHeader;
     entry.type = header[kTypeAt];
     at += kTarBlock;
-    if (Text("xXLK").find(entry.type) != Text::npos) {
+    if (entry.type == 'x' || entry.type == 'X' || entry.type == 'L' || entry.type == 'K') {
       if (stated > kLargestExtendedHeader) return TarStop::kBadHeader;
       if (lacks(at + stated)) return TarStop::kNeedsMore;
       Text content = text_at(data + at, stated);
@@ -238,6 +252,7 @@ Members split_samples(const Spans& samples, const Columns& columns, bool dotted_
   out.key_bounds.push(0);
   Entry entry;
   for (size_t row = 0; row < samples.count && out.fault == SampleFault::kNone; ++row) {
+    if (row + 1 < samples.count) prefetch_header(samples.begin(row + 1), samples.size(row + 1), 0);
     out.fault = split_sample(samples, out.fault_row = row, columns, dotted_keys, entry, out);
     out.key_bounds.push(out.keys.size());
   }

@@ -44,13 +44,19 @@ nb::list split_strings(Bytes data, Ints starts, Ints ends, bool text) {
   return strings;
 }
 
-nb::object pad_rows(Bytes data, Ints starts, Ints ends, Ints shapes, std::vector<int64_t> target,
-                    nb::bytes fill) {
+// Batch `i` has the rows from bounds[i] to bounds[i + 1]. All are made at once, since taking the GIL back
+// after each one costs as much as a small batch does.
+nb::list pad_batches(Bytes data, Ints starts, Ints ends, Ints shapes, Ints bounds,
+                     std::vector<std::vector<int64_t>> targets, nb::bytes fill) {
   Spans rows = checked_spans(data, starts, ends);
   std::string element(fill.c_str(), fill.size());
-  size_t rank = target.size();
+  size_t rank = targets.empty() ? 0 : targets[0].size();
   require(rank && !element.empty() && shapes.size() == rows.count * rank, "one shape a row is needed");
-  require(*std::min_element(target.begin(), target.end()) >= 0, "a size is negative");
+  check_offsets(bounds, targets.size(), rows.count);
+  for (const auto& target : targets) {
+    require(target.size() == rank && *std::min_element(target.begin(), target.end()) >= 0,
+            "a size is impossible");
+  }
   for (size_t i = 0; i < rows.count; ++i) {
     size_t size = element.size();
     for (size_t axis = 0; axis < rank; ++axis) {
@@ -58,7 +64,17 @@ nb::object pad_rows(Bytes data, Ints starts, Ints ends, Ints shapes, std::vector
     }
     require(size == rows.size(i), "a shape does not fit its row");
   }
-  return to_numpy(without_gil([&] { return pad(rows, shapes.data(), target, element); }));
+  auto batches = without_gil([&] {
+    std::vector<Buffer<uint8_t>> made;
+    for (const int64_t* at = bounds.data(); made.size() < targets.size(); ++at) {
+      Spans own{rows.data, rows.starts + at[0], rows.ends + at[0], static_cast<size_t>(at[1] - at[0])};
+      made.push_back(pad(own, shapes.data() + at[0] * rank, targets[made.size()], element));
+    }
+    return made;
+  });
+  nb::list arrays;
+  for (auto& batch : batches) arrays.append(to_numpy(batch));
+  return arrays;
 }
 
 // Returns the number of rows.
@@ -115,7 +131,7 @@ void bind_arrays(nb::module_& module) {
   module.def("split_strings", split_strings);
   module.def("decode_base64", from_base64);
   module.def("extract_base64", from_json);
-  module.def("pad", pad_rows);
+  module.def("pad", pad_batches);
   module.def("pack", pack_rows);
   module.def("number_pieces", number);
   module.def("permute", permute_positions);

@@ -241,6 +241,12 @@ def test_numbers_and_text_as_people_save_them():
     assert column(fl.from_tar(saved([("a.score", b"0.5")], "c.tar"), "score: float32"), "score") == [0.5]
 
 
+@given(st.lists(st.integers(0, 2**63 - 1) | st.integers(0, 999), min_size=1, max_size=9), st.integers(0, 4))
+def test_labels_of_any_length(labels, width):
+    path = saved([(f"{n}.cls", b"%0*d" % (width, label)) for n, label in enumerate(labels)])
+    assert column(fl.from_tar(path).batch(9), "cls") == [labels]
+
+
 def test_what_is_part_of_no_sample():
     litter = [("d/._a.jpg", b"x"), ("d/.DS_Store", b"x"), ("__meta__/a.json", b"{}")]
     assert both_ways(saved([*litter, ("d/a.jpg", b"1"), *litter]))[0] == [{"key": "d/a", "jpg": b"1"}]

@@ -226,16 +226,15 @@ class Jagged(Column):
     def padded_batches(
         self, cuts: Sequence[tuple[int, int]], targets: Sequence[Sequence[int]], fill: Any
     ) -> list[Array]:
-        """As `padded`, for the rows of each cut. Numbers are copied once, from where they lie."""
+        """As `padded`, for the rows of each cut, which follow one another. Numbers are copied once, from where they lie."""
         dtype, pairs = self.dtype, zip(cuts, targets, strict=True)
         if dtype.hasobject:
             return [self.slice(*cut).padded(target, fill) for cut, target in pairs]
         (data, starts), element = self._bytes_at(np.arange(len(self))), np.array(fill, dtype).tobytes()
         ends = starts + np.diff(self.offsets) * dtype.itemsize
-        return [
-            np.ndarray((b - a, *to), dtype, _native.pad(data, starts[a:b], ends[a:b], self.shapes[a:b], to, element))
-            for (a, b), to in pairs
-        ]
+        bounds, shapes = np.array([cuts[0][0], *(stop for _, stop in cuts)]), np.ascontiguousarray(self.shapes)
+        batches = _native.pad(data, starts, ends, shapes, bounds, targets, element)
+        return [np.ndarray((b - a, *to), dtype, batch) for ((a, b), to), batch in zip(pairs, batches, strict=True)]
 
 
 class Scattered(Jagged):

@@ -264,9 +264,11 @@ class Decoder(Kernel):
 
     Attributes:
         _name_pattern: Matches what must be a file's name, and cannot be content that it decodes.
+        _expands: Whether its results are often far larger than the files.
     """
 
     _name_pattern: str | None = None
+    _expands = True
 
     @abstractmethod
     def _decoded_type(self) -> ColumnType | Schema: ...

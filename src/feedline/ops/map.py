@@ -85,7 +85,10 @@ class _Writing(RowWise):
 
     @property
     def has_rows_of_any_size(self) -> bool:
-        return isinstance(self.call.function, Decoder) or not self.call.is_built_in
+        step = self.call.function
+        if isinstance(step, Decoder):  # A source bounds the bytes that it gives, but not the files that it names.
+            return step._expands or self.call.input_types[0].dtype == "path"
+        return not self.call.is_built_in
 
 
 @dataclass(frozen=True, eq=False)

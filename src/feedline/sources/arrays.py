@@ -154,7 +154,8 @@ def _by_name(data: Any, handles: Handles, wanted: str | Iterable[str] | None) ->
         is_unnamed = isinstance(data, tuple | np.ndarray) or is_chunked(data)
         hint = " Name them, as in {'x': x, 'y': y}." if is_unnamed else ""
         raise PlanError(f"Expected a dict of arrays, a DataFrame or an Arrow table, found {describe(data)}.{hint}")
-    chosen = None if wanted is None else list(map(str, [wanted] if isinstance(wanted, str) else wanted))
+    several = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    chosen = None if wanted is None else list(map(str, several))
     if chosen and is_group(data):
         chosen = [name.strip("/").replace("/", ".") for name in chosen]
     pairs = _pairs(data, Finder(handles, chosen))

@@ -32,7 +32,7 @@ class Npy(Sampled):
 
     name: str | None = None
 
-    _name_pattern = ANY_FILE_NAME
+    _name_pattern, _expands = ANY_FILE_NAME, False
 
     def _load(self, content: bytes) -> Any:
         names: list[str] = []
