@@ -1,6 +1,6 @@
 """The contents of files in a zip: many at once, or stretches of a large one. The CRC is always checked first.
 
-zipfile takes twice as long over small stored files as a whole pipeline does with this one (benchmarks/zips.py).
+zipfile takes longer over small stored files than a whole pipeline does with this one (benchmarks/zips.py).
 It also has one file position, so requests to a store would go in turn, and it inflates anew for each seek backwards.
 """
 
