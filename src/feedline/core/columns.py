@@ -226,7 +226,7 @@ class Jagged(Column):
     def padded_batches(
         self, cuts: Sequence[tuple[int, int]], targets: Sequence[Sequence[int]], fill: Any
     ) -> list[Array]:
-        """As `padded`, for the rows of each cut, which follow one another. Numbers are copied once, from where they lie."""
+        """As `padded`, for each of some consecutive cuts. Numbers are copied once, from where they lie."""
         dtype, pairs = self.dtype, zip(cuts, targets, strict=True)
         if dtype.hasobject:
             return [self.slice(*cut).padded(target, fill) for cut, target in pairs]
