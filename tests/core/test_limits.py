@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import PIL.Image
-import pyarrow.parquet as pq
 import pytest
 import soundfile
 from helpers import column, rows, run_python, until_error
 
 import feedline as fl
 from feedline.core import _native
+from feedline.formats.tables import parquet
 
 
 def saved(name, write):
@@ -127,14 +127,14 @@ def test_a_parquet_file_that_changes_in_mid_read_is_an_error(monkeypatch, new_si
     def write(value):
         pd.DataFrame({"x": [value] * 9}).to_parquet("a")
 
-    def change_and_read(*arguments, real=pq.ParquetFile.iter_batches, **options):
+    def change_and_read(*arguments, real=parquet._arrays, **options):
         os.truncate("a", new_size) if new_size else write(2)
         os.utime("a", (1, 1))
         return real(*arguments, **options)
 
     write(1)
     data = fl.from_parquet("a").skip_errors()
-    monkeypatch.setattr(pq.ParquetFile, "iter_batches", change_and_read)
+    monkeypatch.setattr(parquet, "_arrays", change_and_read)
     records, error = until_error(data)
     assert records == [] and "changed after it was opened" in str(error)
 
