@@ -434,7 +434,7 @@ def as_strings(column: Column, is_text: bool) -> Strings:
     return column if isinstance(column, Strings) else Strings.of(column.rows(), is_text)
 
 
-def _packed(strings: Strings) -> Array:
+def packed_bytes(strings: Strings) -> Array:
     """Their bytes, one after another. If they already lie so, nothing is copied."""
     data, starts, ends = strings.spans
     return data[starts[0] : ends[-1]] if np.array_equal(starts[1:], ends[:-1]) else _native.gather(data, starts, ends)
@@ -448,7 +448,7 @@ def concatenate(columns: Sequence[Column]) -> Column:
         return Listed([item for column in filled for item in column.rows()])
     if len(strings := [column for column in filled if isinstance(column, Strings)]) == len(filled):
         offsets = offsets_of(np.concatenate([part.ends - part.starts for part in strings]))
-        data = join(list(map(_packed, strings)), np.dtype(np.uint8))
+        data = join(list(map(packed_bytes, strings)), np.dtype(np.uint8))
         return Strings(data, offsets[:-1], offsets[1:], strings[0].is_text)
     arrays = [as_dense(column).array for column in filled if not isinstance(column, Jagged)]
     if len(arrays) == len(filled) and len({array.shape[1:] for array in arrays}) == 1:

@@ -1,7 +1,13 @@
 """Libraries that are slow to import, and that many programs never need."""
 
 import importlib
+import sys
 from typing import Any
+
+
+def is_from(value: Any, module: str, *classes: str) -> bool:
+    """Without importing the module: if it is not loaded, or only half by another thread, the value is not from it."""
+    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
 class LazyModule:

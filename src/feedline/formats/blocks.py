@@ -13,6 +13,7 @@ from feedline.core import _native
 from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
+from feedline.core.limits import RECORD_BYTES
 from feedline.storage.compression import Compression, Inflater
 from feedline.storage.files import File
 
@@ -23,6 +24,12 @@ SEARCHED_BYTES = 16 << 20  # At once, for a sound record behind damage.
 DAMAGED = "The file is damaged. Copy it again, or salvage it with: feedline convert --skip-errors"
 
 _Reader = TypeVar("_Reader", bound="BlockReader")
+
+
+def check_sizes(payloads: Strings, subject: str) -> None:
+    """`subject` is like "the record has"."""
+    if len(payloads.data) > RECORD_BYTES.value and (over := payloads.ends - payloads.starts > RECORD_BYTES.value).any():
+        raise RECORD_BYTES.passed(subject)._in_row(int(over.argmax()))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from feedline.core.columns import Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural
 from feedline.core.limits import RECORD_BYTES
-from feedline.formats.blocks import DAMAGED, SEARCHED_BYTES, Block, BlockReader
-from feedline.formats.blocks import RECORD as RECORD
+from feedline.formats.blocks import DAMAGED, SEARCHED_BYTES, Block, BlockReader, check_sizes
 from feedline.storage.compression import Compression, deflate_wrapper_of
 from feedline.storage.files import File
 
@@ -42,8 +41,7 @@ def frame(payloads: Strings) -> memoryview:
 
 def verify(payloads: Strings) -> None:
     """Each payload must still lie between its header and footer."""
-    if len(payloads.data) > RECORD_BYTES.value and (over := payloads.ends - payloads.starts > RECORD_BYTES.value).any():
-        raise RECORD_BYTES.passed("the record has")._in_row(int(over.argmax()))
+    check_sizes(payloads, "the record has")
     sound = _native.count_sound_records(*payloads.spans)
     if sound < len(payloads):
         raise RowError(sound, _MISMATCH, remedy=DAMAGED)

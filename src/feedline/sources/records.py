@@ -15,8 +15,8 @@ from feedline.core.public import with_remedies
 from feedline.core.schema import Schema
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.source import RECORD_BITS, ColumnSource
+from feedline.formats.blocks import RECORD
 from feedline.formats.layout.fields import fixed_size
-from feedline.formats.tfrecord import RECORD
 from feedline.steps.binary.layout import Layout
 from feedline.storage.compression import SIGNATURE_SIZE, compression_of, decompressed
 from feedline.storage.files import File, PathLike, describe_files, range_reader

@@ -21,7 +21,7 @@ _BOOKKEEPING = re.compile(
     r"|(?:^|/)(?:_SUCCESS|_(?:common_)?metadata|_(?:started|committed)_\w+)$|(?:\.crc|_\$folder\$)$",
     re.MULTILINE,
 )
-_WILDCARD = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 _MARKS = ("/_", "beam-temp-", ".crc", "$folder$")  # Far quicker to look for.
 _PART = r"(?:^|/)part[-.](?:[mr]-)?\d[^/\n]*$"
 _OF_A_JOB = re.compile(rf"{_PART}|(?:^|/)_SUCCESS$|\.parquet$|\.tfrecord|-\d+-of-\d+", re.MULTILINE)
@@ -131,7 +131,7 @@ def matches(pattern: str) -> list[str]:
     inside: set[str] = set()
     for end in (found.end() for found in ZIP_END.finditer(pattern)):
         name, parts = pattern[: end - 1], [part for part in pattern[end:].split("/") if part not in ("", ".")]
-        is_plain = not _WILDCARD.search(name)
+        is_plain = not WILDCARD.search(name)
         names = [name] if is_plain or os.path.isfile(name) else _matches_outside_zips(name)
         for archive in filter(None, for_each_path(zip_around, [f"{each}/" for each in names])):
             inside.update(archive.top + route for route in _matches_in(archive.directory, "", parts))
@@ -145,7 +145,7 @@ def _matches_in(directory: Directory, folder: str, parts: list[str]) -> Iterator
     if not parts:
         return
     first, rest = parts[0], parts[1:]
-    if rest and not _WILDCARD.search(first):
+    if rest and not WILDCARD.search(first):
         if (inner := directory.folder(folder + first)) is not None:
             yield from _matches_in(directory, inner, rest)
         return
@@ -161,7 +161,7 @@ def _matches_in(directory: Directory, folder: str, parts: list[str]) -> Iterator
 def _matches_outside_zips(pattern: str) -> list[str]:
     if not is_uri(pattern):
         return sorted(name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name))
-    folder = _WILDCARD.split(pattern)[0].rpartition("/")[0]
+    folder = WILDCARD.split(pattern)[0].rpartition("/")[0]
     if not is_uri(folder):
         raise PlanError(f"A wildcard cannot stand for a bucket or a host, as in {pattern!r}.")
     rest = pattern[len(folder) + 1 :]
@@ -211,7 +211,7 @@ def _expanded(pattern: str) -> list[str]:
     if is_folder(pattern):
         remedy = f"Name the files in it, as in {os.path.join(pattern, '**', '*')!r}."
         raise DataError("expected a file, found a folder", place=pattern, remedy=remedy)
-    if not _WILDCARD.search(pattern) or exists(pattern):
+    if not WILDCARD.search(pattern) or exists(pattern):
         return [pattern]
     if names := without_bookkeeping(matches(pattern), pattern):
         return names

@@ -10,8 +10,8 @@ from feedline.cli.data.opening import Opened, called
 from feedline.core.columns import Strings, as_strings
 from feedline.core.errors import DataError, PlanError, RowError
 from feedline.core.schema import Schema, with_default
+from feedline.formats.blocks import RECORD
 from feedline.formats.example.features import infer_schema
-from feedline.formats.tfrecord import RECORD
 from feedline.sources.tfrecord.reading import TFRecordSource, from_tfrecord
 from feedline.sources.tfrecord.schema import covering
 

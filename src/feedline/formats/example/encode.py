@@ -16,9 +16,10 @@ from feedline.core.dtypes import STRINGS, object_array, plain_array, plain_dtype
 from feedline.core.errors import PlanError, RowError
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats import tensor_proto
+from feedline.formats.blocks import RECORD
 from feedline.formats.example.decode import list_kind
 from feedline.formats.example.features import BYTES, DTYPE_OF_KIND
-from feedline.formats.tfrecord import LARGEST_RECORD, RECORD, frame
+from feedline.formats.tfrecord import LARGEST_RECORD, frame
 from feedline.storage.atomic import PendingFile, publish_all
 from feedline.storage.compression import Compression, compressor
 from feedline.storage.shards import shard_paths

@@ -17,7 +17,7 @@ from feedline.engine.call import Call
 from feedline.engine.op import Op
 from feedline.engine.optimize import all_origins, optimize
 from feedline.engine.source import RECORD_BITS, ColumnSource
-from feedline.formats.tfrecord import RECORD
+from feedline.formats.blocks import RECORD
 from feedline.frameworks.selection import Selection
 from feedline.frameworks.tensorflow.graph import (
     apply_call,

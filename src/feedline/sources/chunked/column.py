@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,7 @@ from feedline.core.schema import ColumnType, fits
 from feedline.formats.tables.arrow import TableColumn
 from feedline.sources.chunked.groups import Field
 from feedline.sources.table import as_paths
-
-Typing = Callable[[str, Any, ColumnType | None], TableColumn]  # Of a name, its values in memory, and a declared type.
+from feedline.sources.typed_columns import table_column
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,6 @@ class ChunkedColumn:
     name: str
     field: Field
     declared: ColumnType | None
-    typing: Typing
     is_path: bool = False
     root: str | None = None
 
@@ -93,7 +91,7 @@ class ChunkedColumn:
 
     def whole(self, values: Array) -> TableColumn:
         """From all its values, which then settle its type like those of any array in memory."""
-        return self.typing(self.name, self._decoded(values), self.declared)
+        return table_column(self.name, self._decoded(values), self.declared)
 
     def typed(self, values: Array) -> TableColumn:
         if values.dtype.name in NUMBERS:

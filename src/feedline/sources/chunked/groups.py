@@ -5,23 +5,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.errors import DataError, PlanError, brief, suggestion
+from feedline.core.lazy import is_from
 from feedline.core.limits import NESTING
 from feedline.sources.chunked.array import ChunkedArray
 from feedline.sources.chunked.hdf5 import Handles, hdf5_members, opened_hdf5
 from feedline.sources.chunked.zarr import ZarrArray, open_zarr, zarr_members
 from feedline.storage.files import File, path_text
 from feedline.storage.listing import is_folder
-
-
-def is_from(value: Any, module: str, *classes: str) -> bool:
-    """Without importing the module: if it is not loaded, or only half by another thread, the value is not from it."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
 def is_group(value: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from feedline.core import _native
+from feedline.core.columns import packed_bytes
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, require
 from feedline.core.lazy import LazyModule
@@ -165,8 +165,7 @@ class _Named(_Hdf5Array):
         found = self._ranges.read(
             np.zeros_like(firsts), self._offset + firsts * self.row_bytes, counts * self.row_bytes
         )
-        is_packed = np.array_equal(found.starts[1:], found.ends[:-1])
-        data = found.data[found.starts[0] : found.ends[-1]] if is_packed else _native.gather(*found.spans)
+        data = packed_bytes(found)
         return np.require(data.view(self.dtype), requirements=["A", "W"]).reshape(len(rows), *self.shape[1:])
 
 

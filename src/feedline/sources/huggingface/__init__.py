@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from typing import Any
 
 from feedline.core.dtypes import describe
 from feedline.core.errors import PlanError
+from feedline.core.lazy import is_from
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
@@ -42,12 +42,11 @@ def from_huggingface(
 def _source(dataset: Any, choice: PathChoice) -> ColumnSource:
     if isinstance(dataset, str | os.PathLike):
         return IndexedSource(Saved(path_text(dataset)), choice)
-    library = sys.modules.get("datasets")  # If it is not loaded, this is none of its objects.
-    if library and isinstance(dataset, library.Dataset):
+    if is_from(dataset, "datasets", "Dataset"):
         return IndexedSource(Loaded(dataset), choice)
-    if library and isinstance(dataset, library.IterableDataset):
+    if is_from(dataset, "datasets", "IterableDataset"):
         return StreamSource(dataset, choice)
-    if library and isinstance(dataset, library.DatasetDict | library.IterableDatasetDict):
+    if is_from(dataset, "datasets", "DatasetDict", "IterableDatasetDict"):
         splits = ", ".join(f"dataset[{str(split)!r}]" for split in dataset) or "there are none"
         raise PlanError(f"A {type(dataset).__name__} has a dataset for each split. Pass one of them: {splits}.")
     expected = "a Dataset or IterableDataset of Hugging Face's datasets, or a folder that save_to_disk wrote"

@@ -23,9 +23,9 @@ from feedline.engine.source import ColumnSource
 from feedline.formats.tables.arrow import TableColumn, arrow_type, untyped_rank
 from feedline.formats.tables.converted import leaves_of
 from feedline.formats.tables.huggingface import Leaf, class_names, leaves_in
-from feedline.sources.arrays import lenient_column
 from feedline.sources.huggingface.files import is_file_part, with_named_files
 from feedline.sources.table import PathChoice, as_paths, path_columns
+from feedline.sources.typed_columns import lenient_column
 
 Fetch = Callable[[Leaf], Any]  # Gives some rows of a column: a gathered Arrow array, a list, or the finished Column.
 

@@ -16,8 +16,8 @@ from feedline.formats.tables import spelling
 from feedline.formats.tables.arrow import TableColumn, unreadable_column
 from feedline.formats.tables.cells import declaring
 from feedline.formats.tables.spelling import fits
-from feedline.sources.arrays import infer_column, lenient_column, table_column
 from feedline.sources.table import is_named_like_a_path
+from feedline.sources.typed_columns import infer_column, lenient_column, table_column
 
 SAMPLE = 200
 # Digits under such a name are quoted on purpose.

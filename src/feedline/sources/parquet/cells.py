@@ -25,9 +25,9 @@ from feedline.formats.tables.arrow import (
     unreadable_column,
 )
 from feedline.formats.tables.parquet import Fault, Layout, RowGroup, Stored, read_blocks
-from feedline.sources.arrays import lenient_column
 from feedline.sources.parquet.columns import Leaves, partner
 from feedline.sources.table import as_paths
+from feedline.sources.typed_columns import lenient_column
 
 _MOST_EXPANSION, _SMALL_BYTES, _PIECE_BYTES = 16, 1 << 20, 16 << 20
 

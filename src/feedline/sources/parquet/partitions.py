@@ -16,14 +16,13 @@ from feedline.core.lazy import pa
 from feedline.core.schema import ColumnType, Schema
 from feedline.formats.tables.arrow import TableColumn
 from feedline.formats.tables.cells import Cells
-from feedline.sources.arrays import lenient_column
 from feedline.sources.table import typed_cells
-from feedline.storage.listing import data_files, exists, is_folder
+from feedline.sources.typed_columns import lenient_column
+from feedline.storage.listing import WILDCARD, data_files, exists, is_folder
 from feedline.storage.shards import splits_in
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _PARTITION = re.compile(r"([^=]+)=(.*)", re.DOTALL)
-_WILDCARD = re.compile(r"[*?\[]")
 _PIECE_ROWS = 1 << 16
 
 Values = Sequence[str | None]
@@ -56,8 +55,8 @@ def _folders(path: str) -> list[str]:
 
 
 def _fixed_folders(pattern: str) -> list[str]:
-    is_glob = _WILDCARD.search(pattern) and not exists(pattern)
-    return _folders(_WILDCARD.split(pattern)[0] if is_glob else f"{pattern}/")
+    is_glob = WILDCARD.search(pattern) and not exists(pattern)
+    return _folders(WILDCARD.split(pattern)[0] if is_glob else f"{pattern}/")
 
 
 def _last_partitions(name: str) -> list[str]:

@@ -17,8 +17,8 @@ from feedline.core.columns import Column, Dense, Strings
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError, map_rows, warn
 from feedline.core.lazy import pa, pc
-from feedline.core.limits import RECORD_BYTES
 from feedline.core.schema import ColumnType, Schema, declaration, with_default
+from feedline.formats.blocks import check_sizes
 from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
 from feedline.formats.tables.cells import Cells
 from feedline.formats.tar import SORTING
@@ -60,11 +60,7 @@ class Splitter:
 
     def split(self, samples: Strings, types: Mapping[str, ColumnType], refuses_others: bool) -> dict[str, Column]:
         """These columns, and always the key."""
-        if (
-            len(samples.data) > RECORD_BYTES.value
-            and (over := samples.ends - samples.starts > RECORD_BYTES.value).any()
-        ):
-            raise RECORD_BYTES.passed("the sample has")._in_row(int(over.argmax()))
+        check_sizes(samples, "the sample has")
         keys, bounds, starts, ends, fault, row, extension = _native.split_samples(
             *samples.spans, *self._layout, len(self._numbers), refuses_others, self._dotted_keys
         )

@@ -17,11 +17,12 @@ from feedline.core.schema import Schema, SchemaLike, with_default
 from feedline.dataset import Dataset, dataset_of
 from feedline.engine.source import ColumnSource
 from feedline.formats.array_record import refuse_array_record
+from feedline.formats.blocks import RECORD
 from feedline.formats.example.decode import check_storable, decode_examples, decode_tensors
 from feedline.formats.example.encode import read_note
 from feedline.formats.example.features import Others, UnexpectedFeature, infer_schema, parse_features
 from feedline.formats.tfds.folder import is_prepared
-from feedline.formats.tfrecord import RECORD, verify
+from feedline.formats.tfrecord import verify
 from feedline.sources.record_source import RecordSource
 from feedline.sources.tfrecord.files import TFRecordFiles
 from feedline.sources.tfrecord.schema import Finding, check_stored, covering, find_schema, reconcile, sampled_lists

@@ -16,10 +16,11 @@ from feedline.core.errors import DataError, PlanError, RowError, suggestion, war
 from feedline.core.schema import ColumnType, Schema, meaning_like, widest
 from feedline.engine.source import RECORD_BITS
 from feedline.formats import tensor_proto
+from feedline.formats.blocks import RECORD
 from feedline.formats.example.decode import check_unformatted
 from feedline.formats.example.encode import needs_tensor, read_note
 from feedline.formats.example.features import NOT_EXAMPLES, Others, check_examples, infer_schema, parse_features
-from feedline.formats.tfrecord import RECORD, verify
+from feedline.formats.tfrecord import verify
 from feedline.sources.tfrecord.files import TFRecordFiles
 from feedline.storage.store import for_each_path
 

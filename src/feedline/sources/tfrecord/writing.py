@@ -22,9 +22,9 @@ from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.core.values import collect, keep
 from feedline.dataset import Dataset
 from feedline.engine.op import VALID, Op
+from feedline.formats.blocks import RECORD
 from feedline.formats.example.decode import check_storable
 from feedline.formats.example.encode import ShardWriter, choose_compression
-from feedline.formats.tfrecord import RECORD
 from feedline.sources.arrays import from_arrays, is_table
 from feedline.storage.atomic import hidden_name, remove, rename_all, writable
 from feedline.storage.files import PathLike, path_text
