@@ -91,8 +91,8 @@ $(UV):
 	$(AFTER_$*)
 	touch $@
 
-# It asks for the package tensorflow, which would overwrite the CPU build.
-AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras && $(TORCHVISION_ON_CPU)
+# These ask for the package tensorflow, which would overwrite the CPU build.
+AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras tensorflow-serving-api && $(TORCHVISION_ON_CPU)
 
 # PyPI's torchvision needs CUDA for its C++ ops. Beside the CPU build of torch it cannot be imported, because one module
 # registers those for torch.compile. The transforms use neither, so that module is replaced by an empty one.

@@ -14,7 +14,7 @@ from feedline.cli.data import options
 from feedline.cli.data.printing import say, say_json, say_table
 from feedline.cli.data.survey import Sample, Survey, survey
 from feedline.core.errors import PlanError, plural, require
-from feedline.formats import saved_model
+from feedline.formats import saved_model, versions
 from feedline.plots import panels
 from feedline.plots.panels import short
 from feedline.storage.atomic import write_file
@@ -40,7 +40,7 @@ def inspect(
             require("matplotlib", "plot")
             if not plot.lower().endswith((".png", ".svg", ".pdf")):
                 raise PlanError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot!r}.")
-        if len(paths) == 1 and saved_model.versions(paths[0]):
+        if len(paths) == 1 and versions.versions(paths[0]):
             if plot:
                 raise PlanError("There is nothing to plot for a model.")
             return (say_json if as_json else _say_model)(_model(paths[0]))
@@ -56,8 +56,8 @@ def inspect(
 def _model(path: str) -> dict[str, Any]:
     return {
         "kind": "SavedModel",
-        "versions": sorted(saved_model.versions(path)),
-        "signatures": saved_model.read_signatures(saved_model.newest(path)[1]),
+        "versions": sorted(versions.versions(path)),
+        "signatures": saved_model.read_signatures(versions.newest(path)[1]),
         "python": f"import feedline as fl\n\npredictor = fl.Predictor({path!r})",
     }
 

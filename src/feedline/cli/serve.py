@@ -8,7 +8,7 @@ import typer
 
 from feedline.cli.data.options import StorageOptions, storage
 from feedline.core.errors import require
-from feedline.formats.saved_model import is_saved_model, is_version, local_copy, newest
+from feedline.formats.versions import is_model, is_version, local_copy, newest
 from feedline.storage.store import is_uri
 
 
@@ -44,4 +44,4 @@ def serve(
 
 def _name_of(folder: str) -> str:
     above, name = os.path.split(os.path.abspath(folder))
-    return os.path.basename(above) if is_version(name) and is_saved_model(folder) else name
+    return os.path.basename(above) if is_version(name) and is_model(folder) else name

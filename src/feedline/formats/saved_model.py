@@ -1,19 +1,17 @@
-"""SavedModels, without TensorFlow: their signatures, and TF Serving's base folder with one for each version."""
+"""SavedModels, without TensorFlow: their signatures, and the note in those that feedline wrote."""
 
 from __future__ import annotations
 
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 from feedline.core.errors import DataError
 from feedline.core.schema import write_shape
 from feedline.formats.tensor_proto import DTYPE_NAMES, message_fields
-from feedline.storage.atomic import write_file
 from feedline.storage.files import File
-from feedline.storage.listing import entries, exists, is_folder, walk
+from feedline.storage.listing import exists
 
 DEFAULT_SIGNATURE = "serving_default"
 MODEL_FILE = "saved_model.pb"
@@ -30,40 +28,6 @@ _META_GRAPH, _SIGNATURE, _INPUT, _OUTPUT, _DTYPE, _SHAPE, _DIM, _UNKNOWN_RANK = 
 
 def is_saved_model(folder: str) -> bool:
     return exists(os.path.join(folder, MODEL_FILE))
-
-
-def is_version(name: str) -> bool:
-    return name.isascii() and name.isdigit()
-
-
-def names_in(base: str) -> list[str]:
-    return [name for name, _ in entries(base)] if is_folder(base) else []
-
-
-def local_copy(version: int, folder: str) -> tempfile.TemporaryDirectory[str]:
-    """Of a remote version, as a base folder that goes when it is dropped."""
-    base = tempfile.TemporaryDirectory(prefix="feedline-")
-    for name in walk(folder):
-        route = name[len(folder) :].lstrip("/")
-        write_file(os.path.join(base.name, str(version), route), File.at(name).read())
-    return base
-
-
-def versions(base: str) -> dict[int, str]:
-    """The folder of each version. A SavedModel by itself counts as one."""
-    if is_saved_model(base):
-        name = os.path.basename(os.path.abspath(base))
-        return {int(name) if is_version(name) else 1: base}
-    folders = (os.path.join(base, name) for name in names_in(base) if is_version(name))
-    return {int(os.path.basename(folder)): folder for folder in folders if is_saved_model(folder)}
-
-
-def newest(base: str) -> tuple[int, str]:
-    found = versions(base)
-    if not found:
-        remedy = "Give a folder with saved_model.pb, or the folder above its numbered versions."
-        raise DataError("there is no SavedModel", place=base, remedy=remedy)
-    return max(found.items())
 
 
 def write_note(folder: str, is_independent: bool, *, inputs: Table, defaults: Table, padded: Table) -> None:

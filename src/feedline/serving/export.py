@@ -14,7 +14,7 @@ from feedline.engine.call import stated_type
 from feedline.engine.op import foremost
 from feedline.engine.step import Step
 from feedline.exporting.plan import Inputs, ServingPlan, plan_serving, report_left_out
-from feedline.formats import saved_model
+from feedline.formats import saved_model, versions
 from feedline.frameworks.selection import Selection, Selector
 from feedline.storage.atomic import pending_folder
 from feedline.storage.files import PathLike, path_text
@@ -109,11 +109,11 @@ def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingP
 
 def _version_folder(path: str) -> str:
     path = path.rstrip("/") if is_uri(path) else os.path.normpath(path)
-    if saved_model.is_saved_model(path) or (exists(path) and saved_model.is_version(os.path.basename(path))):
+    if versions.is_model(path) or (exists(path) and versions.is_version(os.path.basename(path))):
         raise PlanError(
             f"{path!r} exists, and a server may be reading it. Export to the folder above, to add the next version."
         )
-    if saved_model.is_version(os.path.basename(path)):
+    if versions.is_version(os.path.basename(path)):
         return path
-    taken = [int(name) for name in saved_model.names_in(path) if saved_model.is_version(name)]
+    taken = [int(name) for name in versions.names_in(path) if versions.is_version(name)]
     return os.path.join(path, str(max(taken, default=0) + 1))

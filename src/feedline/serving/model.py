@@ -1,74 +1,51 @@
-"""One loaded version of a SavedModel."""
+"""What a server needs of one loaded version of a model, whatever runs it."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf import json_format
-from tensorflow.core.protobuf import saved_model_pb2
 
 from feedline.core.dtypes import NUMBERS, Array, object_array
 from feedline.core.errors import DataError, brief, suggestion
-from feedline.formats.requests import parse_json
-from feedline.formats.saved_model import DEFAULT_SIGNATURE, read_note
-from feedline.frameworks.tensorflow.graph import nodes_of
-from feedline.steps.graph import graph_message
+from feedline.formats.saved_model import DEFAULT_SIGNATURE
 
 Arrays = dict[str, Array]
 
-# What a graph raises because of its input. Anything else is the server's own trouble.
-_INPUT_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.errors.DataLossError)
 
-# The ops that TensorFlow counts as stateful, but that change nothing which outlasts a call.
-_HARMLESS = re.compile(
-    "Assert|CheckNumerics.*|If|While|Case|StatefulPartitionedCall|Print.*|Random.*|Multinomial|TruncatedNormal"
-    "|VarHandleOp|Variable.*|VarIsInitializedOp|ReadVariableOp|DisableCopyOnRead|ResourceGather.*|TensorArray.*"
-    "|.*HashTable.*|LookupTable(Find|Size|Export).*|Stack.*V2|Cudnn.*|XlaLaunch.*"
-)
+class Spec(NamedTuple):
+    """Of a whole tensor. The dtype is NumPy's name or "bytes", and a shape of None allows any."""
 
-
-class _Spec(NamedTuple):
     dtype: str
     shape: tuple[int | None, ...] | None
 
+    def blank(self) -> Array:
+        shape = [size or 1 for size in self.shape or ()]
+        is_bytes = self.dtype == "bytes"
+        return np.full(shape, object_array([bytes(16384)]).reshape(())) if is_bytes else np.zeros(shape, self.dtype)
 
-class Signature:
-    """
+
+class Signature(ABC):
+    """Strings go in and come out as arrays of `bytes` objects. Bad input raises DataError.
+
     Attributes:
         defaults: For the inputs that have one, as a parsed request would have it.
-        padded: From each output that the graph pads to the one that has its sizes.
+        padded: From each output that may be padded to the one that has its sizes.
+        is_independent: Whether the answer for an instance is the same whatever others come with it.
     """
 
-    def __init__(self, name: str, function: Any, definition: Any, note: dict[str, Any]) -> None:
-        self._function, self.is_independent = function, bool(note.get("independent"))
-        self.inputs = {name: _spec(definition.inputs[name], bool(note)) for name in sorted(definition.inputs)}
-        defaults = note.get("defaults", {}).get(name, {})
-        self.defaults = {key: parse_json({"value": value})["value"] for key, value in defaults.items()}
-        self.padded: dict[str, str] = note.get("padded", {}).get(name, {})
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec]
+    defaults: dict[str, Any]
+    padded: dict[str, str]
+    is_independent: bool
 
+    @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
-        try:
-            tensors = {name: tf.constant(v, tf.string if v.dtype.hasobject else None) for name, v in inputs.items()}
-            outputs = self._function(**tensors)
-        except _INPUT_ERRORS as error:
-            raise DataError(graph_message(error)) from None
-        except UnicodeDecodeError as error:  # TensorFlow fails to raise an error that quotes bytes.
-            message = error.object.decode("utf-8", "backslashreplace")
-            raise DataError(graph_message(tf.errors.InvalidArgumentError(None, None, message))) from None
-        for name, value in outputs.items():
-            if not isinstance(value, tf.Tensor):
-                raise DataError(f"JSON cannot carry a {type(value).__name__}", field=name)
-        return {
-            name: np.asarray(outputs[name].numpy(), object if outputs[name].dtype == tf.string else None)
-            for name in sorted(outputs)
-        }
+        """On whole tensors."""
 
     def run_instances(self, instances: list[Arrays], *, blame: bool = True) -> list[Arrays]:
         """Instances whose shapes differ cannot share a tensor, so they go in separate calls.
@@ -113,57 +90,45 @@ class Signature:
                 raise DataError(fact, place=place, field=field) from None
             raise DataError(fact.strip(), place=place, field=error.field, remedy=error.remedy) from None
 
-    def uses_any(self, ops: Set[str]) -> bool:
-        return any(node.op in ops for node in nodes_of(self._function))
-
-    def warm_up(self) -> None:
-        """TensorFlow optimizes a graph at its first call, which then takes seconds, even if the values are refused."""
-        with contextlib.suppress(DataError, tf.errors.OpError, TypeError):
-            self.run({name: _blank(spec) for name, spec in self.inputs.items()})
-
-
-def _blank(spec: _Spec) -> Array:
-    shape = [size or 1 for size in spec.shape or ()]
-    is_bytes = spec.dtype == "bytes"
-    return np.full(shape, object_array([bytes(16384)]).reshape(())) if is_bytes else np.zeros(shape, spec.dtype)
-
-
-def _spec(info: Any, is_ours: bool) -> _Spec:
-    dtype = tf.as_dtype(info.dtype).name if info.dtype else "composite"
-    sizes = tuple(None if dim.size < 0 else dim.size for dim in info.tensor_shape.dim)
-    shape = None if info.tensor_shape.unknown_rank else sizes
-    # TF Serving checks no shapes, and its own examples send a flat list to inputs that are declared like these.
-    return _Spec("bytes" if dtype == "string" else dtype, None if shape in [(1,), (None, 1)] and not is_ours else shape)
-
-
-class Model:
-    def __init__(self, folder: str, version: int) -> None:
-        self.version = version
-        try:
-            with open(os.path.join(folder, "saved_model.pb"), "rb") as file:
-                graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
-            servable = (each for each in graphs if "serve" in each.meta_info_def.tags)
-            graph = min(servable, key=lambda each: len(each.meta_info_def.tags))
-            self._loaded = tf.saved_model.load(folder, list(graph.meta_info_def.tags))
-        except Exception as error:  # The loader lets through whatever a damaged or half-copied file causes.
-            raise DataError(f"cannot load the SavedModel ({brief(str(error), 300)})", place=folder) from None
-        self._definitions, note = graph.signature_def, read_note(folder)
-        self.signatures = {
-            name: Signature(name, function, graph.signature_def[name], note)
-            for name, function in self._loaded.signatures.items()
-        }
-        self._changing_ops = {
-            op.name
-            for op in graph.meta_info_def.stripped_op_list.op
-            if any(each.is_ref for each in op.input_arg) or (op.is_stateful and not _HARMLESS.fullmatch(op.name))
+    def unpadded(self, result: Arrays) -> Arrays:
+        """One instance's outputs at their own sizes, without those that only tell the sizes."""
+        sizes = {name: result[own].ravel().tolist() for name, own in self.padded.items() if own in result}
+        return {
+            name: value[tuple(map(slice, sizes[name]))] if name in sizes else value
+            for name, value in result.items()
+            if name not in self.padded.values()
         }
 
+    def joined(self, results: list[Arrays]) -> Arrays:
+        """What `run` gives, from what `run_instances` gave for the same instances."""
+        rows = list(map(self.unpadded, results))
+        outputs = {name: _stacked([row[name] for row in rows]) for name in rows[0]}
+        for name, own in self.padded.items():
+            shapes = np.array([row[name].shape for row in rows], np.int64)
+            outputs[own] = shapes[:, 0] if self.outputs[own].shape == (None,) else shapes
+        return dict(sorted(outputs.items()))
+
+
+def _stacked(rows: list[Array]) -> Array:
+    """Padded with zeros to the largest."""
+    shape = tuple(map(max, zip(*(row.shape for row in rows), strict=True)))
+    tensor = np.full((len(rows), *shape), b"" if rows[0].dtype.hasobject else 0, rows[0].dtype)
+    for number, row in enumerate(rows):
+        tensor[number : number + 1][tuple(map(slice, (1, *row.shape)))] = row[None]
+    return tensor
+
+
+class Model(ABC):
+    version: int
+    signatures: Mapping[str, Signature]
+
+    @abstractmethod
     def warm_up(self) -> None:
-        """Not a signature that trains, counts or saves, whatever its name: made-up values would leave their mark."""
-        for signature in self.signatures.values():
-            # An independent one has given the same answer time after time, though it may move a random seed on.
-            if signature.is_independent or not signature.uses_any(self._changing_ops):
-                signature.warm_up()
+        """So that the first request is no slower than the others."""
+
+    @abstractmethod
+    def metadata(self) -> dict[str, Any]:
+        """The signatures, as TF Serving's JSON has them under "metadata"."""
 
     def signature(self, name: str | None) -> Signature:
         name = name or (next(iter(self.signatures)) if len(self.signatures) == 1 else DEFAULT_SIGNATURE)
@@ -174,19 +139,3 @@ class Model:
             if spec.dtype not in (*NUMBERS, "bytes"):
                 raise DataError(f"JSON cannot carry a tensor of {spec.dtype}", field=field)
         return self.signatures[name]
-
-    def metadata(self) -> dict[str, Any]:
-        """With the fields that are at their defaults, as TF Serving prints them."""
-        definitions = {
-            name: json_format.MessageToDict(each, preserving_proto_field_name=True)
-            for name, each in self._definitions.items()
-        }
-        for definition in definitions.values():
-            for name, blank in (("inputs", {}), ("outputs", {}), ("method_name", ""), ("defaults", {})):
-                definition.setdefault(name, blank)
-            for info in (*definition["inputs"].values(), *definition["outputs"].values()):
-                shape = info.get("tensor_shape", {})
-                dims = [{"size": "0", "name": ""} | dim for dim in shape.get("dim", [])]
-                info.setdefault("dtype", "DT_INVALID")
-                info["tensor_shape"] = {"dim": dims, "unknown_rank": shape.get("unknown_rank", False)}
-        return {"signature_def": {"signature_def": definitions}}

@@ -26,9 +26,10 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from feedline.core.errors import DataError, PlanError, brief, printable
-from feedline.formats.saved_model import newest
+from feedline.formats.versions import newest
+from feedline.serving.jobs import Job, examples_job, predict_job
+from feedline.serving.loading import load_model
 from feedline.serving.model import Model
-from feedline.serving.predictor import Job, examples_job, predict_job
 from feedline.storage.compression import inflate
 
 _POLL_SECONDS = 1.0
@@ -54,7 +55,7 @@ class _NewestModel:
 
     @staticmethod
     def _load(version: int, folder: str) -> Model:
-        model = Model(folder, version)
+        model = load_model(folder, version)
         model.warm_up()
         return model
 

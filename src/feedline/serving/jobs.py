@@ -1,0 +1,161 @@
+"""From a request to a job for the model, and back from its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dtypes import Array, object_array
+from feedline.core.errors import DataError, RowError, brief
+from feedline.formats.requests import (
+    Body,
+    by_instance,
+    by_name,
+    is_missing,
+    parse_json,
+    parse_request,
+    signature_name,
+    to_array,
+    to_json,
+)
+from feedline.serving.model import Arrays, Model, Signature
+from feedline.steps.graph import tf
+
+Response = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`inputs` is a list of instances, or whole tensors. `respond` takes the results in the same form."""
+
+    signature: Signature
+    inputs: list[Arrays] | Arrays
+    respond: Callable[[Any], Response]
+
+    def run(self) -> Any:
+        if isinstance(self.inputs, list):
+            return self.signature.run_instances(self.inputs)
+        return self.signature.run(self.inputs)
+
+
+def predict_job(model: Model, body: Body, *, signature: str | None = None, always_named: bool = False) -> Job:
+    """With `always_named`, even a sole output keeps its name, as on Cloud ML Engine."""
+    request = parse_request(body)
+    chosen = model.signature(signature or request.signature_name)
+    values = _with_defaults(by_name(request, chosen.inputs, chosen.defaults), chosen)
+
+    def as_json(outputs: Arrays) -> Any:
+        try:
+            named = {
+                name: _unpadded(value, outputs.get(chosen.padded.get(name, "")), request.is_columnar, name)
+                for name, value in outputs.items()
+                if name not in chosen.padded.values()
+            }
+        except RowError as error:
+            raise DataError(error.fact) from None
+        return named if always_named or len(named) != 1 else next(iter(named.values()))
+
+    if request.is_columnar:
+        tensors = {name: _tensor(name, values[name], spec.dtype, spec.shape) for name, spec in chosen.inputs.items()}
+        return Job(chosen, tensors, lambda outputs: {"outputs": as_json(outputs)})
+    instances: list[Arrays] = [{} for _ in request.content]
+    for name, spec in chosen.inputs.items():
+        if spec.shape is not None and spec.shape[:1] not in [(None,), (len(instances),)]:
+            fact = f"the input has the shape {list(spec.shape)}, which {len(instances)} instances do not fill"
+            raise DataError(fact, field=name, remedy="Send a columnar request, with 'inputs'.")
+        for number, value in enumerate(values[name]):
+            with by_instance(name, number):
+                instances[number][name] = to_array(value, spec.dtype, spec.shape and spec.shape[1:])
+    return Job(chosen, instances, lambda results: {"predictions": list(map(as_json, results))})
+
+
+def _with_defaults(values: dict[str, Any], signature: Signature) -> dict[str, Any]:
+    """NaN among floats is left to the graph, which knows whether training kept it."""
+    count = max((len(each) for each in values.values() if isinstance(each, list)), default=1)
+    for name, default in signature.defaults.items():
+        given, dtype = [None] * count if values[name] is None else values[name], signature.inputs[name].dtype
+        if isinstance(given, list):
+            values[name] = [_or_default(each, default, dtype, isinstance(default, list)) for each in given]
+    return values
+
+
+def _or_default(value: Any, default: Any, dtype: str, replaces_nan: bool = False) -> Any:
+    """Also for the entries of a list, such as the rows of a window."""
+    if isinstance(value, list) and isinstance(default, list) and len(value) == len(default):
+        return [_or_default(entry, own, dtype) for entry, own in zip(value, default, strict=True)]
+    is_kept = isinstance(value, float) and dtype.startswith("float") and not replaces_nan
+    return default if is_missing(value, dtype) and not is_kept else value
+
+
+def _unpadded(value: Array, sizes: Array | None, is_batch: bool, name: str) -> Any:
+    """As JSON, whose lists need not be of one length."""
+    if sizes is not None and is_batch:
+        return [_unpadded(row, np.asarray(own), False, name) for row, own in zip(value, sizes, strict=True)]
+    own = value if sizes is None else value[tuple(map(slice, sizes.ravel().tolist()))]
+    return to_json(own, binary=name.endswith("_bytes"))
+
+
+def _tensor(name: str, value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:
+    try:
+        return to_array(value, dtype, shape)
+    except RowError as error:
+        raise error.moved(field=name).at("inputs") from None
+
+
+def examples_job(model: Model, body: Body, method: str) -> Job:
+    """For "classify" and "regress", whose signatures take serialized Examples."""
+    message = parse_json(body)
+    parts = message if isinstance(message, dict) else {}
+    examples, context = parts.get("examples"), parts.get("context", {})
+    if not (isinstance(examples, list) and examples and all(isinstance(each, dict) for each in (*examples, context))):
+        raise DataError(
+            "expected 'examples' to be a list of one or more objects, and 'context' an object if it is given"
+        )
+    signature = model.signature(signature_name(message))
+    if [spec.dtype for spec in signature.inputs.values()] != ["bytes"]:
+        raise DataError(
+            f"{method} needs a signature with one input, of serialized Examples; found {list(signature.inputs)}"
+        )
+    serialized = [_example(context | features, number) for number, features in enumerate(examples)]
+    respond = _classes if method == "classify" else _values
+    inputs = dict.fromkeys(signature.inputs, object_array(serialized))
+    return Job(signature, inputs, lambda outputs: {"results": respond(outputs, len(examples))})
+
+
+def _example(features: dict[str, Any], number: int) -> bytes:
+    example = tf.train.Example()
+    for name, value in features.items():
+        values = value if isinstance(value, list) else [value]
+        dtypes = {
+            "int64" if isinstance(item, int) else "float32" if isinstance(item, float) else "bytes" for item in values
+        }
+        with by_instance(name, number):
+            to_array(name, "text", ())
+            if len(dtypes) > 1:  # As in TF Serving, 1 is an integer and 1.0 a float.
+                raise RowError(0, f"expected values of one kind, found {brief(value)}")
+            for dtype in dtypes:
+                array = to_array([int(item) for item in values] if dtype == "int64" else values, dtype, (None,))
+                getattr(example.features.feature[name], dtype.replace("32", "") + "_list").value.extend(array.tolist())
+    return bytes(example.SerializeToString())
+
+
+def _classes(outputs: Arrays, count: int) -> list[Any]:
+    scores, labels = outputs.get("scores"), outputs.get("classes")
+    shapes = {value.shape for value in (scores, labels) if value is not None}
+    if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or shape[0] != count:
+        raise DataError(
+            f"classify needs the outputs 'scores' or 'classes', with a row for each example; found {list(outputs)}"
+        )
+    names = to_json(np.full(shape, "", object) if labels is None else labels, binary=False)
+    rows = zip(names, to_json(np.zeros(shape) if scores is None else scores, binary=False), strict=True)
+    return [list(map(list, zip(*row, strict=True))) for row in rows]
+
+
+def _values(outputs: Arrays, count: int) -> Any:
+    value = next(iter(outputs.values())) if len(outputs) == 1 else None
+    if value is None or value.dtype.kind != "f" or value.shape not in [(count,), (count, 1)]:
+        raise DataError(f"regress needs one output, with one number for each example; found {list(outputs)}")
+    return to_json(value.reshape(count), binary=False)
