@@ -55,7 +55,8 @@ def export(
 
     Args:
         model: A Keras model, or any function of tensors.
-        dir: A version's folder, like "served/digits/1"; or the folder above, to add the next version.
+        dir: A version's folder, like "served/digits/1"; or the folder above, to add the next version; or a
+            file, like "words.tflite", for LiteRT.
         x: What the model takes, as in `to_tf`.
         inputs: From each input of a request to its column, or to `(column, decoder, ...)`. Behind `window`, it
             carries the raw rows of one window.
@@ -85,11 +86,15 @@ def export(
     labels = _class_names(dataset, classes, plans[saved_model.DEFAULT_SIGNATURE])
     served = Served(model, selection, Outputs(outputs), keyed, labels)
     with Store.of(storage_options).in_use():
-        folder = _version_folder(path_text(dir))
-        with pending_folder(folder, saved_model.MODEL_FILE) as temporary:
-            write_saved_model(served, plans, temporary)
+        if (path := path_text(dir)).endswith(".tflite"):
+            from feedline.exporting.lite import write_lite
+
+            write_lite(served, plans, path)
+        else:
+            with pending_folder(path := _version_folder(path), saved_model.MODEL_FILE) as temporary:
+                write_saved_model(served, plans, temporary)
     report_left_out(plans.values())
-    return folder
+    return path
 
 
 def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingPlan) -> list[Any] | None:
