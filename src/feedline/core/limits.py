@@ -1,11 +1,16 @@
 """Limits that keep a damaged or hostile file from using up the machine.
 
-They are set in the environment, so that they hold in worker processes and on the command line too.
+They are set in the environment, so that they hold in worker processes and on the command line too. A request has one
+more, on all that it decodes to together.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from feedline.core.errors import DataError, PlanError, brief
@@ -42,3 +47,29 @@ HELD_TEXT_BYTES = Limit("FEEDLINE_MAX_HELD_TEXT_BYTES", 128 << 20, "bytes")
 DECODED_VALUES = Limit("FEEDLINE_MAX_DECODED_VALUES", 1 << 30, "values")
 PADDED_BYTES = Limit("FEEDLINE_MAX_PADDED_BYTES", 16 << 30, "bytes")
 NESTING = Limit("FEEDLINE_MAX_NESTING", 64, "levels")
+
+REQUEST_BYTES = 256 << 20
+
+
+@dataclass
+class Budget:
+    """What one call of a model may decode to."""
+
+    most: int
+    spent: float = 0
+
+
+_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+@contextlib.contextmanager
+def for_request(most_bytes: int) -> Iterator[None]:
+    """Limits what all the instances together decode to, on this thread, until the block ends.
+
+    Passing it is a DataError, raised before the memory is taken. Each block starts from nothing.
+    """
+    token = _budget.set(Budget(most_bytes))
+    try:
+        yield
+    finally:
+        _budget.reset(token)
