@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -148,6 +148,18 @@ class Call:
         if self.target is None:
             raise PlanError(f"{self.name} has one result and no column to replace. Name one with into=.")
         return replace(self, outputs=Schema({self.target: stated}), declared=frozenset([self.target]))
+
+    def fused_with(self, later: Call, wanted: Set[str]) -> Call | None:
+        """One call in place of both, if there is one. `wanted` are the columns that are needed after `later`."""
+        writes = self.outputs.keys()
+        is_passed_on = writes >= set(later.inputs) and wanted.isdisjoint(writes - later.outputs.keys())
+        if not isinstance(self.function, Kernel) or not is_passed_on or self.tolerant != later.tolerant:
+            return None
+        if not (fused := self.function._fused(self, later)):
+            return None
+        taken = ["target", "outputs", "returns_tuple", *(() if later.seed is None else ("seed", "stream"))]
+        changes = {name: getattr(later, name) for name in taken}
+        return replace(self, function=fused, name=f"{self.name} and {later.name}", **changes)
 
     def with_marks(self) -> Call:
         """Python code is taken to keep the sample rate of the audio that it is given, and a column's meaning."""

@@ -123,6 +123,10 @@ class Kernel(Step):
         """A step with several outputs may spare itself those that nobody wants."""
         return self
 
+    def _for_requests(self) -> Kernel:
+        """The step that the engine runs on what clients send. Raises PlanError if there is none."""
+        return self
+
     def _inputs_for(self, wanted: Set[str], types: Mapping[str, ColumnType]) -> Sequence[str]:
         """If it replaces several columns: those that it must be given, to replace the wanted ones."""
         return list(types)

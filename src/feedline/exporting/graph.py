@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from feedline.core.columns import Ragged, Strings
+from feedline.core.columns import Ragged
 from feedline.core.dtypes import plain_array
-from feedline.core.errors import PlanError, unknown_column, warn
+from feedline.core.errors import PlanError, unknown_column
 from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.engine.step import Decoder
+from feedline.exporting.checks import TOLERANCE, check_agreement, check_independence
 from feedline.exporting.plan import Input, ServingPlan
-from feedline.exporting.samples import Trial
+from feedline.exporting.samples import Trial, instance_of
 from feedline.frameworks.tensorflow.graph import (
     apply_call,
     apply_steps,
@@ -27,15 +25,10 @@ from feedline.frameworks.tensorflow.graph import (
     graph_calls,
 )
 from feedline.steps.graph import Context, Tensor, graph_message, padded_to, piece, shape_of, tf_dtype
-from feedline.storage.files import read_files
-from feedline.storage.store import current_store
 
 Columns = dict[str, Tensor]
 Function = Callable[[Columns], Columns]
 FAILURES = (ValueError, tf.errors.OpError)  # Of a graph or a model that gets what it cannot take.
-# Spectral steps differ in their last digits, which a logarithm magnifies where there is almost no sound.
-TOLERANCE = 1e-2  # Of the largest value.
-_MOST_VARIED_ALONE = 8
 
 
 class ServingGraph:
@@ -195,23 +188,11 @@ def _decoded(given: Input, context: Context, value: Tensor) -> Columns:
         if isinstance(found, Schema) and name not in found:
             raise unknown_column(name, found)
         tensor, own = (result[name], found[name]) if isinstance(found, Schema) else (result, found)
-        _check_fits(given, name, own, spec)
+        given.check_gives(name, own)
         tensor = checked_dtype(context, tf.ensure_shape(tensor, spec.shape), spec, given.mistypings)
         tensor = _or_default(tensor, spec) if name in given.blanks else tensor
         columns[name] = _sound(context, tensor) if spec.sample_rate else tensor
     return columns
-
-
-def _check_fits(given: Input, name: str, found: ColumnType, spec: ColumnType) -> None:
-    rates_agree = None in (found.sample_rate, spec.sample_rate) or found.sample_rate == spec.sample_rate
-    shapes_agree = tf.TensorShape(found.shape).is_compatible_with(spec.shape)
-    if tf_dtype(found.dtype) != tf_dtype(spec.dtype) or not shapes_agree or not rates_agree:
-        raise PlanError(
-            f"The input {given.name!r} gives {replace(found, default=None)}, "
-            f"but in training {name!r} is {replace(spec, default=None)}."
-        )
-    if None not in (found.default, spec.default) and repr(default_of(found)) != repr(default_of(spec)):
-        warn(f"The input {given.name!r} gives {found}, but in training {name!r} is {spec}. Declare the same default.")
 
 
 def verify_inputs(plan: ServingPlan, trials: Sequence[Trial], subject: str) -> None:
@@ -226,103 +207,24 @@ def verify(
     plan: ServingPlan, trials: Sequence[Trial], served: Function, trained: Function, share: float, subject: str
 ) -> None:
     for trial in trials:
-        request = {given.name: _wire_value(plan, given, trial) for given in plan.inputs}
+        request = _tensors({name: value[None] for name, value in instance_of(plan, trial).items()})
         try:
             found, expected = served(request), trained(_tensors(trial.batch))
         except tf.errors.OpError as error:
             fact = graph_message(error)
             raise PlanError(f"{subject} refuses {trial.place}, which training accepts: {fact}") from None
-        for name in expected:
-            if difference := _difference(found[name], expected[name], share):
-                fact = f"Serving and training disagree on {name!r} for {trial.place}: {difference}."
-                raise PlanError(f"{fact} Nothing was exported.")
+        check_agreement(found, expected, share, trial)
 
 
 def is_independent(model: Function, trials: Sequence[Trial]) -> bool:
-    """Whether a record gets the same answer among others as alone. Either neighbour may be the one that counts."""
-    for number, trial in enumerate(trials[:2]):
-        own = _tensors(trial.batch)
-
-        def between(other: dict[str, Any], own: Columns = own) -> Columns:
-            others = own | _tensors(other)
-            outputs = model({name: tf.concat([others[name], value, others[name]], 0) for name, value in own.items()})
-            return {name: value[1:2] for name, value in outputs.items()}
-
-        # Another size of batch may round differently, but other neighbours may not.
-        among_copies = between({})
-        if _differ(among_copies, model(own), TOLERANCE):
-            return False
-        for other in _neighbours(trial.batch, [each.batch for each in trials[number + 1 :]]):
-            with contextlib.suppress(*FAILURES):  # A made-up id may be one that the model does not have.
-                if _differ(between(other), among_copies, 0):
-                    return False
-    return True
-
-
-def _differ(found: Columns, expected: Columns, share: float) -> bool:
-    return any(_difference(found[name], expected[name], share) for name in expected)
-
-
-def _neighbours(own: dict[str, Any], records: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Other values for some of the columns: a model may mix only those instances that agree in the rest."""
-    floats = tuple(name for name, value in own.items() if _flat(value).dtype.kind in "fc")
-    for names in dict.fromkeys([tuple(own), floats, *((name,) for name in list(own)[:_MOST_VARIED_ALONE])]):
-        for step in (1, -1) if names else ():
-            yield {name: _like(own[name], _changed(_flat(own[name]), step)) for name in names}
-    for record in records:
-        yield {name: _like(value, _flat(record[name])) for name, value in own.items()}
-
-
-def _flat(value: Any) -> Any:
-    return plain_array(value.values if isinstance(value, Ragged) else value)
-
-
-def _like(value: Any, values: Any) -> Any:
-    """The values, cut or repeated to the same shape."""
-    values = np.resize(values, _flat(value).shape) if values.size else _flat(value)
-    return Ragged(values, value.offsets) if isinstance(value, Ragged) else values
-
-
-def _changed(values: Any, step: int) -> Any:
-    if values.dtype.hasobject:
-        return values * (step + 1) if all(values.flat) else np.full_like(values, "1")
-    if values.dtype.kind == "b":
-        return ~values
-    if values.dtype.kind in "fc":
-        return (values * 2 + 1) * step
-    return values + 1 if step > 0 else values // 2
+    return check_independence(lambda batch: model(_tensors(batch)), trials, FAILURES)
 
 
 def _tensors(batch: dict[str, Any]) -> Columns:
     return {name: _tensor(value) for name, value in batch.items()}
 
 
-def _wire_value(plan: ServingPlan, given: Input, trial: Trial) -> Tensor:
-    ((column, spec),) = given.columns.items()
-    value = plain_array(trial.values[column])
-    if spec.dtype == "path":
-        with next((call.store for call in plan.calls if call.store.options), current_store()).in_use():
-            contents = read_files(Strings.of(np.ravel(value).tolist(), True)).rows()
-        return tf.constant(contents, tf.string, [1, *np.shape(value)])
-    return tf.constant([value.tobytes()]) if given.decoders else tf.constant(value, tf_dtype(spec.dtype))[None]
-
-
 def _tensor(value: Any) -> Tensor:
     if isinstance(value, Ragged):
         return tf.RaggedTensor.from_row_splits(_tensor(value.values), value.offsets)
     return tf.constant(plain_array(value), tf.string if value.dtype.hasobject else None)
-
-
-def _difference(found: Tensor, expected: Tensor, share: float) -> str:
-    """Each value may be off in its last digits, and by this share of the largest."""
-    ours, theirs = (np.asarray(getattr(side, "flat_values", side)) for side in (found, expected))
-    if ours.shape != theirs.shape:
-        return f"the shapes are {list(ours.shape)} and {list(theirs.shape)}"
-    if ours.dtype.kind not in "fc" and ours.dtype.name != "uint8":
-        return "" if np.array_equal(ours, theirs) else "the values differ"
-    with np.errstate(invalid="ignore"):
-        gap, scale = np.abs(ours.astype(complex) - theirs), np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-    rounding = 2e-3 * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)) + 1e-4 * min(scale, 1) + 1e-7
-    allowed = bool(share) if ours.dtype.name == "uint8" else share * scale + rounding  # Resizing may be a level off.
-    is_same = (gap <= allowed) | (ours == theirs) | ((ours != ours) & (theirs != theirs))
-    return "" if is_same.all() else f"the values differ by up to {np.nanmax(gap):.3g}"

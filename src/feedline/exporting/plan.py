@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from feedline.core.dtypes import STRINGS, Array
-from feedline.core.errors import PlanError, brief, printable
+from feedline.core.dtypes import STRINGS, Array, plain_dtype
+from feedline.core.errors import PlanError, brief, printable, warn
 from feedline.core.schema import ColumnType, Schema, default_of
 from feedline.engine.call import Call
 from feedline.engine.identity import fingerprint
@@ -18,6 +18,7 @@ from feedline.engine.op import Op
 from feedline.engine.step import Decoder
 from feedline.exporting.lineage import Lineage, lineage_of
 from feedline.exporting.tracing import Origin, Way, trace
+from feedline.formats.requests import b64, to_json
 from feedline.ops.batch import Rule
 from feedline.ops.stand_ins import Copy, calls_for_graph
 from feedline.ops.window import AHEAD
@@ -58,6 +59,22 @@ class Input:
         spec = next(iter(self.columns.values()))
         spec = spec if self.fill is None or spec.default is not None else replace(spec, default=self.fill)
         return None if self.is_named or spec.default is None or spec.dtype == "path" else default_of(spec)
+
+    def check_gives(self, name: str, found: ColumnType) -> None:
+        """`found` is what its decoders give for that column."""
+        spec = self.columns[name]
+        rates_agree = None in (found.sample_rate, spec.sample_rate) or found.sample_rate == spec.sample_rate
+        sizes = zip(found.shape, spec.shape, strict=False)
+        shapes_agree = found.rank == spec.rank and all(None in pair or pair[0] == pair[1] for pair in sizes)
+        if tensor_dtype(found.dtype) != tensor_dtype(spec.dtype) or not shapes_agree or not rates_agree:
+            raise PlanError(
+                f"The input {self.name!r} gives {replace(found, default=None)}, "
+                f"but in training {name!r} is {replace(spec, default=None)}."
+            )
+        if None not in (found.default, spec.default) and repr(default_of(found)) != repr(default_of(spec)):
+            warn(
+                f"The input {self.name!r} gives {found}, but in training {name!r} is {spec}. Declare the same default."
+            )
 
     def without_named_decoders(self) -> Iterator[Input]:
         if not self.is_named:
@@ -115,6 +132,20 @@ def plan_serving(op: Op, wanted: Sequence[str], inputs: Inputs) -> ServingPlan:
     _check_no_path_is_opened(given, calls)
     found = tuple(way.calls), tuple(way.rules), tuple(way.left_out)
     return ServingPlan(given, *found, way.origins, lineage, _doubts(ops, lineage))
+
+
+def tensor_dtype(dtype: str) -> str:
+    """As a request or a response has it."""
+    return "bytes" if dtype in STRINGS else plain_dtype(dtype)
+
+
+def defaults_of(inputs: Iterable[Input]) -> dict[str, Any]:
+    """As the JSON of a request would carry them."""
+    return {
+        given.name: b64(default.tobytes()) if given.is_raw else to_json(default, binary=True)
+        for given in inputs
+        if (default := given.default) is not None and (given.is_raw or default.dtype.kind != "c")
+    }
 
 
 def report_left_out(plans: Iterable[ServingPlan]) -> None:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.chunk import Chunk, empty_chunk, holes_in, join_chunks
-from feedline.core.columns import rows_as_one, rows_within
+from feedline.core.columns import Strings, encode_texts, rows_as_one, rows_within
+from feedline.core.dtypes import STRINGS, Array, object_array, plain_array
 from feedline.core.errors import DataError, PlanError
 from feedline.engine.apply import applied
 from feedline.engine.op import Op, tolerant
@@ -21,6 +22,8 @@ from feedline.exporting.plan import Input, ServingPlan
 from feedline.exporting.tracing import Origin
 from feedline.formats.mistyped import look_like, tests_for
 from feedline.ops.batch import Batching, make_batches
+from feedline.storage.files import read_files
+from feedline.storage.store import current_store
 
 _RECORDS, _MOST_TRIED, _MOST_IN_MEMORY = 8, 64, 100_000
 
@@ -115,6 +118,22 @@ def _trial(plan: ServingPlan, rows: dict[str, Chunk]) -> Trial:
     names = {name for rule in plan.rules for name in rule.outputs}
     chunk = make_batches(chunk, [0, 1], Batching(1, False, plan.rules, ""), names).or_raise()
     return Trial(place, values, next(chunk.records()))
+
+
+def instance_of(plan: ServingPlan, trial: Trial) -> dict[str, Array]:
+    """The record as a request carries it. The plan has no decoders that the user named."""
+    return {given.name: _on_the_wire(plan, given, trial) for given in plan.inputs}
+
+
+def _on_the_wire(plan: ServingPlan, given: Input, trial: Trial) -> Array:
+    ((column, spec),) = given.columns.items()
+    value = np.asarray(plain_array(trial.values[column]), object if spec.dtype in STRINGS else None)
+    if given.decoders:
+        return object_array([value.tobytes()]).reshape(())
+    if spec.dtype == "path":
+        with next((call.store for call in plan.calls if call.store.options), current_store()).in_use():
+            return object_array(read_files(Strings.of(value.ravel().tolist(), True)).rows()).reshape(value.shape)
+    return object_array(encode_texts(value.ravel().tolist())).reshape(value.shape) if spec.dtype == "text" else value
 
 
 def fitted_to_training(plan: ServingPlan) -> ServingPlan:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.trackable.resource import ResourceTracker, resource_tracker_scope
 
-from feedline.core.errors import PlanError, warn
-from feedline.exporting.graph import FAILURES, TOLERANCE, Columns, ServingGraph, is_independent, verify, verify_inputs
-from feedline.exporting.outputs import Outputs
-from feedline.exporting.plan import ServingPlan
+from feedline.core.errors import PlanError
+from feedline.exporting.checks import TOLERANCE
+from feedline.exporting.each_row import on_each_row
+from feedline.exporting.graph import FAILURES, Columns, ServingGraph, is_independent, verify, verify_inputs
+from feedline.exporting.outputs import KEY, LABEL, Outputs, bound_to_output, check_free, check_scores, sizes_name
+from feedline.exporting.plan import ServingPlan, defaults_of
 from feedline.exporting.samples import Trial, fitted_to_training, trials_of
 from feedline.exporting.skew import find_skew
-from feedline.formats.requests import b64, to_json
 from feedline.formats.saved_model import write_note
 from feedline.frameworks.selection import Selection
-from feedline.frameworks.tensorflow.graph import check_stock, in_any_graph
-from feedline.steps.graph import Tensor
-
-_KEY, _LABEL = "key", "label"
+from feedline.frameworks.tensorflow.graph import check_steps, check_stock, in_any_graph, type_of
+from feedline.steps.graph import Context, Tensor
 
 
 class Traced(NamedTuple):
@@ -37,12 +36,22 @@ class Served:
         self, model: Any, selection: Selection, outputs: Outputs, key: bool, classes: Sequence[Any] | None
     ) -> None:
         self.model, self._selection, self._outputs, self._key, self._classes = model, selection, outputs, key, classes
+        for steps in outputs.steps.values():
+            check_steps(steps)
 
     def __call__(self, columns: Columns) -> Columns:
-        return self._outputs.in_graph(self._predict(columns))
+        outputs = self._predict(columns)
+        for name, steps in self._outputs.steps.items():
+            for step in steps:
+                outputs |= on_each_row(bound_to_output(step, name, type_of(outputs[name])), Context(), outputs)
+        return outputs
 
     def as_trained(self, columns: Columns) -> Columns:
-        return self._outputs.in_python(self._predict(columns))
+        outputs = self._predict(columns)
+        stepped = self._outputs.applied(
+            {name: outputs[name].numpy() for name, own in self._outputs.steps.items() if own}
+        )
+        return outputs | {name: tf.constant(value) for name, value in stepped.items()}
 
     def _predict(self, columns: Columns) -> Columns:
         x = self._selection.arrange(columns)
@@ -50,45 +59,34 @@ class Served:
         return self._outputs.named(tf.nest.map_structure(_widened, result))
 
     def signature(self, graph: ServingGraph) -> Traced:
-        if self._key and _KEY in graph.specs:
-            raise PlanError(f"keyed=True adds the input {_KEY!r}, but that name is taken.")
-
         padded: dict[str, str] = {}
 
         def labelled(columns: Columns) -> Columns:
             outputs = self(columns)
-            return _with(outputs, _LABEL, self._labels(outputs)) if self._classes else outputs
+            return _with(outputs, LABEL, self._labels(outputs)) if self._classes else outputs
 
         def serve(**inputs: Tensor) -> Columns:
             outputs, shapes = graph.run(inputs, labelled)
             for name, shape in shapes.items():
                 is_length = outputs[name].shape[2:].is_fully_defined()
-                padded[name] = _unlike(outputs, f"{name}_length" if is_length else f"{name}_shape")
+                padded[name] = sizes_name(outputs, name, is_length)
                 outputs[padded[name]] = shape[:, 0] if is_length else shape
-            return _with(outputs, _KEY, inputs[_KEY]) if self._key else outputs
+            return _with(outputs, KEY, inputs[KEY]) if self._key else outputs
 
-        specs = graph.specs | ({_KEY: tf.TensorSpec([None], tf.string, _KEY)} if self._key else {})
+        specs = graph.specs | ({KEY: tf.TensorSpec([None], tf.string, KEY)} if self._key else {})
         function = tf.function(serve, autograph=False).get_concrete_function(**specs)
         check_stock(function)
         return Traced(function, padded)
 
     def _labels(self, outputs: Columns) -> Tensor:
         classes, scores = list(self._classes or ()), next(iter(outputs.values()))
-        if len(outputs) > 1 or scores.shape.rank < 2 or scores.shape[-1] != len(classes):
-            raise PlanError(
-                f"classes=True needs a model with one output, which has a score for each of the {len(classes)} classes."
-            )
+        check_scores([each.shape for each in outputs.values()], classes)
         return tf.gather(classes, tf.argmax(scores, axis=-1))
 
 
 def _with(outputs: Columns, name: str, value: Tensor) -> Columns:
-    if name in outputs:
-        raise PlanError(f"The model already has an output named {name!r}.")
+    check_free(outputs, name)
     return outputs | {name: value}
-
-
-def _unlike(taken: Collection[str], name: str) -> str:
-    return _unlike(taken, name + "_") if name in taken else name
 
 
 def _widened(output: Any) -> Any:
@@ -109,30 +107,20 @@ def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: 
             _verify_signature(served, graph.plan, trials[name], loaded.signatures[name], f"The signature {name!r}")
     skew.tell()
     independent = is_independent(served, next(iter(trials.values())))
-    if not independent:
-        warn("The model's answer for an instance depends on the others in its request, so requests will not be joined.")
     write_note(
         folder,
         independent,
         inputs={name: {given.name: str(given.wire) for given in plan.inputs} for name, plan in plans.items()},
-        defaults={name: _defaults(plan) for name, plan in plans.items()},
+        defaults={name: defaults_of(plan.inputs) for name, plan in plans.items()},
         padded={name: each.padded for name, each in signatures.items()},
     )
-
-
-def _defaults(plan: ServingPlan) -> dict[str, Any]:
-    return {
-        given.name: b64(default.tobytes()) if given.is_raw else to_json(default, binary=True)
-        for given in plan.inputs
-        if (default := given.default) is not None and (given.is_raw or default.dtype.kind != "c")
-    }
 
 
 def _verify_signature(served: Served, plan: ServingPlan, trials: list[Trial], function: Any, subject: str) -> None:
     verify_inputs(plan, trials, subject)
     plain = plan.without_named_decoders()
     function = function if plain == plan else served.signature(ServingGraph(plain)).function
-    key = {_KEY: tf.constant([""])} if _KEY in function.structured_input_signature[1] else {}
+    key = {KEY: tf.constant([""])} if KEY in function.structured_input_signature[1] else {}
     verify(plain, trials, lambda request: function(**key | request), served.as_trained, TOLERANCE, subject)
 
 

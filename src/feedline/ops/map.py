@@ -151,17 +151,11 @@ class Map(_Writing):
         return {name: each for name, each in fills.items() if name in untouched and name not in call.inputs} | own
 
     def improved(self) -> Op:
-        child, later = self.child, self.call
-        if not isinstance(child, Map) or not isinstance(step := child.call.function, Kernel) or self.once or child.once:
+        child = self.child
+        if not isinstance(child, Map) or self.once or child.once:
             return self
-        earlier = child.call
-        is_passed_on = child.writes >= set(later.inputs) and self.wanted.isdisjoint(child.writes - self.writes)
-        if not is_passed_on or earlier.tolerant != later.tolerant or not (fused := step._fused(earlier, later)):
-            return self
-        taken = ["target", "outputs", "returns_tuple", *(() if later.seed is None else ("seed", "stream"))]
-        changes = {name: getattr(later, name) for name in taken}
-        call = replace(earlier, function=fused, name=f"{earlier.name} and {later.name}", **changes)
-        return cast(Op, self.copy_to_run(child.inputs, self.wanted, call=call).improved())
+        call = child.call.fused_with(self.call, self.wanted)
+        return cast(Op, self.copy_to_run(child.inputs, self.wanted, call=call).improved()) if call else self
 
     def copy_to_run(self, inputs: Sequence[Op], wanted: Set[str], **changes: Any) -> Any:
         if not changes:

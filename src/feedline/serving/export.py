@@ -13,6 +13,7 @@ from feedline.dataset import Dataset
 from feedline.engine.call import stated_type
 from feedline.engine.op import foremost
 from feedline.engine.step import Step
+from feedline.exporting.outputs import KEY, Outputs
 from feedline.exporting.plan import Inputs, ServingPlan, plan_serving, report_left_out
 from feedline.formats import saved_model, versions
 from feedline.frameworks.selection import Selection, Selector
@@ -66,7 +67,6 @@ def export(
         signatures: More signatures, each with inputs of its own.
     """
     require("tensorflow", "tensorflow")
-    from feedline.exporting.outputs import Outputs
     from feedline.exporting.saved_model import Served, write_saved_model
 
     if not callable(model):
@@ -83,6 +83,8 @@ def export(
     selection = Selection.of(dataset._node, x, None, None)
     named = {**(signatures or {}), saved_model.DEFAULT_SIGNATURE: inputs}
     plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
+    if keyed and any(given.name == KEY for plan in plans.values() for given in plan.inputs):
+        raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
     labels = _class_names(dataset, classes, plans[saved_model.DEFAULT_SIGNATURE])
     served = Served(model, selection, Outputs(outputs), keyed, labels)
     with Store.of(storage_options).in_use():

@@ -150,6 +150,10 @@ class Audio(Decoder):
         if len(self._rates) == 1:  # With more, it has warned.
             _note_rates(rows.shared.setdefault("sample rates", set()), self._rates)
 
+    def _for_requests(self) -> Audio:
+        """The model knows only the rate that training's files had."""
+        return replace(self, sample_rate=min(self._rates)) if len(self._rates) == 1 else self
+
     def _fused(self, own: Call, later: Call) -> Kernel | None:
         return _Clipped(self, later.function) if isinstance(later.function, Clip) else None
 

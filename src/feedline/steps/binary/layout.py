@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
 from abc import abstractmethod
@@ -202,6 +203,12 @@ class Raw(_Binary):
         """Only a step for bare values has this. They carry no dtype, so a graph must look for mistaken ones."""
         return self.byte_order
 
+    def _for_requests(self) -> Raw:
+        """A server refuses values that look like another dtype, so it has no use for the warning."""
+        step = copy.copy(self)
+        vars(step)["_is_quiet"] = True
+        return step
+
     def _decoded_type(self) -> ColumnType:
         return self.type if isinstance(self.type, ColumnType) else ColumnType.parse(str(self.type))
 
@@ -216,7 +223,12 @@ class Raw(_Binary):
                 error.remedy = "If its length varies, write '?' for one size."
             raise
         # Files of one set are of one dtype, so the first will do.
-        if isinstance(column, Jagged) and look_like("float64", spec, column.values, column.offsets[:2]).any():
+        is_quiet = "_is_quiet" in vars(self)
+        if (
+            not is_quiet
+            and isinstance(column, Jagged)
+            and look_like("float64", spec, column.values, column.offsets[:2])
+        ):
             warn(f"Raw reads {spec}, but the values look like float64. Declare that, or else use a Layout.")
         return column
 

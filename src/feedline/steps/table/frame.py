@@ -67,6 +67,11 @@ class Frame(Sampled):
         wanted = [label for label in labels if isinstance(label, str)]
         return csv_options({} if self.csv is None else self.csv, self.missing, wanted)
 
+    def _for_requests(self) -> Frame:
+        if self.trusted:
+            raise PlanError(f"{self._label()} would run whatever code a client sends. Leave out trusted=True.")
+        return self
+
     def _check_file(self, path: str) -> None:
         """Text and gaps in a frame are no faults of its file."""
         (replace(self, columns=len) if self.columns is None else self)(path)
