@@ -14,6 +14,7 @@ from feedline.exporting.each_row import on_each_row
 from feedline.exporting.graph import FAILURES, Columns, ServingGraph, is_independent, verify, verify_inputs
 from feedline.exporting.outputs import KEY, LABEL, Outputs, bound_to_output, check_free, check_scores, sizes_name
 from feedline.exporting.plan import ServingPlan, defaults_of
+from feedline.exporting.runtimes.tensorflow import call_model, save_functions
 from feedline.exporting.samples import Trial, fitted_to_training, trials_of
 from feedline.exporting.skew import find_skew
 from feedline.formats.saved_model import write_note
@@ -55,7 +56,7 @@ class Served:
 
     def _predict(self, columns: Columns) -> Columns:
         x = self._selection.arrange(columns)
-        result = self.model(x, training=False) if hasattr(self.model, "layers") else self.model(x)
+        result = call_model(self.model, x)
         return self._outputs.named(tf.nest.map_structure(_widened, result))
 
     def signature(self, graph: ServingGraph) -> Traced:
@@ -101,7 +102,7 @@ def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: 
     with skew.explaining(*FAILURES), resource_tracker_scope(ResourceTracker()):
         trials = {name: trials_of(plan) for name, plan in plans.items()}  # First, so that Audio knows its rate.
         signatures = {name: served.signature(graph) for name, graph in graphs.items()}
-        _save(served.model, {name: each.function for name, each in signatures.items()}, folder)
+        save_functions(served.model, {name: each.function for name, each in signatures.items()}, folder)
         loaded = tf.saved_model.load(folder)
         for name, graph in graphs.items():
             _verify_signature(served, graph.plan, trials[name], loaded.signatures[name], f"The signature {name!r}")
@@ -124,19 +125,7 @@ def _verify_signature(served: Served, plan: ServingPlan, trials: list[Trial], fu
     verify(plain, trials, lambda request: function(**key | request), served.as_trained, TOLERANCE, subject)
 
 
-def _save(model: Any, functions: Mapping[str, Any], folder: str) -> None:
-    """Saving a Keras model itself would trace its training functions too, so only what the graphs use is tracked."""
-    root = tf.Module()
-    variables = [variable for function in functions.values() for variable in function.variables]
-    handles = [each for function in functions.values() for each in function.captured_inputs]
-    # TensorFlow notes on a handle whose it is, to name the owner when it refuses one that is not tracked.
-    owners = [each._parent_trackable() for each in handles if hasattr(each, "_parent_trackable")]
-    root.state = list({id(each): each for each in (*variables, *owners) if each is not None}.values())
-    if hasattr(model, "layers"):  # Only the model in a TFSMLayer knows its asset files.
-        root.loaded = [layer._reloaded_obj for layer in model._flatten_layers() if hasattr(layer, "_reloaded_obj")]
-    elif isinstance(model, tf.Module):
-        root.model = model
-    tf.saved_model.save(root, folder, dict(functions))
+_save = save_functions
 
 
 def serving_input_fn(plan: ServingPlan, selection: Selection) -> Callable[[], Any]:

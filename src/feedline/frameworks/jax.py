@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from feedline.core.columns import Ragged, trusted_ragged
-from feedline.core.dtypes import NUMBERS, cast, plain_array
+from feedline.core.dtypes import NUMBERS, Array, cast, plain_array
 from feedline.core.errors import PlanError, RowError, brief
 from feedline.engine.iterator import Epochs
 from feedline.frameworks.loader import Loader
@@ -46,12 +46,7 @@ class JaxLoader(Loader):
             return trusted_ragged(self._convert(name, value.values), self._convert(name, value.offsets))
         if isinstance(value, str | bytes) or value.dtype.hasobject:
             return value
-        value = plain_array(value)
-        try:  # JAX itself would wrap a large number around.
-            array = cast(np.asarray(value), _held_as(value.dtype), rounding=False)
-        except RowError as error:
-            error.remedy = f"Make the values smaller. {_X64}"
-            raise error.moved(field=name).at(None) from None
+        array = held_exactly(name, value)
         if not self._is_spread:
             return jax.device_put(array, self._device)
         try:
@@ -59,6 +54,16 @@ class JaxLoader(Loader):
         except ValueError as error:
             remedy = "Use a batch size that the devices divide, with drop_last=True."
             raise PlanError(f"Cannot spread {name!r}, of shape {list(array.shape)}. {remedy}") from error
+
+
+def held_exactly(name: str, value: Any) -> Array:
+    """In the dtype that JAX holds. JAX itself would wrap a large number around."""
+    value = plain_array(value)
+    try:
+        return cast(np.asarray(value), _held_as(value.dtype), rounding=False)
+    except RowError as error:
+        error.remedy = f"Make the values smaller. {_X64}"
+        raise error.moved(field=name).at(None) from None
 
 
 def _held_as(dtype: Any) -> str:

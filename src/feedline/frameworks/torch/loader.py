@@ -48,19 +48,11 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         super().__init__(epochs, selection)
         _loaders.add(self)
 
-    def _convert(self, name: str, value: Any, move: Callable[[Any], Any] = lambda tensor: tensor) -> Any:
-        if isinstance(value, Ragged):
-            if value.values.dtype.hasobject:
-                return value.to_list()
-            values, offsets = (self._convert(name, part, move) for part in (value.values, value.offsets))
-            return torch.nested.nested_tensor_from_jagged(values, offsets)
-        if isinstance(value, str | bytes):
-            return value
-        array = plain_array(np.asarray(value))
-        return array.tolist() if array.dtype.hasobject else move(torch.from_numpy(np.require(array, requirements="W")))
+    def _convert(self, name: str, value: Any) -> Any:
+        return as_tensor(value)
 
     def _moved_element(self, row: dict[str, Any], move: Callable[[Any], Any]) -> Any:
-        return self._selection.arrange({name: self._convert(name, value, move) for name, value in row.items()})
+        return self._selection.arrange({name: as_tensor(value, move) for name, value in row.items()})
 
     @property
     def _next(self) -> Position:  # type: ignore[override]
@@ -208,6 +200,18 @@ class TorchLoader(Loader, torch.utils.data.IterableDataset):  # type: ignore[mis
         self.__dict__.update(state, _epochs=pickle.loads(state["_epochs"]))
         self._starts.share_memory_()  # A plain copy has lost its place in shared memory.
         _loaders.add(self)
+
+
+def as_tensor(value: Any, move: Callable[[Any], Any] = lambda tensor: tensor) -> Any:
+    if isinstance(value, Ragged):
+        if value.values.dtype.hasobject:
+            return value.to_list()
+        values, offsets = (as_tensor(part, move) for part in (value.values, value.offsets))
+        return torch.nested.nested_tensor_from_jagged(values, offsets)
+    if isinstance(value, str | bytes):
+        return value
+    array = plain_array(np.asarray(value))
+    return array.tolist() if array.dtype.hasobject else move(torch.from_numpy(np.require(array, requirements="W")))
 
 
 def _worker() -> Any:

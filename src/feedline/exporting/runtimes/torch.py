@@ -1,0 +1,189 @@
+"""torch modules, stored by torch.export."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import os
+import threading
+import warnings
+import weakref
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.core.dtypes import STRINGS, plain_array
+from feedline.core.errors import PlanError, is_system_fault
+from feedline.core.schema import Schema
+from feedline.exporting.runtimes.calling import (
+    USE_PREDICTOR,
+    Batch,
+    Predict,
+    gist,
+    map_outputs,
+    not_an_array,
+    predicting,
+    refuse_columns,
+)
+from feedline.frameworks.selection import Selection
+from feedline.frameworks.torch.loader import as_tensor
+
+_FILE = "model.pt2"
+
+
+class _Evaluation:
+    """Keeps a module in evaluation mode while any thread is inside, and then puts each part of it back as it was."""
+
+    def __init__(self, module: Any) -> None:
+        self._module, self._lock, self._inside = weakref.ref(module), threading.Lock(), 0
+        self._before: list[tuple[Any, bool]] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            module: Any = self._module()
+            if not self._inside and any(part.training for part in module.modules()):
+                self._before = [(part, part.training) for part in module.modules()]
+                with contextlib.suppress(NotImplementedError):  # An exported program's mode is fixed.
+                    module.eval()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if self._inside:
+                return
+            before, self._before = self._before, []
+            for part, training in before:
+                if part.training != training:
+                    part.train(training)  # It may do more than set the flag, as LoRA's layers do.
+            for part, training in before:  # A part with two parents has followed the last.
+                if part.training != training:
+                    part.training = training
+
+
+_evaluations: weakref.WeakKeyDictionary[Any, _Evaluation] = weakref.WeakKeyDictionary()
+
+
+def _evaluation(module: Any) -> _Evaluation:
+    return _evaluations.setdefault(module, _Evaluation(module))
+
+
+def _as_module(model: Any) -> Any:
+    return model.module() if isinstance(model, torch.export.ExportedProgram) else model
+
+
+def _unwrapped(module: Any) -> Any:
+    """Without what torch.compile and data parallelism put around it."""
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    return _unwrapped(module._orig_mod) if "_orig_mod" in module._modules else module
+
+
+def _caller(module: Any, selection: Selection) -> Callable[[Any, Any], Any]:
+    """How to give a module what `x=` names: spread over its arguments, unless `forward` plainly takes it as one."""
+    x = selection.arrange(dict.fromkeys(selection.columns))
+    if x is None:
+        return lambda model, x: model(x)
+    spread = (lambda model, x: model(**x)) if isinstance(x, Mapping) else (lambda model, x: model(*x))
+    try:
+        signature = inspect.signature(_unwrapped(module).forward)
+    except ValueError:  # TorchScript has none.
+        return spread
+    try:
+        spread(signature.bind, x)
+    except TypeError as error:
+        parameters = signature.parameters
+        required = [p for p in parameters.values() if p.default is p.empty and not str(p).startswith("*")]
+        if len(required) == 1 and not (isinstance(x, Mapping) and x.keys() & parameters.keys()):
+            return lambda model, x: model(x)
+        raise PlanError(f"x= does not suit the model's forward({', '.join(parameters)}): {error}.") from None
+    return spread
+
+
+def _device_of(module: Any) -> Any:
+    return next((each.device for each in itertools.chain(module.parameters(), module.buffers())), torch.device("cpu"))
+
+
+def live(model: Any, selection: Selection) -> Predict:
+    module = _as_module(model)
+    call, evaluation = _caller(module, selection), _evaluation(module)
+
+    def run(columns: Batch) -> Any:
+        device = _device_of(module)
+        # A copy, since a model may change its input in place.
+        tensors = {name: as_tensor(columns[name], lambda t: t.to(device, copy=True)) for name in selection.columns}
+        # Not inference_mode: what a module caches in that could never be trained with again.
+        with evaluation, torch.no_grad():
+            return call(module, selection.arrange(tensors))
+
+    return predicting(run)
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Takes the columns in order, and returns plain containers, so that loading needs no class of another library."""
+
+    def __init__(self, model: Any, selection: Selection) -> None:
+        super().__init__()
+        self.model, self._selection, self._call = model, selection, _caller(model, selection)
+
+    def forward(self, *columns: Any) -> Any:
+        x = self._selection.arrange(dict(zip(self._selection.columns, columns, strict=True)))
+        return map_outputs(_checked_output, self._call(self.model, x))
+
+
+def _checked_output(name: Any, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        raise not_an_array(name, value)
+    return value
+
+
+def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Batch], folder: str) -> None:
+    refuse_columns(types, "an exported torch module", STRINGS)
+    module = _as_module(model)
+    flat, device = _Flat(_unwrapped(module), selection), _device_of(module)
+    largest = max(examples, key=lambda example: sum(example[name].size for name in selection.columns))
+    arguments = tuple(_traceable(largest[name], types[name].shape).to(device) for name in selection.columns)
+    open_sizes = tuple(
+        {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(types[name].shape) if size is None}
+        for name in selection.columns
+    )
+    try:
+        with _evaluation(module), torch.no_grad():
+            program = torch.export.export(flat, arguments, dynamic_shapes=(open_sizes,), strict=False)
+        if device.type != "cpu":
+            from torch.export.passes import move_to_device_pass
+
+            program = move_to_device_pass(program, "cpu")
+        # The file would keep the training record. Loading needs only the arguments' structure, for its guards.
+        program.example_inputs = (tuple(torch.zeros(0) for _ in arguments), {})
+        torch.export.save(program, os.path.join(folder, _FILE))
+    except Exception as error:  # Tracing runs the user's code.
+        if isinstance(error, PlanError | OSError) or is_system_fault(error):
+            raise
+        raise PlanError(f"torch.export cannot export the model for {types}: {gist(error)}.\n{USE_PREDICTOR}") from error
+
+
+def _traceable(column: Any, shape: tuple[int | None, ...]) -> Any:
+    """torch.export takes a size below 2 for a constant."""
+    sizes = [max(found, 2) if size is None else size for size, found in zip(shape, column.shape, strict=True)]
+    return torch.tensor(np.resize(plain_array(column), sizes))
+
+
+def load(folder: str, selection: Selection) -> Predict:
+    path = os.path.join(folder, _FILE)
+    with zipfile.ZipFile(path) as archive:  # torch reads it without its checksums.
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} does not match its checksum")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given buffer is not writable")
+        module = torch.export.load(path).module()
+
+    def run(columns: Batch) -> Any:
+        with torch.inference_mode():
+            return module.forward(*(torch.from_numpy(plain_array(columns[name]).copy()) for name in selection.columns))
+
+    return predicting(run)
