@@ -6,7 +6,7 @@ import contextlib
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Listed, Strings, as_strings
@@ -23,6 +23,7 @@ class Sampled(Decoder):
 
     _expected: ColumnType | Schema | None = None
     _is_declared, _learns_its_type = False, True
+    _learnt: ClassVar[tuple[str, ...]] = "_expected", "_is_declared"
 
     @abstractmethod
     def _load(self, content: bytes) -> Any:

@@ -46,6 +46,8 @@ class Frame(Sampled):
     trusted: bool = False
     csv: Mapping[str, Any] | None = None
 
+    _learnt = *Sampled._learnt, "_first_labels"
+
     def __post_init__(self) -> None:
         require("pandas", "pandas")
         if not isinstance(self.missing, numbers.Real):

@@ -16,7 +16,7 @@ from feedline.core.columns import Column, Jagged, as_strings
 from feedline.core.errors import DataError, PlanError, brief, map_rows, require, suggestion, whole_number
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
-from feedline.engine.step import Kernel, fields_of
+from feedline.engine.step import Asset, Kernel, fields_of
 from feedline.storage.files import File, PathLike, path_text
 from feedline.storage.listing import exists, is_folder
 from feedline.storage.store import is_uri
@@ -44,6 +44,8 @@ class Tokenize(Kernel):
     max_length: int | None = None
     _digest: str = field(init=False, repr=False)  # By which a saved state knows the vocabulary.
 
+    _files = ("name",)
+
     def __post_init__(self) -> None:
         tokenizer, content = _loaded(path_text(self.name))
         head, tail = _special_ids(tokenizer)
@@ -53,6 +55,7 @@ class Tokenize(Kernel):
             whole_number(self.max_length, "max_length, which counts the special tokens,", len(head) + len(tail) + 1)
         # Nothing changes the tokenizer from here on, so threads may share it.
         vars(self).update(_digest=hashlib.sha256(content).hexdigest()[:16], _parts=(tokenizer, head, tail))
+        vars(self)["_assets"] = {"name": Asset("tokenizer.json", content)}  # The file may be gone by the export.
 
     def _label(self) -> str:
         own = [f"{name}={value!r}" for name, value in fields_of(self).items() if name not in ("name", "_digest")]

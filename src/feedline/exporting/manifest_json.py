@@ -1,0 +1,193 @@
+"""A manifest as the file feedline.json, and back. docs/formats.md describes the format, which stays readable."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import feedline
+from feedline.core.errors import DataError, brief
+from feedline.core.schema import ColumnType, write_shape
+from feedline.exporting.manifest import Manifest, Preprocessing
+from feedline.exporting.manifest_assets import COPY_AGAIN, write_assets
+from feedline.exporting.manifest_steps import StepReader, StepWriter, check_comes_back, storing
+from feedline.exporting.manifest_tensors import output_tensors
+from feedline.exporting.manifest_values import Json, expected, json_bytes
+from feedline.exporting.outputs import KEY
+from feedline.exporting.plan import Input, tensor_dtype
+from feedline.formats.versions import MANIFEST_FILE
+from feedline.ops.batch import Rule
+from feedline.storage.atomic import write_file
+from feedline.storage.files import File
+
+_VERSION = 1
+_WIDTH = 120
+_PADDING = "fill", "axes", "pad_to", "pad_multiple", "mask"
+
+
+def write_manifest(folder: str, manifest: Manifest) -> None:
+    """Raises PlanError for what cannot be stored, before anything is written."""
+    document = _document(writer := StepWriter(), manifest)
+    for step in {id(step): step for _, step in writer.users_steps}.values():
+        check_comes_back(step)
+    write_assets(folder, writer.assets)
+    write_file(os.path.join(folder, MANIFEST_FILE), _laid_out(document).encode(), b"\n")
+
+
+def user_steps_in(manifest: Manifest) -> list[str]:
+    """The names that `read_manifest` must be allowed."""
+    return list(_document(StepWriter(), manifest)["user_steps"])
+
+
+def read_manifest(folder: str, allowed_steps: Collection[str] = ()) -> Manifest:
+    with _reading(folder, allowed_steps) as (reader, document):
+        reader.check_allowed(expected(list, document["user_steps"]))
+        return Manifest(
+            runtime=expected(str, document["runtime"]),
+            signatures={name: _read_preprocessing(reader, each) for name, each in document["signatures"].items()},
+            x=reader.value(document["x"]),
+            output_steps={name: tuple(map(reader.step, steps)) for name, steps in document["output_steps"].items()},
+            output_types=dict(reader.schema(document["output_types"])),
+            keyed=expected(bool, document["keyed"]),
+            classes=_read_classes(reader, document),
+            is_independent=expected(bool, document["independent"]),
+        )
+
+
+def read_signatures(folder: str) -> dict[str, dict[str, dict[str, str]]]:
+    """For each, the types of its inputs and outputs. No step is made."""
+    with _reading(folder, ()) as (reader, document):
+        outputs = reader.schema(document["output_types"])
+        keyed, classes = expected(bool, document["keyed"]), _read_classes(reader, document)
+        served, found = output_tensors(outputs, classes)[0], {}
+        for name, signature in sorted(document["signatures"].items()):
+            inputs = {each["name"]: reader.type(each["wire"]) for each in signature["inputs"]}
+            found[name] = {"inputs": _shown(inputs, keyed), "outputs": _shown(served, keyed)}
+        return found
+
+
+def _shown(types: Mapping[str, ColumnType], keyed: bool) -> dict[str, str]:
+    """As whole tensors."""
+    types = {**types, KEY: ColumnType("bytes")} if keyed else types
+    return {name: tensor_dtype(spec.dtype) + write_shape((None, *spec.shape)) for name, spec in sorted(types.items())}
+
+
+def _document(writer: StepWriter, manifest: Manifest) -> dict[str, Json]:
+    signatures = {name: _preprocessing(writer, each) for name, each in manifest.signatures.items()}
+    output_steps: dict[str, Json] = {}
+    for name, steps in manifest.output_steps.items():
+        with storing(f"the steps of the output {name!r}"):
+            output_steps[name] = list(map(writer.step, steps))
+    with storing("x="):
+        x = writer.value(manifest.x)
+    with storing("the classes"):
+        classes = None if manifest.classes is None else writer.value(list(manifest.classes))
+    return {
+        "version": _VERSION,
+        "written_by": f"feedline {feedline.__version__}",
+        "runtime": manifest.runtime,
+        "user_steps": sorted({name for name, _ in writer.users_steps}),
+        "signatures": signatures,
+        "x": x,
+        "output_steps": output_steps,
+        "output_types": writer.schema(manifest.output_types),
+        "keyed": manifest.keyed,
+        "classes": classes,
+        "independent": manifest.is_independent,
+    }
+
+
+def _read_classes(reader: StepReader, document: Json) -> tuple[Any, ...] | None:
+    return None if document["classes"] is None else tuple(expected(list, reader.value(document["classes"])))
+
+
+def _preprocessing(writer: StepWriter, preprocessing: Preprocessing) -> Json:
+    return {
+        "inputs": [_input(writer, given) for given in preprocessing.inputs],
+        "calls": list(map(writer.call, preprocessing.calls)),
+        "batch": [_rule(writer, rule) for rule in preprocessing.rules],
+    }
+
+
+def _read_preprocessing(reader: StepReader, written: Json) -> Preprocessing:
+    return Preprocessing(
+        tuple(_read_input(reader, each) for each in expected(list, written["inputs"])),
+        tuple(map(reader.call, expected(list, written["calls"]))),
+        tuple(_read_rule(reader, each) for each in expected(list, written["batch"])),
+    )
+
+
+def _input(writer: StepWriter, given: Input) -> Json:
+    with storing(f"the input {given.name!r}"):
+        return {
+            "name": given.name,
+            "wire": writer.type(given.wire),
+            "decoders": [each if isinstance(each, str) else writer.step(each) for each in given.decoders],
+            "named_decoders": given.is_named,
+            "columns": writer.schema(given.columns),
+            "blanks": sorted(given.blanks),
+            "mistypings": sorted(given.mistypings),
+            "fill": writer.value(given.fill),
+        }
+
+
+def _read_input(reader: StepReader, written: Json) -> Input:
+    return Input(
+        name=expected(str, written["name"]),
+        columns=reader.schema(written["columns"]),
+        wire=reader.type(written["wire"]),
+        decoders=tuple(each if isinstance(each, str) else reader.step(each) for each in written["decoders"]),
+        is_named=expected(bool, written["named_decoders"]),
+        blanks=frozenset(expected(list, written["blanks"])),
+        mistypings=frozenset(expected(list, written["mistypings"])),
+        fill=reader.value(written["fill"]),
+    )
+
+
+def _rule(writer: StepWriter, rule: Rule) -> Json:
+    with storing(f"the padding of {rule.name!r}"):
+        padding = {name: writer.value(getattr(rule, name)) for name in _PADDING if rule.how == "pad"}
+        return {"column": rule.name, "type": writer.type(rule.spec), "how": rule.how, **padding}
+
+
+def _read_rule(reader: StepReader, written: Json) -> Rule:
+    if (how := written["how"]) not in ("stack", "pad", "ragged"):
+        raise ValueError(f"there is no way of batching {brief(how)}")
+    padding = {name: reader.value(written[name]) for name in _PADDING if how == "pad"}
+    return Rule(expected(str, written["column"]), reader.type(written["type"]), how, **padding)
+
+
+def _laid_out(written: Json, indent: int = 0, key: str = "") -> str:
+    """What fits in a line gets one. `json.dumps` would give one to each number."""
+    line = " " * indent + key + json_bytes(written).decode()
+    if len(line) < _WIDTH or not written or not isinstance(written, list | dict):
+        return line
+    if isinstance(written, dict):
+        parts = [_laid_out(each, indent + 2, f"{json_bytes(name).decode()}: ") for name, each in written.items()]
+    elif any(isinstance(each, list | dict) for each in written):
+        parts = [_laid_out(each, indent + 2) for each in written]
+    else:
+        return line
+    opening, closing = "{}" if isinstance(written, dict) else "[]"
+    return "\n".join([" " * indent + key + opening, ",\n".join(parts), " " * indent + closing])
+
+
+@contextlib.contextmanager
+def _reading(folder: str, allowed_steps: Collection[str]) -> Iterator[tuple[StepReader, Json]]:
+    """Whatever is amiss in the file, as the block finds, becomes a DataError."""
+    file = File.at(os.path.join(folder, MANIFEST_FILE))
+    try:
+        document = expected(dict, json.loads(file.read()))
+        if expected(int, document["version"]) != _VERSION:
+            fact = f"expected version {_VERSION} of the format, found {document['version']}"
+            remedy = f"It was written by {brief(document.get('written_by'))}. Upgrade feedline to serve it."
+            raise DataError(fact, place=file.name, remedy=remedy)
+        yield StepReader(folder, file.name, allowed_steps), document
+    except DataError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        fact = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DataError(f"the file is damaged or cut ({fact})", place=file.name, remedy=COPY_AGAIN) from error
