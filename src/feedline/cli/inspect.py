@@ -14,6 +14,7 @@ from feedline.cli.data import options
 from feedline.cli.data.printing import say, say_json, say_table
 from feedline.cli.data.survey import Sample, Survey, survey
 from feedline.core.errors import PlanError, plural, require
+from feedline.exporting import manifest_json
 from feedline.formats import saved_model, versions
 from feedline.plots import panels
 from feedline.plots.panels import short
@@ -54,16 +55,17 @@ def inspect(
 
 
 def _model(path: str) -> dict[str, Any]:
+    has_manifest = versions.has_manifest(folder := versions.newest(path)[1])
     return {
-        "kind": "SavedModel",
+        "kind": "Export" if has_manifest else "SavedModel",
         "versions": sorted(versions.versions(path)),
-        "signatures": saved_model.read_signatures(versions.newest(path)[1]),
+        "signatures": (manifest_json if has_manifest else saved_model).read_signatures(folder),
         "python": f"import feedline as fl\n\npredictor = fl.Predictor({path!r})",
     }
 
 
 def _say_model(found: dict[str, Any]) -> None:
-    say(f"SavedModel, version {found['versions'][-1]} of {found['versions']}")
+    say(f"{found['kind']}, version {found['versions'][-1]} of {found['versions']}")
     say()
     rows = [
         (name, part[:-1], key, spec)

@@ -1,6 +1,7 @@
 """feedline predict"""
 
 import json
+import os
 import sys
 from typing import Annotated
 
@@ -15,11 +16,14 @@ from feedline.storage.files import File
 
 
 def predict(
-    model_dir: Annotated[str, typer.Option(help="A SavedModel, or the folder above its versions.")],
+    model_dir: Annotated[str, typer.Option(help="An export or any SavedModel, or the folder above its versions.")],
     json_request: Annotated[str | None, typer.Option(help="A file with a whole request body.")] = None,
     json_instances: Annotated[str | None, typer.Option(help="A file with one JSON instance on each line.")] = None,
     text_instances: Annotated[str | None, typer.Option(help="A file with one string on each line.")] = None,
     signature_name: Annotated[str | None, typer.Option(help="By default the request's, or serving_default.")] = None,
+    allow_step: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE.CLASS", help="A step of your own that the export may import.")
+    ] = None,
     storage_options: options.StorageOptions = None,
 ) -> None:
     """Print a model's response to a request. A file named - is standard input."""
@@ -31,8 +35,12 @@ def predict(
         body = decode_text(name, sys.stdin.buffer.read() if given[0] == "-" else File.at(name).read())
         if json_request is None:
             body = _body_of_lines(name, body, are_json=json_instances is not None)
-        _check_json(body, name)  # Before the slow import of TensorFlow.
-        print(json.dumps(Predictor(model_dir).predict(body, signature_name=signature_name)))
+        _check_json(body, name)  # Before the slow import of a framework.
+        if allow_step:
+            sys.path.insert(0, os.getcwd())  # As `python -m` does.
+        print(
+            json.dumps(Predictor(model_dir, allow_steps=allow_step or ()).predict(body, signature_name=signature_name))
+        )
 
 
 def _body_of_lines(name: str, text: str, *, are_json: bool) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -220,7 +220,7 @@ def is_independent(model: Function, trials: Sequence[Trial]) -> bool:
     return check_independence(lambda batch: model(_tensors(batch)), trials, FAILURES)
 
 
-def _tensors(batch: dict[str, Any]) -> Columns:
+def _tensors(batch: Mapping[str, Any]) -> Columns:
     return {name: _tensor(value) for name, value in batch.items()}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.chunk import Chunk, empty_chunk, holes_in, join_chunks
-from feedline.core.columns import Strings, encode_texts, rows_as_one, rows_within
+from feedline.core.columns import Strings, rows_as_one, rows_within
 from feedline.core.dtypes import STRINGS, Array, object_array, plain_array
 from feedline.core.errors import DataError, PlanError
 from feedline.engine.apply import applied
@@ -21,6 +21,7 @@ from feedline.engine.run import Run
 from feedline.exporting.plan import Input, ServingPlan
 from feedline.exporting.tracing import Origin
 from feedline.formats.mistyped import look_like, tests_for
+from feedline.formats.requests import as_tensor
 from feedline.ops.batch import Batching, make_batches
 from feedline.storage.files import read_files
 from feedline.storage.store import current_store
@@ -133,7 +134,7 @@ def _on_the_wire(plan: ServingPlan, given: Input, trial: Trial) -> Array:
     if spec.dtype == "path":
         with next((call.store for call in plan.calls if call.store.options), current_store()).in_use():
             return object_array(read_files(Strings.of(value.ravel().tolist(), True)).rows()).reshape(value.shape)
-    return object_array(encode_texts(value.ravel().tolist())).reshape(value.shape) if spec.dtype == "text" else value
+    return as_tensor(value)
 
 
 def fitted_to_training(plan: ServingPlan) -> ServingPlan:

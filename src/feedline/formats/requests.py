@@ -222,7 +222,7 @@ def _raw_values(contents: Strings, spec: ColumnType) -> Column:
         raise RowError(wrong.argmax(), fact)
     rows = np.flatnonzero(sizes >= 12)
     for row in rows[contents.data[contents.starts[rows]] == ord("R")].tolist() if spec.dtype != "uint8" else ():
-        if (head := bytes(contents.view(row)[:12]))[:4] == b"RIFF" and head[8:] == b"WAVE":
+        if is_wav(contents.view(row)):
             remedy = "Declare it as bytes, and decode that with Audio."
             raise RowError(row, "expected raw values, found a WAV file", remedy=remedy)
     if spec.dtype == "bool" and (contents.data > 1).any():
@@ -238,6 +238,10 @@ def _raw_values(contents: Strings, spec: ColumnType) -> Column:
         shapes[:, axis] = counts if size is None else size
     column = Jagged(contents.data.view(dtype), shapes)
     return column if None in spec.shape else as_dense(column)
+
+
+def is_wav(content: memoryview) -> bool:
+    return (head := bytes(content[:12]))[:4] == b"RIFF" and head[8:] == b"WAVE"
 
 
 def _with_bytes(value: Any, text_too: bool) -> Any:
@@ -288,6 +292,17 @@ def to_array(value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Ar
     shape = (found.shape if found else (None,)) if shape is None else shape
     array: Array = conform(value, ColumnType("bytes" if dtype in STRINGS else dtype, shape), True)
     return decode_texts(array.ravel().tolist()).reshape(array.shape) if dtype == "text" else array
+
+
+def as_tensor(array: Array) -> Array:
+    """As a signature takes and gives it: strings as `bytes` objects, and times as microseconds."""
+    if array.dtype.kind not in "OSUT":
+        return np.asarray(plain_array(array))
+    items = array.ravel().tolist()
+    if not all(isinstance(item, str | bytes) for item in items):
+        raise DataError(f"expected an array of numbers or of strings, found {brief(items)}")
+    encoded = [item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item for item in items]
+    return object_array(encoded).reshape(array.shape)
 
 
 def b64(data: bytes) -> dict[str, str]:

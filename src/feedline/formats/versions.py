@@ -54,3 +54,9 @@ def newest(base: str) -> tuple[int, str]:
         remedy = "Give a folder with saved_model.pb or feedline.json, or the folder above its numbered versions."
         raise DataError("there is no SavedModel or other export", place=base, remedy=remedy)
     return max(found.items())
+
+
+def name_of(folder: str) -> str:
+    """A model's name in the routes."""
+    above, name = os.path.split(os.path.abspath(folder))
+    return os.path.basename(above) if is_version(name) and is_model(folder) else name

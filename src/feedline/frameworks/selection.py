@@ -43,6 +43,11 @@ class Selection:
         plan.check_columns(names)
         return cls(parts, tuple(dict.fromkeys(names)))
 
+    @classmethod
+    def of_x(cls, x: Selector) -> Selection:
+        """For a model that is served, where there is no plan to check it against."""
+        return cls((x,), tuple(dict.fromkeys(_names(x))))
+
     def schema_in(self, plan: Op) -> Schema:
         return Schema({name: plan.schema[name] for name in self.columns})
 

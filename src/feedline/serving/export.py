@@ -1,22 +1,22 @@
-"""export and to_graph: models with their steps as SavedModels, and steps as TensorFlow ops."""
+"""export and to_graph: models with their steps, and steps as TensorFlow ops."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from feedline.core.errors import PlanError, brief, require
 from feedline.core.schema import ColumnType
 from feedline.dataset import Dataset
 from feedline.engine.call import stated_type
-from feedline.engine.op import foremost
 from feedline.engine.step import Step
-from feedline.exporting.outputs import KEY, Outputs
-from feedline.exporting.plan import Inputs, ServingPlan, plan_serving, report_left_out
+from feedline.exporting import runtimes
+from feedline.exporting.plan import Inputs, report_left_out
 from feedline.formats import saved_model, versions
-from feedline.frameworks.selection import Selection, Selector
+from feedline.frameworks.selection import Selector
+from feedline.serving.declaration import Declaration, OutputSteps, declared
+from feedline.serving.engine_export import write_export
 from feedline.storage.atomic import pending_folder
 from feedline.storage.files import PathLike, path_text
 from feedline.storage.listing import exists
@@ -44,18 +44,19 @@ def export(
     x: Selector,
     inputs: Inputs,
     *,
-    outputs: Mapping[str, Step | Sequence[Step] | None] | None = None,
+    outputs: OutputSteps = None,
     keyed: bool = False,
     classes: bool | Sequence[Any] = False,
     signatures: Mapping[str, Inputs] | None = None,
+    graph: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> str:
-    """Writes a SavedModel that does what the dataset did between the inputs' columns and `x`, and then runs the model.
+    """Stores a model with what the dataset did between the inputs' columns and `x`.
 
     Returns the version's folder, which appears only if some training records give the same result both ways.
 
     Args:
-        model: A Keras model, or any function of tensors.
+        model: A Keras model or any function of TensorFlow tensors, a torch module, or the path of an ONNX file.
         dir: A version's folder, like "served/digits/1"; or the folder above, to add the next version; or a
             file, like "words.tflite", for LiteRT.
         x: What the model takes, as in `to_tf`.
@@ -65,53 +66,54 @@ def export(
         keyed: Adds a text input `key`, which comes back with the instance's result.
         classes: Adds the output `label`: the class with the highest score, among the dataset's or those listed.
         signatures: More signatures, each with inputs of its own.
+        graph: Whether the steps become TensorFlow ops in a SavedModel, as they do by default for a TensorFlow model.
+            Otherwise they are stored as JSON beside the model, and feedline runs them.
     """
-    require("tensorflow", "tensorflow")
-    from feedline.exporting.saved_model import Served, write_saved_model
-
-    if not callable(model):
-        raise PlanError(f"export takes a model first: a Keras model or a function of tensors, not {brief(model)}.")
-    keras: Any = sys.modules.get("keras")
-    if keras and isinstance(model, keras.Model) and (backend := keras.backend.backend()) != "tensorflow":
-        raise PlanError(f"Keras runs on {backend} here. Save the model, and export it with KERAS_BACKEND=tensorflow.")
     if isinstance(dir, Dataset):
         raise PlanError("export takes the folder before the dataset: export(model, dir, dataset, ...).")
-    if not isinstance(dataset, Dataset):
-        raise PlanError(f"export takes the training dataset as it was before to_tf, not a {type(dataset).__name__}.")
-    if x is None:
-        raise PlanError("export needs x=, to name the model's input.")
-    selection = Selection.of(dataset._node, x, None, None)
-    named = {**(signatures or {}), saved_model.DEFAULT_SIGNATURE: inputs}
-    plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
-    if keyed and any(given.name == KEY for plan in plans.values() for given in plan.inputs):
-        raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
-    labels = _class_names(dataset, classes, plans[saved_model.DEFAULT_SIGNATURE])
-    served = Served(model, selection, Outputs(outputs), keyed, labels)
+    path = path_text(dir)
+    is_graph = _is_graph(model, graph, is_lite := path.endswith(".tflite"))
+    declaration = declared("export", dataset, x, inputs, outputs, keyed, classes, signatures)
     with Store.of(storage_options).in_use():
-        if (path := path_text(dir)).endswith(".tflite"):
+        if is_lite:
             from feedline.exporting.lite import write_lite
 
-            write_lite(served, plans, path)
-        else:
+            write_lite(_in_graph(model, declaration), declaration.plans, path)
+        elif is_graph:
+            from feedline.exporting.saved_model import write_saved_model
+
             with pending_folder(path := _version_folder(path), saved_model.MODEL_FILE) as temporary:
-                write_saved_model(served, plans, temporary)
-    report_left_out(plans.values())
+                write_saved_model(_in_graph(model, declaration), declaration.plans, temporary)
+        else:
+            with pending_folder(path := _version_folder(path), versions.MANIFEST_FILE) as temporary:
+                write_export(model, declaration, temporary)
+    report_left_out(declaration.plans.values())
     return path
 
 
-def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingPlan) -> list[Any] | None:
-    if isinstance(classes, Iterable) and not isinstance(classes, str):
-        return list(classes)
-    if classes not in (True, False, None):
-        raise PlanError(f"classes is True, or a list of the classes' names, not {brief(classes)}.")
-    if not classes:
-        return None
-    features = {*plan.origins, *(name for call in plan.calls for name in call.outputs)}
-    known = foremost({name: labels for name, labels in dataset._node.classes.items() if name not in features})
-    choices = {known["label"]} if "label" in known else set(known.values())
-    if len(choices) != 1:
-        raise PlanError("classes=True needs one label with classes, from from_folders or Lookup. Or pass their list.")
-    return list(choices.pop())
+def _is_graph(model: Any, graph: bool | None, is_lite: bool) -> bool:
+    """Whether the steps become TensorFlow ops."""
+    if graph is not None and not isinstance(graph, bool):
+        raise PlanError(f"graph must be True, False or None, not {brief(graph)}.")
+    if is_lite and graph is False:
+        raise PlanError("A .tflite file has its steps inside, so graph=False does not apply.")
+    if runtimes.needs_engine(model):
+        if graph or is_lite:
+            remedy = "Export it to a folder, without graph=True. A Keras model needs KERAS_BACKEND=tensorflow."
+            raise PlanError(f"Only a TensorFlow model can have its steps in its graph. {remedy}")
+        return False
+    if not callable(model):
+        kinds = "a Keras model, a function of tensors, a torch module or the path of an ONNX file"
+        raise PlanError(f"export takes a model first: {kinds}, not {brief(model)}.")
+    if graph is not False:
+        require("tensorflow", "tensorflow")
+    return graph is not False
+
+
+def _in_graph(model: Any, declaration: Declaration) -> Any:
+    from feedline.exporting.saved_model import Served
+
+    return Served(model, declaration.selection, declaration.outputs, declaration.keyed, declaration.classes)
 
 
 def _version_folder(path: str) -> str:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from feedline.core.columns import Column, Dense
 from feedline.core.dtypes import Array, object_array
-from feedline.core.errors import DataError, RowError, brief
+from feedline.core.errors import DataError, RowError, brief, map_rows
+from feedline.core.schema import ColumnType
+from feedline.formats.example.encode import one_example
 from feedline.formats.requests import (
     Body,
     by_instance,
@@ -22,7 +26,6 @@ from feedline.formats.requests import (
     to_json,
 )
 from feedline.serving.model import Arrays, Model, Signature
-from feedline.steps.graph import tf
 
 Response = dict[str, Any]
 
@@ -47,29 +50,46 @@ def predict_job(model: Model, body: Body, *, signature: str | None = None, alway
     chosen = model.signature(signature or request.signature_name)
     values = _with_defaults(by_name(request, chosen.inputs, chosen.defaults), chosen)
 
-    def as_json(outputs: Arrays) -> Any:
+    def as_json(outputs: Arrays, convert: Callable[[str, Arrays], Any]) -> Any:
         try:
-            named = {
-                name: _unpadded(value, outputs.get(chosen.padded.get(name, "")), request.is_columnar, name)
-                for name, value in outputs.items()
-                if name not in chosen.padded.values()
-            }
+            named = {name: convert(name, outputs) for name in outputs if name not in chosen.padded.values()}
         except RowError as error:
             raise DataError(error.fact) from None
         return named if always_named or len(named) != 1 else next(iter(named.values()))
 
+    def column(name: str, outputs: Arrays) -> Any:
+        """JSON's lists need not be of one length, so they have no padding."""
+        if name not in chosen.padded:
+            return _json_of(name, outputs)
+        rows = (
+            {own: outputs[own][row, ...] for own in (name, chosen.padded[name])} for row in range(len(outputs[name]))
+        )
+        return [_json_of(name, chosen.unpadded(row)) for row in rows]
+
+    def predictions(results: list[Arrays]) -> Response:
+        return {"predictions": [as_json(chosen.unpadded(result), _json_of) for result in results]}
+
     if request.is_columnar:
         tensors = {name: _tensor(name, values[name], spec.dtype, spec.shape) for name, spec in chosen.inputs.items()}
-        return Job(chosen, tensors, lambda outputs: {"outputs": as_json(outputs)})
-    instances: list[Arrays] = [{} for _ in request.content]
-    for name, spec in chosen.inputs.items():
-        if spec.shape is not None and spec.shape[:1] not in [(None,), (len(instances),)]:
-            fact = f"the input has the shape {list(spec.shape)}, which {len(instances)} instances do not fill"
+        return Job(chosen, tensors, lambda outputs: {"outputs": as_json(outputs, column)})
+    return Job(chosen, _instances(chosen, values, len(request.content)), predictions)
+
+
+def _instances(signature: Signature, values: dict[str, Any], count: int) -> list[Arrays]:
+    instances: list[Arrays] = [{} for _ in range(count)]
+    for name, spec in signature.inputs.items():
+        if spec.shape is not None and spec.shape[:1] not in [(None,), (count,)]:
+            fact = f"the input has the shape {list(spec.shape)}, which {count} instances do not fill"
             raise DataError(fact, field=name, remedy="Send a columnar request, with 'inputs'.")
-        for number, value in enumerate(values[name]):
-            with by_instance(name, number):
-                instances[number][name] = to_array(value, spec.dtype, spec.shape and spec.shape[1:])
-    return Job(chosen, instances, lambda results: {"predictions": list(map(as_json, results))})
+        with by_instance(name):
+            convert = functools.partial(to_array, dtype=spec.dtype, shape=spec.shape and spec.shape[1:])
+            for instance, array in zip(instances, map_rows(convert, values[name]), strict=True):
+                instance[name] = array
+    return instances
+
+
+def _json_of(name: str, outputs: Arrays) -> Any:
+    return to_json(outputs[name], binary=name.endswith("_bytes"))
 
 
 def _with_defaults(values: dict[str, Any], signature: Signature) -> dict[str, Any]:
@@ -88,14 +108,6 @@ def _or_default(value: Any, default: Any, dtype: str, replaces_nan: bool = False
         return [_or_default(entry, own, dtype) for entry, own in zip(value, default, strict=True)]
     is_kept = isinstance(value, float) and dtype.startswith("float") and not replaces_nan
     return default if is_missing(value, dtype) and not is_kept else value
-
-
-def _unpadded(value: Array, sizes: Array | None, is_batch: bool, name: str) -> Any:
-    """As JSON, whose lists need not be of one length."""
-    if sizes is not None and is_batch:
-        return [_unpadded(row, np.asarray(own), False, name) for row, own in zip(value, sizes, strict=True)]
-    own = value if sizes is None else value[tuple(map(slice, sizes.ravel().tolist()))]
-    return to_json(own, binary=name.endswith("_bytes"))
 
 
 def _tensor(name: str, value: Any, dtype: str, shape: tuple[int | None, ...] | None) -> Array:
@@ -126,7 +138,7 @@ def examples_job(model: Model, body: Body, method: str) -> Job:
 
 
 def _example(features: dict[str, Any], number: int) -> bytes:
-    example = tf.train.Example()
+    columns, types = dict[str, Column](), dict[str, ColumnType]()
     for name, value in features.items():
         values = value if isinstance(value, list) else [value]
         dtypes = {
@@ -138,8 +150,8 @@ def _example(features: dict[str, Any], number: int) -> bytes:
                 raise RowError(0, f"expected values of one kind, found {brief(value)}")
             for dtype in dtypes:
                 array = to_array([int(item) for item in values] if dtype == "int64" else values, dtype, (None,))
-                getattr(example.features.feature[name], dtype.replace("32", "") + "_list").value.extend(array.tolist())
-    return bytes(example.SerializeToString())
+                columns[name], types[name] = Dense(array[None]), ColumnType(dtype, (None,))
+    return one_example(columns, types)
 
 
 def _classes(outputs: Arrays, count: int) -> list[Any]:

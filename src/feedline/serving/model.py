@@ -102,6 +102,9 @@ class Signature(ABC):
     def joined(self, results: list[Arrays]) -> Arrays:
         """What `run` gives, from what `run_instances` gave for the same instances."""
         rows = list(map(self.unpadded, results))
+        for name in rows[0].keys() - self.padded.keys():
+            if len({row[name].shape for row in rows}) > 1:
+                raise DataError("the instances' results differ in shape", field=name, remedy="Send them apart.")
         outputs = {name: _stacked([row[name] for row in rows]) for name in rows[0]}
         for name, own in self.padded.items():
             shapes = np.array([row[name].shape for row in rows], np.int64)

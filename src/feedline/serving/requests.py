@@ -31,13 +31,7 @@ def encode_request(
             raw values other than float32 need it.
         columnar: Writes `inputs` rather than `instances`.
     """
-    are_lists = isinstance(inputs, Mapping) and all(
-        isinstance(v, Sized) and not isinstance(v, str | bytes) for v in inputs.values()
-    )
-    if not are_lists or not inputs:
-        raise PlanError(
-            f"encode_request takes a list of values for each input, like {{'x': [clip]}}, not {brief(inputs)}."
-        )
+    check_lists("encode_request", inputs)
     declared = None if schema is None else Schema(schema)
     if declared is not None and declared.keys() != inputs.keys():
         raise PlanError(f"The schema names {list(declared)}, but the inputs are {list(inputs)}.")
@@ -49,6 +43,14 @@ def encode_request(
     return json.dumps(
         message | ({"inputs": columns} if columnar else {"instances": rows}), separators=(",", ":")
     ).encode()
+
+
+def check_lists(caller: str, inputs: Any) -> None:
+    are_lists = isinstance(inputs, Mapping) and all(
+        isinstance(v, Sized) and not isinstance(v, str | bytes) for v in inputs.values()
+    )
+    if not are_lists or not inputs:
+        raise PlanError(f"{caller} takes a list of values for each input, like {{'x': [clip]}}, not {brief(inputs)}.")
 
 
 def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]:

@@ -14,7 +14,7 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
 from feedline.core.errors import printable, require
-from feedline.formats.versions import is_model, is_version
+from feedline.formats.versions import name_of
 from feedline.serving.model import Model
 from feedline.serving.settings import Settings
 from feedline.serving.versions import OneVersion, Versions, WatchedVersions
@@ -46,17 +46,12 @@ def serve(models: str | Model, settings: Settings, storage_options: StorageOptio
         stack.enter_context(_logging_to_stderr())
         stack.enter_context(_on_signals(signal.default_int_handler))  # So that local copies are removed.
         with store.in_use():
-            name = settings.name or (_name_of(models) if isinstance(models, str) else "model")
+            name = settings.name or (name_of(models) if isinstance(models, str) else "model")
         versions = stack.enter_context(contextlib.closing(_load(models, settings, store)))
         stack.enter_context(_on_signals(lambda number, _: signals.append(number)))
         service = stack.enter_context(contextlib.closing(Service(name, versions, settings)))
         # Only now, since an open port tells Vertex AI and others that the server is alive.
         _on_own_thread(lambda: asyncio.run(_listen(service, versions, signals)))
-
-
-def _name_of(folder: str) -> str:
-    above, name = os.path.split(os.path.abspath(folder))
-    return os.path.basename(above) if is_version(name) and is_model(folder) else name
 
 
 def _load(models: str | Model, settings: Settings, store: Store) -> Versions:
@@ -68,6 +63,7 @@ def _load(models: str | Model, settings: Settings, store: Store) -> Versions:
 async def _listen(service: Service, versions: Versions, signals: list[int]) -> None:
     from feedline.serving import http_connections
 
+    asyncio.get_running_loop().set_exception_handler(_Complaints())
     settings = service.settings
     address = f"[{settings.host}]" if ":" in settings.host else settings.host
     async with contextlib.AsyncExitStack() as stack:
@@ -86,13 +82,27 @@ async def _listen(service: Service, versions: Versions, signals: list[int]) -> N
         await service.drain(is_urgent=lambda: len(signals) > 1)
 
 
+class _Complaints:
+    """Out of files, asyncio would log a traceback for each connection that waits, each second."""
+
+    _quiet_until = 0.0
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if "socket" not in context:  # Only a failure to accept has one.
+            loop.default_exception_handler(context)
+        elif loop.time() >= self._quiet_until:
+            self._quiet_until = loop.time() + 60
+            log.warning("Cannot accept connections for now: %s", context.get("exception"))
+
+
 def _on_own_thread(work: Callable[[], None]) -> None:
     """The caller's may have an event loop already, as in a notebook."""
     done: Future[None] = Future()
 
     def run() -> None:
         try:
-            done.set_result(work())
+            work()
+            done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from feedline.formats import tensor_proto
 from feedline.formats.blocks import RECORD
 from feedline.formats.example.decode import list_kind
 from feedline.formats.example.features import BYTES, DTYPE_OF_KIND
-from feedline.formats.tfrecord import LARGEST_RECORD, frame
+from feedline.formats.tfrecord import FOOTER, HEADER, LARGEST_RECORD, frame
 from feedline.storage.atomic import PendingFile, publish_all
 from feedline.storage.compression import Compression, compressor
 from feedline.storage.shards import shard_paths
@@ -50,7 +51,7 @@ def needs_tensor(spec: ColumnType) -> bool:
     return spec.dtype in ("float64", "uint64", "complex64", "complex128") or (spec.rank > 1 and None in spec.shape)
 
 
-def _encode_examples(columns: dict[str, Column], schema: Schema, count: int, note: str) -> memoryview:
+def _encode_examples(columns: dict[str, Column], schema: Mapping[str, ColumnType], count: int, note: str) -> memoryview:
     """The bytes of `count` TFRecords. The note goes into the first."""
     features = []
     for name, spec in schema.items():
@@ -59,6 +60,11 @@ def _encode_examples(columns: dict[str, Column], schema: Schema, count: int, not
         except RowError as error:
             raise error.moved(field=name) from None
     return _native.write_examples(features, count, note, LARGEST_RECORD).data
+
+
+def one_example(columns: dict[str, Column], types: Mapping[str, ColumnType]) -> bytes:
+    """Serialized, without a TFRecord's frame. The columns have one row."""
+    return bytes(_encode_examples(columns, types, 1, "")[HEADER:-FOOTER])
 
 
 def _feature(column: Column, spec: ColumnType) -> tuple[Any, ...]:

@@ -1,0 +1,66 @@
+"""The arguments that `export` and `Predictor.of` share, checked and traced through the training dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from feedline.core.errors import PlanError, brief
+from feedline.dataset import Dataset
+from feedline.engine.op import foremost
+from feedline.engine.step import Step
+from feedline.exporting.outputs import KEY, Outputs
+from feedline.exporting.plan import Inputs, ServingPlan, plan_serving
+from feedline.formats.saved_model import DEFAULT_SIGNATURE
+from feedline.frameworks.selection import Selection, Selector
+
+OutputSteps = Mapping[str, Step | Sequence[Step] | None] | None
+
+
+class Declaration(NamedTuple):
+    """`plans` has one for each signature, and `classes` the names for the output `label`."""
+
+    plans: dict[str, ServingPlan]
+    selection: Selection
+    outputs: Outputs
+    keyed: bool
+    classes: list[Any] | None
+
+
+def declared(
+    caller: str,
+    dataset: Dataset,
+    x: Selector,
+    inputs: Inputs,
+    outputs: OutputSteps,
+    keyed: bool,
+    classes: bool | Sequence[Any],
+    signatures: Mapping[str, Inputs] | None,
+) -> Declaration:
+    if not isinstance(dataset, Dataset):
+        found = type(dataset).__name__
+        raise PlanError(f"{caller} takes the training dataset as it was before to_tf or to_torch, not a {found}.")
+    if x is None:
+        raise PlanError(f"{caller} needs x=, to name the model's input.")
+    selection = Selection.of(dataset._node, x, None, None)
+    named = {**(signatures or {}), DEFAULT_SIGNATURE: inputs}
+    plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
+    if keyed and any(given.name == KEY for plan in plans.values() for given in plan.inputs):
+        raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
+    labels = _class_names(dataset, classes, plans[DEFAULT_SIGNATURE])
+    return Declaration(plans, selection, Outputs(outputs), bool(keyed), labels)
+
+
+def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingPlan) -> list[Any] | None:
+    if isinstance(classes, Iterable) and not isinstance(classes, str):
+        return list(classes)
+    if classes not in (True, False, None):
+        raise PlanError(f"classes is True, or a list of the classes' names, not {brief(classes)}.")
+    if not classes:
+        return None
+    features = {*plan.origins, *(name for call in plan.calls for name in call.outputs)}
+    known = foremost({name: labels for name, labels in dataset._node.classes.items() if name not in features})
+    choices = {known["label"]} if "label" in known else set(known.values())
+    if len(choices) != 1:
+        raise PlanError("classes=True needs one label with classes, from from_folders or Lookup. Or pass their list.")
+    return list(choices.pop())

@@ -1,0 +1,284 @@
+"""Models in memory, with steps that the engine runs. None of it needs a framework."""
+
+import base64
+import contextlib
+import gzip
+import io
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from serving_helpers import MEL, audio_dataset, clip
+
+import feedline as fl
+from feedline import augment
+
+NAN = float("nan")
+
+
+def wav(wave, rate=8000):
+    soundfile.write(file := io.BytesIO(), wave, rate, format="WAV")
+    return file.getvalue()
+
+
+def mean_of_frames(mel):
+    """Padding would change it."""
+    return mel.mean(axis=1)
+
+
+def answers(predictor, *instances, **options):
+    return predictor.predict({"instances": list(instances)}, **options)["predictions"]
+
+
+def predictions(predictor, inputs, **options):
+    return predictor.predict(fl.encode_request(inputs, **options))["predictions"]
+
+
+@pytest.fixture(scope="module")
+def speech(tmp_path_factory):
+    signatures = {"file": {"file_bytes": "path"}, "numbers": {"wave": "wave"}}
+    signatures["text"] = {"audio": ("wave", fl.Base64(), fl.Raw("float32[?]"))}
+    signatures["examples"] = {"examples": ("wave", fl.Example("wave: float32[?]; other: int64 = 0"))}
+    data = audio_dataset(tmp_path_factory.mktemp("clips"))
+    return fl.Predictor.of(mean_of_frames, data, "mel", {"audio_bytes": "wave"}, signatures=signatures)
+
+
+@given(st.lists(st.sampled_from([200, 299, 300, 4000]), min_size=1, max_size=6))
+def test_each_kind_of_input_predicts_each_clip_as_if_alone(speech, sizes):
+    clips = [clip(size, number) for number, size in enumerate(sizes)]
+    expected = [MEL(wave).mean(axis=0) for wave in clips]
+    for name, inputs in {
+        None: {"audio_bytes": clips},
+        "file": {"file_bytes": list(map(wav, clips))},
+        "numbers": {"wave": clips},
+        "text": {"audio": [base64.urlsafe_b64encode(wave).decode() for wave in clips]},
+    }.items():
+        np.testing.assert_allclose(predictions(speech, inputs, signature_name=name), expected, rtol=1e-5)
+    outputs = speech.predict(fl.encode_request({"audio_bytes": clips}, columnar=True))["outputs"]
+    np.testing.assert_allclose(outputs, expected, rtol=1e-5)
+
+
+def test_serialized_examples(speech):
+    fl.write_tfrecord("t.tfrecord", [{"wave": clip(900)}])
+    (record,) = (row["record"] for row in fl.from_tfrecord("t.tfrecord", raw=True))
+    found = predictions(speech, {"examples": [record]}, signature_name="examples")
+    np.testing.assert_allclose(found, [MEL(clip(900)).mean(axis=0)], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "the audio is empty"),
+        (np.float32([np.nan] * 900).tobytes(), "not finite"),
+        (clip(99).tobytes(), "shorter than one window"),
+        (wav(clip(900)), "found a WAV file"),
+        (clip(900).tobytes()[:-1], "a multiple of 4"),
+        (base64.b64encode(clip(900)), "base64"),
+        (clip(900).astype("f8").tobytes(), "look like float64"),
+        (np.int16(clip(900) * 9999).tobytes(), "look like int16"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_audio_names_instance_and_input(speech, content, message):
+    for contents in ([content], [clip(900).tobytes(), content]):
+        with pytest.raises(fl.DataError, match=f"^instance {len(contents) - 1}, 'audio_bytes': .*{message}"):
+            predictions(speech, {"audio_bytes": contents})
+
+
+def test_a_request_never_names_a_file(speech):
+    Path("a.wav").write_bytes(wav(clip(900)))
+    with pytest.raises(fl.DataError, match="instance 0, 'file_bytes'"):
+        answers(speech, "a.wav", signature_name="file")
+    data = fl.from_files("*.wav").map(lambda path: np.float32(len(path)), "path", into="size")
+    with pytest.raises(fl.PlanError, match="works on a file's name"):
+        fl.Predictor.of(abs, data, "size", {"file_bytes": "path"})
+
+
+def test_a_client_cannot_have_its_pickle_run():
+    import pandas as pd
+
+    pd.DataFrame({"a": [1.0]}).to_pickle("a.pkl")
+    data = fl.from_files("*.pkl").map(fl.Frame(trusted=True), "path", into="rows")
+    with pytest.raises(fl.PlanError, match="whatever code a client sends"):
+        fl.Predictor.of(abs, data, "rows", {"file_bytes": "path"})
+    plain = fl.from_files("*.pkl").map(fl.Frame(), "path", into="rows")
+    with pytest.raises(fl.PlanError, match="whatever code a client sends"):
+        fl.Predictor.of(abs, plain, "rows", {"file": ("rows", fl.Frame(trusted=True))})
+    predictor = fl.Predictor.of(abs, plain, "rows", {"file_bytes": "path"})
+    assert predictions(predictor, {"file_bytes": [gzip.compress(Path("a.pkl").read_bytes())]}) == [[[1.0]]]
+
+
+def test_audio_without_a_rate_is_brought_to_that_of_training():
+    Path("a.wav").write_bytes(wav(clip(900)))
+    data = fl.from_files("*.wav").map(fl.Audio(), "path", into="wave")
+    predictor = fl.Predictor.of(abs, data, "wave", {"file_bytes": "path"})
+    other = wav(clip(1800), 16000)
+    np.testing.assert_array_equal(predictor.preprocess({"file_bytes": [other]}), [fl.Audio(8000)(other)])
+
+
+def test_preprocess_gives_the_batch_of_eval():
+    rng = np.random.default_rng(0)
+    for number in range(3):
+        Image.fromarray(rng.integers(0, 255, (40 + 9 * number, 50, 3), "u1")).save(f"{number}.jpg")
+    data = (
+        fl.from_files("*.jpg")
+        .map(fl.Image(), "path", into="image")
+        .map(augment.RandomResizedCrop(16), "image", seed=0)
+        .map(augment.RandomFlip(), "image", seed=0)
+        .map(fl.Normalize([120, 110, 100], [50, 60, 70]), "image")
+        .map(fl.Transpose(2, 0, 1), "image")
+        .map(lambda image: image[0, 0, : 1 + int(image[0, 0, 0] > 0)], "image", into="edge")
+        .select("image", "edge")
+        .batch(3, pad=-1, mask=True)
+    )
+    x = {"pixels": "image", "rest": ["edge", "edge_mask"]}
+    predictor = fl.Predictor.of(lambda x: x["pixels"].sum((1, 2, 3)), data, x, {"image_bytes": "path"}, keyed=True)
+    found = predictor.preprocess({"image_bytes": [Path(f"{number}.jpg").read_bytes() for number in range(3)]})
+    expected = data.eval()[0]
+    np.testing.assert_equal(found, {"pixels": expected["image"], "rest": (expected["edge"], expected["edge_mask"])})
+    with pytest.raises(fl.PlanError, match="no input 'image'"):
+        predictor.preprocess({"image": [b""]})
+
+
+def test_preprocess_takes_arrays_or_their_bytes(speech):
+    for given_as in (clip(900), clip(900).astype("f8"), clip(900).tolist(), clip(900).tobytes()):
+        np.testing.assert_array_equal(speech.preprocess({"audio_bytes": [given_as]}), [MEL(clip(900))])
+    with pytest.raises(fl.DataError, match="Put a single instance in a list"):
+        speech.preprocess({"audio_bytes": clip(900)})
+
+
+def test_a_missing_value_gets_the_default_of_training():
+    Path("t.csv").write_text("a,n,word,b\n,,,1\nNaN,NaN, ,1\n5,5,x,1\n")
+    data = fl.from_csv("t.csv", schema="a: float32 = 2; n: int64 = 3; word: text = none; b: float32")
+    data = data.map(fl.Normalize(0, 2), "a").map(fl.Lookup(["x", "none"]), "word").batch(3)
+    default = {"a": 1, "n": 3, "word": 1, "b": 1}
+    names = {name: name for name in default}
+    predictor = fl.Predictor.of(dict, data, names, names)
+    lacking = [{}, {"a": None, "n": None, "word": None}, {"a": NAN, "n": NAN}, {"a": "", "n": "", "word": ""}]
+    assert answers(predictor, *(each | {"b": 1} for each in lacking)) == [default] * 4
+    assert predictor.preprocess({"b": [1], "a": [None]}) == default
+    for instance, fact in [({"word": "y"}, "instance 1, 'word'"), ({"word": {"b64": "//4="}}, "not UTF-8")]:
+        with pytest.raises(fl.DataError, match=fact):
+            answers(predictor, {"b": 1}, instance | {"b": 1})
+
+
+def test_keys_classes_and_steps_of_outputs():
+    data = fl.from_arrays({"x": np.float32([[1, 2], [4, 3]]), "label": ["no", "yes"]})
+    data = data.map(fl.Lookup(["no", "yes"]), "label").batch(2)
+    outputs = {"twice": fl.Normalize(0, 0.5)}
+    predictor = fl.Predictor.of(abs, data, "x", {"x": "x"}, outputs=outputs, keyed=True, classes=True)
+    assert answers(predictor, {"x": [1, -5], "key": "k"}) == [{"key": "k", "label": "yes", "twice": [2, 10]}]
+    with pytest.raises(fl.PlanError, match="a score for each of the 3 classes"):
+        fl.Predictor.of(abs, data, "x", {"x": "x"}, classes=[1, 2, 3])
+    with pytest.raises(fl.PlanError, match="does not suit what the model gives"):
+        fl.Predictor.of(abs, data, "x", {"x": "x"}, outputs={"y": fl.Audio()})
+    with pytest.raises(fl.PlanError, match="needs a row for each instance"):
+        fl.Predictor.of(np.sum, data, "x", {"x": "x"})
+
+
+def test_a_model_of_text_and_times():
+    data = fl.from_arrays({"when": np.array(["2024-01-02", "2025-03-04"], "M8[us]"), "who": ["é", "b"]})
+
+    def model(x):
+        return np.array([f"{who} {when}" for when, who in zip(x[0].astype("M8[Y]"), x[1], strict=True)])
+
+    predictor = fl.Predictor.of(model, data, ["when", "who"], {"when": "when", "who": "who"})
+    assert answers(predictor, {"when": 0, "who": "ü"}) == ["ü 1970"]
+
+
+def test_an_output_for_each_frame_keeps_its_own_length():
+    data = fl.from_arrays({"x": [[1.0, 2.0], [3.0, 4.0]]}, "x: float32[?]").batch(2, pad=0)
+    predictor = fl.Predictor.of(lambda x: np.stack([x, -x], -1), data, "x", {"x": "x"}, classes=["up", "down"])
+    assert answers(predictor, [1], [2, -3]) == [
+        {"label": ["up"], "scores": [[1, -1]]},
+        {"label": ["up", "down"], "scores": [[2, -2], [-3, 3]]},
+    ]
+    raw = fl.Predictor.of(abs, data, "x", {"x_bytes": "x"})
+    body = fl.encode_request({"x_bytes": [np.float32([-1]), np.float32([2, 3])]}, columnar=True)
+    assert raw.predict(body) == {"outputs": [[1], [2, 3]]}
+
+
+def test_the_rows_of_a_window():
+    table = fl.from_arrays({"t": np.arange(9), "a": np.arange(9, dtype="f4")})
+    scale = fl.Normalize(4, 2)
+    data = table.map(lambda a: a + 1, "a").map(scale, "a").group(order="t").window("a", size=3).batch(2)
+    predictor = fl.Predictor.of(lambda a: a[:, -1:], data, "a", {"a": "a"}, outputs={"next": scale.inverse()})
+    assert answers(predictor, [1, 2, 3], [7, 8, 9]) == [[4], [10]]
+
+
+def test_the_instance_at_fault_is_named():
+    def root(x):
+        if x < 0:
+            raise ValueError("it is negative")
+        return np.sqrt(x)
+
+    def model(x):
+        if (x == 3).any():
+            raise ValueError("three is too many")
+        return x
+
+    predictor = fl.Predictor.of(model, fl.from_arrays({"x": [1.0, 4.0]}).map(root, "x", into="y"), "y", {"in": "x"})
+    assert answers(predictor, 16, 25) == [4, 5]
+    with pytest.raises(fl.DataError, match=r"^instance 2, 'in': root raised ValueError: it is negative"):
+        answers(predictor, 16, 25, -1)
+    with pytest.raises(fl.DataError, match=r"^instance 1: .*three is too many"):
+        answers(predictor, 16, 9, 4)
+
+
+def test_a_fault_of_the_machine_is_not_the_clients():
+    def step(x):
+        if x > 9:
+            raise MemoryError
+        return x
+
+    predictor = fl.Predictor.of(abs, fl.from_arrays({"x": [1.0]}).map(step, "x"), "x", {"x": "x"})
+    with pytest.raises(MemoryError):
+        answers(predictor, 10)
+
+
+def test_the_checks_against_training_are_those_of_export():
+    data = fl.from_arrays({"x": np.float32([[1, 2], [3, 5]])})
+    with pytest.warns(fl.FeedlineWarning, match="depends on the others"):
+        fl.Predictor.of(lambda x: x - x.mean(0), data.batch(2), "x", {"x": "x"})
+    with pytest.warns(fl.FeedlineWarning, match="A seeded step is left out"):
+        fl.Predictor.of(abs, data.map(lambda x, rng: x / 255, "x", seed=0), "x", {"x": "x"})
+    with pytest.raises(fl.PlanError, match="Only TensorFlow can run"):
+        fl.Predictor.of(abs, data.map(lambda x, rng: x, "x", seed=0, serve=lambda x: x), "x", {"x": "x"})
+    with pytest.raises(fl.PlanError, match="but in training 'x' is float32"):
+        fl.Predictor.of(abs, data, "x", {"t": ("x", fl.Raw("int16[?]"))})
+
+
+def test_a_decoder_is_held_to_the_shape_of_training():
+    data = fl.from_arrays({"x": np.float32([[1, 2], [3, 5]])})
+    predictor = fl.Predictor.of(abs, data, "x", {"t": ("x", fl.Layout("n: uint8; v: float32[n]"), "v")})
+    assert predictions(predictor, {"t": [b"\2" + np.float32([-1, 2]).tobytes()]}) == [[1, 2]]
+    with pytest.raises(fl.DataError, match=r"instance 0, .*expected float32\[2\]"):
+        predictions(predictor, {"t": [b"\1" + np.float32([1]).tobytes()]})
+
+
+def test_each_thread_gets_its_own_copy_of_a_step():
+    class Owner(fl.Step):
+        thread = None
+
+        def output_type(self, given):
+            return "bool"
+
+        def __call__(self, x):
+            return self.thread == threading.get_ident()
+
+        @contextlib.contextmanager
+        def for_thread(self):
+            (own := Owner()).thread = threading.get_ident()
+            yield own
+
+    predictor = fl.Predictor.of(abs, fl.from_arrays({"x": [1]}).map(Owner(), "x"), "x", {"x": "x"})
+    found = [answers(predictor, 1)]
+    (thread := threading.Thread(target=lambda: found.append(answers(predictor, 1)))).start()
+    thread.join()
+    assert json.dumps(found) == "[[true], [true]]"
