@@ -51,7 +51,8 @@ def map_outputs(function: Callable[[Any, Any], Any], result: Any) -> Any:
 
 
 def not_an_array(name: Any, value: Any) -> PlanError:
-    remedy = "Set its config.use_cache to False." if name == "past_key_values" else "Return only arrays."
+    is_cache = type(value).__name__.endswith("Cache")  # Of transformers.
+    remedy = "Set the model's config.use_cache to False." if is_cache else "Return an array, or a list or dict of them."
     return PlanError(f"The model's output {name!r} is {describe(value)}, not one array. {remedy}")
 
 

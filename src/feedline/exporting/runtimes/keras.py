@@ -39,13 +39,13 @@ def _on_jax(model: Any) -> Callable[[Batch, Any], Any]:
         return model.stateless_call(trainable, others, x, training=False)[0]
 
     compiled = jax.jit(stateless) if all(layer.supports_jit for layer in model._flatten_layers()) else stateless
-    variables = model.trainable_variables, model.non_trainable_variables
+    trainable, others = model.trainable_variables, model.non_trainable_variables
 
     def call(columns: Batch, arrange: Any) -> Any:
         x = arrange(
             {name: held_exactly(name, each) if each.dtype.kind in "iuM" else each for name, each in columns.items()}
         )
-        return compiled(*([each.value for each in some] for some in variables), x)
+        return compiled([each.value for each in trainable], [each.value for each in others], x)
 
     return call
 

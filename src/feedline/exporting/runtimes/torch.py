@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import itertools
 import os
+import re
 import threading
 import warnings
 import weakref
@@ -88,20 +90,23 @@ def _caller(module: Any, selection: Selection) -> Callable[[Any, Any], Any]:
     x = selection.arrange(dict.fromkeys(selection.columns))
     if x is None:
         return lambda model, x: model(x)
-    spread = (lambda model, x: model(**x)) if isinstance(x, Mapping) else (lambda model, x: model(*x))
     try:
         signature = inspect.signature(_unwrapped(module).forward)
     except ValueError:  # TorchScript has none.
-        return spread
+        return _spread
     try:
-        spread(signature.bind, x)
+        _spread(signature.bind, x)
     except TypeError as error:
         parameters = signature.parameters
         required = [p for p in parameters.values() if p.default is p.empty and not str(p).startswith("*")]
         if len(required) == 1 and not (isinstance(x, Mapping) and x.keys() & parameters.keys()):
             return lambda model, x: model(x)
         raise PlanError(f"x= does not suit the model's forward({', '.join(parameters)}): {error}.") from None
-    return spread
+    return _spread
+
+
+def _spread(function: Any, x: Any) -> Any:
+    return function(**x) if isinstance(x, Mapping) else function(*x)
 
 
 def _device_of(module: Any) -> Any:
@@ -180,10 +185,31 @@ def load(folder: str, selection: Selection) -> Predict:
             raise ValueError(f"{damaged} does not match its checksum")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
-        module = torch.export.load(path).module()
+        program = torch.export.load(path)
+    forward, structure = _bare_forward(program.module()), program.call_spec.out_spec
+    places = structure.unflatten(range(structure.num_leaves))
 
     def run(columns: Batch) -> Any:
-        with torch.inference_mode():
-            return module.forward(*(torch.from_numpy(plain_array(columns[name]).copy()) for name in selection.columns))
+        try:
+            with torch.inference_mode():
+                flat = forward(*[torch.from_numpy(plain_array(columns[name]).copy()) for name in selection.columns])
+        except AssertionError as error:
+            raise ValueError(_with_column_names(str(error), selection)) from None
+        return map_outputs(lambda _, place: flat[place], tuple(places) if isinstance(places, list) else places)
 
     return predicting(run)
+
+
+def _bare_forward(module: Any) -> Any:
+    """From flat tensors to flat tensors. It keeps the guards on sizes, but does not look up each weight by its path."""
+    for number, node in enumerate(module.graph.find_nodes(op="get_attr")):
+        vars(module)[name := f"_state_{number}"] = functools.reduce(getattr, node.target.split("."), module)
+        node.target = name
+    module.graph.set_codegen(torch.fx.graph.CodeGen())
+    module.recompile()
+    return module.forward
+
+
+def _with_column_names(message: str, selection: Selection) -> str:
+    message = re.sub(r"columns_(\d+)\.size\(\)", lambda found: f"{selection.columns[int(found[1])]}.shape", message)
+    return message.replace("Guard failed:", "it was exported for")
