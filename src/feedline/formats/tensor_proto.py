@@ -1,17 +1,20 @@
-"""Serialized tensors, as `tf.io.serialize_tensor` writes them and `tf.io.parse_tensor` reads them."""
+"""Serialized tensors, as `tf.io.serialize_tensor` writes them, and as TF Serving's gRPC messages carry them."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.dtypes import NUMPY_DTYPES, Array, object_array
+from feedline.core.dtypes import NUMPY_DTYPES, Array, cast, object_array
 from feedline.core.errors import RowError
-from feedline.core.schema import MOST_DIMENSIONS
+from feedline.core.schema import MOST_DIMENSIONS, write_shape
+from feedline.formats import varints
 
 # Each dtype's number in TensorFlow, and the field that lists its values one by one.
 _DTYPES = {
@@ -33,6 +36,9 @@ _DTYPES = {
 }
 DTYPE_NAMES = {number: name for name, (number, _) in _DTYPES.items()}
 _DTYPE, _SHAPE, _CONTENT, _STRING = 1, 2, 4, 8
+_VALUE_FIELDS = {_CONTENT, *(field for _, field in _DTYPES.values())}
+_MALFORMED = (ValueError, IndexError, KeyError, TypeError, OverflowError)
+_NO_TENSOR = "found bytes that are not a serialized tensor"
 _MOST_IMPLIED = 1 << 24  # A few bytes can stand for any number of repeated values.
 
 
@@ -48,12 +54,15 @@ def _delimited(field: int, content: bytes) -> bytes:
     return _varint(field << 3 | 2) + _varint(len(content)) + content
 
 
+def _type_fields(dtype: str, shape: tuple[int, ...]) -> bytes:
+    dims = b"".join(_delimited(2, b"\x08" + _varint(size) if size else b"") for size in shape)
+    return b"\x08" + _varint(_DTYPES[dtype][0]) + _delimited(_SHAPE, dims)
+
+
 @functools.lru_cache(maxsize=4096)
 def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    dims = b"".join(_delimited(2, b"\x08" + _varint(size) if size else b"") for size in shape)
-    header = b"\x08" + _varint(_DTYPES[dtype][0]) + _delimited(_SHAPE, dims)
     size = 0 if dtype == "bytes" else math.prod(shape) * NUMPY_DTYPES[dtype].itemsize
-    return header + (_varint(_CONTENT << 3 | 2) + _varint(size) if size else b"")
+    return _type_fields(dtype, shape) + (_varint(_CONTENT << 3 | 2) + _varint(size) if size else b"")
 
 
 def serialize(array: Array, dtype: str) -> bytes:
@@ -61,6 +70,15 @@ def serialize(array: Array, dtype: str) -> bytes:
     if dtype == "bytes":
         return _header(dtype, array.shape) + b"".join(_delimited(_STRING, item) for item in array.flat)
     return _header(dtype, array.shape) + array.tobytes()
+
+
+def serialize_listed(array: Array, dtype: str) -> bytes:
+    """With the values in the field for their dtype, such as `float_val`, where TF Serving's clients look for them."""
+    if dtype == "bytes" or not array.size:
+        return serialize(array, dtype)
+    values = array.ravel().view(np.uint16) if dtype == "float16" else array.ravel()
+    packed = values.tobytes() if values.dtype.kind in "fc" else varints.pack(values)
+    return _type_fields(dtype, array.shape) + _delimited(_DTYPES[dtype][1], packed)
 
 
 def parse_all(messages: list[bytes]) -> list[Array]:
@@ -83,10 +101,10 @@ def parse_all(messages: list[bytes]) -> list[Array]:
 
 
 def parse(message: bytes) -> Array:
-    try:
-        return _parse(message)
-    except (ValueError, IndexError, KeyError, TypeError, OverflowError):
-        raise RowError(0, "found bytes that are not a serialized tensor") from None
+    tensor = read(message)
+    if math.prod(tensor.shape) - tensor.given > _MOST_IMPLIED:
+        raise RowError(0, _NO_TENSOR)
+    return tensor.array()
 
 
 def _read_varint(data: bytes, at: int) -> tuple[int, int]:
@@ -112,34 +130,120 @@ def message_fields(data: bytes) -> Iterator[tuple[int, Any]]:
         at += size
 
 
-def _parse(message: bytes) -> Array:
-    fields: dict[int, list[Any]] = {}
-    for number, value in message_fields(message):
-        fields.setdefault(number, []).append(value)
-    dtype = DTYPE_NAMES[fields[_DTYPE][-1]]
-    dims = list(message_fields(b"".join(fields.get(_SHAPE, []))))
+class Tensor(NamedTuple):
+    """One that takes no more memory than its message yet, so that its type and size can be refused first.
+
+    Attributes:
+        values: A list of strings, or the bytes of numbers.
+        given: How many values those are. By the format's rule the last repeats, and none at all means zeros.
+    """
+
+    dtype: str
+    shape: tuple[int, ...]
+    values: Any
+    given: int
+    has_varints: bool
+
+    @property
+    def implied_bytes(self) -> int:
+        """What the values that were left out would take. Empty rows count as one value, since each may be answered."""
+        each = NUMPY_DTYPES[self.dtype].itemsize + (len(self.values[-1]) if self.dtype == "bytes" and self.given else 0)
+        return (math.prod(size or 1 for size in self.shape) - self.given) * each
+
+    def array(self) -> Array:
+        try:
+            values = self._decoded()
+            if missing := math.prod(self.shape) - self.given:
+                blank = object_array([b""]) if self.dtype == "bytes" else np.zeros(1, values.dtype)
+                values = np.concatenate([values, np.broadcast_to(values[-1:] if self.given else blank, missing)])
+            return values.reshape(self.shape)
+        except _MALFORMED:
+            raise RowError(0, _NO_TENSOR) from None
+
+    def _decoded(self) -> Array:
+        if self.dtype == "bytes":
+            return object_array(self.values)
+        if self.has_varints:
+            return np.concatenate([_narrowed(block, self.dtype) for block in varints.unpack(self.values)])
+        values = np.frombuffer(self.values, self.dtype)
+        return values.view(np.uint8) != 0 if self.dtype == "bool" else values
+
+
+def _narrowed(numbers: Array, dtype: str) -> Array:
+    """Fields are wider than some dtypes. That of float16 lists its bits."""
+    own = "uint16" if dtype == "float16" else dtype
+    try:
+        narrow = cast(numbers if dtype == "uint64" else numbers.view(np.int64), own, rounding=False)
+    except RowError as error:
+        raise error.moved(0) from None
+    return narrow.view(dtype)
+
+
+def read(message: bytes, most_fields: int = sys.maxsize) -> Tensor:
+    """Each string is a field, and so is each number of a writer that does not pack them."""
+    try:
+        fields: dict[int, list[Any]] = {}
+        for number, value in itertools.islice(rest := message_fields(message), most_fields):
+            fields.setdefault(number, []).append(value)
+        if next(rest, None):
+            raise _too_many(most_fields)
+        return _tensor(fields, most_fields)
+    except _MALFORMED:
+        raise RowError(0, _NO_TENSOR) from None
+
+
+def _too_many(most: int) -> RowError:
+    return RowError(0, f"found a tensor with more than {most:,} strings or other fields")
+
+
+def _tensor(fields: dict[int, list[Any]], most_strings: int) -> Tensor:
+    if (number := int.__index__(fields.get(_DTYPE, [0])[-1])) not in DTYPE_NAMES:
+        raise RowError(0, f"{_NO_TENSOR} of a dtype that NumPy has" if number else f"{_NO_TENSOR} with a dtype")
+    dtype, shape = DTYPE_NAMES[number], _shape(b"".join(fields.get(_SHAPE, [])))
+    content = b"" + fields.get(_CONTENT, [b""])[-1]
+    own, size, kind = _CONTENT if content else _DTYPES[dtype][1], math.prod(shape), dtype + write_shape(shape)
+    # TensorFlow would pass over these, and take zeros.
+    if any(run != b"" for other in (fields.keys() & _VALUE_FIELDS) - {own} for run in fields[other]):
+        remedy = "Put them either in tensor_content, or in the field for the dtype."
+        raise RowError(0, f"found a tensor of {kind} with values in the wrong field", remedy=remedy)
+    if content and dtype == "bytes":
+        if size > most_strings:
+            raise _too_many(most_strings)
+        return Tensor(dtype, shape, _strings_in(content, size), size, False)
+    if content and len(content) != (expected := size * NUMPY_DTYPES[dtype].itemsize):
+        raise RowError(0, f"expected {expected:,} bytes of tensor_content for {kind}, found {len(content):,}")
+    tensor = Tensor(dtype, shape, content, size, False) if content else _listed(dtype, shape, fields.get(own, []))
+    if tensor.given > size:
+        raise RowError(0, f"found {tensor.given:,} values in a tensor of {kind}, which holds {size:,}")
+    return tensor
+
+
+def _shape(message: bytes) -> tuple[int, ...]:
+    dims = [each for each in itertools.islice(message_fields(message), MOST_DIMENSIONS + 1) if each != (3, 0)]
     if len(dims) > MOST_DIMENSIONS or any(number != 2 for number, _ in dims):
-        raise ValueError
-    shape = [int.__index__(dict(message_fields(dim)).get(1, 0)) for _, dim in dims]
-    if content := fields.get(_CONTENT, [b""])[-1]:
-        values = np.frombuffer(content, NUMPY_DTYPES[dtype])
-        return (values.view(np.uint8) != 0 if dtype == "bool" else values).reshape(shape)
-    values, size = _listed_values(fields.get(_DTYPES[dtype][1], []), dtype), math.prod(shape)
-    if len(values) > size or size - len(values) > _MOST_IMPLIED:
-        raise ValueError
-    # By the format's rule, the last value repeats, and no value at all means zeros.
-    last = values[-1] if len(values) else b"" if dtype == "bytes" else 0
-    return np.concatenate([values, np.full(size - len(values), last, values.dtype)]).reshape(shape)
+        raise RowError(0, f"{_NO_TENSOR} with a known rank of at most {MOST_DIMENSIONS}")
+    shape = tuple(int.__index__(dict(message_fields(dim)).get(1, 0)) for _, dim in dims)
+    if any(size >= 2**63 for size in shape):
+        raise RowError(0, "found a tensor with a negative size in its shape")
+    return shape
 
 
-def _listed_values(runs: list[Any], dtype: str) -> Array:
+def _listed(dtype: str, shape: tuple[int, ...], runs: list[Any]) -> Tensor:
     if dtype == "bytes":
-        return object_array([b"" + run for run in runs])
+        return Tensor(dtype, shape, [b"" + run for run in runs], len(runs), False)
     if NUMPY_DTYPES[dtype].kind in "fc" and dtype != "float16":
-        return np.frombuffer(b"".join(runs), dtype)
-    packed, at, numbers = b"".join(_varint(run) if isinstance(run, int) else run for run in runs), 0, []
-    while at < len(packed):
-        number, at = _read_varint(packed, at)
-        numbers.append(number)
-    wide = np.array(numbers, np.uint64)
-    return wide.astype(np.uint16).view(np.float16) if dtype == "float16" else wide.astype(dtype)
+        raw = b"".join(runs)
+        return Tensor(dtype, shape, raw, len(np.frombuffer(raw, dtype)), False)
+    packed = b"".join(_varint(run) if isinstance(run, int) else run for run in runs)
+    return Tensor(dtype, shape, packed, varints.count(packed), bool(packed))
+
+
+def _strings_in(content: bytes, count: int) -> list[bytes]:
+    """All their lengths come first, and then their bytes."""
+    lengths, at = [], 0
+    for _ in range(count):
+        length, at = _read_varint(content, at)
+        lengths.append(length)
+    if at + sum(lengths) != len(content):
+        raise ValueError
+    return [content[start:end] for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=at))]
