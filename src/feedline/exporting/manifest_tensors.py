@@ -16,14 +16,4 @@ def output_tensors(
 ) -> tuple[dict[str, ColumnType], dict[str, str]]:
     """The types for one instance, with `label` and the sizes; and from each padded output to the one with its sizes."""
     types, padded = dict(outputs), dict[str, str]()
-    for name, spec in outputs.items():
-        if None in spec.shape:
-            is_length = None not in spec.shape[1:]
-            padded[name] = sizes_name(types, name, is_length)
-            types[padded[name]] = ColumnType("int64", () if is_length else (spec.rank,))
-    if classes:
-        ((name, scores),) = outputs.items()
-        dtype = "bytes" if isinstance(classes[0], str | bytes) else np.array(classes).dtype.name
-        types[LABEL] = ColumnType(dtype, scores.shape[:-1])
-        padded |= {LABEL: padded[name]} if padded else {}
     return types, padded
