@@ -11,7 +11,7 @@ from feedline.cli.data.options import StorageOptions, storage
 from feedline.core.errors import PlanError, brief
 from feedline.serving.settings import Settings
 
-_EXIT_SECONDS = 5
+_EXIT_SECONDS = 10
 
 
 def serve(

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import email.utils
-import logging
+import math
 import resource
 import socket
 import time
 from collections.abc import Iterator
 from typing import Any
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
@@ -24,7 +25,6 @@ _MOST_CONNECTIONS = 10_000
 _MOST_HEADER_BYTES = 64 << 10
 _MOST_PIPELINED = 1024
 _ACCEPTED_AT_ONCE = 16
-log = logging.getLogger("feedline")
 
 
 async def start(service: Service, host: str, port: int) -> HttpServer:
@@ -55,7 +55,7 @@ class HttpServer:
             lifespan="off",
             ws="none",
             proxy_headers=False,
-            timeout_keep_alive=2**30,  # See _sweep.
+            timeout_keep_alive=math.ceil(min(self._timeout, 2**30)),
             access_log=False,
             log_config=None,
             log_level="error",  # It warns of each malformed request, with which a client could fill the log.
@@ -131,6 +131,7 @@ class _Connection(HttpToolsProtocol):
         self._owner = owner
         self._task: asyncio.Task[Any] | None = None
         self._header_bytes = self._unsent = 0
+        self.parser = _StayingWithHttp1(self)  # type: ignore[assignment]
 
     @contextlib.contextmanager
     def being_answered(self) -> Iterator[None]:
@@ -153,7 +154,6 @@ class _Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
         self._owner.forget(self)
         if self._task:
             self._task.cancel()
@@ -164,14 +164,48 @@ class _Connection(HttpToolsProtocol):
         if self._header_bytes > _MOST_HEADER_BYTES or len(self.pipeline) > _MOST_PIPELINED:
             self._owner.drop(self, "too_large")
 
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._header_bytes = 0
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._unsent = self.transport.get_write_buffer_size()
         super().on_response_complete()
+
+
+class _StayingWithHttp1:
+    """httptools skips the body of a request that offers an upgrade, as Java's client does by default.
+
+    So such a request is parsed again, without the offer.
+    """
+
+    def __init__(self, connection: _Connection) -> None:
+        self._connection, self._parser = connection, connection.parser
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._parser, name)
+
+    def feed_data(self, data: bytes) -> None:
+        while True:
+            try:
+                return self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._head_without_offer() + data[upgrade.args[0] :]
+                self._parser = httptools.HttpRequestParser(self._connection)
+
+    def _head_without_offer(self) -> bytes:
+        method, headers = self._parser.get_method(), self._connection.headers
+        lines = [b"%s: %s" % header for header in headers if header[0] != b"upgrade"]
+        if len(lines) == len(headers):  # CONNECT is an offer in itself.
+            raise httptools.HttpParserError
+        first = b"%s %s HTTP/%s" % (method, self._connection.url, self._parser.get_http_version().encode())
+        return b"\r\n".join([first, *lines, b"", b""])

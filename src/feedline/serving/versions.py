@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import gc
 import logging
+import os
 import threading
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from feedline.core.errors import DataError, PlanError, printable
+from feedline.core.threads import Cancelled, this_thread
 from feedline.formats.versions import local_copy, newest, versions
 from feedline.serving.loading import load_model
 from feedline.serving.model import Model
@@ -65,7 +67,7 @@ class WatchedVersions(Versions):
         self._held: dict[int, _Held] = {}
         self._seen: dict[int, _Files] = {}
         self._failed: dict[int, _Files] = {}
-        self._closed = threading.Event()
+        self._had_any, self._closed = True, threading.Event()
         try:
             with store.in_use():
                 self._load_first()
@@ -106,8 +108,8 @@ class WatchedVersions(Versions):
 
     def _watch(self) -> None:
         seconds = self._settings.poll or (_REMOTE_POLL_SECONDS if is_uri(self._base) else _LOCAL_POLL_SECONDS)
-        is_failing = False
-        with self._store.in_use():
+        is_failing, this_thread.check = False, self._check_open
+        with self._store.in_use(), contextlib.suppress(Cancelled):
             while not self._closed.wait(min(seconds, threading.TIMEOUT_MAX)):
                 try:
                     self._update()
@@ -121,16 +123,27 @@ class WatchedVersions(Versions):
                     is_failing = False
         self._remove_copies()
 
+    def _check_open(self) -> None:
+        if self._closed.is_set():
+            raise Cancelled
+
     def _update(self) -> None:
         found, kept = versions(self._base), list[int]()
+        for version in self._seen.keys() - found.keys():
+            del self._seen[version]
+            self._failed.pop(version, None)
         for version in sorted(found, reverse=True):
-            if len(kept) == self._settings.keep_versions or self._closed.is_set():
+            if len(kept) == self._settings.keep_versions:
                 break
+            self._check_open()
             self._load_if_settled(version, found[version])
             if version in self._held:
                 kept.append(version)
             elif version not in self._failed and max(self._held) not in found:
                 return  # It takes the place of one that has gone, so that one stays until it is ready.
+        if not found and self._had_any:
+            log.warning("There is no version in the folder any more. Still serving version %d.", max(self._held))
+        self._had_any = bool(found)
         if kept:  # Otherwise old answers are better than none.
             self._unload_all_but({*kept, *self._settings.label.values()})
 
@@ -170,7 +183,8 @@ def _check_labels(settings: Settings, found: list[int]) -> None:
 
 
 def _files_in(folder: str) -> _Files:
-    return {path: File.at(path).stamp for path in walk(folder)}
+    """A local folder may also hold what is no file, like a broken link."""
+    return {path: File.at(path).stamp for path in walk(folder) if is_uri(path) or os.path.isfile(path)}
 
 
 def _local(version: int, folder: str) -> tuple[str, contextlib.ExitStack]:
