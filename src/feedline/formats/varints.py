@@ -38,7 +38,7 @@ def pack(numbers: Array) -> bytes:
 
 
 def _packed(numbers: Array) -> bytes:
-    shifted = numbers[:, None] >> np.arange(0, int(numbers.max()).bit_length() or 1, 7, np.uint64)
+    shifted = numbers[:, None] >> np.arange(0, int(numbers.max()).bit_length() or 1, 7, dtype=np.uint64)
     is_used = shifted != 0
     is_used[:, 0] = True
     return bytes((shifted.astype(np.uint8) & 0x7F | (shifted >= 0x80).view(np.uint8) << 7)[is_used].data)

@@ -81,12 +81,12 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         "max_concurrent_streams": settings.max_queue + _SPARE_CALLS,
         "max_allowed_incoming_connections": _MOST_CONNECTIONS if files == resource.RLIM_INFINITY else files // 8,
         "server_handshake_timeout_ms": patience,
-        "max_connection_idle_ms": patience,
         "keepalive_time_ms": patience,
         "keepalive_timeout_ms": patience,
         "http2.ping_timeout_ms": patience,
         # A server cannot take back an answer from a client that replies to pings but does not read. So connections are
         # retired: clients move to a new one unnoticed, and the old one is closed once its calls have had their time.
+        # That ends idle ones too. gRPC's own limit on those closes abruptly, and fails a call that is just starting.
         "max_connection_age_ms": _TIMEOUTS_A_CONNECTION * patience,
         "max_connection_age_grace_ms": settings.timeout * 1000 + patience,
     }
@@ -135,8 +135,19 @@ async def _handle(
     return b""
 
 
+async def _read(context: Any) -> Any:
+    """If this is cancelled, gRPC's read goes on to its end, where it frees what it has got."""
+
+    async def read() -> Any:
+        with contextlib.suppress(grpc.aio.BaseError):  # The call has ended meanwhile.
+            return await context.read()
+        return grpc.aio.EOF
+
+    return await asyncio.shield(read())
+
+
 async def _receive(call: Call, context: Any, name: str) -> Any:
-    message = await asyncio.shield(context.read())  # A read that is given up would never free what it gets.
+    message = await _read(context)
     if message is grpc.aio.EOF:
         raise Refusal("invalid", "The call has no message.")
     call.received = len(message)
@@ -228,7 +239,7 @@ async def _reflect(service: Service, servicer: Any, _: object, context: Any) -> 
     async def questions() -> AsyncIterator[Any]:
         with contextlib.suppress(asyncio.TimeoutError, DecodeError):
             seconds = service.settings.client_timeout
-            while (message := await asyncio.wait_for(asyncio.shield(context.read()), seconds)) is not grpc.aio.EOF:
+            while (message := await asyncio.wait_for(_read(context), seconds)) is not grpc.aio.EOF:
                 question = reflection_pb2.ServerReflectionRequest.FromString(message)
                 owner, _, method = question.file_containing_symbol.rpartition(".")
                 if method in SERVICES.get(owner.removeprefix(f"{PACKAGE}."), ()):  # A pool does not look methods up.
