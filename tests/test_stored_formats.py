@@ -1,7 +1,7 @@
 """What earlier releases stored must keep opening.
 
 tests/data/stored has a folder for each release that changed a format. Those are never edited; add the next with
-`python tests/test_stored_formats.py`.
+`python tests/test_stored_formats.py`. An export's steps have folders of their own: see test_stored_manifests.py.
 """
 
 import itertools
@@ -31,7 +31,7 @@ RECORDS = [
 ]
 REMOTE = "memory://bucket/absent", 5, 123  # A URI, a size and a version.
 
-pytestmark = pytest.mark.parametrize("folder", sorted(STORED.glob("*")), ids=lambda folder: folder.name)
+pytestmark = pytest.mark.parametrize("folder", sorted(STORED.glob("[0-9]*")), ids=lambda folder: folder.name)
 
 
 def add_noise(x, rng):

@@ -25,7 +25,8 @@ def built_in_steps() -> dict[str, type[Kernel]]:
         for package in _PACKAGES
         for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
     )
-    classes = [BeforeWindow, *(cls for module in modules for _, cls in inspect.getmembers(module, inspect.isclass))]
+    classes: list[type] = [cls for module in modules for _, cls in inspect.getmembers(module, inspect.isclass)]
+    classes.append(BeforeWindow)
     return {cls.__name__: cls for cls in classes if issubclass(cls, Kernel) and _is_served(cls)}
 
 

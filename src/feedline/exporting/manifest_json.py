@@ -13,12 +13,13 @@ from feedline.core.errors import DataError, brief
 from feedline.core.schema import ColumnType, write_shape
 from feedline.exporting.manifest import Manifest, Preprocessing
 from feedline.exporting.manifest_assets import COPY_AGAIN, write_assets
-from feedline.exporting.manifest_steps import StepReader, StepWriter, check_comes_back, storing
+from feedline.exporting.manifest_steps import StepReader, StepWriter, check_comes_back, for_requests, storing
 from feedline.exporting.manifest_tensors import output_tensors
 from feedline.exporting.manifest_values import Json, expected, json_bytes
 from feedline.exporting.outputs import KEY
 from feedline.exporting.plan import Input, tensor_dtype
 from feedline.formats.versions import MANIFEST_FILE
+from feedline.frameworks.selection import Selector
 from feedline.ops.batch import Rule
 from feedline.storage.atomic import write_file
 from feedline.storage.files import File
@@ -82,7 +83,7 @@ def _document(writer: StepWriter, manifest: Manifest) -> dict[str, Json]:
         with storing(f"the steps of the output {name!r}"):
             output_steps[name] = list(map(writer.step, steps))
     with storing("x="):
-        x = writer.value(manifest.x)
+        x = writer.value(_plain(manifest.x))
     with storing("the classes"):
         classes = None if manifest.classes is None else writer.value(list(manifest.classes))
     return {
@@ -98,6 +99,13 @@ def _document(writer: StepWriter, manifest: Manifest) -> dict[str, Json]:
         "classes": classes,
         "independent": manifest.is_independent,
     }
+
+
+def _plain(x: Selector) -> Selector:
+    """The model gets a dict for any mapping, and a tuple for any sequence, so their classes do not matter."""
+    if isinstance(x, Mapping):
+        return {key: _plain(each) for key, each in x.items()}
+    return x if x is None or isinstance(x, str) else list(map(_plain, x))
 
 
 def _read_classes(reader: StepReader, document: Json) -> tuple[Any, ...] | None:
@@ -125,7 +133,7 @@ def _input(writer: StepWriter, given: Input) -> Json:
         return {
             "name": given.name,
             "wire": writer.type(given.wire),
-            "decoders": [each if isinstance(each, str) else writer.step(each) for each in given.decoders],
+            "decoders": [each if isinstance(each, str) else writer.step(for_requests(each)) for each in given.decoders],
             "named_decoders": given.is_named,
             "columns": writer.schema(given.columns),
             "blanks": sorted(given.blanks),

@@ -65,7 +65,7 @@ class StepWriter(ValueWriter):
                 "Make it a subclass of feedline.Step, or give its map a step that does the same with serve=."
             )
         name = stored_name(type(step))
-        _for_requests(step)  # It may refuse. Only here is one seen that is among another's settings.
+        for_requests(step)  # It may refuse. Only here is one seen that is among another's settings.
         written = {"name": name, "settings": self._settings(step, arguments_of(step))}
         if learnt := {own.lstrip("_"): vars(step)[own] for own in _learnt_by(type(step)) if own in vars(step)}:
             written["learnt"] = self._settings(step, learnt)
@@ -78,12 +78,14 @@ class StepWriter(ValueWriter):
         for name, value in settings.items():
             try:
                 written[name] = self.value(value)
+            except RecursionError:
+                raise UnstorableError(f"the setting {name!r} of {type(step).__name__} contains itself.") from None
             except UnstorableError as error:
                 raise UnstorableError(f"in the setting {name!r} of {type(step).__name__}, {error}") from None
         return written
 
 
-def _for_requests(step: Step) -> Step:
+def for_requests(step: Step) -> Step:
     return step._for_requests() if isinstance(step, Kernel) else step
 
 
@@ -104,6 +106,8 @@ class StepReader(ValueReader):
     def call(self, written: Json) -> Call:
         inputs = tuple(expected(str, name) for name in expected(list, written["inputs"]))
         types = dict(zip(inputs, map(self.type, written["input_types"]), strict=True))
+        if any(spec.dtype == "path" for spec in types.values()):
+            raise ValueError("a step takes a path, which would let a request name a file")
         call = Call.of(self.step(written["step"]), types, inputs, target=expected(str | None, written["target"]))
         flags = {flag: expected(bool, written.get(flag, False)) for flag in _CALL_FLAGS}
         declared = frozenset(expected(list, written["declared"]))
@@ -125,7 +129,7 @@ class StepReader(ValueReader):
             raise DataError(fact, place=self._place, remedy=remedy) from error
         attributes = {own.lstrip("_"): own for own in _learnt_by(cls)}
         vars(step).update({attributes[key]: self.value(each) for key, each in written.get("learnt", {}).items()})
-        return _for_requests(step)
+        return for_requests(step)
 
     def _class(self, name: str) -> type[Step]:
         if "." in name:
@@ -138,9 +142,7 @@ class StepReader(ValueReader):
 
     def check_allowed(self, names: Collection[str]) -> None:
         if refused := sorted(set(names) - self._allowed):
-            fact = (
-                f"the export uses {' and '.join(refused)}, and code from outside feedline must be allowed by name"
-            )
+            fact = f"the export uses {' and '.join(refused)}, and code from outside feedline must be allowed by name"
             options = " ".join(f"--allow-step {name}" for name in refused)
             remedy = f"If you trust it, pass {options} on the command line, or allow_steps={refused} to Predictor."
             raise DataError(fact, place=self._place, remedy=remedy)

@@ -54,6 +54,13 @@ def _iso_text(value: Any) -> str:
     return str(value.isoformat())
 
 
+def _compiled(parts: list[Any]) -> Any:
+    try:
+        return re.compile(*parts)
+    except re.error as error:
+        raise ValueError(error) from None
+
+
 def _dtype_text(dtype: np.dtype[Any]) -> str:
     for text in (dtype.name, dtype.str):
         with contextlib.suppress(TypeError):
@@ -69,7 +76,7 @@ _FORMS = {
     "complex": _Form(complex, lambda number: [number.real, number.imag], lambda parts: complex(*parts)),
     "range": _Form(range, lambda span: [span.start, span.stop, span.step], lambda parts: range(*parts)),
     "slice": _Form(slice, lambda span: [span.start, span.stop, span.step], lambda parts: slice(*parts)),
-    "pattern": _Form(re.Pattern, lambda regex: [regex.pattern, regex.flags], lambda parts: re.compile(*parts)),
+    "pattern": _Form(re.Pattern, lambda regex: [regex.pattern, regex.flags], _compiled),
     "date": _Form(datetime.date, _iso_text, datetime.date.fromisoformat),
     "time": _Form(datetime.time, _iso_text, datetime.time.fromisoformat),
     "datetime": _Form(datetime.datetime, _iso_text, datetime.datetime.fromisoformat),
@@ -128,7 +135,7 @@ class ValueWriter:
             return {"class": name}
         if callable(value):
             name = getattr(value, "__name__", type(value).__name__)
-            raise UnstorableError(f"{name} is code. Do its work in a Step of your own.")
+            raise UnstorableError(f"{name} is code. Do its work in a subclass of feedline.Step, or use serve=.")
         raise UnstorableError(
             f"a value of the type {type(value).__name__} has no stored form. "
             "Use numbers, text, arrays, steps, or lists and dicts of those."
@@ -162,12 +169,16 @@ class ValueWriter:
         if is_long and not array.dtype.hasobject:
             np.save(content := io.BytesIO(), array, allow_pickle=False)
             return head | {"npy": self._asset(Asset("array.npy", content.getvalue()))}
-        flat = array.ravel()
-        return head | {"values": self.value((flat.astype(np.int64) if flat.dtype.kind in "mM" else flat).tolist())}
+        return head | {"values": self.value(array.astype(_inline_dtype(array.dtype)).ravel().tolist())}
 
     def _asset(self, asset: Asset) -> str:
         self.assets[route := route_of(asset)] = asset.content
         return route
+
+
+def _inline_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Times are written as counts of their unit, since Python's own cannot hold them all."""
+    return np.dtype(np.int64) if dtype.kind in "mM" else dtype
 
 
 def _copy_of(path: Path) -> Asset:
@@ -229,7 +240,7 @@ class ValueReader:
             flat = np.load(io.BytesIO(read_asset(self._folder, content["npy"])), allow_pickle=False)
         else:
             items = expected(list, self.value(content["values"]))
-            flat = object_array(items) if dtype.hasobject else np.array(items, dtype)
+            flat = object_array(items) if dtype.hasobject else np.array(items, _inline_dtype(dtype)).astype(dtype)
         return flat.reshape(content["shape"])
 
     def _file(self, route: str) -> Path | str:
