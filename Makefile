@@ -78,7 +78,7 @@ bench: .venv-bench/installed .venv-tfx/installed .venv-release/$(RELEASE)
 	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python --release-python .venv-release/bin/python $(ARGS)
 
 load: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks.load
+	.venv-bench/bin/python -m benchmarks.load $(ARGS)
 
 $(UV):
 	$(PYTHON) -m venv .venv-uv

@@ -50,6 +50,11 @@ nav:
       - tensorflow.md
       - scaling.md
       - extending.md
+  - In production:
+      - models.md
+      - tflite.md
+      - server.md
+      - grpc.md
   - Reference:
       - command-line.md
       - types.md
