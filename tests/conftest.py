@@ -13,6 +13,7 @@ from feedline.engine import sizing
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_USAGE_STATS_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", MPLBACKEND="agg")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OMP_WAIT_POLICY="PASSIVE")  # torch's threads would spin on busy cores.
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=long searches further, with new examples each time.
 settings.register_profile(
