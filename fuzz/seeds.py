@@ -112,6 +112,7 @@ SEEDS = {
     "pickle": _pickles,
     "tensor": lambda: [
         tensor_proto.serialize(np.eye(2), "float64"),
+        *(tensor_proto.serialize_listed(np.array([-1, 300]).astype(d), d) for d in ("int16", "float16", "complex64")),
         tensor_proto.serialize(np.array([b"a"], object), "bytes"),
     ],
     "npy": _arrays,
