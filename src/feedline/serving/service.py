@@ -14,6 +14,7 @@ import contextlib
 import json
 import logging
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -100,6 +101,9 @@ class Service:
         except Exception as error:
             refusal = _refusal_for(error)
             outcome = refusal.reason
+            # These lead to the request's bytes, and are in cycles, which are collected only after dozens of requests.
+            traceback.clear_frames(error.__traceback__)
+            error.__cause__ = error.__context__ = None
             raise refusal from None
         finally:
             self._record(call, outcome)

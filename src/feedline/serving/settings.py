@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from feedline.core.errors import PlanError, brief, whole_number
+from feedline.core.limits import REQUEST_BYTES
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Settings:
     port: int = 8501
     grpc_port: int | None = None
     max_body: int = 16 << 20
-    max_decoded: int = 256 << 20
+    max_decoded: int = REQUEST_BYTES
     max_queue: int = 128
     max_batch: int = 64
     timeout: float = 30
