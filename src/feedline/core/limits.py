@@ -13,7 +13,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, brief
+
+_UNLIMITED = 2**62
 
 
 class Limit(NamedTuple):
@@ -26,7 +29,7 @@ class Limit(NamedTuple):
         text = os.environ.get(self.variable)
         try:
             if (number := int(float(text)) if text else self.default) > 0:
-                return min(number, 2**62)
+                return min(number, _UNLIMITED)
         except (ValueError, OverflowError):
             pass
         raise PlanError(f"{self.variable} must be a positive number, like 8e9, not {brief(text)}.")
@@ -53,23 +56,62 @@ REQUEST_BYTES = 256 << 20
 
 @dataclass
 class Budget:
-    """What one call of a model may decode to."""
+    """The bytes that a request may decode to. Once it is passed it stays so, whoever catches the error."""
 
     most: int
     spent: float = 0
 
+    @property
+    def is_passed(self) -> bool:
+        return self.spent > self.most
+
+    def passed(self) -> DataError:
+        fact = f"with it, the request decodes to more than {self.most:,} bytes"
+        remedy = "Send fewer or smaller instances, or raise the limit: --max-decoded, or max_decoded= of Predictor."
+        return DataError(fact, remedy=remedy)._for_all()
+
 
 _budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+request_budget = _budget.get
 
 
 @contextlib.contextmanager
-def for_request(most_bytes: int) -> Iterator[None]:
+def for_request(most_bytes: int | None) -> Iterator[None]:
     """Limits what all the instances together decode to, on this thread, until the block ends.
 
-    Passing it is a DataError, raised before the memory is taken. Each block starts from nothing.
+    Passing it is a DataError, raised before the memory is taken. Each block starts from nothing. None lifts the limit.
     """
-    token = _budget.set(Budget(most_bytes))
+    token = _budget.set(None if most_bytes is None else Budget(most_bytes))
     try:
         yield
     finally:
         _budget.reset(token)
+
+
+def bytes_left() -> int:
+    """Outside a request, more than anything has."""
+    budget = _budget.get()
+    return _UNLIMITED if budget is None else max(int(budget.most - budget.spent), 0)
+
+
+def spend(size: float) -> None:
+    """Counts bytes against the request, if there is one. Call it before taking them."""
+    if budget := _budget.get():
+        budget.spent += size
+        if budget.is_passed:
+            raise budget.passed()
+
+
+def afford(size: float) -> None:
+    """Like `spend`, for bytes that are soon given back, or are counted later."""
+    if size > bytes_left():
+        spend(size)
+
+
+def spend_rows(shapes: Array, item_bytes: float = 1) -> None:
+    """Like `spend`, for an array of each of these shapes. Raises RowError for the one that passes the limit."""
+    if budget := _budget.get():
+        sizes, left = shapes.prod(axis=1, dtype=float) * item_bytes, budget.most - budget.spent
+        budget.spent += float(sizes.sum())
+        if budget.is_passed:
+            raise budget.passed()._in_row((sizes.cumsum() > left).argmax())

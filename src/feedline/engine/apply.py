@@ -15,6 +15,7 @@ from feedline.core.dtypes import Array, describe
 from feedline.core.errors import DataError, RowError, is_system_fault, map_rows
 from feedline.core.threads import Cancelled, this_thread
 from feedline.core.values import collect, collect_whole, keep, split_whole, whole
+from feedline.engine.budget import within_budget
 from feedline.engine.call import Call, generators, random_keys
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
@@ -40,7 +41,7 @@ def applied(call: Call, chunk: Chunk, run: Run) -> Chunk:
 
 
 def _guarded(call: Call, work: Stage, outputs: Types, run: Run) -> Stage:
-    work = leaving_holes(work, outputs) if call.tolerant else work
+    work = within_budget(call, leaving_holes(work, outputs) if call.tolerant else work, outputs)
     paths = [name for name, spec in zip(call.inputs, call.input_types, strict=True) if spec.dtype == "path"]
 
     def stage(chunk: Chunk) -> Chunk:

@@ -12,6 +12,7 @@ from feedline.core.errors import PlanError
 from feedline.exporting.checks import TOLERANCE
 from feedline.exporting.each_row import on_each_row
 from feedline.exporting.graph import FAILURES, Columns, ServingGraph, is_independent, verify, verify_inputs
+from feedline.exporting.growth import growths_of
 from feedline.exporting.outputs import KEY, LABEL, Outputs, bound_to_output, check_free, check_scores, sizes_name
 from feedline.exporting.plan import ServingPlan, defaults_of
 from feedline.exporting.runtimes.tensorflow import call_model, save_functions
@@ -114,6 +115,7 @@ def write_saved_model(served: Served, plans: Mapping[str, ServingPlan], folder: 
         inputs={name: {given.name: str(given.wire) for given in plan.inputs} for name, plan in plans.items()},
         defaults={name: defaults_of(plan.inputs) for name, plan in plans.items()},
         padded={name: each.padded for name, each in signatures.items()},
+        growth={name: {key: vars(each) for key, each in growths_of(plan).items()} for name, plan in plans.items()},
     )
 
 
@@ -123,9 +125,6 @@ def _verify_signature(served: Served, plan: ServingPlan, trials: list[Trial], fu
     function = function if plain == plan else served.signature(ServingGraph(plain)).function
     key = {KEY: tf.constant([""])} if KEY in function.structured_input_signature[1] else {}
     verify(plain, trials, lambda request: function(**key | request), served.as_trained, TOLERANCE, subject)
-
-
-_save = save_functions
 
 
 def serving_input_fn(plan: ServingPlan, selection: Selection) -> Callable[[], Any]:

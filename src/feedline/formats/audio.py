@@ -13,7 +13,7 @@ from feedline.core import _native
 from feedline.core.columns import Jagged, Strings, as_jagged, concatenate
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, brief, map_rows, warn
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.limits import DECODED_VALUES, afford, bytes_left, spend
 from feedline.formats.containers import CUT_SHORT, container_of, damaged, files_in
 from feedline.formats.ffmpeg_audio import DEMUXERS, Piece, decode_frames
 from feedline.formats.mp3 import Stream, mp3_streams
@@ -45,7 +45,8 @@ def decode_audio(files: Strings, channel: int = MEAN, to_rate: int | None = None
     wavs = _Pcm(files.data, _native.describe_wavs(*files.spans).reshape(-1, 8))
     if not wavs.infos[:, 0].any():
         return wavs.converted(slice(None), channel, to_rate)
-    data, infos = _native.decode_flacs(*files.spans, DECODED_VALUES.value)
+    # One with more than its share of a request's limit is left to libsndfile, below, where it is counted first.
+    data, infos = _native.decode_flacs(*files.spans, _most_samples(len(files)))
     if not (flacs := _Pcm(data, infos.reshape(-1, 8))).infos[:, 0].any():
         return flacs.converted(slice(None), channel, to_rate)
 
@@ -63,6 +64,10 @@ def decode_audio(files: Strings, channel: int = MEAN, to_rate: int | None = None
 
     samples, rates = zip(*map_rows(one, range(len(files))), strict=True)
     return Clips(as_jagged(concatenate(samples)), np.concatenate(rates))
+
+
+def _most_samples(files: int = 1) -> int:
+    return min(DECODED_VALUES.value, bytes_left() // (4 * files))
 
 
 def is_whole_wav(content: Any, frames: int) -> bool:
@@ -95,6 +100,7 @@ def _joined(pieces: Iterator[Piece], channel: int) -> tuple[Array, int]:
     total = 0
     for samples, rate, _ in pieces:
         DECODED_VALUES.check(total := total + samples.size, "the audio has")
+        spend(samples.nbytes)
         parts.append(pick(samples, channel))
         rates.append(rate)
         if rate != rates[0] or parts[-1].shape[1:] != parts[0].shape[1:]:
@@ -162,13 +168,16 @@ def _read_all(file: Any) -> Array:
     parts: list[Array] = []
     at_once, total = _FRAMES_AT_ONCE * 16 // max(file.channels, 16), 0
     # MP3 is read whole: soundfile seeks between reads, which disturbs that decoder.
-    at_once = min(file.frames + 1, DECODED_VALUES.value // file.channels + 1 if file.format == "MP3" else at_once)
+    at_once = min(file.frames + 1, _most_samples() // file.channels + 1 if file.format == "MP3" else at_once)
+    stated = file.frames * file.channels * (file.frames < UNKNOWN_LENGTH)
+    afford(4 * stated)
     if file.subtype.startswith("MPEG"):
         file.seek(0)  # As soundfile.read does; that decoder's rounding depends on it.
     while not parts or len(parts[-1]) == at_once:
         parts.append(file.read(at_once, "float32", always_2d=True))
         total += parts[-1].size
-        DECODED_VALUES.check(max(total, file.frames * file.channels * (file.frames < UNKNOWN_LENGTH)), "the audio has")
+        DECODED_VALUES.check(max(total, stated), "the audio has")
+        afford(4 * total)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 

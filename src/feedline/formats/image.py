@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import io
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ import numpy as np
 from feedline.core import _native
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, FeedlineWarning, brief, how_to_add, require, warn
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.limits import DECODED_VALUES, spend
 
 ZEROS_KEPT = 2  # Of those that end a scan, when padding is taken off: its code may itself end in some.
 _FRAMES, _SCAN = (0xC0, 0xC2), 0xDA
@@ -41,7 +42,8 @@ _FOR_FLOATS = "Image(dtype='float32') is for a TIFF of floats. For floats of ano
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Named, because Pillow would otherwise hand a PostScript file to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-_BITS_PER_SAMPLE, _ORIENTATION = 258, 274
+_BITS_PER_SAMPLE, _ORIENTATION, _TILE_SIDES = 258, 274, (322, 323)
+_LINE_BYTES = 32  # For each row and column: Pillow's pointers, and the weights of a resize.
 
 _UNDOING = dict(
     enumerate(
@@ -157,6 +159,7 @@ def decode_image(content: bytes, how: Decoding) -> Array:
         image = pillow.open(io.BytesIO(content), formats=_FORMATS)
         image.decodermaxblock = len(content)  # So that it takes the GIL once, and not for each 64 kB.
         DECODED_VALUES.check(image.width * image.height * channels, "the image has")
+        spend(_bytes_to_decode(image, how))
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # A camera's MPO adds only previews.
             remedy = "Decode it in a function of your own."
             raise DataError(f"expected one picture, found {image.n_frames}", remedy=remedy)
@@ -188,6 +191,14 @@ def decode_image(content: bytes, how: Decoding) -> Array:
     except Exception as error:  # Each of Pillow's decoders has its own way to fail.
         raise DataError(f"cannot decode the image ({error})") from None
     return np.asarray(image, dtype).reshape(image.height, image.width, channels)
+
+
+def _bytes_to_decode(image: Any, how: Decoding) -> int:
+    """A tile may be larger than its picture, and a resize holds the old height at the new width."""
+    tile = math.prod(int(image.tag_v2.get(tag, 0)) for tag in _TILE_SIDES) if image.format == "TIFF" else 0
+    pixels = max(image.height * max(image.width, how.size[1] if how.size else 0), tile)
+    each = max(len(image.getbands()), 4 * _is_deep(image), how.channels * np.dtype(how.dtype).itemsize)
+    return int(pixels * each + (image.height + image.width) * _LINE_BYTES)
 
 
 def _upright(image: Any, operations: Any) -> Any:
@@ -228,6 +239,7 @@ def _float_tiff(content: bytes, how: Decoding) -> Array:
         with tifffile.TiffFile(io.BytesIO(content)) as file:
             page = file.pages.first
             DECODED_VALUES.check(page.size, "the image has")
+            spend(max(page.size, math.prod(page.chunks)) * 4)
             is_as_asked = page.dtype in ("float16", "float32") and page.samplesperpixel == how.channels
             if (
                 not is_as_asked

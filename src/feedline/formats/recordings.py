@@ -18,7 +18,7 @@ from feedline.core.columns import Strings, empty
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError
 from feedline.core.lazy import LazyModule
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.limits import DECODED_VALUES, afford, spend
 from feedline.formats.audio import decode_audio
 from feedline.formats.audio_seeking import Access, Seeking, Unsure, access_to, opening
 from feedline.formats.samples import frames_behind, pick, resample_stretch
@@ -77,6 +77,7 @@ class Recording:
             return self._resampled(stretch, rate)
         shape = len(stretch), *self._resampled(stretch[:1], rate).shape[1:]
         DECODED_VALUES.check(math.prod(shape), "the audio has")
+        afford(4 * math.prod(shape))
         samples = empty(shape, np.dtype(np.float32))
         for start in range(0, len(stretch), _BLOCK):
             samples[start : start + _BLOCK] = self._resampled(stretch[start : start + _BLOCK], rate)
@@ -89,6 +90,7 @@ class Recording:
     def _frames(self, stretch: range) -> Array:
         if self._access:
             DECODED_VALUES.check(len(stretch) * self._access.channels, "the segment has")
+            spend(4 * len(stretch) * self._access.channels)
             samples = None
             with contextlib.suppress(DataError, Unsure, soundfile.LibsndfileError), opening(self._file) as opened:
                 samples = self._access.read(opened, stretch)

@@ -30,15 +30,18 @@ def is_saved_model(folder: str) -> bool:
     return exists(os.path.join(folder, MODEL_FILE))
 
 
-def write_note(folder: str, is_independent: bool, *, inputs: Table, defaults: Table, padded: Table) -> None:
+def write_note(
+    folder: str, is_independent: bool, *, inputs: Table, defaults: Table, padded: Table, growth: Table
+) -> None:
     """
     Args:
         is_independent: Whether the answer for an instance is the same whatever others come with it.
         inputs: The type of each input.
-        defaults: Those of the inputs, as a request would carry them. A note may lack this, and `padded`.
+        defaults: Those of the inputs, as a request would carry them. A note may lack this, and those below.
         padded: From each padded output to the one that has its sizes.
+        growth: How much each input decodes to.
     """
-    tables = {"inputs": inputs, "defaults": defaults, "padded": padded}
+    tables = {"inputs": inputs, "defaults": defaults, "padded": padded, "growth": growth}
     os.makedirs(os.path.dirname(os.path.join(folder, _NOTE_FILE)))
     with open(os.path.join(folder, _NOTE_FILE), "w") as file:
         json.dump({"version": _NOTE_VERSION, **tables, "independent": is_independent}, file)

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -15,12 +16,13 @@ import numpy as np
 from feedline.core.columns import empty
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, plural, require
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.limits import DECODED_VALUES, afford, bytes_left, request_budget, spend
 from feedline.core.threads import this_thread
 
 # Named, because others, such as playlists, would make FFmpeg open further files and URLs.
 _OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,gif,ivf", "protocol_whitelist": "none"}
 _WITHOUT_DISPLAY_TIMES = ("avi", "asf", "mpeg")  # Their times follow the order of decoding.
+_PIXEL_BYTES = 24  # A decoder may hold 16 frames to refer to, at a byte and a half.
 _MISSING_SECONDS = 0.5  # By which the last frame may fall short of the stated end.
 
 
@@ -47,6 +49,8 @@ def decode_clip(file: BinaryIO, count: int, stride: int, place: float | None) ->
             frames = (frame for packet in container.demux(track) for frame in _decoded(packet))
             return _stacked(itertools.islice(frames, numbers.start, numbers.stop, stride), count)
     except (av.FFmpegError, OverflowError, OSError, ValueError, _Missed) as error:
+        if getattr(error, "errno", None) == errno.ENOMEM:  # In a request, this is how FFmpeg refuses too many pixels.
+            spend(math.inf)
         is_seek_to_nowhere = getattr(error, "errno", errno.EINVAL) == errno.EINVAL
         if isinstance(error, DataError) or not (is_seek_to_nowhere or isinstance(error, av.FFmpegError)):
             raise
@@ -61,13 +65,17 @@ def _damaged(reason: str) -> DataError:
 @contextlib.contextmanager
 def _opened(file: BinaryIO) -> Iterator[tuple[Any, Any]]:
     file.seek(0)
-    with require("av", "av").open(file, "r", container_options=_OPTIONS, metadata_errors="replace") as container:
+    # FFmpeg decodes some frames as it opens a file, and a later one may be larger than the header says.
+    limit = {"max_pixels": str(min(bytes_left() // _PIXEL_BYTES, 2**31 - 1))} if request_budget() else {}
+    av = require("av", "av")
+    with av.open(file, "r", options=limit, container_options=_OPTIONS, metadata_errors="replace") as container:
         track = container.streams.best("video")
         if track is None or track.codec_context is None:
             raise DataError("the file has no video track that PyAV can decode")
         DECODED_VALUES.check(track.width * track.height * 3, "a frame has")
+        afford(track.width * track.height * _PIXEL_BYTES)
         track.codec_context.thread_count = 1  # The run's workers are the threads.
-        track.codec_context.options = {"err_detect": "crccheck+explode"}
+        track.codec_context.options = {"err_detect": "crccheck+explode"} | limit
         yield container, track
 
 
@@ -146,6 +154,7 @@ def _stacked(frames: Iterator[Any], count: int) -> Array:
         if clip is None:
             size, turns = (frame.width, frame.height), round(frame.rotation / 90)
             DECODED_VALUES.check(count * frame.width * frame.height * 3, "the clip has")
+            spend(count * frame.width * frame.height * 3)
             clip = empty((count, *(size if turns % 2 else size[::-1]), 3), np.dtype(np.uint8))
         pixels = converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
         clip[number] = np.rot90(pixels, turns) if turns else pixels

@@ -16,7 +16,7 @@ from feedline.core.chunk import Chunk, Origins
 from feedline.core.columns import Column, Jagged, Listed, as_dense, as_jagged, empty, offsets_of, trusted_ragged
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, unknown_column, whole_number
-from feedline.core.limits import PADDED_BYTES
+from feedline.core.limits import PADDED_BYTES, request_budget, spend_rows
 from feedline.core.schema import ColumnType, Schema, write_shape
 from feedline.core.values import fill_value
 from feedline.engine.op import ENDLESS, Description, Op, Regroup, Scheduler
@@ -381,6 +381,9 @@ def _targets(shapes: Array, cuts: Cuts, rule: Rule, element_bytes: int) -> list[
             error = PADDED_BYTES.passed(f"padding its batch to {write_shape(target)} would take")
             row = start + shapes[start:stop].max(axis=1).argmax()
             raise RowError(row, error.fact, remedy=f"Use smaller batches, or ragged=True. {error.remedy}")
+    if request_budget():  # Only the padding is new. A mask has a value even where a row has none.
+        padded = np.repeat(np.maximum(targets, 1).prod(axis=1, dtype=float), [stop - start for start, stop in cuts])
+        spend_rows((padded - shapes.prod(axis=1))[:, None], element_bytes)
     return targets
 
 

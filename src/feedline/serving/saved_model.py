@@ -14,9 +14,11 @@ from google.protobuf import json_format
 from tensorflow.core.protobuf import saved_model_pb2
 
 from feedline.core.errors import DataError, brief
+from feedline.core.limits import for_request
 from feedline.formats.requests import parse_json
 from feedline.formats.saved_model import read_note
 from feedline.frameworks.tensorflow.graph import nodes_of
+from feedline.serving.graph_limit import GraphLimit
 from feedline.serving.model import Arrays, Model, Signature, Spec
 from feedline.steps.graph import graph_message
 
@@ -39,8 +41,17 @@ class _GraphSignature(Signature):
         defaults = note.get("defaults", {}).get(name, {})
         self.defaults = {key: parse_json({"value": value})["value"] for key, value in defaults.items()}
         self.padded = note.get("padded", {}).get(name, {})
+        graph = function.graph.as_graph_def()
+        scopes = [graph.node, *(inner.node_def for inner in graph.library.function)]
+        self._limit = GraphLimit(scopes, list(self.inputs), note.get("growth", {}).get(name))
+
+    def run_instances(self, instances: list[Arrays], *, blame: bool = True) -> list[Arrays]:
+        self._limit.spend_on_instances(instances)
+        with for_request(None):  # They are counted once, in however many calls they are run.
+            return super().run_instances(instances, blame=blame)
 
     def run(self, inputs: Arrays) -> Arrays:
+        self._limit.spend_on_tensors(inputs)
         try:
             tensors = {name: tf.constant(v, tf.string if v.dtype.hasobject else None) for name, v in inputs.items()}
             outputs = self._function(**tensors)

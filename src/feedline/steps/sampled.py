@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Listed, Strings, as_strings
+from feedline.core.dtypes import NUMPY_DTYPES
 from feedline.core.errors import DataError, PlanError, RowError, map_rows
+from feedline.core.limits import afford, request_budget
 from feedline.core.schema import ColumnType, Schema
 from feedline.core.values import collect, infer_type
 from feedline.engine.step import Decoder, Output, naming_files
@@ -86,6 +89,9 @@ class Sampled(Decoder):
 
     def _column(self, values: list[Any], spec: ColumnType, name: str | None) -> Column:
         try:
+            if request_budget():  # A declared dtype may be wider than the files'.
+                sizes = (getattr(value, "size", 1) * NUMPY_DTYPES[spec.dtype].itemsize for value in values)
+                map_rows(afford, itertools.accumulate(sizes))
             return collect(values, spec, self._is_declared)
         except RowError as error:
             if not self._is_declared:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Literal
 
 from feedline.core.errors import DataError
 from feedline.core.lazy import pa
-from feedline.core.limits import INFLATED_BYTES
+from feedline.core.limits import INFLATED_BYTES, request_budget, spend
 
 Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
 
@@ -51,6 +51,7 @@ def decompressed(content: bytes) -> bytes:
     pieces, size = [], 0
     for piece in inflate(io.BytesIO(content), compression):
         INFLATED_BYTES.check(size := size + len(piece), "it inflates to")
+        spend(len(piece))
         if size <= _INFLATED_ON_TRUST:  # The rest is only counted at first, so that a refusal costs no memory.
             pieces.append(piece)
     if size <= _INFLATED_ON_TRUST:
@@ -175,7 +176,20 @@ def zip_members(content: bytes) -> dict[str, bytes]:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
             if sum(member.file_size for member in members) <= INFLATED_BYTES.value:
-                return {member.filename: archive.read(member) for member in members}
+                return {member.filename: _unzipped(archive, member) for member in members}
+    except DataError:
+        raise
     except Exception as error:  # zipfile lets through whatever its decompressors and parsers raise.
         raise DataError(f"the zip archive is damaged or cut short ({error})") from None
     raise INFLATED_BYTES.passed("it inflates to")
+
+
+def _unzipped(archive: Any, member: Any) -> bytes:
+    """Unless it is given a size, zipfile inflates past the stated one. For bzip2 and LZMA, it always does."""
+    import zipfile
+
+    if request_budget() and member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise DataError("in a request, the files in a zip archive must be stored or deflated")
+    spend(member.file_size)
+    with archive.open(member) as file:
+        return bytes(file.read(member.file_size + 1))

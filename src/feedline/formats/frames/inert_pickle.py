@@ -18,6 +18,7 @@ import numpy as np
 
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError
+from feedline.core.limits import spend
 
 TRUST = "If you trust whoever made the file, pass trusted=True. Unpickling can then run any code."
 
@@ -29,6 +30,8 @@ _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT4U: 4,
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
+
+_OBJECT_BYTES = 128  # What an opcode of one byte may make.
 
 # Each builder gets the call's arguments and state, already built.
 Builders = dict[str, Callable[[tuple[Any, ...], Any], Any]]
@@ -74,6 +77,7 @@ def _check_sizes(content: bytes) -> None:
     """The unpickler allocates whatever a length or a memo's index claims, before it looks for the data."""
     at, stop, put, long_put = 0, *(code[0] for code in (pickle.STOP, pickle.PUT, pickle.LONG_BINPUT))
     while (code := content[at]) != stop:
+        spend(_OBJECT_BYTES)
         size, start = _ARGUMENTS[code], at + 1
         if size >= 0:
             at = start + size
@@ -132,6 +136,7 @@ def _from_buffer(data: Any, dtype: np.dtype[Any], shape: Any, order: str) -> Arr
     if not isinstance(dtype, np.dtype):
         raise TypeError("an array without a dtype")
     flat = np.frombuffer(_bytes(data), dtype)  # This refuses objects.
+    spend(flat.nbytes)  # Many arrays may be made of the same bytes.
     return flat.astype(dtype.newbyteorder("=")).reshape(shape, order="F" if order == "F" else "C")
 
 

@@ -14,7 +14,9 @@ import numpy as np
 from feedline.core.dtypes import NUMBERS, Array, cast, describe, inexact, object_array
 from feedline.core.errors import DataError, FeedlineWarning, PlanError, RowError, brief, suggestion, warn
 from feedline.core.lazy import LazyModule, pa, pq
+from feedline.core.limits import spend
 from feedline.core.schema import Schema
+from feedline.formats.frames.sizes import spend_on_feather, spend_on_parquet, spend_on_table
 from feedline.formats.tables.csv import check_totals, read_table
 from feedline.formats.tables.dialect import CsvOptions
 from feedline.formats.text import decode_text
@@ -27,6 +29,7 @@ _ARGUMENTS = ("names", "schema", "header", "delimiter", "quotes", "decimal", "en
 
 # Protocol 2 and later state their number. The two before it begin by naming a class.
 _PICKLE_STARTS = (b"\x80", b"ccopy_reg\n", b"ccopyreg\n", b"cpandas")
+_CSV_GROWTH = 16  # A cell of two bytes becomes a string, a number, and a copy of that.
 _MISSING = "Mend it, or pass missing='keep', missing='drop' or a number to fill in."
 
 
@@ -97,16 +100,20 @@ def _parse(content: bytes, trusted: bool, csv: CsvOptions) -> Any:
 
         return pd.read_pickle(io.BytesIO(content)) if trusted else read_pickle(content)
     if content.startswith(b"PAR1"):
+        spend_on_parquet(content)
         return _from_arrow(pq.read_table(io.BytesIO(content), use_threads=False, page_checksum_verification=True))
     if content.startswith((b"ARROW1", b"FEA1")):
+        spend_on_feather(content)
         return _from_arrow(feather.read_table(io.BytesIO(content), use_threads=False))
     if re.match(rb".?[\x01-\x08\x0e-\x1f]", content):
         raise DataError(f"expected a pickle, Parquet, Feather or CSV file, found one that starts with {content[:12]!r}")
+    spend(_CSV_GROWTH * len(content))
     return _read_csv(content, csv)
 
 
 def _from_arrow(table: Any) -> Any:
     """Arrow makes floats of whole numbers beside a null. Where that may round them, they get a nullable dtype."""
+    spend_on_table(table)
     frame, nullable = table.to_pandas(), {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     if any(column.null_count and column.type in nullable for column in table.columns):
         exact = table.to_pandas(types_mapper=nullable.get)

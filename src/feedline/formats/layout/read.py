@@ -9,9 +9,11 @@ import numpy as np
 from feedline.core.columns import Column, Dense, Jagged, Strings, as_dense, as_jagged, concatenate, gather, offsets_of
 from feedline.core.dtypes import NUMPY_DTYPES, Array, decode_texts
 from feedline.core.errors import RowError, brief, plural
+from feedline.core.limits import spend_rows
 from feedline.core.schema import write_shape
 from feedline.formats.layout.fields import REST, Fields, Group, Value, evaluate, fixed_size, schema_of
 
+_REPETITION_BYTES = 64  # For its place, owner and shape, while it is read.
 FOR_EXTRA_BYTES = "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True."
 _SHORT = "The file is cut short, or the layout or its byte order is wrong."
 _MOST_ELEMENTS = 2**48  # Counting a size of zero as one; NumPy cannot shape even an empty array beyond some limit.
@@ -193,6 +195,7 @@ def _even_repetitions(group: Group, cursor: _Cursor, counts: Array | None) -> _R
             return None
         raise _too_few_bytes(present, strides, counts)
     counts = fitting if counts is None else counts
+    spend_rows(counts[:, None], _REPETITION_BYTES)
     owners = np.repeat(np.arange(len(counts)), counts)
     numbers = np.arange(len(owners)) - offsets_of(counts)[owners]
     each = cursor.of(owners)

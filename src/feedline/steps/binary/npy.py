@@ -16,6 +16,7 @@ from feedline.core import _native
 from feedline.core.columns import Dense, Jagged, Strings
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, plural
+from feedline.core.limits import afford
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType, Schema, write_shape
 from feedline.engine.step import ANY_FILE_NAME, Output
@@ -148,6 +149,7 @@ def _array(content: bytes) -> Array:
         needed, present = math.prod(shape) * dtype.itemsize, len(content) - start
         if needed != present:
             raise DataError(f"expected {plural(needed, 'byte')} for {dtype}{list(shape)}, found {present:,}")
+        afford(0 if needed else 8 * math.prod(shape))  # Empty strings take no bytes in the file.
         return _plain(np.ndarray(shape, dtype, content, start, order="F" if fortran_order else "C"))
     except DataError:
         raise

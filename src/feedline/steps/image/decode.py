@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, cast
@@ -12,6 +13,7 @@ import numpy as np
 from feedline.core.columns import Column, Jagged, Strings, empty
 from feedline.core.dtypes import NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, map_rows, one_of, require, whole_number
+from feedline.core.limits import spend
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
@@ -125,6 +127,7 @@ class Image(Decoder):
         def shape_of(row: int) -> tuple[int, ...]:
             nonlocal held
             if shape := plain_jpeg_shape(contents.view(row), most_pixels):
+                spend(math.prod(shape))
                 return shape
             decoded[row] = self._by_pillow(contents.view(row))
             held += decoded[row].nbytes

@@ -45,6 +45,8 @@ class Fused(Kernel):
     scaling: tuple[float, ...] = ()
     is_planar: bool = False
 
+    _spends = True
+
     def output_type(self, *_: Any, **__: Any) -> ColumnType:
         raise NotImplementedError("It is made after the plan's types are known.")
 

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.core.columns import as_jagged
 from feedline.core.dtypes import Array, cast
 from feedline.core.errors import PlanError, RowError, brief
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.limits import DECODED_VALUES, spend_rows
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
 from feedline.engine.step import Kernel, Output, Rows, one_or_all
@@ -41,7 +41,7 @@ class Geometric(Kernel):
         _only_picks: Whether they just crop within the picture, and flip. Then it can join an earlier one.
     """
 
-    _gives_views, _only_picks, _needs_sizes = True, False, True
+    _gives_views, _only_picks, _needs_sizes, _spends = True, False, True, True
 
     @abstractmethod
     def _motion(self, sizes: Array, keys: Keys) -> Motion:
@@ -82,6 +82,8 @@ class Geometric(Kernel):
             largest = np.maximum(motion.length[:, 0], sizes[:, 0]) * motion.length[:, 1] * 3.0
             if (is_over := largest > np.maximum(DECODED_VALUES.value, sizes.prod(axis=1) * 3)).any():
                 raise DECODED_VALUES.passed(f"after {self._label()}, the image would have")._in_row(is_over.argmax())
+            if motion.filters:
+                spend_rows(np.column_stack([sizes[:, 0], motion.length[:, 1]]), 3)
         except RowError as error:
             raise error.moved(field=field) from None
         return motion

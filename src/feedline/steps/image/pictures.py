@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core.columns import Column, Dense, Jagged, as_jagged, empty, offsets_of
 from feedline.core.dtypes import Array, is_real
 from feedline.core.errors import PlanError, RowError, brief, warn, whole_number
+from feedline.core.limits import spend_rows
 from feedline.core.schema import MEANINGS, ColumnType, write_shape
 
 CHANNELS = (1, 3, 4)
@@ -139,6 +140,7 @@ class Pictures(NamedTuple):
         """A column for the same frames at other sizes; and for each frame, its start, size and place in that."""
         shapes, counts = self.shapes.copy(), self.counts
         shapes[:, self.axis :][:, :2] = sizes
+        spend_rows(shapes, np.dtype(dtype).itemsize)
         out = Jagged(empty([shapes.prod(axis=1).sum()], np.dtype(dtype)), shapes)
         rows = np.repeat(np.arange(len(counts)), counts)
         values_before = (np.arange(len(rows)) - offsets_of(counts)[rows]) * self.channels
