@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +15,7 @@ from feedline.core.schema import ColumnType
 
 Tensor = Any
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these.
+_for_lite = ContextVar("for_lite", default=False)
 
 
 class _TensorFlow:
@@ -25,7 +28,23 @@ class _TensorFlow:
 tf: Any = _TensorFlow()
 
 
+@contextlib.contextmanager
+def tracing_for_lite() -> Iterator[None]:
+    """What is traced in the block is meant for LiteRT, which has fewer ops, no Assert, and no float64 arithmetic."""
+    token = _for_lite.set(True)
+    try:
+        yield
+    finally:
+        _for_lite.reset(token)
+
+
+def is_for_lite() -> bool:
+    return _for_lite.get()
+
+
 def tf_dtype(dtype: str) -> Any:
+    if dtype == "float64" and is_for_lite():
+        return tf.float32
     return tf.string if dtype in STRINGS else tf.as_dtype(plain_dtype(dtype))
 
 
@@ -61,11 +80,20 @@ class Context:
 
         The message is left in parts, because joining them would cost time for each good record.
         """
+        if is_for_lite():
+            return _gathered_if(condition, tf.convert_to_tensor(value))
         message = [*self.place, *([f"`{self.field}`:"] if self.field else []), *fact]
         holds = condition if condition.shape.rank == 0 else tf.reduce_all(condition)
         check = tf.raw_ops.Assert(condition=holds, data=list(map(tf.convert_to_tensor, message)), summarize=8)
         with tf.control_dependencies([] if check is None else [check]):
             return tf.identity(value)
+
+
+def _gathered_if(condition: Tensor, value: Tensor) -> Tensor:
+    """LiteRT's converter drops an Assert without a word, but its interpreter stops at an index that is out of range."""
+    if (known := tf.get_static_value(condition)) is not None and known.all():
+        return value
+    return tf.gather(tf.expand_dims(value, 0), tf.cast(~tf.reduce_all(condition), tf.int32))
 
 
 def length_of(strings: Tensor) -> Tensor:
@@ -74,6 +102,18 @@ def length_of(strings: Tensor) -> Tensor:
 
 def shape_of(tensor: Tensor) -> Tensor:
     return tf.shape(tensor, tf.int64)
+
+
+def sizes_of(tensor: Tensor) -> list[Tensor]:
+    """By index, since LiteRT cannot unstack int64."""
+    shape = shape_of(tensor)
+    return [shape[axis] for axis in range(tensor.shape.rank)]
+
+
+def floor_divided(sizes: Tensor, divisor: Any) -> Tensor:
+    """LiteRT cannot divide int64."""
+    dtype = tf.int32 if is_for_lite() else tf.int64
+    return tf.cast(tf.cast(sizes, dtype) // tf.cast(divisor, dtype), tf.int64)
 
 
 def piece(data: Tensor, start: Any, size: Any) -> Tensor:
@@ -130,6 +170,8 @@ def graph_message(error: Any) -> str:
 
 
 def padded_to(value: Tensor, shape: Tensor, fill: object) -> Tensor:
+    if value.dtype in (tf.int8, tf.int16) and is_for_lite():  # It pads these only as quantized values.
+        return tf.cast(padded_to(tf.cast(value, tf.int32), shape, fill), value.dtype)
     gaps = tf.cast(shape, tf.int32) - tf.shape(value)
     return tf.pad(
         value,

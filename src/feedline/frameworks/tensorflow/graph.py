@@ -16,7 +16,7 @@ from feedline.engine.step import Decoder, Kernel, Step
 from feedline.formats.mistyped import FIRST_PAIRS, MOST_PAIRS, complaint, is_ordinary, tests_for
 from feedline.ops.batch import Rule
 from feedline.ops.stand_ins import calls_for_graph
-from feedline.steps.graph import Context, Tensor, padded_to, shape_of, tf_dtype
+from feedline.steps.graph import Context, Tensor, floor_divided, padded_to, shape_of, sizes_of, tf_dtype
 
 as_written: Callable[[Any], Any] = tf.autograph.experimental.do_not_convert
 
@@ -77,6 +77,7 @@ def _calling(function: Any, values: Sequence[Any]) -> Any:
 
 def _held_to(spec: ColumnType, context: Context, value: Any) -> Tensor:
     value = tf.convert_to_tensor(value)
+    value = tf.cast(value, tf_dtype("float64")) if value.dtype == tf.float64 else value  # For LiteRT, to float32.
     if value.dtype != tf_dtype(spec.dtype) or not value.shape.is_compatible_with(spec.shape):
         raise PlanError(
             f"Expected {spec} from the graph for {context.field!r}, found {value.dtype.name} of shape {value.shape}."
@@ -234,7 +235,7 @@ def finish_batch(rule: Rule, context: Context, batch: Tensor, shapes: Tensor) ->
         alike = shapes[:, first:] == shape_of(batch)[1 + first :]
         batch = context.checked(batch, alike, "the records of a batch differ in shape. Use pad= or ragged=True")
         return {rule.name: tf.RaggedTensor.from_tensor(batch, shapes[:, 0]) if first else batch}
-    target = tf.unstack(shape_of(batch), batch.shape.rank)
+    target = sizes_of(batch)
     for i, axis in enumerate(rule.axes):
         longest = target[axis + 1]
         if rule.pad_to:
@@ -243,7 +244,7 @@ def finish_batch(rule: Rule, context: Context, batch: Tensor, shapes: Tensor) ->
                 tf.constant(rule.pad_to[i], tf.int64), longest <= rule.pad_to[i], fact, longest
             )
         elif rule.pad_multiple:
-            target[axis + 1] = -(-longest // rule.pad_multiple[i]) * rule.pad_multiple[i]
+            target[axis + 1] = -floor_divided(-longest, rule.pad_multiple[i]) * rule.pad_multiple[i]
     columns = {rule.name: padded_to(batch, tf.stack(target), rule.fill) if rule.pad_to or rule.pad_multiple else batch}
     columns[rule.sizes_name] = shapes[:, rule.axes[0]] if len(rule.axes) == 1 else shapes
     if rule.mask:

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.core.dtypes import Array
 from feedline.core.public import public
-from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.graph import Context, Tensor, tf, tf_dtype
 from feedline.steps.image.geometric import Geometric, Keys, Sides, by, check_crop_fits
 from feedline.steps.image.motion import View
 from feedline.steps.image.pictures import Size, checked_size, size_pair
@@ -42,4 +42,5 @@ class CenterCrop(Geometric):
     def _graph(self, context: Context, *values: Tensor) -> tuple[Tensor, ...]:
         size, length = size_in_graph(context, values), size_pair(self.size)
         size = context.checked(size, size >= length, f"expected at least {by(length)} pixels to crop from, found", size)
-        return cropped_in_graph(context, values, tf.cast(tf.round((size - length) / 2), tf.int64), length)
+        offset = tf.round(tf.cast(size - length, tf_dtype("float64")) / 2)
+        return cropped_in_graph(context, values, tf.cast(offset, tf.int64), length)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.dtypes import Array
 from feedline.core.public import public
-from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.graph import Context, Tensor, floor_divided, tf
 from feedline.steps.image.geometric import Geometric, Keys, Sides
 from feedline.steps.image.motion import View, method_named
 from feedline.steps.image.pictures import Size, checked_size
@@ -53,5 +53,5 @@ class Resize(Geometric):
     def _graph(self, context: Context, *values: Tensor) -> tuple[Tensor, ...]:
         size = size_in_graph(context, values)
         is_pair = isinstance(self.size, tuple)
-        scaled = tf.constant(self.size, tf.int64) if is_pair else size * self.size // tf.reduce_min(size)
+        scaled = tf.constant(self.size, tf.int64) if is_pair else floor_divided(size * self.size, tf.reduce_min(size))
         return resized_in_graph(context, values, size, scaled, self.method)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.limits import DECODED_VALUES
 from feedline.core.schema import ColumnType
-from feedline.steps.graph import Context, Tensor, shape_of, tf
+from feedline.steps.graph import Context, Tensor, sizes_of, tf, tf_dtype
 from feedline.steps.image.pictures import height_axis, is_picture
 
 _WEIGHT_BITS = 22  # As in native/image_kernels.h.
@@ -18,9 +18,7 @@ _WEIGHT_BITS = 22  # As in native/image_kernels.h.
 def size_in_graph(context: Context, values: Sequence[Tensor]) -> Tensor:
     """The height and width that all the pictures must have."""
     pairs = zip(values, context.types, strict=True)
-    size, *others = (
-        tf.stack(tf.unstack(shape_of(value))[height_axis(spec) :][:2]) for value, spec in pairs if is_picture(spec)
-    )
+    size, *others = (tf.stack(sizes_of(value)[height_axis(spec) :][:2]) for value, spec in pairs if is_picture(spec))
     for other in others:
         size = context.checked(size, size == other, "expected pictures of one size, found", size, "and", other)
     return context.checked(size, size > 0, "expected a picture, found no pixels")
@@ -51,9 +49,8 @@ def cropped_in_graph(
         if not is_picture(spec):
             return _moved(value, spec, tf.ones(2, tf.float64), -tf.cast(tf.reverse(offset, [0]), tf.float64), length)
         before, after = spec.rank + height_axis(spec), -2 - height_axis(spec)
-        return tf.slice(
-            value, tf.pad(offset, [[before, after]]), tf.constant([*[-1] * before, *length, *[-1] * after], tf.int64)
-        )
+        starts = tf.pad(tf.cast(offset, tf.int32), [[before, after]])
+        return tf.slice(value, starts, [*[-1] * before, *length, *[-1] * after])
 
     return tuple(map(cropped, values, context.types))
 
@@ -70,7 +67,7 @@ def _nearest(value: Tensor, spec: ColumnType, size: Tensor, scaled: Tensor) -> T
 
 def _filtered(value: Tensor, spec: ColumnType, size: Tensor, scaled: Tensor, method: str) -> Tensor:
     """With antialiasing, TensorFlow's filters are Pillow's, but it would round uint8 otherwise."""
-    *outer, height, width, channels = tf.unstack(shape_of(value))
+    *outer, height, width, channels = sizes_of(value)
     frames = tf.reshape(value, [-1, height, width, channels])
 
     def in_passes(first: int) -> Tensor:
@@ -85,12 +82,13 @@ def _filtered(value: Tensor, spec: ColumnType, size: Tensor, scaled: Tensor, met
         if "int" in spec.dtype:
             result = tf.clip_by_value(tf.round(result), np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
     result = tf.reshape(tf.cast(result, value.dtype), [*outer, scaled[0], scaled[1], channels])
-    return tf.ensure_shape(result, [*spec.shape[:-3], None, None, spec.shape[-1]])
+    result.set_shape([*spec.shape[:-3], None, None, spec.shape[-1]])
+    return result
 
 
 def _one_pass(frames: Tensor, axis: int, size: Tensor, scaled: Tensor, method: str) -> Tensor:
     """In the whole numbers of native/images.cpp. It goes tap by tap, so that it holds little more than its result."""
-    pixels, weights = _taps(tf.cast(size, tf.float64), tf.cast(scaled, tf.float64), method)
+    pixels, weights = _taps(tf.cast(size, tf_dtype("float64")), tf.cast(scaled, tf_dtype("float64")), method)
     weights = tf.reshape(weights, [tf.shape(weights)[0], -1, *[1] * (3 - axis)])
 
     def weighed(tap: Tensor) -> Tensor:
@@ -118,7 +116,7 @@ def _taps(size: Tensor, scaled: Tensor, method: str) -> tuple[Tensor, Tensor]:
     x = tf.abs((pixels - centres + 0.5) * (1 / stretch))
     cubic = tf.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (((x - 5) * x + 8) * x - 4))
     is_used = (pixels < ends) & (x < (2 if method == "bicubic" else 1))
-    shares = (cubic if method == "bicubic" else 1 - x) * tf.cast(is_used, tf.float64)
+    shares = (cubic if method == "bicubic" else 1 - x) * tf.cast(is_used, x.dtype)
     weights = shares / tf.cumsum(shares)[-1] * 2**_WEIGHT_BITS
     return tf.cast(tf.minimum(pixels, size - 1), tf.int32), tf.cast(weights + 0.5 * tf.sign(weights), tf.int32)
 

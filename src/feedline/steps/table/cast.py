@@ -134,7 +134,7 @@ class Cast(Kernel):
         if value.dtype.is_floating and result.dtype.is_floating:
             is_kept = tf.math.is_finite(result) | ~tf.math.is_finite(value)
         else:
-            signs = [tf.cast(each, tf.float64) < 0 for each in (value, result)]
+            signs = [tf.cast(each, tf_dtype("float64")) < 0 for each in (value, result)]
             is_kept = (tf.cast(result, value.dtype) == value) & (signs[0] == signs[1])
         return context.checked(result, is_kept, f"expected {spec.dtype}, found a value that it cannot hold")
 

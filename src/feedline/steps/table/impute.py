@@ -17,7 +17,7 @@ from feedline.core.errors import PlanError, RowError, brief, warn
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, default_of
 from feedline.engine.step import Kernel, Output, Rows, one_or_all
-from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.graph import Context, Tensor, tf, tf_constant
 from feedline.steps.table.fitting import ByPosition, Fittable, Names, fit_each, nothing_to_fit, read_into
 from feedline.steps.table.numbers import remedy_for, widened, widened_in_graph
 
@@ -158,12 +158,12 @@ class Impute(Kernel):
         if self._widens(given):
             is_missing = value == tf.constant(_MARK, value.dtype)
             present = widened_in_graph(context, tf.where(is_missing, tf.zeros_like(value), value), "float64")
-            return tf.where(is_missing, self._held_by("float64"), present)
+            return tf.where(is_missing, tf_constant(self._held_by("float64"), "float64"), present)
         if value.dtype == tf.string:
             return tf.where(value == "", tf.constant(self.value), value)
         if not value.dtype.is_floating:
             return value
-        return tf.where(tf.math.is_nan(value), self._held_by(given.dtype), value)
+        return tf.where(tf.math.is_nan(value), tf_constant(self._held_by(given.dtype), given.dtype), value)
 
 
 def _plain(value: Any) -> Any:

@@ -37,7 +37,7 @@ def widened(column: Jagged, dtype: str, name: str | None) -> Array:
 
 def widened_in_graph(context: Context, value: Tensor, dtype: str) -> Tensor:
     if _may_round(value.dtype.name, dtype):
-        real = tf.cast(value, tf.float64)
+        real = tf.cast(value, tf_dtype("float64"))
         # The largest numbers round up to one beyond the range, and some processors cast that back to the largest.
         is_kept = (tf.cast(real, value.dtype) == value) & (real < np.float64(value.dtype.max))
         value = context.checked(real, is_kept, f"expected {dtype}, found a whole number that it cannot hold")

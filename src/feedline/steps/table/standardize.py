@@ -12,7 +12,7 @@ from feedline.core.errors import whole_number
 from feedline.core.public import public
 from feedline.core.schema import MOST_DIMENSIONS, ColumnType
 from feedline.engine.step import Kernel
-from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.graph import Context, Tensor, tf, tf_dtype
 
 _EPSILON = 1e-7  # That of wav2vec 2.0. Silence then stays silence.
 
@@ -57,7 +57,8 @@ class Standardize(Kernel):
         return out
 
     def _graph(self, context: Context, value: Tensor) -> Tensor:
-        centred = tf.cast(value, tf.float64)
-        centred -= tf.reduce_mean(centred, self.axis, keepdims=True)
+        centred = tf.cast(value, tf_dtype("float64"))
+        for _ in range(1 if centred.dtype == tf.float64 else 2):  # The second takes out the rounding of the first.
+            centred -= tf.reduce_mean(centred, self.axis, keepdims=True)
         variance = tf.reduce_mean(centred**2, self.axis, keepdims=True)
         return tf.cast(centred * tf.math.rsqrt(variance + _EPSILON), tf.float32)
