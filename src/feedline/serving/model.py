@@ -140,5 +140,5 @@ class Model(ABC):
             raise DataError(f"the model has no signature {brief(name)}", remedy=remedy)
         for field, spec in self.signatures[name].inputs.items():
             if spec.dtype not in (*NUMBERS, "bytes"):
-                raise DataError(f"JSON cannot carry a tensor of {spec.dtype}", field=field)
+                raise DataError(f"a request cannot carry a tensor of {spec.dtype}", field=field)
         return self.signatures[name]
