@@ -95,6 +95,8 @@ def _module(runtime: str) -> Any:
     # Each is read once, when its library is imported.
     if runtime == "onnx":
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    if library == "torch" and "torch" not in sys.modules:  # Threads that spin would take the cores from the server.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if file == "keras" and "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = library
     require(library, extra)

@@ -14,7 +14,7 @@ from feedline.core.lazy import is_from
 from feedline.core.schema import Schema
 
 Batch = Mapping[str, Array]
-# From a batch's columns to one array, a list of arrays or a dict of them. Any thread may call it.
+# From a batch's columns to one array, a tuple of arrays or a dict of them. Any thread may call it.
 Predict = Callable[[Batch], Any]
 
 USE_PREDICTOR = "Serve it from your own program, with Predictor.of(model, ...), which takes any callable."
@@ -43,11 +43,20 @@ def predicting(run: Callable[[Batch], Any], input_errors: tuple[type[Exception],
 
 def map_outputs(function: Callable[[Any, Any], Any], result: Any) -> Any:
     """Gives it each output's name or number, and its value. The containers become plain ones, without Nones."""
+    outputs: Any
     if isinstance(result, Mapping):
-        return {name: function(name, value) for name, value in result.items() if value is not None}
-    if isinstance(result, tuple) or (isinstance(result, list) and all(getattr(each, "ndim", 0) for each in result)):
-        return [function(number, value) for number, value in enumerate(result) if value is not None]
-    return function(0, result)
+        outputs = {name: function(name, value) for name, value in result.items() if value is not None}
+    elif isinstance(result, tuple) or (isinstance(result, list) and any(map(_is_array, result))):
+        outputs = tuple(function(number, value) for number, value in enumerate(result) if value is not None)
+    else:  # A list of plain values has one for each instance.
+        return function(0, result)
+    if not outputs:
+        raise not_an_array(0, result)
+    return outputs
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, np.generic)
 
 
 def not_an_array(name: Any, value: Any) -> PlanError:

@@ -65,10 +65,14 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
     if not isinstance(model, keras.Model) or not model.built:
         raise PlanError(f"Only a keras.Model that is built can be stored. {USE_PREDICTOR}")
     try:
-        config = keras.saving.serialize_keras_object(model)
+        config = {"class_name": type(model).__name__, "module": type(model).__module__, "config": model.get_config()}
         if own := next(_own_code(config), None):
             raise ValueError(f"it needs the code of {own}, which a server does not have")
-        model.save(os.path.join(folder, _FILE))
+        bare = type(model).from_config(config["config"])  # Without the loss, and the optimizer's state.
+        if not bare.built:
+            bare.build_from_config(model.get_build_config())
+        bare.set_weights(model.get_weights())
+        bare.save(os.path.join(folder, _FILE))
     except (TypeError, ValueError, NotImplementedError) as error:
         raise PlanError(f"Cannot store the Keras model: {gist(error)}.\n{USE_PREDICTOR}") from None
 
@@ -84,7 +88,7 @@ def _own_code(config: Any) -> Iterator[str]:
                 yield config["config"]
         elif kind and str(module).split(".")[0] != "keras":
             yield kind
-        config = [value for key, value in config.items() if key != "compile_config"]
+        config = list(config.values())
     for each in config if isinstance(config, list | tuple) else ():
         yield from _own_code(each)
 

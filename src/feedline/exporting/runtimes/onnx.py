@@ -13,7 +13,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from feedline.core.columns import Ragged
-from feedline.core.dtypes import plain_array, plain_dtype
+from feedline.core.dtypes import Array, plain_array
 from feedline.core.errors import DataError, PlanError, plural, require, suggestion
 from feedline.core.schema import Schema, fits, write_shape
 from feedline.exporting.runtimes.calling import Batch, Predict, gist, predicting, refuse_columns
@@ -32,31 +32,20 @@ class _Session:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ONLY_FATAL
         # Its threads would go on spinning after a call, on the cores that the server needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self._inputs = {each.name: each for each in self._session.get_inputs()}
         self._columns = _matched(list(self._inputs), selection)
         self._outputs = [each.name for each in self._session.get_outputs()]
         self._takes_one_row = any(each.shape[:1] == [1] for each in self._inputs.values())
+        for name, each in self._inputs.items():
+            if each.shape and isinstance(size := each.shape[0], int) and size != 1:
+                remedy = "Write the file again, with the first size dynamic."
+                raise PlanError(f"The ONNX model's input {name!r} takes only batches of {size}. {remedy}")
         for each in self._session.get_outputs():
             if not each.type.startswith("tensor("):
                 hint = " For scikit-learn, convert with options={'zipmap': False}." if "map(" in each.type else ""
                 raise PlanError(f"The ONNX model's output {each.name!r} is a {each.type}, not a tensor.{hint}")
-
-    def check(self, types: Schema, examples: Sequence[Batch]) -> None:
-        refuse_columns(types, "ONNX Runtime", ("bytes",))
-        for name, column in self._columns.items():
-            kind = self._inputs[name].type.removeprefix("tensor(").removesuffix(")")
-            dtype = _DTYPES.get(kind, kind)
-            shape = tuple(size if isinstance(size, int) else None for size in self._inputs[name].shape)
-            takes = f"The ONNX model's input {name!r} is {dtype}{write_shape(shape)}"
-            if dtype != plain_dtype(types[column].dtype).replace("path", "text"):
-                raise PlanError(f"{takes}, but {column!r} is {types[column]}. Convert it, with a Cast step.")
-            if shape and shape[0] not in (None, 1):
-                raise PlanError(f"{takes}, so it takes only batches of {shape[0]}. Write it with that size dynamic.")
-            for found in (example[column].shape for example in examples):
-                if shape and not fits(found, shape):  # An unknown rank also has no sizes.
-                    raise PlanError(f"{takes}, but a batch of one record has {column!r} as {write_shape(found)}.")
 
     def __call__(self, columns: Batch) -> Any:
         feed = {name: _fed(column, columns[column]) for name, column in self._columns.items()}
@@ -71,6 +60,8 @@ class _Session:
         try:
             return self._session.run(self._outputs, feed)
         except _RUN_ERRORS as error:
+            for name, value in feed.items():
+                _check_fit(self._inputs[name], self._columns[name], value)
             raise ValueError(_message(error)) from None
 
 
@@ -78,8 +69,18 @@ def _fed(name: str, column: Any) -> Any:
     if isinstance(column, Ragged):
         raise PlanError(f"{name!r} is ragged, which ONNX Runtime cannot take. Batch with pad= instead.")
     if column.dtype.hasobject and column.size and isinstance(column.flat[0], bytes):  # It would take their repr.
-        raise PlanError(f"{name!r} is bytes, which ONNX Runtime cannot take. Make text or numbers of it first.")
+        raise DataError(f"{name!r} is bytes, but ONNX Runtime takes only text and numbers")
     return plain_array(column)
+
+
+def _check_fit(taken: Any, column: str, value: Array) -> None:
+    """ONNX Runtime's own message has neither the column nor the whole shape."""
+    kind = taken.type.removeprefix("tensor(").removesuffix(")")
+    dtype, found = _DTYPES.get(kind, kind), "text" if value.dtype.hasobject else value.dtype.name
+    shape = tuple(size if isinstance(size, int) else None for size in taken.shape)
+    if dtype != found or (shape and not fits(value.shape, shape)):  # An unknown rank also has no sizes.
+        takes = f"the ONNX model's input {taken.name!r} is {dtype}{write_shape(shape)}"
+        raise DataError(f"{takes}, but {column!r} is {found}{write_shape(value.shape)}")
 
 
 def _message(error: Exception) -> str:
@@ -120,7 +121,8 @@ def live(model: Any, selection: Selection) -> Predict:
 
 def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Batch], folder: str) -> None:
     path, target = os.fsdecode(model), os.path.join(folder, _FILE)
-    _opened(path, selection).check(types, examples)
+    refuse_columns(types, "ONNX Runtime", ("bytes",))
+    _opened(path, selection)
     copies = {target: path}
     graph = require("onnx", "onnx").load(path, format="protobuf", load_external_data=False)
     for name in set(map(os.path.normpath, _data_files(graph))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,12 @@ _INPUT_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, tf.e
 
 
 def call_model(model: Any, x: Any) -> Any:
-    return model(x, training=False) if hasattr(model, "layers") else model(x)
+    try:
+        return model(x, training=False) if hasattr(model, "layers") else model(x)
+    except (TypeError, NotImplementedError) as error:
+        if re.search(r"SymbolicTensor|symbolic tf\.Tensor", str(error)):  # As JAX, torch and NumPy say it.
+            raise PlanError(f"The model does not take TensorFlow's tensors: {gist(error)}.\n{USE_PREDICTOR}") from error
+        raise
 
 
 def save_functions(model: Any, functions: Mapping[str, Any], folder: str) -> None:
@@ -82,8 +88,8 @@ def _flat_function(model: Any, selection: Selection) -> Callable[..., dict[str, 
         result = map_outputs(_checked_output, call_model(model, selection.arrange(columns)))
         if isinstance(result, dict):
             return {f"dict_{number}_{name}": value for number, (name, value) in enumerate(result.items())}
-        if isinstance(result, list):
-            return {f"list_{number}_": value for number, value in enumerate(result)}
+        if isinstance(result, tuple):
+            return {f"tuple_{number}_": value for number, value in enumerate(result)}
         return {"sole_0_": result}
 
     return function
@@ -99,7 +105,7 @@ def _structured(outputs: Mapping[str, Tensor]) -> Any:
     parts = sorted(((*key.split("_", 2), value.numpy()) for key, value in outputs.items()), key=lambda p: int(p[1]))
     if parts[0][0] == "dict":
         return {name: value for _, _, name, value in parts}
-    return tuple(part[-1] for part in parts) if parts[0][0] == "list" else parts[0][-1]
+    return tuple(part[-1] for part in parts) if parts[0][0] == "tuple" else parts[0][-1]
 
 
 def _predicting(function: Any, selection: Selection) -> Predict:

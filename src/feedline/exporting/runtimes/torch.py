@@ -152,10 +152,7 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
     flat, device = _Flat(_unwrapped(module), selection), _device_of(module)
     largest = max(examples, key=lambda example: sum(example[name].size for name in selection.columns))
     arguments = tuple(_traceable(largest[name], types[name].shape).to(device) for name in selection.columns)
-    open_sizes = tuple(
-        {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(types[name].shape) if size is None}
-        for name in selection.columns
-    )
+    open_sizes = tuple(_open_sizes(types[name].shape) for name in selection.columns)
     try:
         with _evaluation(module), torch.no_grad():
             program = torch.export.export(flat, arguments, dynamic_shapes=(open_sizes,), strict=False)
@@ -169,7 +166,16 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
     except Exception as error:  # Tracing runs the user's code.
         if isinstance(error, PlanError | OSError) or is_system_fault(error):
             raise
-        raise PlanError(f"torch.export cannot export the model for {types}: {gist(error)}.\n{USE_PREDICTOR}") from error
+        found = re.search(r"You marked (\S+) as dynamic but your code specialized it", str(error))
+        cause = f"its code makes a constant of {found[1]}, as int() and len() do" if found else gist(error)
+        cause = _with_column_names(cause, selection)
+        raise PlanError(f"torch.export cannot export the model for {types}: {cause}.\n{USE_PREDICTOR}") from error
+
+
+def _open_sizes(shape: tuple[int | None, ...]) -> dict[int, Any]:
+    """Any model must take any batch. Another size may be one that it fixes, though the column's type does not."""
+    dim = torch.export.Dim
+    return {axis: dim.AUTO if axis else dim.DYNAMIC for axis, size in enumerate(shape) if size is None}
 
 
 def _traceable(column: Any, shape: tuple[int | None, ...]) -> Any:
@@ -195,7 +201,7 @@ def load(folder: str, selection: Selection) -> Predict:
                 flat = forward(*[torch.from_numpy(plain_array(columns[name]).copy()) for name in selection.columns])
         except AssertionError as error:
             raise ValueError(_with_column_names(str(error), selection)) from None
-        return map_outputs(lambda _, place: flat[place], tuple(places) if isinstance(places, list) else places)
+        return map_outputs(lambda _, place: flat[place], places)
 
     return predicting(run)
 
@@ -211,5 +217,6 @@ def _bare_forward(module: Any) -> Any:
 
 
 def _with_column_names(message: str, selection: Selection) -> str:
-    message = re.sub(r"columns_(\d+)\.size\(\)", lambda found: f"{selection.columns[int(found[1])]}.shape", message)
+    sizes = r"(?:columns_|L\['columns'\]\[)(\d+)\]?\.size\(\)"
+    message = re.sub(sizes, lambda found: f"{selection.columns[int(found[1])]}.shape", message)
     return message.replace("Guard failed:", "it was exported for")
