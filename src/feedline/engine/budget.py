@@ -21,18 +21,22 @@ from feedline.engine.call import Call
 from feedline.engine.sizing import Stage
 from feedline.engine.step import Decoder, Kernel
 
-_TOKEN_BYTES = 256  # What a tokenizer holds while it works, for each byte of a text whose words are short.
+_TOKEN_BYTES = 64  # What a tokenizer holds while it works, for each byte of a text whose words are short.
 
 
 def within_budget(call: Call, work: Stage, outputs: Types) -> Stage:
-    types = [spec for spec in outputs.values() if spec and not call.on_batches]
+    step = call.function
+    keeps_sizes = isinstance(step, Kernel) and not isinstance(step, Decoder) and not step._spends
+    known = [spec for spec in outputs.values() if spec and not call.on_batches]
+    known = [spec for spec in known if keeps_sizes or None not in spec.shape]
 
     def stage(chunk: Chunk) -> Chunk:
         if (budget := request_budget()) is None:
             return work(chunk)
         before = budget.spent
         try:
-            spend_rows(_expected_bytes(call, types, chunk)[:, None])
+            if known:
+                spend_rows(_expected_bytes(known, chunk.columns[call.inputs[0]], call.input_types[0])[:, None])
         except RowError as fault:
             return empty_chunk(chunk.until(fault.moved(field=call.inputs[0])).error)
         expected, budget.spent = budget.spent, before
@@ -46,21 +50,19 @@ def within_budget(call: Call, work: Stage, outputs: Types) -> Stage:
     return stage
 
 
-def _expected_bytes(call: Call, types: Sequence[ColumnType], chunk: Chunk) -> Array:
-    """For each row. The sizes that a result's type leaves open are taken to be the last such of the first input."""
-    step, given, column = call.function, call.input_types[0], chunk.columns[call.inputs[0]]
-    keeps_sizes = isinstance(step, Kernel) and not isinstance(step, Decoder) and not step._spends
+def _expected_bytes(results: Sequence[ColumnType], column: Column, given: ColumnType) -> Array:
+    """For each row. The sizes that a result's type leaves open are taken to be the last such of the input."""
     axes = [axis for axis, size in enumerate(given.shape) if size is None]
-    total = np.zeros(len(chunk))
-    for spec in types:
+    total = np.zeros(len(column))
+    for spec in results:
         size, unknown = fixed_bytes(spec), spec.shape.count(None)
-        if not unknown:
-            total += size
-        elif keeps_sizes and axes:
+        if unknown and axes:
             total += as_jagged(column).shapes[:, axes[-unknown:]].prod(axis=1, dtype=float) * size
-        elif keeps_sizes and given.dtype in STRINGS and not given.shape:
+        elif unknown and given.dtype in STRINGS and not given.shape:
             texts = as_strings(column, given.dtype != "bytes")
             total += (texts.ends - texts.starts) * _TOKEN_BYTES
+        else:
+            total += size
     return total
 
 

@@ -98,7 +98,7 @@ def _after(step: Any, size: _Size, result: ColumnType) -> _Size:
         return (
             size if not result.shape else _sized(size._replace(factor=size.factor / (fixed_bytes(result) or 1)), result)
         )
-    elif isinstance(step, Resize) and size.measure == PIXEL:
+    elif isinstance(step, Resize) and size.measure in (PIXEL, VALUE):
         _Size(growth, EDGE, 1).add(growth.passing, TAP_BYTES)
         if isinstance(step.size, int):
             growth.side, size = max(growth.side or 0, step.size), _Size(growth, RESIZED, 1)

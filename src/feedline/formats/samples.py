@@ -12,7 +12,7 @@ from feedline.core.columns import Jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural
 from feedline.core.lazy import LazyModule
-from feedline.core.limits import DECODED_VALUES
+from feedline.core.limits import DECODED_VALUES, spend, spend_rows
 
 _signal = LazyModule("scipy.signal")
 
@@ -36,12 +36,21 @@ def ratio(from_rate: int, to_rate: int) -> tuple[int, int]:
     return up, down
 
 
-@functools.lru_cache(maxsize=16)
-def _resampler(up: int, down: int) -> _native.Resampler:
-    """With SciPy's default filter, rounded as it rounds it."""
+def low_pass(up: int, down: int) -> Array:
+    """SciPy's default filter, rounded as it rounds it."""
     term = max(up, down)
     taps = np.asarray(_signal.firwin(20 * term + 1, 1 / term, window=("kaiser", 5.0)), np.float32)
-    return _native.Resampler(up, down, taps * np.float32(up))
+    return taps * np.float32(up)
+
+
+@functools.lru_cache(maxsize=16)
+def _resampler(up: int, down: int) -> _native.Resampler:
+    return _native.Resampler(up, down, low_pass(up, down))
+
+
+def filter_bytes(up: int, down: int) -> int:
+    """While it is designed, in float64. A header of 44 bytes can ask for the largest."""
+    return 8 * 20 * max(up, down)
 
 
 def resampled_length(frames: int, from_rate: int, to_rate: int) -> int:
@@ -74,6 +83,7 @@ def convert(data: Array, forms: Array, channel: int, rates: Array, to_rates: Arr
         own = (rates == rates[row]) & (to_rates == to_rates[row])
         try:
             up, down = ratio(int(rates[row]), int(to_rates[row]))
+            spend(filter_bytes(up, down))
         except DataError as error:
             raise error._in_row(row) from None
         clips[own, 5], clips[own, 8], left = len(filters), -(-frames[own] * up // down), left & ~own
@@ -81,6 +91,7 @@ def convert(data: Array, forms: Array, channel: int, rates: Array, to_rates: Arr
     shapes = np.column_stack([clips[:, 8], channels] if channel == ALL else [clips[:, 8]])
     if filters and (is_huge := (clips[:, 5] >= 0) & (shapes.prod(axis=1) > DECODED_VALUES.value)).any():
         raise _too_long(to_rates[is_huge.argmax()]).moved(is_huge.argmax())
+    spend_rows(shapes, 4)
     return Jagged(_native.convert_clips(data, clips, channel, filters), shapes)
 
 
@@ -104,6 +115,7 @@ def resample_stretch(samples: Array, origin: int, stretch: range, from_rate: int
     channels = math.prod(samples.shape[1:])
     if len(stretch) * channels > DECODED_VALUES.value:
         raise _too_long(to_rate)
+    spend(4 * len(stretch) * channels + filter_bytes(*ratio(from_rate, to_rate)))
     clip = np.array([0, len(samples), channels, 4, 1, 0, origin, stretch.start, len(stretch)], np.int64)
     data = np.ascontiguousarray(samples).reshape(-1).view(np.uint8)
     values = _native.convert_clips(data, clip, ALL, [_resampler(*ratio(from_rate, to_rate))])

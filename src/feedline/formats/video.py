@@ -6,7 +6,6 @@ import contextlib
 import errno
 import functools
 import itertools
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -16,7 +15,7 @@ import numpy as np
 from feedline.core.columns import empty
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, plural, require
-from feedline.core.limits import DECODED_VALUES, afford, bytes_left, request_budget, spend
+from feedline.core.limits import DECODED_VALUES, afford, request_budget, spend
 from feedline.core.threads import this_thread
 
 # Named, because others, such as playlists, would make FFmpeg open further files and URLs.
@@ -49,8 +48,6 @@ def decode_clip(file: BinaryIO, count: int, stride: int, place: float | None) ->
             frames = (frame for packet in container.demux(track) for frame in _decoded(packet))
             return _stacked(itertools.islice(frames, numbers.start, numbers.stop, stride), count)
     except (av.FFmpegError, OverflowError, OSError, ValueError, _Missed) as error:
-        if getattr(error, "errno", None) == errno.ENOMEM:  # In a request, this is how FFmpeg refuses too many pixels.
-            spend(math.inf)
         is_seek_to_nowhere = getattr(error, "errno", errno.EINVAL) == errno.EINVAL
         if isinstance(error, DataError) or not (is_seek_to_nowhere or isinstance(error, av.FFmpegError)):
             raise
@@ -59,6 +56,9 @@ def decode_clip(file: BinaryIO, count: int, stride: int, place: float | None) ->
 
 def _damaged(reason: str) -> DataError:
     remedy = "Copy the file again, or leave such files out with skip_errors()."
+    if budget := request_budget():  # FFmpeg refuses too many pixels as it does damage.
+        most = budget.most // _PIXEL_BYTES
+        remedy = f"Or its frames have about {most:,} pixels or more, and need a higher --max-decoded, or max_decoded=."
     return DataError(f"the file is no video, or is cut short or damaged ({reason})", remedy=remedy)
 
 
@@ -66,7 +66,8 @@ def _damaged(reason: str) -> DataError:
 def _opened(file: BinaryIO) -> Iterator[tuple[Any, Any]]:
     file.seek(0)
     # FFmpeg decodes some frames as it opens a file, and a later one may be larger than the header says.
-    limit = {"max_pixels": str(min(bytes_left() // _PIXEL_BYTES, 2**31 - 1))} if request_budget() else {}
+    budget = request_budget()
+    limit = {"max_pixels": str(min(budget.most // _PIXEL_BYTES, 2**31 - 1))} if budget else {}
     av = require("av", "av")
     with av.open(file, "r", options=limit, container_options=_OPTIONS, metadata_errors="replace") as container:
         track = container.streams.best("video")
@@ -154,10 +155,11 @@ def _stacked(frames: Iterator[Any], count: int) -> Array:
         if clip is None:
             size, turns = (frame.width, frame.height), round(frame.rotation / 90)
             DECODED_VALUES.check(count * frame.width * frame.height * 3, "the clip has")
-            spend(count * frame.width * frame.height * 3)
+            afford(count * frame.width * frame.height * 3)
             clip = empty((count, *(size if turns % 2 else size[::-1]), 3), np.dtype(np.uint8))
         pixels = converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
         clip[number] = np.rot90(pixels, turns) if turns else pixels
         if number == count - 1:
+            spend(clip.nbytes)  # Only now, since a clip that is missed is sought again.
             return clip
     raise _Missed("some of its frames are missing")

@@ -71,14 +71,17 @@ class GraphLimit:
     def _measures(self, growth: Growth, value: Array) -> dict[str, float]:
         strings = list(value.flat) if value.dtype.hasobject else []
         measures = defaultdict[str, float](float, {INSTANCE: 1, VALUE: sum(map(len, strings)) or value.size})
+        is_picture = growth.side and not strings and value.ndim >= 3
+        pictures = [(math.prod(value.shape[:-3]), *value.shape[-3:-1])] if is_picture else []
         for content in (each for string in strings for each in _within(string, self._unwrappers)):
             if PIXEL in growth.kept and (size := picture_size(content)):
-                frames, shorter, longer = size[0], *sorted(size[1:])
-                measures[PIXEL] += frames * shorter * longer
-                measures[RESIZED] += frames * (growth.side or 0) ** 2 * longer / max(shorter, 1)
-                measures[EDGE] += longer
+                pictures.append(size)
             if SAMPLE in growth.kept:
                 measures[SAMPLE] += max((_samples(*each, growth.rate) for each in wav_sizes(content)), default=0)
+        for frames, *sides in pictures:
+            measures[PIXEL] += frames * math.prod(sides)
+            measures[RESIZED] += frames * (growth.side or 0) ** 2 * max(sides) / max(min(sides), 1)
+            measures[EDGE] += max(sides)
         return measures
 
 
@@ -137,7 +140,7 @@ def _guessed(scopes: Sequence[Sequence[Any]], ops: set[str]) -> Growth:
     growth = Growth()
     for nodes in scopes:
         _read_settings(nodes, growth)
-    if ops & _IMAGE_OPS:
+    if growth.side or ops & _IMAGE_OPS:
         growth.kept |= {PIXEL: 3, RESIZED: 3}
         growth.passing |= {RESIZED: RESIZING_BYTES, EDGE: TAP_BYTES}
     if growth.rate or "DecodeWav" in ops or {"DecodeRaw", "RFFT"} <= ops:

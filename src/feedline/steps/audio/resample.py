@@ -12,7 +12,8 @@ from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.engine.step import Kernel
 from feedline.formats.samples import LARGEST_TERM, MOST_GROWTH, ratio, resample, resampled_length
-from feedline.steps.graph import Context, Tensor, shape_of, tf
+from feedline.steps.audio import lite_forms
+from feedline.steps.graph import Context, Tensor, is_for_lite, shape_of, tf
 
 MOST_SERVED_GROWTH = 24  # From 8 kHz to 192 kHz.
 _MOST_UNMARKED_CHANNELS = 8
@@ -27,7 +28,7 @@ class Resample(Kernel):
     from_rate: int
     to_rate: int
 
-    _rounds = True
+    _rounds = _spends = True
 
     def __post_init__(self) -> None:
         try:
@@ -46,8 +47,11 @@ class Resample(Kernel):
 
     def _graph(self, context: Context, samples: Tensor) -> Tensor:
         columns = tf.cast(samples if samples.shape.rank == 2 else samples[:, None], tf.float32)
-        rates = tf.constant(self.from_rate, tf.int64), tf.constant(self.to_rate, tf.int64)
-        result = resampled_in_graph(context, columns, *rates)
+        if is_for_lite():
+            result = lite_forms.resampled(columns, self.from_rate, self.to_rate)
+        else:
+            rates = tf.constant(self.from_rate, tf.int64), tf.constant(self.to_rate, tf.int64)
+            result = resampled_in_graph(context, columns, *rates)
         return result if samples.shape.rank == 2 else result[:, 0]
 
 

@@ -17,13 +17,15 @@ from feedline.core import _native
 from feedline.core.columns import Column, Jagged, as_jagged, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, one_of, warn, whole_number
+from feedline.core.limits import spend_rows
 from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
 from feedline.engine.step import Kernel
+from feedline.steps.audio import lite_forms
 from feedline.steps.audio.conventions import Convention, Framing, framing, mel_filters, usual_fft, window_weights
 from feedline.steps.audio.resample import check_mono, check_rate
-from feedline.steps.graph import Context, Tensor, tf
+from feedline.steps.graph import Context, Tensor, is_for_lite, tf
 from feedline.steps.table.transpose import Transpose
 
 _LARGEST_FFT = 1 << 16
@@ -41,7 +43,7 @@ class _Spectral(Kernel):
     fft: int | None
     convention: Convention
 
-    _rounds = _takes_sound = True
+    _rounds = _takes_sound = _spends = True
 
     def __post_init__(self) -> None:
         one_of(self.convention, "convention", get_args(Convention))
@@ -96,6 +98,7 @@ class _Spectral(Kernel):
         """With `length`, of the clips cut or padded to that. Of the silent frames at a clip's end, one is computed."""
         lengths = np.ascontiguousarray(clips.shapes[:, 0]) if length is None else np.full(len(clips), length, np.int64)
         frames, (plan, width, _) = self._frames(lengths), _plan(self)
+        spend_rows(frames[:, None], 4 * width)
         power, counts = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, lengths, frames)
         rows = self._finish(power.reshape(-1, width), counts).reshape(-1)
         if is_transposed or (counts < frames).any():
@@ -125,7 +128,10 @@ class _Spectral(Kernel):
     def _graph_power(self, frames: Tensor, count: Tensor) -> Tensor:
         if emphasis := self._framing.emphasis:
             frames -= tf.concat([frames[:, :1], frames[:, :-1]], 1) * emphasis
-        spectrum = tf.signal.rfft(frames * window_weights(self.convention, self.window), [self._fft])[:count]
+        frames *= window_weights(self.convention, self.window)
+        if is_for_lite():
+            return lite_forms.power_spectra(frames, self._fft)[:count]
+        spectrum = tf.signal.rfft(frames, [self._fft])[:count]
         return tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2
 
 
@@ -159,6 +165,8 @@ class _Fused(Kernel):
     step: _Spectral
     length: int | None = None
     is_transposed: bool = False
+
+    _spends = True
 
     def output_type(self, *_: Any, **__: Any) -> ColumnType:
         raise NotImplementedError("It is made after the plan's types are known.")
