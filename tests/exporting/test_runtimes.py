@@ -254,6 +254,15 @@ def test_torch_outputs_keep_their_structure(torch):
             assert_same(predict({"x": ones}), expected)
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_module_takes_any_length(torch, kind):
+    model = module_of(torch, lambda self, x: self.layer(x)[0])
+    model.layer = getattr(torch.nn, kind)(2, 3, batch_first=True)
+    predict = stored(model, "x", "x: float32[?, ?, 2]", {"x": numbers(1, 5, 2)})
+    for x in numbers(1, 1, 2), numbers(3, 40, 2):
+        assert_same(predict({"x": x}), model(torch.tensor(x)).detach().numpy())
+
+
 def test_an_exported_program_is_a_model_too(torch):
     model, batch = convolution(torch).eval(), {"x": numbers(3, 2, 9)}
     program = torch.export.export(model, (torch.ones(2, 2, 9),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import inspect
 import itertools
 import os
@@ -12,7 +13,7 @@ import threading
 import warnings
 import weakref
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -149,12 +150,14 @@ def _checked_output(name: Any, value: Any) -> Any:
 def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Batch], folder: str) -> None:
     refuse_columns(types, "an exported torch module", STRINGS)
     module = _as_module(model)
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise PlanError(f"torch.export does not take TorchScript. Export the module it was made of.\n{USE_PREDICTOR}")
     flat, device = _Flat(_unwrapped(module), selection), _device_of(module)
     largest = max(examples, key=lambda example: sum(example[name].size for name in selection.columns))
     arguments = tuple(_traceable(largest[name], types[name].shape).to(device) for name in selection.columns)
     open_sizes = tuple(_open_sizes(types[name].shape) for name in selection.columns)
     try:
-        with _evaluation(module), torch.no_grad():
+        with _evaluation(module), torch.no_grad(), _any_number_of_time_steps():
             program = torch.export.export(flat, arguments, dynamic_shapes=(open_sizes,), strict=False)
         if device.type != "cpu":
             from torch.export.passes import move_to_device_pass
@@ -170,6 +173,20 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
         cause = f"its code makes a constant of {found[1]}, as int() and len() do" if found else gist(error)
         cause = _with_column_names(cause, selection)
         raise PlanError(f"torch.export cannot export the model for {types}: {cause}.\n{USE_PREDICTOR}") from error
+
+
+@contextlib.contextmanager
+def _any_number_of_time_steps() -> Iterator[None]:
+    """Tracing would unroll an LSTM or a GRU, and so fix its length. Older releases of torch have no other way."""
+    with contextlib.ExitStack() as stack:
+        if importlib.util.find_spec("torch.export._patches"):
+            from torch.export import _patches
+
+            stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+            stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights|_check_is_size")  # Of its own code.
+        yield
 
 
 def _open_sizes(shape: tuple[int | None, ...]) -> dict[int, Any]:
