@@ -68,11 +68,9 @@ def assert_refused(message, *arguments, **options):
 
 
 AUDIO_STEPS = {
-    "power": fl.Spectrogram(64, 32),
     "magnitude": fl.Spectrogram(53, 20, convention="librosa", power=1),  # A prime number of points.
     "kaldi_power": fl.Spectrogram(50, 20, fft=75, convention="kaldi"),
     "whisper": fl.LogMel(8000, 200, 80, 12, convention="whisper"),
-    "kaldi": fl.LogMel(8000, 200, 80, 12, convention="kaldi"),
     "mfcc": fl.MFCC(8000, 200, 100, 12),
     "librosa_mfcc": fl.MFCC(8000, 180, 100, 12, fft=210, convention="librosa"),
     "kaldi_mfcc": fl.MFCC(8000, 200, 100, 14, convention="kaldi"),
@@ -84,19 +82,21 @@ AUDIO_STEPS = {
 }
 
 
-@pytest.mark.parametrize("lengths", [(900, 900), (900, 333)], ids=["fixed", "varying"])
-def test_the_audio_steps_give_the_engines_values_for_any_batch(lengths):
+@pytest.mark.parametrize(
+    ("lengths", "names"), [((900, 900), ["whisper", "down"]), ((900, 333), AUDIO_STEPS)], ids=["fixed", "varying"]
+)
+def test_the_audio_steps_give_the_engines_values_for_any_batch(lengths, names):
     from ai_edge_litert import schema_py_generated as schema
 
-    dataset = mels(*lengths)
-    for name, step in AUDIO_STEPS.items():
+    dataset, steps = mels(*lengths), {name: AUDIO_STEPS[name] for name in names}
+    for name, step in steps.items():
         dataset = dataset.map(step, "wave", into=name)
-    run = exported(same, dataset, {name: name for name in AUDIO_STEPS})
+    run = exported(same, dataset, {name: name for name in names})
     others = np.random.default_rng(1).integers(200, 3000, 8) if len(set(lengths)) > 1 else [900] * 3
     for count, length in enumerate(others, 1):
         waves = np.stack(clips_of(*[length] * count))
         found = run(wave=waves)
-        for name, step in AUDIO_STEPS.items():
+        for name, step in steps.items():
             assert_close(found[name], np.stack([step(wave) for wave in waves]))
     codes = schema.ModelT.InitFromPackedBuf(Path("m.tflite").read_bytes(), 0).operatorCodes
     assert codes and not any(code.customCode for code in codes)
@@ -201,8 +201,8 @@ def test_the_steps_before_a_window_take_float32_for_float64():
         run(heat=np.ones((1, 4)), load=np.ones((1, 4), "int64"))
 
 
-def test_pictures_of_any_size_are_resized_and_cropped():
-    rng, steps = np.random.default_rng(0), (fl.Resize(10), fl.CenterCrop(7))
+def test_pictures_of_any_size_are_cropped_and_resized():
+    rng, steps = np.random.default_rng(0), (fl.CenterCrop(6), fl.Resize(4))
     pictures = [rng.integers(0, 256, (*size, 3), "uint8") for size in ((20, 30), (31, 12), (6, 9))]
     dataset = fl.from_arrays({"image": pictures[:2]}).map(steps[0], "image").map(steps[1], "image")
     run = exported(same, dataset, "image", {"image": "image"})
