@@ -41,7 +41,11 @@ class Encoded(NamedTuple):
 def _decode_all(items: Sequence[Encoded]) -> Strings:
     """The results lie back to back, from the start of their data."""
     source = items[0].decoded if items else None
-    if source is not None and [item[:2] for item in items] == [(source, n) for n in range(len(source))]:
+    if (
+        source is not None
+        and len(source) == len(items)
+        and all(item[:2] == (source, n) for n, item in enumerate(items))
+    ):
         return source
 
     def decoded(item: Encoded) -> memoryview:

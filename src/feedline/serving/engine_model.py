@@ -90,9 +90,9 @@ def _specs(types: Mapping[str, ColumnType]) -> dict[str, Spec]:
 
 
 def _zeros(spec: Spec) -> Array:
-    """Long enough for most convolutions: a second of audio, or a small image."""
+    """Long enough for most convolutions: a second of audio, a small image, or a sentence."""
     shape = (spec.shape or ())[1:]
-    sizes = [size or (16_000 if len(shape) == 1 else 128) for size in shape]
+    sizes = [size or (16_000 if len(shape) == 1 and spec.dtype.startswith("float") else 64) for size in shape]
     return np.full([1, *sizes], b"", object) if spec.dtype == "bytes" else np.zeros([1, *sizes], spec.dtype)
 
 

@@ -37,7 +37,7 @@ class Predictor:
 
     Args:
         allow_steps: The steps of your own that the export may import, like `["my_module.MyStep"]`.
-        max_decoded: The most bytes that one request may decode to.
+        max_decoded: The most bytes that one request may decode to. Set it if the requests are not your own.
     """
 
     _model: Model
@@ -47,7 +47,7 @@ class Predictor:
         dir: PathLike,
         *,
         allow_steps: Collection[str] = (),
-        max_decoded: int = REQUEST_BYTES,
+        max_decoded: int | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         if callable(dir):
@@ -55,7 +55,7 @@ class Predictor:
         if (path := path_text(dir)).endswith((".tflite", ".onnx", ".pt2", ".pt", ".keras")):
             remedy = "A .tflite file is for LiteRT's interpreter." if path.endswith(".tflite") else "Export it first."
             raise PlanError(f"Predictor opens a folder that export wrote, not {brief(path, 200)}. {remedy}")
-        self._max_decoded, self._name = whole_number(max_decoded, "max_decoded", 1), name_of(path)
+        self._max_decoded, self._name = _checked_limit(max_decoded), name_of(path)
         with Store.of(storage_options).in_use():
             version, folder = newest(path)
             if is_uri(folder):
@@ -75,7 +75,7 @@ class Predictor:
         keyed: bool = False,
         classes: bool | Sequence[Any] = False,
         signatures: Mapping[str, Inputs] | None = None,
-        max_decoded: int = REQUEST_BYTES,
+        max_decoded: int | None = None,
     ) -> Predictor:
         """For a model in memory. Nothing is stored, so the dataset may have any Python steps.
 
@@ -85,7 +85,7 @@ class Predictor:
             model: A torch module, a Keras model, the path of an ONNX file, or any function of NumPy batches.
         """
         predictor = cls.__new__(cls)
-        predictor._max_decoded, predictor._name = whole_number(max_decoded, "max_decoded", 1), "model"
+        predictor._max_decoded, predictor._name = _checked_limit(max_decoded), "model"
         declaration = declared("Predictor.of", dataset, x, inputs, outputs, keyed, classes, signatures)
         predictor._model = model_in_memory(model, declaration)
         report_left_out(declaration.plans.values())
@@ -133,8 +133,12 @@ class Predictor:
         known = [each.name for each in fields(Settings)]
         for name in (name for name in options if name not in known):
             raise PlanError(f"serve has no option {name!r}.{suggestion(name, known)}")
-        own: dict[str, Any] = {"name": self._name, "max_decoded": self._max_decoded, "port": port}
+        own: dict[str, Any] = {"name": self._name, "max_decoded": self._max_decoded or REQUEST_BYTES, "port": port}
         serve(self._model, Settings(**own | options))
+
+
+def _checked_limit(max_decoded: int | None) -> int | None:
+    return None if max_decoded is None else whole_number(max_decoded, "max_decoded", 1)
 
 
 def _body(signature: EngineSignature, inputs: Mapping[str, Any]) -> bytes:

@@ -62,7 +62,7 @@ class _GraphSignature(Signature):
             raise DataError(graph_message(tf.errors.InvalidArgumentError(None, None, message))) from None
         for name, value in outputs.items():
             if not isinstance(value, tf.Tensor):
-                raise DataError(f"JSON cannot carry a {type(value).__name__}", field=name)
+                raise DataError(f"a response cannot carry a {type(value).__name__}", field=name)
         return {
             name: np.asarray(outputs[name].numpy(), object if outputs[name].dtype == tf.string else None)
             for name in sorted(outputs)
