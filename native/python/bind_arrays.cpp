@@ -26,7 +26,9 @@ nb::tuple from_json(nb::bytes json, std::string key) {
   std::string rest;
   const uint8_t* data = static_cast<const uint8_t*>(json.data());
   size_t size = json.size();
-  DecodedBase64 decoded = without_gil([&] { return extract_base64(data, size, key, rest); });
+  auto extract = [&] { return extract_base64(data, size, key, rest); };
+  // For a small request, taking the GIL back from a model's thread would cost more than the work.
+  DecodedBase64 decoded = size < (128 << 10) ? extract() : without_gil(extract);
   return nb::make_tuple(nb::bytes(rest.data(), rest.size()), to_numpy(decoded.data), to_numpy(decoded.sizes));
 }
 

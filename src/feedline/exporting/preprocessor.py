@@ -117,7 +117,8 @@ class Preprocessor:
         if error.__cause__ and is_system_fault(error):  # The client is not to blame.
             raise error.__cause__
         field = self._input_of.get(error.field or "", error.field)
-        raise DataError(error.fact, place=error.place, field=field, remedy=error.remedy) from error.__cause__
+        named = DataError(error.fact, place=error.place, field=field, remedy=error.remedy)
+        raise named if error._skippable else named._for_all() from error.__cause__
 
 
 def instance_origins(count: int) -> Origins:

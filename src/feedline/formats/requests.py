@@ -6,7 +6,7 @@ import base64
 import contextlib
 import json
 import math
-import os
+import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from feedline.formats.mistyped import complaint, look_like
 
 Body = bytes | bytearray | str | Mapping[str, Any]
 _SOLE_INPUT = "input"  # The name of a bare input, where no schema gives one.
+_KEYS = random.Random()  # No client sees a key. A system call for each would hand the GIL to another thread.
 
 
 class Encoded(NamedTuple):
@@ -85,7 +86,7 @@ def parse_json(body: Body) -> Any:
     """Each b64 object becomes an `Encoded`. NaN and Infinity are read, as TF Serving reads them."""
     try:
         # The parser would crawl through the base64, so each object first gives way to one with an unguessable key.
-        skeleton, data, sizes = _native.extract_base64(_utf8(body), key := os.urandom(8).hex())
+        skeleton, data, sizes = _native.extract_base64(_utf8(body), key := _KEYS.randbytes(8).hex())
         check_nesting(skeleton, "the request", flat_objects=len(sizes))
         bounds = offsets_of(sizes)
         decoded = Strings(data, bounds[:-1], bounds[1:])

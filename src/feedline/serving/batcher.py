@@ -5,14 +5,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import re
 import threading
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from feedline.core import limits
+from feedline.core.errors import DataError
 from feedline.serving.jobs import Job
 from feedline.serving.metrics import Metrics
+
+_MOST_GUESSES = 8  # Where many requests are bad, halving takes less work.
 
 
 class _Waiting(NamedTuple):
@@ -82,8 +86,8 @@ class Batcher:
                 room -= len(other.job.inputs)
                 yield other
 
-    def _run(self, group: list[_Waiting]) -> None:
-        """If the group fails, its halves are tried, until the request at fault stands alone.
+    def _run(self, group: list[_Waiting], guesses: int = _MOST_GUESSES) -> None:
+        """If the group fails, it is split until the request at fault stands alone.
 
         So a group can have the limit of one request on what it decodes to, and yet none fails for its neighbours' size.
         """
@@ -94,12 +98,23 @@ class Batcher:
         except BaseException as error:  # Even sys.exit() in a model must not end this thread.
             is_plain = isinstance(error, Exception) and not isinstance(error, StopIteration)  # As a future takes them.
             outcomes = [error if is_plain else RuntimeError(f"The model raised {error!r}.")] if len(group) == 1 else []
+            suspect = _suspect(group, error) if guesses else None
         if outcomes:
             with contextlib.suppress(RuntimeError):  # The server has stopped.
                 group[0].future.get_loop().call_soon_threadsafe(_deliver, group, outcomes)
-            return
-        self._run(group[: len(group) // 2])
-        self._run(group[len(group) // 2 :])
+        elif suspect is not None:
+            self._run([group[suspect]])
+            self._run(group[:suspect] + group[suspect + 1 :], guesses - 1)
+        else:
+            self._run(group[: len(group) // 2], 0)
+            self._run(group[len(group) // 2 :], 0)
+
+
+def _suspect(group: list[_Waiting], error: BaseException) -> int | None:
+    """Which request has the instance that the error names. Taking it out keeps the others in one batch."""
+    found = re.match(r"instance (\d{1,9})", str(error)) if isinstance(error, DataError) and error._skippable else None
+    ends = itertools.accumulate(len(each.job.inputs) for each in group)
+    return next((number for number, end in enumerate(ends) if int(found[1]) < end), None) if found else None
 
 
 def _can_share(job: Job) -> bool:

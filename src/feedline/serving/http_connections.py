@@ -10,7 +10,7 @@ import resource
 import socket
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import httptools
 import uvicorn
@@ -149,7 +149,7 @@ class _Connection(HttpToolsProtocol):
         return self._unsent < before
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(Any, _JoiningWrites(transport)))
         self._owner.admit(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -180,6 +180,26 @@ class _Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._unsent = self.transport.get_write_buffer_size()
         super().on_response_complete()
+
+
+class _JoiningWrites:
+    """uvicorn writes the head of an answer by itself, which costs a packet, and wakes the client in vain."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head, self._expects_head = transport, b"", False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def join_next_two(self) -> None:
+        self._expects_head = True
+
+    def write(self, data: bytes) -> None:
+        if self._expects_head:
+            self._head, self._expects_head = data, False
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
 
 
 class _StayingWithHttp1:

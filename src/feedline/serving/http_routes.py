@@ -19,6 +19,7 @@ from feedline.storage.compression import inflate
 
 _Message = dict[str, Any]
 _Receive = Callable[[], Awaitable[_Message]]
+_JOINED_BYTES = 64 << 10
 _ROUTE = re.compile(
     r"/v1(?P<project>/projects/[^/]+)?/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[^/:]+)|/labels/(?P<label>[^/:]+))?"
     r"(?P<action>/metadata|:predict|:classify|:regress)?"
@@ -69,6 +70,8 @@ class App:
         ]
         if self._service.is_draining:
             headers.append((b"connection", b"close"))
+        if scope["method"] == "POST" and len(response.content) < _JOINED_BYTES:
+            scope["state"]["connection"].transport.join_next_two()
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         await send({"type": "http.response.body", "body": response.content})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -17,7 +18,7 @@ from feedline.core.errors import printable, require
 from feedline.formats.versions import name_of
 from feedline.serving.model import Model
 from feedline.serving.settings import Settings
-from feedline.serving.versions import OneVersion, Versions, WatchedVersions
+from feedline.serving.versions import OneVersion, Versions, WatchedVersions, freeze_heap
 from feedline.storage.store import StorageOptions, Store
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def serve(models: str | Model, settings: Settings, storage_options: StorageOptio
         versions = stack.enter_context(contextlib.closing(_load(models, settings, store)))
         stack.enter_context(_on_signals(lambda number, _: signals.append(number)))
         service = stack.enter_context(contextlib.closing(Service(name, versions, settings)))
+        freeze_heap()
+        stack.callback(gc.unfreeze)
         # Only now, since an open port tells Vertex AI and others that the server is alive.
         _on_own_thread(lambda: asyncio.run(_listen(service, versions, signals)))
 

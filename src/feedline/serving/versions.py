@@ -7,6 +7,7 @@ import gc
 import logging
 import os
 import threading
+import time
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -101,6 +102,7 @@ class WatchedVersions(Versions):
 
     def _hold(self, held: dict[int, _Held]) -> None:
         before, self._held = self._held, held
+        self._freeze_at = time.monotonic() + self._settings.timeout if before else None  # Once their requests are over.
         self.loaded = {version: each.model for version, each in held.items()}
         for version, each in before.items():
             if held.get(version) is not each:
@@ -111,6 +113,9 @@ class WatchedVersions(Versions):
         is_failing, this_thread.check = False, self._check_open
         with self._store.in_use(), contextlib.suppress(Cancelled):
             while not self._closed.wait(min(seconds, threading.TIMEOUT_MAX)):
+                if self._freeze_at and self._freeze_at < time.monotonic():
+                    self._freeze_at = None
+                    freeze_heap()
                 try:
                     self._update()
                 except Exception as error:  # A store may be down, or a folder gone for a moment.
@@ -171,9 +176,21 @@ class WatchedVersions(Versions):
     def _unload_all_but(self, kept: set[int]) -> None:
         if gone := sorted(self._held.keys() - kept):
             self._hold({version: held for version, held in self._held.items() if version in kept})
-            gc.collect()  # A model's weights often hang on a cycle, which a quiet server would seldom collect.
+            _collect_all()
             for version in gone:
                 log.info("Unloaded version %d.", version)
+
+
+def freeze_heap() -> None:
+    """A framework has so many objects that each full collection would stop all requests for a third of a second."""
+    _collect_all()
+    gc.freeze()
+
+
+def _collect_all() -> None:
+    """A model's weights often hang on a cycle, which a quiet server would seldom collect."""
+    gc.unfreeze()
+    gc.collect()
 
 
 def _check_labels(settings: Settings, found: list[int]) -> None:
