@@ -48,7 +48,9 @@ def export(folder, files):
     model.fit(mels, np.arange(CLIPS) % 10, batch_size=CLIPS, epochs=5, verbose=0)
     model.save(folder / "model.keras")
     data = fl.from_files(str(folder / "*.wav")).map(fl.Audio(RATE), "path", into="wave").map(fl.FixLength(RATE), "wave")
-    data = data.map(fl.LogMel(RATE, WINDOW, HOP, BANDS, convention="librosa"), "wave", into="mel").select("mel").batch(8)
+    data = (
+        data.map(fl.LogMel(RATE, WINDOW, HOP, BANDS, convention="librosa"), "wave", into="mel").select("mel").batch(8)
+    )
     for graph in EXPORTS.values():
         fl.export(model, folder / str(graph), data, x="mel", inputs={"file_bytes": "path"}, graph=graph)
     expected = np.asarray(model(mels))

@@ -13,7 +13,7 @@ import pytest
 from served_steps import cases, doubling_model, manifest_of, tokenizer_file
 
 import feedline as fl
-from feedline.exporting.manifest_json import read_manifest, read_signatures, write_manifest
+from feedline.exporting.stored.document import read_manifest, read_signatures, write_manifest
 
 STORED = Path(__file__).parent / "data/stored"
 

@@ -24,11 +24,11 @@ import feedline as fl
 from feedline import augment
 from feedline.engine.step import Kernel
 from feedline.exporting.manifest import Preprocessing
-from feedline.exporting.manifest_assets import write_assets
-from feedline.exporting.manifest_classes import built_in_steps
-from feedline.exporting.manifest_json import read_manifest, read_signatures, user_steps_in, write_manifest
-from feedline.exporting.manifest_values import ValueReader, ValueWriter, json_bytes
 from feedline.exporting.plan import plan_serving
+from feedline.exporting.stored.assets import write_assets
+from feedline.exporting.stored.classes import built_in_steps
+from feedline.exporting.stored.document import read_manifest, read_signatures, user_steps_in, write_manifest
+from feedline.exporting.stored.values import ValueReader, ValueWriter, json_bytes
 from feedline.storage.store import Store
 
 FILE = Path("out/feedline.json")
@@ -451,7 +451,7 @@ def test_a_step_of_the_running_script_is_refused():
     script = """
         import feedline as fl
         from feedline.exporting.manifest import Manifest
-        from feedline.exporting.manifest_json import write_manifest
+        from feedline.exporting.stored.document import write_manifest
         class Mine(fl.Step):
             output_type = __call__ = print
         write_manifest("out", Manifest("onnx", {}, "x", {"y": (Mine(),)}, {}, False, None, True))

@@ -14,7 +14,7 @@ from feedline.cli.data import options
 from feedline.cli.data.printing import say, say_json, say_table
 from feedline.cli.data.survey import Sample, Survey, survey
 from feedline.core.errors import PlanError, plural, require
-from feedline.exporting import manifest_json
+from feedline.exporting.stored import document
 from feedline.formats import saved_model, versions
 from feedline.plots import panels
 from feedline.plots.panels import short
@@ -59,7 +59,7 @@ def _model(path: str) -> dict[str, Any]:
     return {
         "kind": "Export" if has_manifest else "SavedModel",
         "versions": sorted(versions.versions(path)),
-        "signatures": (manifest_json if has_manifest else saved_model).read_signatures(folder),
+        "signatures": (document if has_manifest else saved_model).read_signatures(folder),
         "python": f"import feedline as fl\n\npredictor = fl.Predictor({path!r})",
     }
 

@@ -19,12 +19,12 @@ from feedline.core.values import collect, infer_type
 from feedline.exporting import runtimes
 from feedline.exporting.checks import TOLERANCE, check_agreement, check_independence
 from feedline.exporting.manifest import Manifest
-from feedline.exporting.manifest_json import read_manifest, user_steps_in, write_manifest
 from feedline.exporting.outputs import KEY, LABEL, Outputs, bound_to_output, check_free, check_scores
 from feedline.exporting.plan import ServingPlan
 from feedline.exporting.preprocessor import Preprocessor, instance_origins, preprocessing_of
 from feedline.exporting.samples import Trial, fitted_to_training, instance_of, trials_of
 from feedline.exporting.skew import find_skew
+from feedline.exporting.stored.document import read_manifest, user_steps_in, write_manifest
 from feedline.formats.saved_model import DEFAULT_SIGNATURE
 from feedline.ops.batch import Batching, make_batches
 from feedline.serving.declaration import Declaration

@@ -13,8 +13,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
 from feedline.core.schema import ColumnType
 from feedline.exporting.manifest import Manifest, Preprocessing
-from feedline.exporting.manifest_tensors import output_tensors
-from feedline.exporting.outputs import KEY, LABEL, Outputs
+from feedline.exporting.outputs import KEY, LABEL, Outputs, output_tensors
 from feedline.exporting.plan import defaults_of, tensor_dtype
 from feedline.exporting.preprocessor import Preprocessor
 from feedline.exporting.runtimes import Predict

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from feedline.core.errors import require
 from feedline.exporting import runtimes
-from feedline.exporting.manifest_json import read_manifest
+from feedline.exporting.stored.document import read_manifest
 from feedline.formats.versions import has_manifest
 from feedline.frameworks.selection import Selection
 from feedline.serving.engine_model import EngineModel

@@ -12,7 +12,7 @@ from typing import Any
 from feedline.core.errors import DataError
 from feedline.engine.step import Kernel, Step, fields_of
 from feedline.exporting.each_row import BeforeWindow
-from feedline.exporting.manifest_values import UnstorableError
+from feedline.exporting.stored.values import UnstorableError
 
 _PACKAGES = "feedline.steps", "feedline.ops"
 

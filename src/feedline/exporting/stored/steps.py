@@ -11,8 +11,8 @@ from typing import Any
 from feedline.core.errors import DataError, PlanError, brief
 from feedline.engine.call import Call
 from feedline.engine.step import Kernel, Step, label_of
-from feedline.exporting.manifest_assets import write_assets
-from feedline.exporting.manifest_classes import (
+from feedline.exporting.stored.assets import write_assets
+from feedline.exporting.stored.classes import (
     arguments_of,
     attributes_of,
     built_in_steps,
@@ -20,7 +20,7 @@ from feedline.exporting.manifest_classes import (
     stored_name,
     users_class,
 )
-from feedline.exporting.manifest_values import Json, UnstorableError, ValueReader, ValueWriter, expected
+from feedline.exporting.stored.values import Json, UnstorableError, ValueReader, ValueWriter, expected
 from feedline.ops.stand_ins import OfTensors
 
 _CALL_FLAGS = "takes_record", "batched", "returns_tuple", "on_batches"

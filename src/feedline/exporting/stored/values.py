@@ -25,7 +25,7 @@ from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import PlanError, brief
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.step import Asset
-from feedline.exporting.manifest_assets import read_asset, route_of
+from feedline.exporting.stored.assets import read_asset, route_of
 
 Json = Any
 

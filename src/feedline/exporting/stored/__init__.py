@@ -1,0 +1,1 @@
+"""A manifest as the file feedline.json and its assets, and back."""
