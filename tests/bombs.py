@@ -20,6 +20,9 @@ from pyarrow import feather, parquet
 
 import feedline as fl
 
+LIMIT = 2 << 20
+REFUSAL = r"^instance \d+, 'file_bytes': with it, the request decodes to more than 2,097,152 bytes.\n.*--max-decoded"
+
 
 def written(write):
     write(file := io.BytesIO())
@@ -193,9 +196,9 @@ def dataset_of(case):
     return data.select(name).batch(2, **case.batching or {"pad": 0}), name
 
 
-def predictor_of(case, **options):
+def predictor_of(case, limit=LIMIT):
     data, name = dataset_of(case)
-    return fl.Predictor.of(lambda x: np.zeros(len(x)), data, name, {"file_bytes": "file"}, **options)
+    return fl.Predictor.of(lambda x: np.zeros(len(x)), data, name, {"file_bytes": "file"}, max_decoded=limit)
 
 
 def body_of(instances):

@@ -7,14 +7,11 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from bombs import CASES, body_of, dataset_of, picture, sound, square, written
+from bombs import CASES, LIMIT, REFUSAL, body_of, dataset_of, picture, sound, square, written
 from helpers import example
 
 import feedline as fl
 from feedline.formats.stated_sizes import picture_size, wav_sizes
-
-LIMIT = 2 << 20
-REFUSAL = r"^instance \d+, 'file_bytes': with it, the request decodes to more than 2,097,152 bytes.\n.*--max-decoded"
 
 
 def animation(kind, frames, height, width):

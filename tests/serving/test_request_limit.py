@@ -14,7 +14,22 @@ import pyarrow as pa
 import pytest
 import soundfile
 import tokenizers
-from bombs import CASES, Case, body_of, npy, picture, predictor_of, sound, square, table, video, written, zipped
+from bombs import (
+    CASES,
+    LIMIT,
+    REFUSAL,
+    Case,
+    body_of,
+    npy,
+    picture,
+    predictor_of,
+    sound,
+    square,
+    table,
+    video,
+    written,
+    zipped,
+)
 from helpers import run_python
 from pyarrow import parquet
 
@@ -23,14 +38,11 @@ from feedline.core import limits
 from feedline.core.columns import Strings
 from feedline.formats.audio import decode_audio
 
-LIMIT = 2 << 20
-REFUSAL = r"^instance \d+, 'file_bytes': with it, the request decodes to more than 2,097,152 bytes.\n.*--max-decoded"
-
 
 @pytest.mark.parametrize("name", CASES)
 def test_few_bytes_cannot_become_many(name):
     case = CASES[name]
-    predictor, bomb = predictor_of(case, max_decoded=LIMIT), case.bomb(4 * LIMIT)
+    predictor, bomb = predictor_of(case), case.bomb(4 * LIMIT)
     assert sum(map(len, bomb)) < LIMIT
     with pytest.raises(fl.DataError, match=REFUSAL):
         predictor.predict(body_of(bomb))
@@ -44,13 +56,13 @@ def test_a_request_within_the_limit_gives_what_training_does(name):
     expected = step(content)
     for each in later:
         expected = expected[each] if isinstance(each, str) else each(expected)
-    found = predictor_of(case, max_decoded=LIMIT).preprocess({"file_bytes": [content]})
+    found = predictor_of(case).preprocess({"file_bytes": [content]})
     np.testing.assert_array_equal(found[0], expected)
 
 
 def test_a_video_whose_frames_are_too_large_to_open_names_the_limit():
     with pytest.raises(fl.DataError, match=r"(?s)^instance 0.*--max-decoded"):
-        predictor_of(CASES["video"], max_decoded=LIMIT).predict(body_of([video(1000)]))
+        predictor_of(CASES["video"]).predict(body_of([video(1000)]))
 
 
 def test_a_flac_past_its_share_gives_the_same_samples():
@@ -62,13 +74,13 @@ def test_a_flac_past_its_share_gives_the_same_samples():
 
 
 def test_the_instance_that_passes_the_limit_is_named():
-    predictor, small = predictor_of(CASES["png"], max_decoded=LIMIT), picture("PNG", 9, 9)
+    predictor, small = predictor_of(CASES["png"]), picture("PNG", 9, 9)
     with pytest.raises(fl.DataError, match=r"^instance 2, "):
         predictor.predict(body_of([small, small, square("PNG", 2 * LIMIT), small]))
 
 
 def test_rows_that_are_tried_again_count_once():
-    predictor = predictor_of(CASES["png"], max_decoded=LIMIT)
+    predictor = predictor_of(CASES["png"])
     with pytest.raises(fl.DataError, match=r"^instance 1, 'file_bytes': expected an image"):
         predictor.predict(body_of([square("PNG", LIMIT * 2 // 3), b"junk"]))
 
@@ -85,7 +97,7 @@ def test_a_long_text_is_refused_before_it_is_tokenized():
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save("tokenizer.json")
     case = Case(lambda: [fl.Tokenize("tokenizer.json", max_length=4)], lambda: b"a a", list)
-    predictor = predictor_of(case, max_decoded=LIMIT)
+    predictor = predictor_of(case)
     assert predictor.preprocess({"file_bytes": [b"a " * 1000]}).tolist() == [[1] * 4]
     with pytest.raises(fl.DataError, match=REFUSAL):
         predictor.predict(body_of([b"a " * 20_000]))
@@ -139,7 +151,7 @@ def test_refusals_come_before_the_memory_is_taken():
             "thin image": [bombs.picture("PNG", 1, 60_000)],
             **{name: bombs.CASES[name].bomb(512 << 20) for name in ("spectrogram", "fix length", "pad_to", "one hot")},
         }
-        jobs = [(bombs.predictor_of(bombs.CASES[name], max_decoded=32 << 20), each) for name, each in requests.items()]
+        jobs = [(bombs.predictor_of(bombs.CASES[name], 32 << 20), each) for name, each in requests.items()]
         most = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (256 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
         for predictor, instances in jobs:
