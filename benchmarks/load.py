@@ -1,6 +1,6 @@
 """A bounded load run against `feedline serve` and its peers, on loopback: python -m benchmarks.load (Linux only)
 
-The model is that of examples/spoken_digits.py, and a request is one WAV file. Every answer is held to librosa and Keras.
+The model is that of examples/spoken_digits.py, and a request is one WAV file. Answers are held to librosa and Keras.
 """
 
 import argparse
