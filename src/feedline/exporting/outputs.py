@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, brief, plural, suggestion
+from feedline.core.dtypes import Array, object_array
+from feedline.core.errors import DataError, PlanError, brief, is_system_fault, plural, suggestion
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
-from feedline.engine.step import Step
+from feedline.engine.step import Step, label_of
 from feedline.exporting.plan import check_name
+from feedline.formats.requests import as_tensor
 
 KEY, LABEL = "key", "label"
 _SOLE_OUTPUT = "scores"
@@ -47,8 +48,18 @@ class Outputs:
         outputs = dict(outputs)
         for name in outputs:
             for step in self.steps.get(name, ()):
-                outputs[name] = np.array([step(row) for row in outputs[name]])
+                outputs[name] = _on_each_row(step, name, outputs[name])
         return outputs
+
+
+def _on_each_row(step: Step, name: str, output: Array) -> Array:
+    """Results of unequal shapes are a DataError too, so that those instances are tried apart."""
+    try:
+        return np.array([step(row) for row in output])
+    except Exception as error:  # A user's step may raise anything.
+        if isinstance(error, DataError) or is_system_fault(error):
+            raise
+        raise DataError(f"{label_of(step)} raised {type(error).__name__}: {error}", field=name) from error
 
 
 def bound_to_output(step: Step, name: str, batch: ColumnType) -> Call:
@@ -92,6 +103,11 @@ def _as_steps(name: str, given: Any) -> tuple[Step, ...]:
     return tuple(steps)
 
 
+def class_tensor(classes: Sequence[Any]) -> Array:
+    """NumPy's own strings would lose the zeros at their ends."""
+    return as_tensor(object_array(list(classes)) if isinstance(classes[0], str | bytes) else np.array(classes))
+
+
 def output_tensors(
     outputs: Mapping[str, ColumnType], classes: Sequence[Any] | None
 ) -> tuple[dict[str, ColumnType], dict[str, str]]:
@@ -99,8 +115,8 @@ def output_tensors(
     types, padded = dict(outputs), dict[str, str]()
     if classes:
         (scores,) = outputs.values()
-        dtype = "bytes" if isinstance(classes[0], str | bytes) else np.array(classes).dtype.name
-        types[LABEL] = ColumnType(dtype, scores.shape[:-1])
+        dtype = class_tensor(classes).dtype
+        types[LABEL] = ColumnType("bytes" if dtype.hasobject else dtype.name, scores.shape[:-1])
     for name, spec in list(types.items()):
         if None in spec.shape:
             is_length = None not in spec.shape[1:]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.core.errors import PlanError, brief
 from feedline.dataset import Dataset
 from feedline.engine.op import foremost
@@ -43,7 +45,7 @@ def declared(
     if x is None:
         raise PlanError(f"{caller} needs x=, to name the model's input.")
     selection = Selection.of(dataset._node, x, None, None)
-    named = {**(signatures or {}), DEFAULT_SIGNATURE: inputs}
+    named = {**_checked_signatures(signatures or {}), DEFAULT_SIGNATURE: inputs}
     plans = {name: plan_serving(dataset._node, selection.columns, each) for name, each in named.items()}
     if keyed and any(given.name == KEY for plan in plans.values() for given in plan.inputs):
         raise PlanError(f"keyed=True adds the input {KEY!r}, but that name is taken.")
@@ -51,9 +53,28 @@ def declared(
     return Declaration(plans, selection, Outputs(outputs), bool(keyed), labels)
 
 
+def _checked_signatures(signatures: Mapping[str, Inputs]) -> Mapping[str, Inputs]:
+    if not isinstance(signatures, Mapping) or not all(isinstance(name, str) and name for name in signatures):
+        like = "{'wav': {'file_bytes': 'path'}}"
+        raise PlanError(f"signatures gives each a name and its inputs, like {like}, not {brief(signatures)}.")
+    if DEFAULT_SIGNATURE in signatures:
+        raise PlanError(f"inputs= is the signature {DEFAULT_SIGNATURE!r}. Give the one in signatures= another name.")
+    return signatures
+
+
+def _listed_classes(classes: Iterable[Any]) -> list[Any]:
+    if isinstance(classes, set | frozenset):
+        raise PlanError("A set has no order. Give classes as a list, in the order of the model's scores.")
+    names = list(classes)
+    are_numbers = all(map(np.isscalar, names)) and np.array(names).dtype.kind in "biuf"
+    if not (are_numbers or all(isinstance(name, str | bytes) for name in names)):
+        raise PlanError(f"The classes must all be strings, or all numbers; found {brief(names)}.")
+    return names
+
+
 def _class_names(dataset: Dataset, classes: bool | Sequence[Any], plan: ServingPlan) -> list[Any] | None:
     if isinstance(classes, Iterable) and not isinstance(classes, str):
-        return list(classes)
+        return _listed_classes(classes)
     if classes not in (True, False, None):
         raise PlanError(f"classes is True, or a list of the classes' names, not {brief(classes)}.")
     if not classes:

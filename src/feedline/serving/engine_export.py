@@ -28,7 +28,7 @@ from feedline.exporting.stored.document import read_manifest, user_steps_in, wri
 from feedline.formats.saved_model import DEFAULT_SIGNATURE
 from feedline.ops.batch import Batching, make_batches
 from feedline.serving.declaration import Declaration
-from feedline.serving.engine_model import EngineModel, answer
+from feedline.serving.engine_model import EngineModel, answer, named_outputs
 
 _Answers = list[tuple[Trial, dict[str, Array]]]
 _Trials = Mapping[str, Sequence[Trial]]  # By signature.
@@ -87,7 +87,7 @@ def _described(
     for trial in own:
         with _refusal_explained("The model", trial):
             if not answers:
-                _check_outputs(outputs, outputs.named(predict(trial.batch)))
+                _check_outputs(outputs, named_outputs(predict, outputs, trial.batch))
             answers.append((trial, model(trial.batch)))
     for trial in _other_sizes(plans[DEFAULT_SIGNATURE], own):
         with contextlib.suppress(DataError):
@@ -103,10 +103,9 @@ def _described(
     return Manifest("", signatures, selection.parts[0], outputs.steps, types, keyed, labels, is_independent), answers
 
 
-def _check_outputs(outputs: Outputs, results: Mapping[str, Any]) -> None:
+def _check_outputs(outputs: Outputs, results: Mapping[str, Array]) -> None:
     """`results` are for a batch of one."""
-    for name, result in results.items():
-        value = np.asarray(result)
+    for name, value in results.items():
         if value.shape[:1] != (1,):
             shape = write_shape(value.shape)
             raise PlanError(f"The output {name!r} needs a row for each instance, but for one its shape is {shape}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
 from feedline.core.schema import ColumnType
 from feedline.exporting.manifest import Manifest, Preprocessing
-from feedline.exporting.outputs import KEY, LABEL, Outputs, output_tensors
+from feedline.exporting.outputs import KEY, LABEL, Outputs, class_tensor, output_tensors
 from feedline.exporting.plan import defaults_of, tensor_dtype
 from feedline.exporting.preprocessor import Preprocessor
 from feedline.exporting.runtimes import Predict
@@ -26,16 +27,22 @@ _TF_NAMES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE", "bytes"
 
 def answer(predict: Predict, outputs: Outputs, batch: Mapping[str, Any]) -> Arrays:
     """The model's outputs by name, after their steps."""
-    named = {name: np.asarray(value) for name, value in outputs.named(predict(batch)).items()}
-    return {name: as_tensor(value) for name, value in outputs.applied(named).items()}
+    return {name: as_tensor(value) for name, value in outputs.applied(named_outputs(predict, outputs, batch)).items()}
+
+
+def named_outputs(predict: Predict, outputs: Outputs, batch: Mapping[str, Any]) -> Arrays:
+    """Both are copied, since a model may change its input, or write its next answer where this one is."""
+    return {name: np.array(value) for name, value in outputs.named(predict(copy.deepcopy(batch))).items()}
 
 
 class EngineSignature(Signature):
+    has_instances = True
+
     def __init__(self, manifest: Manifest, preprocessing: Preprocessing, predict: Predict) -> None:
         self.selection = Selection.of_x(manifest.x)
         self.preprocessing, self.preprocessor = preprocessing, Preprocessor(preprocessing, self.selection.columns)
         self._predict, self._outputs, self._is_keyed = predict, Outputs(manifest.output_steps or None), manifest.keyed
-        self._classes = as_tensor(np.array(manifest.classes)) if manifest.classes else None
+        self._classes = class_tensor(manifest.classes) if manifest.classes else None
         self.is_independent = manifest.is_independent
         self.defaults = parse_json(defaults_of(preprocessing.inputs))
         key = {KEY: ColumnType("bytes")} if manifest.keyed else {}

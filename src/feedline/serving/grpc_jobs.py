@@ -9,15 +9,12 @@ from feedline.core.dtypes import NUMBERS, Array
 from feedline.core.errors import DataError, RowError, brief, suggestion
 from feedline.core.schema import fits, write_shape
 from feedline.formats import tensor_proto
-from feedline.formats.requests import to_array
 from feedline.formats.tensor_proto import Tensor
-from feedline.serving.engine_model import EngineSignature
-from feedline.serving.jobs import Job
+from feedline.serving.jobs import Job, check_count, default_of, size_of
 from feedline.serving.model import Arrays, Signature, Spec
 from feedline.serving.settings import Settings
 
-# About what Python takes for a string, and for an instance's input or output. A message can have either in a byte.
-_STRING_BYTES, _ARRAY_BYTES = 128, 512
+_STRING_BYTES = 128  # About what Python takes for a string, which a message can have in a byte.
 
 
 def tensor_job(signature: Signature, inputs: Mapping[str, bytes], wanted: Sequence[str], settings: Settings) -> Job:
@@ -26,9 +23,9 @@ def tensor_job(signature: Signature, inputs: Mapping[str, bytes], wanted: Sequen
     most_strings = max(settings.max_decoded // _STRING_BYTES // (len(inputs) or 1), 16)
     tensors = {name: _checked(name, inputs[name], signature.inputs[name], most_strings) for name in sorted(inputs)}
     count = _instance_count(signature, tensors, settings.max_decoded)
-    defaults = {name: _default(signature, name) for name in signature.inputs if name not in tensors}
+    defaults = {name: default_of(signature, name) for name in signature.inputs if name not in tensors}
     implied = {name: tensor.implied_bytes for name, tensor in tensors.items()}
-    implied |= {name: _size(default) * (count or 0) for name, default in defaults.items()}
+    implied |= {name: size_of(default) * (count or 0) for name, default in defaults.items()}
     _check_implied(implied, min(settings.max_body, settings.max_decoded))
     arrays = {}
     for name in signature.inputs:
@@ -77,25 +74,14 @@ def _checked(name: str, message: bytes, spec: Spec, most_strings: int) -> Tensor
 
 def _instance_count(signature: Signature, tensors: dict[str, Tensor], most_bytes: int) -> int | None:
     """None if the model is another's, whose first axes may mean anything."""
-    if not (signature.is_independent or signature.defaults or isinstance(signature, EngineSignature)):
+    if not signature.has_instances:
         return None
     sizes = {name: tensor.shape[0] for name, tensor in tensors.items()}
     if len(set(sizes.values())) > 1:
         raise DataError(f"the inputs have different numbers of instances, {brief(sizes, 200)}")
     count = max(sizes.values(), default=1)
-    if count > (most := max(most_bytes // _ARRAY_BYTES // (len(signature.inputs) + len(signature.outputs)), 1)):
-        remedy = "Send fewer at a time, or raise the server's --max-decoded."
-        raise DataError(f"expected at most {most:,} instances, found {count:,}", remedy=remedy)
+    check_count(signature, count, most_bytes)
     return count
-
-
-def _default(signature: Signature, name: str) -> Array:
-    dtype, shape = signature.inputs[name]
-    return to_array(signature.defaults[name], dtype, shape and shape[1:])
-
-
-def _size(array: Array) -> int:
-    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
 
 
 def _check_implied(sizes: dict[str, int], most: int) -> None:

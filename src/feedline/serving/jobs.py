@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core.columns import Column, Dense
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError, RowError, brief, map_rows
+from feedline.core.limits import bytes_left, spend
 from feedline.core.schema import ColumnType
 from feedline.formats.example.encode import one_example
 from feedline.formats.requests import (
@@ -29,6 +30,8 @@ from feedline.serving.model import Arrays, Model, Signature
 
 Response = dict[str, Any]
 
+_ARRAY_BYTES = 512  # About what Python takes for an instance's input or output, which a request can have in a byte.
+
 
 @dataclass(frozen=True)
 class Job:
@@ -44,10 +47,18 @@ class Job:
         return self.signature.run(self.inputs)
 
 
+def check_count(signature: Signature, count: int, most_bytes: int) -> None:
+    if count > (most := max(most_bytes // _ARRAY_BYTES // (len(signature.inputs) + len(signature.outputs)), 1)):
+        remedy = "Send fewer at a time, or raise the limit: --max-decoded, or max_decoded= of Predictor."
+        raise DataError(f"expected at most {most:,} instances, found {count:,}", remedy=remedy)
+
+
 def predict_job(model: Model, body: Body, *, signature: str | None = None, always_named: bool = False) -> Job:
     """With `always_named`, even a sole output keeps its name, as on Cloud ML Engine."""
     request = parse_request(body)
     chosen = model.signature(signature or request.signature_name)
+    if not request.is_columnar:
+        check_count(chosen, len(request.content), bytes_left())
     values = _with_defaults(by_name(request, chosen.inputs, chosen.defaults), chosen)
 
     def as_json(outputs: Arrays, convert: Callable[[str, Arrays], Any]) -> Any:
@@ -95,11 +106,32 @@ def _json_of(name: str, outputs: Arrays) -> Any:
 def _with_defaults(values: dict[str, Any], signature: Signature) -> dict[str, Any]:
     """NaN among floats is left to the graph, which knows whether training kept it."""
     count = max((len(each) for each in values.values() if isinstance(each, list)), default=1)
+    if signature.has_instances:
+        check_count(signature, count, bytes_left())
     for name, default in signature.defaults.items():
         given, dtype = [None] * count if values[name] is None else values[name], signature.inputs[name].dtype
         if isinstance(given, list):
             values[name] = [_or_default(each, default, dtype, isinstance(default, list)) for each in given]
+            if absent := sum(each is default for each in values[name]):
+                _spend(absent * size_of(default_of(signature, name)), f"the default of {name!r}")
     return values
+
+
+def default_of(signature: Signature, name: str) -> Array:
+    dtype, shape = signature.inputs[name]
+    return to_array(signature.defaults[name], dtype, shape and shape[1:])
+
+
+def size_of(array: Array) -> int:
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+
+
+def _spend(size: int, place: str) -> None:
+    """For what a request has once, or not at all, and each instance gets."""
+    try:
+        spend(size)
+    except DataError as error:
+        raise DataError(error.fact, place=place, remedy=error.remedy) from None
 
 
 def _or_default(value: Any, default: Any, dtype: str, replaces_nan: bool = False) -> Any:
@@ -131,6 +163,9 @@ def examples_job(model: Model, body: Body, method: str) -> Job:
         raise DataError(
             f"{method} needs a signature with one input, of serialized Examples; found {list(signature.inputs)}"
         )
+    check_count(signature, len(examples), bytes_left())
+    if context:
+        _spend(len(examples) * (len(_example(context, 0)) + len(context) * _ARRAY_BYTES), "context")
     serialized = [_example(context | features, number) for number, features in enumerate(examples)]
     respond = _classes if method == "classify" else _values
     inputs = dict.fromkeys(signature.inputs, object_array(serialized))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.dtypes import NUMBERS, Array, object_array
-from feedline.core.errors import DataError, brief, suggestion
+from feedline.core.errors import DataError, PlanError, brief, suggestion
 from feedline.formats.saved_model import DEFAULT_SIGNATURE
 
 Arrays = dict[str, Array]
@@ -42,6 +42,11 @@ class Signature(ABC):
     defaults: dict[str, Any]
     padded: dict[str, str]
     is_independent: bool
+
+    @property
+    def has_instances(self) -> bool:
+        """Whether the first axis of each input is known to count them. In another's model it may mean anything."""
+        return self.is_independent or bool(self.defaults or self.padded)
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
@@ -134,6 +139,8 @@ class Model(ABC):
         """The signatures, as TF Serving's JSON has them under "metadata"."""
 
     def signature(self, name: str | None) -> Signature:
+        if not isinstance(name, str | None):
+            raise PlanError(f"A signature's name is a string, not {brief(name)}.")
         name = name or (next(iter(self.signatures)) if len(self.signatures) == 1 else DEFAULT_SIGNATURE)
         if name not in self.signatures:
             remedy = f"The signatures are {sorted(self.signatures)}.{suggestion(name[:99], self.signatures)}"

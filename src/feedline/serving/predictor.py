@@ -55,6 +55,8 @@ class Predictor:
         if (path := path_text(dir)).endswith((".tflite", ".onnx", ".pt2", ".pt", ".keras")):
             remedy = "A .tflite file is for LiteRT's interpreter." if path.endswith(".tflite") else "Export it first."
             raise PlanError(f"Predictor opens a folder that export wrote, not {brief(path, 200)}. {remedy}")
+        if not isinstance(allow_steps, Collection) or not all(isinstance(name, str) for name in allow_steps):
+            raise PlanError(f"allow_steps lists names, like ['module.Class'], not {brief(allow_steps)}.")
         self._max_decoded, self._name = _checked_limit(max_decoded), name_of(path)
         with Store.of(storage_options).in_use():
             version, folder = newest(path)
@@ -102,8 +104,8 @@ class Predictor:
         Args:
             signature_name: Overrides the body's.
         """
-        job = predict_job(self._model, body, signature=signature_name)
         with for_request(self._max_decoded):
+            job = predict_job(self._model, body, signature=signature_name)
             results = job.run()
         return job.respond(results)
 
@@ -118,8 +120,8 @@ class Predictor:
             raise PlanError(
                 "A SavedModel has its steps inside its graph. Export with graph=False, or use Predictor.of."
             )
-        instances: Any = predict_job(self._model, _body(signature, inputs), signature=signature_name).inputs
         with for_request(self._max_decoded):
+            instances: Any = predict_job(self._model, _body(signature, inputs), signature=signature_name).inputs
             return signature.selection.arrange(signature.preprocessor.batch(signature.preprocessor.records(instances)))
 
     def serve(self, port: int = 8501, **options: Any) -> None:
