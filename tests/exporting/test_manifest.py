@@ -340,6 +340,19 @@ def test_a_users_steps_come_back(users):
         case.assert_served_by(stored.signatures[name])
 
 
+def test_a_step_that_is_not_thread_safe_stays_limited(users):
+    written(Case(table("x: float32", x=1.5).map(users.Shift(1), "x", workers=1), {"x": 1.5}))
+    assert read(["users.Shift"]).calls[0].lock.count == 1
+
+
+def test_no_asset_is_hidden(users):
+    """A copy from a store leaves out hidden files."""
+    Path(".by").write_text("7")
+    written(case := mapped(users.FromFile(Path(".by")), *NUMBERS))
+    assert [file.name for file in Path("out/assets").glob("*/*")] == ["by"]
+    case.assert_served_by(read(["users.FromFile"]))
+
+
 def test_a_users_step_is_imported_only_if_it_is_allowed(users):
     written(mapped(users.Chain(users.Shift(1)), *NUMBERS))
     del sys.modules["users"]

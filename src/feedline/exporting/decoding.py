@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from feedline.engine.apply import map_stage
 from feedline.engine.call import Call
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
-from feedline.engine.step import Kernel, Step
+from feedline.engine.step import Step
+from feedline.exporting.manifest import for_requests
 from feedline.exporting.plan import Input
 from feedline.formats.mistyped import complaint, look_like
 from feedline.formats.requests import as_tensor, is_wav
@@ -88,7 +90,7 @@ def _stages(given: Input, run: Run) -> Iterator[Stage]:
 def _decoder_call(step: object, name: str, types: Schema) -> Call:
     if not isinstance(step, Step) or getattr(step, "random", False):
         raise PlanError(f"An input's decoders are steps that are not random, like Base64(), not {brief(step)}.")
-    step = step._for_requests() if isinstance(step, Kernel) else step
+    step = for_requests(step)
     return Call.of(step, types, [name], target=name, batched=hasattr(step, "apply_column")).with_steps_type()
 
 
@@ -112,8 +114,7 @@ def _as_in_training(given: Input, name: str, found: ColumnType, spec: ColumnType
             fact, remedy = complaint(spec, other)
             raise RowError(is_other.argmax(), fact, remedy=f"{remedy}.")
     if name in given.blanks:
-        default = default_of(spec)[()]
-        column = collect([default if _is_blank(value) else value for value in column.rows()], spec, True)
+        column = collect([_or_default(value, spec) for value in column.rows()], spec, True)
     return checked_sound(column) if spec.sample_rate else column
 
 
@@ -121,7 +122,17 @@ def _as_tensor(value: object, spec: ColumnType) -> Array:
     return as_tensor(np.asarray(value, NUMPY_DTYPES[spec.dtype]))
 
 
-def _is_blank(value: object) -> bool:
+def _or_default(value: Any, spec: ColumnType) -> Any:
+    """`value` is one cell, or the cells of a window."""
+    if not spec.shape:
+        return default_of(spec)[()] if is_blank(value) else value
+    filled = value.copy()
+    blank = np.array([is_blank(cell) for cell in value.tolist()], bool)
+    filled[blank] = default_of(spec)[blank]
+    return filled
+
+
+def is_blank(value: object) -> bool:
     return not value.strip() if isinstance(value, str | bytes) else value != value
 
 

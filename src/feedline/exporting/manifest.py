@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
-from feedline.engine.step import Step
+from feedline.engine.step import Kernel, Step
 from feedline.exporting.plan import Input
 from feedline.frameworks.selection import Selector
 from feedline.ops.batch import Rule
@@ -43,3 +43,7 @@ class Manifest:
     keyed: bool
     classes: tuple[Any, ...] | None
     is_independent: bool
+
+
+def for_requests(step: Any) -> Any:
+    return step._for_requests() if isinstance(step, Kernel) else step

@@ -80,7 +80,7 @@ class Input:
         if not self.is_named:
             yield self
         for number, (column, spec) in enumerate(self.columns.items() if self.is_named else ()):
-            wire = _on_the_wire(spec)
+            wire = on_the_wire(spec)
             yield Input(f"{self.name}_{number}", Schema({column: spec}), wire, blanks=self.blanks & {column})
 
 
@@ -235,7 +235,7 @@ def _input(name: str, given: str | tuple[Any, ...], origins: dict[str, Origin]) 
         )
     if name.endswith("_bytes") and spec.dtype not in STRINGS:
         return Input(name, columns, _STRING, (Raw(spec, compression="none"),), blanks=blanks)
-    return Input(name, columns, _on_the_wire(spec), blanks=blanks)
+    return Input(name, columns, on_the_wire(spec), blanks=blanks)
 
 
 def _with_fill(given: Input, way: Way, calls: list[Call]) -> Input:
@@ -250,7 +250,8 @@ def _with_fill(given: Input, way: Way, calls: list[Call]) -> Input:
     return replace(given, fill=getattr(readers[0].function, "_fill", None))
 
 
-def _on_the_wire(spec: ColumnType) -> ColumnType:
+def on_the_wire(spec: ColumnType) -> ColumnType:
+    """A request carries the content of a file, so no step must take it for a name."""
     return ColumnType("bytes", spec.shape) if spec.dtype == "path" else spec
 
 

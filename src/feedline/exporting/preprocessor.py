@@ -21,11 +21,11 @@ from feedline.engine.apply import map_stage
 from feedline.engine.call import Call
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
-from feedline.engine.step import Decoder, Kernel
+from feedline.engine.step import Decoder
 from feedline.exporting.decoding import InputDecoder, checked_filled, checked_sound, on_column
 from feedline.exporting.each_row import BeforeWindow
-from feedline.exporting.manifest import Preprocessing
-from feedline.exporting.plan import ServingPlan
+from feedline.exporting.manifest import Preprocessing, for_requests
+from feedline.exporting.plan import ServingPlan, on_the_wire
 from feedline.ops.batch import Batching, make_batches
 from feedline.ops.stand_ins import Copy, OfTensors, calls_for_graph
 
@@ -46,7 +46,7 @@ def _served(calls: Iterable[Call], is_stored: bool) -> tuple[Call, ...]:
         replace(
             call,
             function=_served_step(call, is_stored),
-            input_types=tuple(map(_content, call.input_types)),
+            input_types=tuple(map(on_the_wire, call.input_types)),
             outputs=_with_contents(call.outputs),
             tolerant=False,
         )
@@ -57,21 +57,17 @@ def _served(calls: Iterable[Call], is_stored: bool) -> tuple[Call, ...]:
 def _served_step(call: Call, is_stored: bool) -> Any:
     step = call.function
     if isinstance(step, OfTensors):
-        raise PlanError(f"Only TensorFlow can run {call.label('map')}, a function in serve=. Give serve= a step.")
+        subject = f"{step.__name__}, the function in serve= for {', '.join(map(repr, call.outputs))}"
+        raise PlanError(f"Only TensorFlow can run {subject}. Give serve= a step.")
     if isinstance(step, BeforeWindow):
         return replace(step, on_rows=_served(step.on_rows, is_stored), on_series=_served(step.on_series, is_stored))
     if isinstance(step, Copy):
         return replace(step, types=tuple(_with_contents(dict(step.types)).items()))
-    return step._for_requests() if isinstance(step, Kernel) else step
-
-
-def _content(spec: ColumnType) -> ColumnType:
-    """A request carries the content of a file, so no step must take it for a name."""
-    return ColumnType("bytes", spec.shape) if spec.dtype == "path" else spec
+    return for_requests(step)
 
 
 def _with_contents(types: Mapping[str, ColumnType]) -> Schema:
-    return Schema({name: _content(spec) for name, spec in types.items()})
+    return Schema({name: on_the_wire(spec) for name, spec in types.items()})
 
 
 class Preprocessor:

@@ -18,6 +18,7 @@ from feedline.engine.apply import applied
 from feedline.engine.op import Op, tolerant
 from feedline.engine.optimize import first_chunks
 from feedline.engine.run import Run
+from feedline.exporting.decoding import is_blank
 from feedline.exporting.plan import Input, ServingPlan
 from feedline.exporting.tracing import Origin
 from feedline.formats.mistyped import look_like, tests_for
@@ -159,6 +160,6 @@ def _has_blanks(op: Op, name: str) -> bool:
     with contextlib.suppress(DataError):
         for chunk in _chunks(op, {name}, _most_of(op)):
             values = chunk.columns[name].take(np.flatnonzero(~holes_in(chunk))).rows()
-            if any(not value.strip() if isinstance(value, str | bytes) else value != value for value in values):
+            if any(map(is_blank, values)):
                 return True
     return False

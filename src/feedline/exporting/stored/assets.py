@@ -17,7 +17,8 @@ COPY_AGAIN = "Copy the export's whole folder again, or export the model again."
 
 
 def route_of(asset: Asset) -> str:
-    return f"assets/{_digest(asset.content)}/{asset.name}"
+    """Without a leading dot, since copies of a folder often leave out hidden files."""
+    return f"assets/{_digest(asset.content)}/{asset.name.lstrip('.')}"
 
 
 def write_assets(folder: str, assets: Mapping[str, bytes]) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 import feedline
 from feedline.core.errors import DataError, brief
 from feedline.core.schema import ColumnType, write_shape
-from feedline.exporting.manifest import Manifest, Preprocessing
+from feedline.exporting.manifest import Manifest, Preprocessing, for_requests
 from feedline.exporting.outputs import KEY, output_tensors
 from feedline.exporting.plan import Input, tensor_dtype
 from feedline.exporting.stored.assets import COPY_AGAIN, write_assets
-from feedline.exporting.stored.steps import StepReader, StepWriter, check_comes_back, for_requests, storing
+from feedline.exporting.stored.steps import StepReader, StepWriter, check_comes_back, storing
 from feedline.exporting.stored.values import Json, expected, json_bytes
 from feedline.formats.versions import MANIFEST_FILE
 from feedline.frameworks.selection import Selector

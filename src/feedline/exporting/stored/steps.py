@@ -6,11 +6,13 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from feedline.core.errors import DataError, PlanError, brief
+from feedline.core.errors import DataError, PlanError, brief, whole_number
+from feedline.core.threads import Exclusive, Lock
 from feedline.engine.call import Call
 from feedline.engine.step import Kernel, Step, label_of
+from feedline.exporting.manifest import for_requests
 from feedline.exporting.stored.assets import write_assets
 from feedline.exporting.stored.classes import (
     arguments_of,
@@ -54,7 +56,8 @@ class StepWriter(ValueWriter):
             written = self.step(call.function)
             inputs = {"inputs": list(call.inputs), "input_types": list(map(self.type, call.input_types))}
             outputs = {"target": call.target, "outputs": self.schema(call.outputs), "declared": sorted(call.declared)}
-        return {"step": written, **inputs, **outputs, **{flag: True for flag in _CALL_FLAGS if getattr(call, flag)}}
+        flags = {flag: True for flag in _CALL_FLAGS if getattr(call, flag)}
+        return {"step": written, **inputs, **outputs, **flags, **({"workers": call.lock.count} if call.lock else {})}
 
     def step(self, step: Any) -> Json:
         if isinstance(step, OfTensors):
@@ -85,10 +88,6 @@ class StepWriter(ValueWriter):
         return written
 
 
-def for_requests(step: Step) -> Step:
-    return step._for_requests() if isinstance(step, Kernel) else step
-
-
 def _learnt_by(cls: type[Step]) -> tuple[str, ...]:
     return cls._learnt if issubclass(cls, Kernel) else ()
 
@@ -111,7 +110,10 @@ class StepReader(ValueReader):
         call = Call.of(self.step(written["step"]), types, inputs, target=expected(str | None, written["target"]))
         flags = {flag: expected(bool, written.get(flag, False)) for flag in _CALL_FLAGS}
         declared = frozenset(expected(list, written["declared"]))
-        return replace(call, outputs=self.schema(written["outputs"]), declared=declared, **flags)
+        lock = None
+        if "workers" in written:
+            lock = Exclusive() if whole_number(written["workers"], "workers", 1) == 1 else Lock(written["workers"])
+        return replace(call, outputs=self.schema(written["outputs"]), declared=declared, lock=lock, **flags)
 
     def step(self, written: Json) -> Step:
         cls = self._class(name := expected(str, written["name"]))
@@ -129,7 +131,7 @@ class StepReader(ValueReader):
             raise DataError(fact, place=self._place, remedy=remedy) from error
         attributes = {own.lstrip("_"): own for own in _learnt_by(cls)}
         vars(step).update({attributes[key]: self.value(each) for key, each in written.get("learnt", {}).items()})
-        return for_requests(step)
+        return cast(Step, for_requests(step))
 
     def _class(self, name: str) -> type[Step]:
         if "." in name:
