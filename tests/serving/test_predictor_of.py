@@ -14,10 +14,12 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from serving_helpers import MEL, audio_dataset, clip
+from serving_helpers import MEL, audio_dataset, clip, export_product
 
 import feedline as fl
 from feedline import augment
+from feedline.core.limits import for_request
+from feedline.serving.jobs import examples_job
 
 NAN = float("nan")
 
@@ -210,6 +212,87 @@ def test_the_rows_of_a_window():
     data = table.map(lambda a: a + 1, "a").map(scale, "a").group(order="t").window("a", size=3).batch(2)
     predictor = fl.Predictor.of(lambda a: a[:, -1:], data, "a", {"a": "a"}, outputs={"next": scale.inverse()})
     assert answers(predictor, [1, 2, 3], [7, 8, 9]) == [[4], [10]]
+
+
+def test_missing_cells_of_a_window():
+    Path("t.csv").write_text("t,a,word\n0,1.5,x\n1,,\n2,3.5,x\n")
+    data = fl.from_csv("t.csv", schema="a: float32 = 7; word: text = none").group(order="t").window(size=2)
+    names = {"a": "a", "word": "word"}
+    predictor = fl.Predictor.of(dict, data, names, names)
+    given = {"a": [1.5, NAN], "word": ["x", " "]}, {"a": [None, 2]}
+    assert answers(predictor, *given) == [{"a": [1.5, 7], "word": ["x", "none"]}, {"a": [7, 2], "word": ["none"] * 2}]
+
+
+def test_a_model_may_change_its_input_and_reuse_its_output():
+    sums = np.zeros(8, "f4")
+
+    def model(x):
+        x *= 2
+        return x.sum(axis=1, out=sums[: len(x)])
+
+    data = fl.from_arrays({"x": [[1.0, 2.0], [3.0]]}, "x: float32[?]").batch(2, pad=0)
+    assert answers(fl.Predictor.of(model, data, "x", {"x": "x"}), [1], [2, 3], [4, 5, 6]) == [2, 10, 30]
+
+
+def test_the_step_of_an_output_may_vary_in_size_or_fail():
+    class Positive(fl.Step):
+        def output_type(self, given):
+            return "float32[?]"
+
+        def __call__(self, x):
+            if x[0] > 9:
+                raise ValueError("too much")
+            return x[x > 0]
+
+    data = fl.from_arrays({"x": np.float32([[1, 2], [3, 5]])})
+    predictor = fl.Predictor.of(np.copy, data, "x", {"x": "x"}, outputs={"y": Positive()})
+    assert answers(predictor, [1, 2], [-1, 3]) == [[1, 2], [3]]
+    with pytest.raises(fl.DataError, match=r"^instance 1, 'y': Positive.* raised ValueError: too much"):
+        answers(predictor, [1, 2], [10, 3])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"classes": {"a", "b"}}, "A set has no order"),
+        ({"classes": ["a", 1]}, "all be strings, or all numbers"),
+        ({"classes": [None, 1]}, "all be strings, or all numbers"),
+        ({"signatures": ["a"]}, "a name and its inputs"),
+        ({"signatures": {1: {"x": "x"}}}, "a name and its inputs"),
+        ({"signatures": {"serving_default": {"y": "x"}}}, "another name"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(fl.PlanError, match=message):
+        fl.Predictor.of(abs, fl.from_arrays({"x": [[1.0, 2.0]]}), "x", {"x": "x"}, **options)
+
+
+def test_tiny_instances_and_what_they_leave_out_count_against_the_limit():
+    data = fl.from_arrays({"x": np.ones((1, 1000))}, "x: float32[1000] = 1")
+    predictor = fl.Predictor.of(lambda x: x.sum(axis=1), data, "x", {"x": "x"}, max_decoded=2**20)
+    assert answers(predictor, None, None) == [1000, 1000]
+    for form in ("instances", "inputs"):
+        with pytest.raises(fl.DataError, match="at most 1,024 instances, found 1,025"):
+            predictor.predict({form: [None] * 1025})
+        with pytest.raises(fl.DataError, match=r"^the default of 'x': .* more than 1,048,576 bytes"):
+            predictor.predict({form: [None] * 300})
+    strings = fl.Predictor.of(lambda x: np.zeros(len(x)), fl.from_arrays({"x": [b"a"]}), "x", {"x": "x"})
+    with for_request(2**20), pytest.raises(fl.DataError, match=r"^context: .* more than 1,048,576 bytes"):
+        examples_job(strings._model, {"examples": [{}] * 200, "context": {"a": "a" * 10_000}}, "regress")
+
+
+def test_a_full_disk_leaves_nothing():
+    class Filling(fl.Step):
+        def output_type(self, given):
+            return given
+
+        def __call__(self, x):
+            with open("/dev/full", "wb", buffering=0) as file:
+                file.write(b"1")
+
+    with pytest.raises(OSError, match=r"No space left on device, so nothing was exported: 'a/b/1'"):
+        export_product(2, "a/b/1", outputs={"y": Filling()})
+    assert not Path("a").exists()
 
 
 def test_the_instance_at_fault_is_named():

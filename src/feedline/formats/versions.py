@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 
 from feedline.core.errors import DataError
 from feedline.formats.saved_model import is_saved_model
-from feedline.storage.atomic import write_file
 from feedline.storage.files import File
 from feedline.storage.listing import entries, exists, is_folder, walk
 
 MANIFEST_FILE = "feedline.json"  # Of an export whose steps the engine runs.
+_PIECE = 32 << 20
 
 
 def has_manifest(folder: str) -> bool:
@@ -33,9 +34,15 @@ def names_in(base: str) -> list[str]:
 def local_copy(version: int, folder: str) -> tempfile.TemporaryDirectory[str]:
     """Of a remote version, as a base folder that goes when it is dropped."""
     base = tempfile.TemporaryDirectory(prefix="feedline-")
-    for name in walk(folder):
-        route = name[len(folder) :].lstrip("/")
-        write_file(os.path.join(base.name, str(version), route), File.at(name).read())
+    try:
+        for name in walk(folder):
+            path = os.path.join(base.name, str(version), name[len(folder) :].lstrip("/"))
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with File.at(name).reading() as source, open(path, "wb") as copy:
+                shutil.copyfileobj(source, copy, _PIECE)
+    except BaseException:
+        base.cleanup()
+        raise
     return base
 
 

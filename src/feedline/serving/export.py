@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from feedline.core.errors import PlanError, brief, require
@@ -74,7 +77,7 @@ def export(
     path = path_text(dir)
     is_graph = _is_graph(model, graph, is_lite := path.endswith(".tflite"))
     declaration = declared("export", dataset, x, inputs, outputs, keyed, classes, signatures)
-    with Store.of(storage_options).in_use():
+    with Store.of(storage_options).in_use(), _whole_or_nothing(path):
         if is_lite:
             from feedline.exporting.lite import write_lite
 
@@ -89,6 +92,22 @@ def export(
                 write_export(model, declaration, temporary)
     report_left_out(declaration.plans.values())
     return path
+
+
+@contextlib.contextmanager
+def _whole_or_nothing(path: str) -> Iterator[None]:
+    """A failure takes away the folders that were made for it. Each library has its own class for a full disk."""
+    own = Path(path).absolute()
+    new = [] if is_uri(path) else [folder for folder in (own, *own.parents) if not os.path.lexists(folder)]
+    try:
+        yield
+    except BaseException as error:
+        for folder in new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        for code in (code for code in (errno.ENOSPC, errno.EDQUOT) if os.strerror(code) in str(error)):
+            raise OSError(code, f"{os.strerror(code)}, so nothing was exported", path) from error
+        raise
 
 
 def _is_graph(model: Any, graph: bool | None, is_lite: bool) -> bool:

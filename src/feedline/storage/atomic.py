@@ -165,7 +165,10 @@ def pending_folder(path: str, last: str) -> Iterator[str]:
 
 def write_file(path: str, *parts: Any) -> None:
     file = PendingFile(path)
-    for part in parts:
-        file.write(part)
-    file.sync()
-    file.publish()
+    try:
+        for part in parts:
+            file.write(part)
+        file.sync()
+        file.publish()
+    finally:
+        file.discard()
