@@ -51,6 +51,22 @@ def test_strings_as_tensor_content(tf):
         tensor_proto.read(proto.SerializeToString().replace(b"\x08\x03", b"\x08\x09"), 8)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "number", "values"),
+    [
+        ("int32", 3, b"\x3a\x05\xff\xff\xff\xff\x0f"),  # -1 in five bytes.
+        ("uint8", 4, b"\x38" + varints.pack(np.array([-1]))),
+        ("float16", 19, b"\x68" + varints.pack(np.float16([-1]).view("i2"))),
+        ("bool", 10, b"\x58\x02"),
+        ("uint8", 4, b"\x22\x01\x07\x38\x07"),  # Both as content and listed.
+    ],
+    ids=range(5),
+)
+def test_what_other_writers_store_is_read_as_tensorflow_reads_it(tf, dtype, number, values):
+    message = b"\x08%c\x12\x06\x18\x00\x12\x02\x08\x01" % number + values
+    assert_same(tensor_proto.parse(message), tf.io.parse_tensor(message, dtype).numpy())
+
+
 def test_integers_across_blocks_and_unpacked():
     numbers = random_tensor(np.random.default_rng(1), "int64", [150_000])
     assert_same(np.concatenate(list(varints.unpack(varints.pack(numbers)))).view("i8"), numbers)

@@ -36,7 +36,8 @@ _DTYPES = {
 }
 DTYPE_NAMES = {number: name for name, (number, _) in _DTYPES.items()}
 _DTYPE, _SHAPE, _CONTENT, _STRING = 1, 2, 4, 8
-_VALUE_FIELDS = {_CONTENT, *(field for _, field in _DTYPES.values())}
+_LISTS = {field for _, field in _DTYPES.values()}
+_KNOWN_RANK = (3, 0)  # Some writers spell out this default of a shape.
 _MALFORMED = (ValueError, IndexError, KeyError, TypeError, OverflowError)
 _NO_TENSOR = "found bytes that are not a serialized tensor"
 _MOST_IMPLIED = 1 << 24  # A few bytes can stand for any number of repeated values.
@@ -101,10 +102,11 @@ def parse_all(messages: list[bytes]) -> list[Array]:
 
 
 def parse(message: bytes) -> Array:
+    """As `tf.io.parse_tensor` does. So -1 is 255 in a uint8, as a writer with only signed bytes means it."""
     tensor = read(message)
     if math.prod(tensor.shape) - tensor.given > _MOST_IMPLIED:
         raise RowError(0, _NO_TENSOR)
-    return tensor.array()
+    return tensor.array(wraps=True)
 
 
 def _read_varint(data: bytes, at: int) -> tuple[int, int]:
@@ -150,9 +152,10 @@ class Tensor(NamedTuple):
         each = NUMPY_DTYPES[self.dtype].itemsize + (len(self.values[-1]) if self.dtype == "bytes" and self.given else 0)
         return (math.prod(size or 1 for size in self.shape) - self.given) * each
 
-    def array(self) -> Array:
+    def array(self, *, wraps: bool = False) -> Array:
+        """Unless it `wraps`, a listed integer that the dtype cannot hold is refused."""
         try:
-            values = self._decoded()
+            values = self._decoded(wraps)
             if missing := math.prod(self.shape) - self.given:
                 blank = object_array([b""]) if self.dtype == "bytes" else np.zeros(1, values.dtype)
                 values = np.concatenate([values, np.broadcast_to(values[-1:] if self.given else blank, missing)])
@@ -160,23 +163,24 @@ class Tensor(NamedTuple):
         except _MALFORMED:
             raise RowError(0, _NO_TENSOR) from None
 
-    def _decoded(self) -> Array:
+    def _decoded(self, wraps: bool) -> Array:
         if self.dtype == "bytes":
             return object_array(self.values)
         if self.has_varints:
-            return np.concatenate([_narrowed(block, self.dtype) for block in varints.unpack(self.values)])
+            return np.concatenate([_narrowed(block, self.dtype, wraps) for block in varints.unpack(self.values)])
         values = np.frombuffer(self.values, self.dtype)
         return values.view(np.uint8) != 0 if self.dtype == "bool" else values
 
 
-def _narrowed(numbers: Array, dtype: str) -> Array:
+def _narrowed(numbers: Array, dtype: str, wraps: bool) -> Array:
     """Fields are wider than some dtypes. That of float16 lists its bits."""
     own = "uint16" if dtype == "float16" else dtype
+    if wraps or dtype == "uint64":
+        return numbers.astype(own).view(dtype)
     try:
-        narrow = cast(numbers if dtype == "uint64" else numbers.view(np.int64), own, rounding=False)
+        return cast(numbers.view(np.int64), own, rounding=False).view(dtype)
     except RowError as error:
         raise error.moved(0) from None
-    return narrow.view(dtype)
 
 
 def read(message: bytes, most_fields: int = sys.maxsize) -> Tensor:
@@ -201,9 +205,9 @@ def _tensor(fields: dict[int, list[Any]], most_strings: int) -> Tensor:
         raise RowError(0, f"{_NO_TENSOR} of a dtype that NumPy has" if number else f"{_NO_TENSOR} with a dtype")
     dtype, shape = DTYPE_NAMES[number], _shape(b"".join(fields.get(_SHAPE, [])))
     content = b"" + fields.get(_CONTENT, [b""])[-1]
-    own, size, kind = _CONTENT if content else _DTYPES[dtype][1], math.prod(shape), dtype + write_shape(shape)
+    own, size, kind = _DTYPES[dtype][1], math.prod(shape), dtype + write_shape(shape)
     # TensorFlow would pass over these, and take zeros.
-    if any(run != b"" for other in (fields.keys() & _VALUE_FIELDS) - {own} for run in fields[other]):
+    if not content and any(run != b"" for other in (fields.keys() & _LISTS) - {own} for run in fields[other]):
         remedy = "Put them either in tensor_content, or in the field for the dtype."
         raise RowError(0, f"found a tensor of {kind} with values in the wrong field", remedy=remedy)
     if content and dtype == "bytes":
@@ -219,7 +223,8 @@ def _tensor(fields: dict[int, list[Any]], most_strings: int) -> Tensor:
 
 
 def _shape(message: bytes) -> tuple[int, ...]:
-    dims = [each for each in itertools.islice(message_fields(message), MOST_DIMENSIONS + 1) if each != (3, 0)]
+    fields = (each for each in message_fields(message) if each != _KNOWN_RANK)
+    dims = list(itertools.islice(fields, MOST_DIMENSIONS + 1))
     if len(dims) > MOST_DIMENSIONS or any(number != 2 for number, _ in dims):
         raise RowError(0, f"{_NO_TENSOR} with a known rank of at most {MOST_DIMENSIONS}")
     shape = tuple(int.__index__(dict(message_fields(dim)).get(1, 0)) for _, dim in dims)
