@@ -259,7 +259,6 @@ def test_the_step_of_an_output_may_vary_in_size_or_fail():
         ({"classes": [None, 1]}, "all be strings, or all numbers"),
         ({"signatures": ["a"]}, "a name and its inputs"),
         ({"signatures": {1: {"x": "x"}}}, "a name and its inputs"),
-        ({"signatures": {"serving_default": {"y": "x"}}}, "another name"),
     ],
 )
 def test_bad_options(options, message):
@@ -365,3 +364,35 @@ def test_each_thread_gets_its_own_copy_of_a_step():
     (thread := threading.Thread(target=lambda: found.append(answers(predictor, 1)))).start()
     thread.join()
     assert json.dumps(found) == "[[true], [true]]"
+
+
+def test_a_step_that_mixes_rows_would_mix_clients():
+    data = fl.from_arrays({"x": np.float32([1, 5])})
+    assert answers(fl.Predictor.of(abs, data.map(np.square, "x", batched=True), "x", {"x": "x"}), 2, 3) == [4, 9]
+    with pytest.raises(fl.PlanError, match="among others than alone"):
+        fl.Predictor.of(abs, data.map(lambda x: x / x.max(), "x", batched=True), "x", {"x": "x"})
+
+
+def test_a_shape_that_a_later_step_fixes_is_not_blamed():
+    data = fl.from_arrays({"wave": [clip(900), clip(800)]}).map(augment.RandomSpeed([1.2]), "wave", seed=0)
+    with pytest.raises(fl.PlanError, match=r"^classes=True needs"):
+        fl.Predictor.of(abs, data.map(fl.FixLength(500), "wave"), "wave", {"wave": "wave"}, classes=["a"])
+
+
+def test_missing_cells_as_pandas_and_python_have_them():
+    data = fl.from_arrays({"n": [1], "word": ["x"]}, "n: int64 = 3; word: text = none")
+    names = {"n": "n", "word": "word"}
+    predictor = fl.Predictor.of(dict, data, names, names)
+    found = predictor.preprocess({"n": [NAN, 2.0], "word": ["y", NAN]})
+    assert {name: values.tolist() for name, values in found.items()} == {"n": [3, 2], "word": ["y", "none"]}
+    expected = [{"n": 1, "word": "none"}, {"n": 3, "word": "none"}]
+    assert predictions(predictor, {"n": [1, None], "word": [None, None]}) == expected
+
+
+def test_likely_slips_are_told(speech):
+    with pytest.warns(fl.FeedlineWarning, match=r"900 instances of one number each. For one clip, write \[clip\]"):
+        fl.encode_request({"audio_bytes": clip(900)})
+    with pytest.raises(fl.DataError, match="A file goes inside the JSON"):
+        speech.predict(wav(clip(900)))
+    with pytest.warns(fl.FeedlineWarning, match="that of signatures= is left out"):
+        fl.Predictor.of(abs, fl.from_arrays({"x": [1]}), "x", {"x": "x"}, signatures={"serving_default": {"y": "x"}})

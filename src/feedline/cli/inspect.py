@@ -56,11 +56,13 @@ def inspect(
 
 def _model(path: str) -> dict[str, Any]:
     has_manifest = versions.has_manifest(folder := versions.newest(path)[1])
+    steps = document.read_user_steps(folder) if has_manifest else []
+    allowing = f", allow_steps={steps!r}" if steps else ""
     return {
         "kind": "Export" if has_manifest else "SavedModel",
         "versions": sorted(versions.versions(path)),
         "signatures": (document if has_manifest else saved_model).read_signatures(folder),
-        "python": f"import feedline as fl\n\npredictor = fl.Predictor({path!r})",
+        "python": f"import feedline as fl\n\npredictor = fl.Predictor({path!r}{allowing})",
     }
 
 

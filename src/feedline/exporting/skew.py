@@ -107,10 +107,11 @@ def _check_stretch(skew: _Skew, stretch: Stretch, run: Run) -> None:
     has_other_shape = any(
         len({draw.trained.shape for draw in each}) == 1 and any(map(_is_reshaped, each)) for each in ends
     )
+    gets_its_shape = all(each and not any(map(_is_reshaped, each)) for each in ends)  # As after FixLength.
     drifted, reshaped = set[str](), set[str]()
     for (number, name), each in draws.items():
         call = stretch.calls[number]
-        if name not in reshaped and (draw := next(filter(_is_reshaped, each), None)):
+        if name not in reshaped and not gets_its_shape and (draw := next(filter(_is_reshaped, each), None)):
             reshaped.add(name)
             shapes = (f"the shape {write_shape(sample.shape)}" for sample in (draw.trained, draw.served))
             remedy = "Give its map a stand-in of that shape with serve=, such as a centred crop."

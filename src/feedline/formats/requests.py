@@ -109,6 +109,9 @@ def parse_json(body: Body) -> Any:
     except json.JSONDecodeError as error:
         where = f"{error.msg}, in line {error.lineno} before {brief(error.doc[error.pos :], 20)}"
         raise DataError(f"cannot read the request as JSON ({where})") from None
+    except UnicodeDecodeError as error:
+        remedy = 'A file goes inside the JSON, as {"b64": "..."}.'
+        raise DataError(f"cannot read the request as JSON ({error})", remedy=remedy) from None
     except (ValueError, TypeError, RecursionError) as error:
         raise DataError(f"cannot read the request as JSON ({error})") from None
 

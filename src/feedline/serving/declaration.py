@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.errors import PlanError, brief
+from feedline.core.errors import PlanError, brief, warn
 from feedline.dataset import Dataset
 from feedline.engine.op import foremost
 from feedline.engine.step import Step
@@ -58,12 +58,12 @@ def _checked_signatures(signatures: Mapping[str, Inputs]) -> Mapping[str, Inputs
         like = "{'wav': {'file_bytes': 'path'}}"
         raise PlanError(f"signatures gives each a name and its inputs, like {like}, not {brief(signatures)}.")
     if DEFAULT_SIGNATURE in signatures:
-        raise PlanError(f"inputs= is the signature {DEFAULT_SIGNATURE!r}. Give the one in signatures= another name.")
+        warn(f"inputs= is the signature {DEFAULT_SIGNATURE!r}, so that of signatures= is left out. Rename it.")
     return signatures
 
 
 def _listed_classes(classes: Iterable[Any]) -> list[Any]:
-    if isinstance(classes, set | frozenset):
+    if isinstance(classes, set | frozenset) and any(isinstance(name, str | bytes) for name in classes):
         raise PlanError("A set has no order. Give classes as a list, in the order of the model's scores.")
     names = list(classes)
     are_numbers = all(map(np.isscalar, names)) and np.array(names).dtype.kind in "biuf"

@@ -17,18 +17,19 @@ from feedline.core.errors import DataError, PlanError
 from feedline.core.schema import ColumnType, Schema, write_shape
 from feedline.core.values import collect, infer_type
 from feedline.exporting import runtimes
-from feedline.exporting.checks import TOLERANCE, check_agreement, check_independence
+from feedline.exporting.checks import TOLERANCE, check_agreement, check_independence, difference
 from feedline.exporting.manifest import Manifest
 from feedline.exporting.outputs import KEY, LABEL, Outputs, bound_to_output, check_free, check_scores
 from feedline.exporting.plan import ServingPlan
 from feedline.exporting.preprocessor import Preprocessor, instance_origins, preprocessing_of
 from feedline.exporting.samples import Trial, fitted_to_training, instance_of, trials_of
 from feedline.exporting.skew import find_skew
-from feedline.exporting.stored.document import read_manifest, user_steps_in, write_manifest
+from feedline.exporting.stored.document import read_manifest, read_user_steps, write_manifest
 from feedline.formats.saved_model import DEFAULT_SIGNATURE
 from feedline.ops.batch import Batching, make_batches
 from feedline.serving.declaration import Declaration
 from feedline.serving.engine_model import EngineModel, answer, named_outputs
+from feedline.serving.model import Arrays
 
 _Answers = list[tuple[Trial, dict[str, Array]]]
 _Trials = Mapping[str, Sequence[Trial]]  # By signature.
@@ -51,7 +52,7 @@ def write_export(model: Any, declaration: Declaration, folder: str) -> None:
         types = Schema({name: Batching(1, False, plan.rules, "").schema[name] for name in selection.columns})
         examples = [{name: trial.batch[name] for name in types} for trial in trials[DEFAULT_SIGNATURE]]
         write_manifest(folder, replace(manifest, runtime=runtimes.save(model, selection, types, examples, folder)))
-        stored = read_manifest(folder, user_steps_in(manifest))
+        stored = read_manifest(folder, read_user_steps(folder))
         _verify_inputs(stored, declaration, trials)
         predict = runtimes.load(stored.runtime, folder, selection)
         for trial, expected in answers:
@@ -152,3 +153,18 @@ def _verify_inputs(manifest: Manifest, declaration: Declaration, trials: _Trials
             with _refusal_explained(f"The signature {name!r}", trial):
                 found = served.batch(served.records([instance_of(plan, trial)]))
             check_agreement(found, {column: trial.batch[column] for column in columns}, 0, trial)
+        if any(call.batched for call in plan.calls):
+            _check_rows_stay_apart(served, [instance_of(plan, trial) for trial in trials[name]], trials[name])
+
+
+def _check_rows_stay_apart(served: Preprocessor, instances: Sequence[Arrays], trials: Sequence[Trial]) -> None:
+    """A step that gets whole columns also gets those of several clients together."""
+    with _refusal_explained("Among others, a step", trials[0]):
+        records = served.records(instances)
+    for row, trial in enumerate(trials):
+        for name, found in served.batch(records.slice(row, row + 1)).items():
+            if difference(found, trial.batch[name], 0):
+                raise PlanError(
+                    f"A step that takes whole columns gives {trial.place} another {name!r} among others than alone. "
+                    "Each row's result must depend on that row only."
+                )

@@ -118,8 +118,11 @@ def _is_graph(model: Any, graph: bool | None, is_lite: bool) -> bool:
         raise PlanError("A .tflite file has its steps inside, so graph=False does not apply.")
     if runtimes.needs_engine(model):
         if graph or is_lite:
-            remedy = "Export it to a folder, without graph=True. A Keras model needs KERAS_BACKEND=tensorflow."
-            raise PlanError(f"Only a TensorFlow model can have its steps in its graph. {remedy}")
+            fact = "become a .tflite file" if is_lite else "have its steps in its graph"
+            remedy = "Export to a folder" if is_lite else "Leave out graph=True"
+            raise PlanError(
+                f"Only a TensorFlow model can {fact}. {remedy}; or for Keras, set KERAS_BACKEND=tensorflow."
+            )
         return False
     if not callable(model):
         kinds = "a Keras model, a function of tensors, a torch module or the path of an ONNX file"

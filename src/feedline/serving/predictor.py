@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -149,11 +149,17 @@ def _body(signature: EngineSignature, inputs: Mapping[str, Any]) -> bytes:
     known = {given.name: given for given in signature.preprocessing.inputs}
     for name in (name for name in inputs if name not in signature.inputs):
         raise PlanError(f"There is no input {brief(name)}. The inputs are {list(known)}.")
-    values = {name: list(each) for name, each in inputs.items() if name in known}
+    values = {name: _with_gaps(known[name], each) for name, each in inputs.items() if name in known}
     types = {name: _type_given(known[name], each) for name, each in values.items()}
     if KEY in signature.inputs.keys() - known.keys():
         values[KEY], types[KEY] = [""] * len(next(iter(inputs.values()))), ColumnType("text")
     return encode_request(values, types)
+
+
+def _with_gaps(given: Input, values: Iterable[Any]) -> list[Any]:
+    """pandas has NaN for a missing cell, even among text and whole numbers."""
+    has_no_nan = given.default is not None and given.default.dtype.kind not in "fc"
+    return [None if has_no_nan and isinstance(value, float) and value != value else value for value in values]
 
 
 def _type_given(given: Input, values: list[Any]) -> ColumnType:

@@ -11,9 +11,11 @@ import numpy as np
 from feedline.core.dtypes import STRINGS
 from feedline.core.errors import DataError, PlanError, RowError, brief, map_rows, warn
 from feedline.core.rounding import watches_for
-from feedline.core.schema import Schema, SchemaLike, default_of
+from feedline.core.schema import ColumnType, Schema, SchemaLike, default_of
 from feedline.core.values import conform, infer_from_all
 from feedline.formats.requests import Body, by_instance, decode_columns, input_to_json, parse_request
+
+_MOST_BARE_NUMBERS = 16  # More are likely to be the samples of one clip.
 
 
 def encode_request(
@@ -55,7 +57,7 @@ def check_lists(caller: str, inputs: Any) -> None:
 
 def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]:
     with by_instance(name):
-        spec = infer_from_all(values) if declared is None else declared[name]
+        spec = _inferred(values) if declared is None else declared[name]
         if spec is None:
             raise RowError(0, "cannot tell the type of an empty list", remedy="Declare it with schema=.")
         if spec.shape and values and np.isscalar(values[0]) and spec.dtype not in STRINGS:
@@ -63,15 +65,28 @@ def _encoded(name: str, values: list[Any], declared: Schema | None) -> list[Any]
         if declared is None and name.endswith("_bytes") and spec.dtype not in ("float32", *STRINGS):
             remedy = f"Declare the type that the model takes, as in schema='{name}: float32[?]'."
             raise RowError(0, f"raw values do not carry their dtype, and these are {spec.dtype}", remedy=remedy)
+        is_raw_number = name.endswith("_bytes") and spec.dtype not in STRINGS and not spec.shape
+        if declared is None and is_raw_number and len(values) > _MOST_BARE_NUMBERS:
+            warn(f"{name!r} has {len(values):,} instances of one number each. For one clip, write [clip].")
         if spec.default is not None:
             values = [default_of(spec) if value is None else value for value in values]
         is_pcm = any(getattr(value, "dtype", None) == "int16" for value in values)
         if is_pcm and name.endswith("_bytes") and spec.dtype.startswith("float"):
             warn(f"{name!r} has int16 values, which go as floats of the same size. For audio, divide them by 32768.")
         watch = watches_for({name: spec}).get(name) if declared is None else None
-        return map_rows(
-            lambda value: input_to_json(name, conform(value, spec, declared is not None, watch), spec.dtype), values
-        )
+
+        def encoded(value: Any) -> Any:
+            if value is None and declared is None:  # The model may have a default.
+                return None
+            return input_to_json(name, conform(value, spec, declared is not None, watch), spec.dtype)
+
+        return map_rows(encoded, values)
+
+
+def _inferred(values: list[Any]) -> ColumnType | None:
+    """None takes the place of any value."""
+    known = next((value for value in values if value is not None), "")
+    return infer_from_all([known if value is None else value for value in values])
 
 
 def decode_request(body: Body, schema: SchemaLike | None = None) -> dict[str, Any]:

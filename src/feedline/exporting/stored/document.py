@@ -57,6 +57,12 @@ def read_manifest(folder: str, allowed_steps: Collection[str] = ()) -> Manifest:
         )
 
 
+def read_user_steps(folder: str) -> list[str]:
+    """The names that `read_manifest` must be allowed."""
+    with _reading(folder, ()) as (_, document):
+        return [expected(str, name) for name in document["user_steps"]]
+
+
 def read_signatures(folder: str) -> dict[str, dict[str, dict[str, str]]]:
     """For each, the types of its inputs and outputs. No step is made."""
     with _reading(folder, ()) as (reader, document):

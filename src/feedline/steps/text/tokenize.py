@@ -109,9 +109,8 @@ def _downloaded(name: str) -> str:
         return str(hub.hf_hub_download(name, "tokenizer.json"))
     except Exception as error:  # The classes differ between the client's versions.
         fact = f"{name!r} is no file, and the Hugging Face Hub gave no tokenizer.json for a model of that name"
-        raise PlanError(
-            f"{fact} ({type(error).__name__}). For a model without one, map its own tokenizer as a function."
-        ) from error
+        remedy = f"transformers can write one: AutoTokenizer.from_pretrained({name!r}).save_pretrained(folder)."
+        raise PlanError(f"{fact} ({type(error).__name__}). For a model without one, {remedy}") from error
 
 
 def _special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
