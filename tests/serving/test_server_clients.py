@@ -85,7 +85,7 @@ def test_waiting_requests_share_batches_and_a_failure_stays_alone():
         answers = pool.map(lambda value: server.ask(":predict", {"instances": [value]}), values)
         wait_until(lambda: server.metric("feedline_queue_length") == 24)
         assert server.ask("//healthz") == server.ask("//readyz") == (200, {})
-        with server.connect(post(ONE)):
+        with server.connect(post(ONE) * 2):
             wait_for_requests(server, 26)
         wait_until(lambda: server.metric("feedline_queue_length") == 24)  # Its client has left.
         Path("gate").touch()
@@ -95,7 +95,7 @@ def test_waiting_requests_share_batches_and_a_failure_stays_alone():
         wait_until(lambda: server.metric("feedline_batch_size_count") == 4)
         assert server.metric("feedline_batch_size_sum") == server.metric("feedline_queue_seconds_count") == 25
         assert server.metric("feedline_errors_total", reason="cancelled") == 1
-        assert "a secret" in server.stop()
+        assert "a secret" in (log := server.stop()) and "ASGI" not in log
 
 
 def test_clients_text_makes_no_label_and_stays_text_in_the_log():
@@ -127,7 +127,7 @@ def test_what_other_http_clients_send():
     requests = [
         head + upgrade + b"\r\n\r\n" + body,
         chunked + upgrade + b"\r\n\r\n12\r\n" + body + b"\r\n0\r\n\r\n",
-        head + b"\r\nExpect: 100-continue\r\n\r\n" + body,
+        b"HEAD /healthz HTTP/1.1\r\n\r\n" + head + b"\r\nExpect: 100-continue\r\n\r\n" + body,
         head.replace(b"1.1", b"1.0") + b"\r\n\r\n" + body,
     ]
     content, rng = b"".join(requests), np.random.default_rng(0)
@@ -142,6 +142,8 @@ def test_what_other_http_clients_send():
         for request in (b"CONNECT 127.0.0.1:1 HTTP/1.1", b"GET /v1/ HTTP/1.1\r\nConnection: upgrade\r\nUpgrade  : x"):
             with server.connect(request + b"\r\n\r\n") as connection:
                 assert status_on(connection) == 400
+        with server.connect(head.replace(b"model:", b"other:") + b"\r\nExpect: 100-continue\r\n\r\n") as connection:
+            assert status_on(connection) == 404 and b"connection: close" in connection.makefile("rb").read()
         assert server.stop() == ""
 
 

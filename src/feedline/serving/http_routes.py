@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from feedline.core.errors import brief
+from feedline.core.limits import for_request
 from feedline.serving import metrics
 from feedline.serving.jobs import Job, examples_job, predict_job
 from feedline.serving.model import Model
@@ -61,14 +62,15 @@ class App:
         try:
             with scope["state"]["connection"].being_answered():
                 response = self._probe(scope) or await self._respond(scope, receive)
-        except asyncio.CancelledError:  # The client has gone.
-            return
+        except asyncio.CancelledError:  # The client has gone. With no answer, uvicorn may log an error.
+            response = _Response(b"", 499)
         headers = [
             (b"content-type", response.content_type),
             (b"content-length", b"%d" % len(response.content)),
             (b"x-content-type-options", b"nosniff"),  # Messages quote the request, so they must never pass for a page.
         ]
-        if self._service.is_draining:
+        # A client that is refused before "100 Continue" sends no body, so its next request would be taken for one.
+        if self._service.is_draining or (response.status != 200 and b"expect" in dict(scope["headers"])):
             headers.append((b"connection", b"close"))
         if scope["method"] == "POST" and len(response.content) < _JOINED_BYTES:
             scope["state"]["connection"].transport.join_next_two()
@@ -123,7 +125,13 @@ class App:
         self, call: Call, scope: _Message, receive: _Receive, make_job: Callable[[bytes], Job]
     ) -> _Response:
         body = _Body(call, dict(scope["headers"]), receive, self._settings.max_body)
-        return await self._service.answer(call, lambda: make_job(body.take()), _json, upload=body.upload)
+
+        def limited_job() -> Job:
+            content = body.take()
+            with for_request(self._settings.max_decoded):
+                return make_job(content)
+
+        return await self._service.answer(call, limited_job, _json, upload=body.upload)
 
 
 def _parsed_route(verb: str, path: str) -> re.Match[str]:
