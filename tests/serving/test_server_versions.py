@@ -1,5 +1,6 @@
 """The command, on exports that come and go."""
 
+import gc
 import importlib
 import json
 import os
@@ -9,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +102,28 @@ def test_the_highest_and_the_labelled_are_loaded_whatever_comes_and_goes(watch):
         present ^= {version}
         before, after = look(), look()
         assert after == (sorted({3, *sorted(present)[-2:]}) if present else before)
+
+
+def test_a_version_that_is_exported_again_is_loaded_again(watch):
+    export_product(2, "m")
+    versions, look = watch("m")
+    shutil.rmtree("m")
+    export_product(3, "m")
+    assert [look(), look()] == [[1], [1]]
+    assert versions.loaded[1].signature(None).run({"x": np.float32([1])})["scores"].tolist() == [3]
+
+
+def test_an_unloaded_version_is_freed_though_the_heap_is_frozen(watch):
+    export_product(2, "m")
+    versions, look = watch("m")
+    old = weakref.ref(versions.loaded[1])
+    old().cycle = old()
+    export_product(3, "m")
+    gc.freeze()
+    try:
+        assert [look(), look(), old()] == [[1], [2], None]
+    finally:
+        gc.unfreeze()
 
 
 def test_a_version_that_is_still_being_uploaded_and_local_copies(bucket, watch, monkeypatch):

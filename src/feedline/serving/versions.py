@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import logging
+import math
 import os
 import threading
 import time
@@ -66,6 +67,7 @@ class WatchedVersions(Versions):
     def __init__(self, base: str, settings: Settings, store: Store) -> None:
         self._base, self._settings, self._store = base, settings, store
         self._held: dict[int, _Held] = {}
+        self._freeze_at = math.inf
         self._seen: dict[int, _Files] = {}
         self._failed: dict[int, _Files] = {}
         self._had_any, self._closed = True, threading.Event()
@@ -102,19 +104,19 @@ class WatchedVersions(Versions):
 
     def _hold(self, held: dict[int, _Held]) -> None:
         before, self._held = self._held, held
-        self._freeze_at = time.monotonic() + self._settings.timeout if before else None  # Once their requests are over.
         self.loaded = {version: each.model for version, each in held.items()}
         for version, each in before.items():
             if held.get(version) is not each:
                 each.copy.close()
+                self._freeze_at = time.monotonic() + self._settings.timeout  # Once its requests are over.
 
     def _watch(self) -> None:
         seconds = self._settings.poll or (_REMOTE_POLL_SECONDS if is_uri(self._base) else _LOCAL_POLL_SECONDS)
         is_failing, this_thread.check = False, self._check_open
         with self._store.in_use(), contextlib.suppress(Cancelled):
             while not self._closed.wait(min(seconds, threading.TIMEOUT_MAX)):
-                if self._freeze_at and self._freeze_at < time.monotonic():
-                    self._freeze_at = None
+                if self._freeze_at < time.monotonic():
+                    self._freeze_at = math.inf
                     freeze_heap()
                 try:
                     self._update()
@@ -155,11 +157,11 @@ class WatchedVersions(Versions):
     def _load_if_settled(self, version: int, folder: str) -> None:
         """Half of a version may load, and answer otherwise than the whole.
 
-        So its files must be the same at two looks in a row, and if more arrive even after that, it is loaded again.
+        So its files must be the same at two looks in a row, and if any come or change later, it is loaded again.
         """
         files, before = _files_in(folder), self._seen.get(version)
         self._seen[version] = files
-        if version in self._held and files.keys() <= self._held[version].files.keys():
+        if version in self._held and files.items() <= self._held[version].files.items():
             return
         if files != before or files == self._failed.get(version):
             return
