@@ -1,6 +1,7 @@
 """The sizes that files state in their headers, for the formats that TensorFlow's ops decode.
 
-They err on the large side, and say nothing of a file that they cannot read: its decoder will.
+They err on the large side, and say nothing of a file that they cannot read: its decoder will. Nor do they of text
+that begins like a file, since any string of a request may be shown to them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 
 _JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # libjpeg passes over anything between them.
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_GIF_CODE_BITS = 8  # giflib stops at a frame that states more, as any character of text would.
 _WAV_FORMAT = re.compile(rb"fmt (?=.{4}(?:\x01\0|\x03\0|\xfe\xff)(.{14}))", re.DOTALL)
 
 
@@ -25,10 +27,10 @@ def picture_size(content: bytes) -> tuple[int, int, int] | None:
             return 1, height, width
         if content.startswith(b"GIF8"):
             return _gif_size(content)
-        if content.startswith(b"BM") and content[6:10] == bytes(4):
-            width, height = struct.unpack_from("<ii", content, 18)
-            return 1, abs(height), abs(width)
-        if content.startswith(b"RIFF") and content[8:12] == b"WEBP":
+        if content.startswith(b"BM"):  # TensorFlow reads none that is compressed.
+            width, height = map(abs, struct.unpack_from("<ii", content, 18))
+            return (1, height, width) if height * width <= len(content) else None
+        if content.startswith(b"RIFF") and content[8:15] == b"WEBPVP8":
             return _webp_size(content)
     return None
 
@@ -43,7 +45,7 @@ def _jpeg_size(content: bytes) -> tuple[int, int, int] | None:
     return None
 
 
-def _gif_size(content: bytes) -> tuple[int, int, int]:
+def _gif_size(content: bytes) -> tuple[int, int, int] | None:
     """Each frame is given the size of the whole, or that of the largest."""
 
     def palette(flags: int) -> int:
@@ -55,13 +57,15 @@ def _gif_size(content: bytes) -> tuple[int, int, int]:
         while content[at] in b",!":  # A frame, or an extension.
             if content[at] == ord(","):
                 own_width, own_height, flags = struct.unpack_from("<HHB", content, at + 5)
-                frames, height, width = frames + 1, max(height, own_height), max(width, own_width)
                 at += 9 + palette(flags)
+                if content[at + 1] > _GIF_CODE_BITS:
+                    break
+                frames, height, width = frames + 1, max(height, own_height), max(width, own_width)
             at += 2
             while size := content[at]:
                 at += 1 + size
             at += 1
-    return max(frames, 1), height, width
+    return (frames, height, width) if frames else None
 
 
 def _webp_size(content: bytes) -> tuple[int, int, int]:
