@@ -76,8 +76,9 @@ def _stand_in(name: str) -> type:
 def _check_sizes(content: bytes) -> None:
     """The unpickler allocates whatever a length or a memo's index claims, before it looks for the data."""
     at, stop, put, long_put = 0, *(code[0] for code in (pickle.STOP, pickle.PUT, pickle.LONG_BINPUT))
+    opcodes = 0
     while (code := content[at]) != stop:
-        spend(_OBJECT_BYTES)
+        opcodes += 1
         size, start = _ARGUMENTS[code], at + 1
         if size >= 0:
             at = start + size
@@ -90,6 +91,7 @@ def _check_sizes(content: bytes) -> None:
             index = int(content[start:at]) if code == put else int.from_bytes(content[start:at], "little")
             if index > at:
                 raise ValueError("a memo's index is too large")
+    spend(opcodes * _OBJECT_BYTES)
 
 
 class _Reader(pickle.Unpickler):
