@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from bombs import CASES, LIMIT, REFUSAL, body_of, dataset_of, picture, sound, square, written
-from helpers import example
+from helpers import example, feature
 
 import feedline as fl
 from feedline.formats.stated_sizes import picture_size, wav_sizes
@@ -33,6 +33,17 @@ def test_headers_tell_the_sizes_that_were_written():
     for subtype in ("PCM_U8", "PCM_16", "PCM_24", "DOUBLE"):
         ((samples, rate),) = wav_sizes(sound("WAV", 5000, 700, subtype))
         assert 5000 <= samples < 5100 and rate == 700
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["GIF89a", "GIF89a is a, format", "GIF87a, then,,", "BMW", "RIFF or WEBP, ", "RIFF of WAVEfmt ", "GIF8 été"],
+)
+def test_text_that_begins_like_a_file_has_no_size(start):
+    rng = np.random.default_rng(0)
+    for length in rng.integers(0, 2000, 50):
+        text = (start + "".join(rng.choice(list("a ,!\né"), length))).encode()
+        assert picture_size(text) is None and not list(wav_sizes(text))
 
 
 def without_growth(folder):
@@ -74,6 +85,15 @@ def test_a_thin_image_of_numbers_is_refused(tf):
         predictor.predict({"instances": [np.ones((1, 200, 3)).tolist()]})
 
 
+def test_the_numbers_in_examples_count_at_their_own_size(tf):
+    data = fl.from_arrays({"a": [1, 2], "b": [3, 4]}).batch(2)
+    folder = fl.export(
+        tf.add_n, "m/1", data, ["a", "b"], {"file_bytes": (["a", "b"], fl.Example("a: int64; b: int64"))}
+    )
+    content = example(tf, a=[3], b=[4], unused=[bytes(LIMIT // 8)]).SerializeToString()
+    assert fl.Predictor(folder, max_decoded=LIMIT).predict(body_of([content] * 2)) == {"predictions": [7, 7]}
+
+
 def test_files_are_found_where_a_foreign_graph_looks_for_them(tf):
     def image(data):
         return tf.io.decode_image(data)
@@ -81,7 +101,16 @@ def test_files_are_found_where_a_foreign_graph_looks_for_them(tf):
     def in_example(data):
         return image(tf.io.parse_single_example(data, {"a": tf.io.FixedLenFeature([], tf.string)})["a"])
 
+    def in_sequence(data):
+        features = {"a": tf.io.FixedLenSequenceFeature([], tf.string)}
+        return image(tf.io.parse_single_sequence_example(data, sequence_features=features)[1]["a"][0])
+
+    def sequence(content):
+        steps = {"a": {"feature": [feature(tf, [content])]}}
+        return tf.train.SequenceExample(feature_lists={"feature_list": steps}).SerializeToString()
+
     forms = {
+        "sequence": (in_sequence, sequence),
         "plain": (image, bytes),
         "example": (in_example, lambda content: example(tf, a=[content]).SerializeToString()),
         "base64": (lambda data: image(tf.io.decode_base64(data)), base64.urlsafe_b64encode),
@@ -103,7 +132,7 @@ def test_files_are_found_where_a_foreign_graph_looks_for_them(tf):
         return predictor.predict(body_of(list(map(forms[name][1] or bytes, files))), signature_name=name)["predictions"]
 
     bombs = [[square("PNG", 2 * LIMIT)], [square("JPEG", LIMIT // 4)] * 5, [animation("GIF", 20, 300, 300)]]
-    for name in ("plain", "example", "base64", "gzip"):
+    for name in ("plain", "example", "sequence", "base64", "gzip"):
         assert predict(name, picture("PNG", 5, 4)) == [60]
         for files in bombs:
             with pytest.raises(fl.DataError, match=REFUSAL):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from feedline.core.dtypes import STRINGS
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.budget import fixed_bytes
 from feedline.engine.call import stated_type
@@ -62,7 +63,7 @@ def growths_of(plan: ServingPlan) -> dict[str, Growth]:
     for call in (own for each in plan.calls for own in calls_for_graph(each)):
         sizes |= _after_all(call.function, sizes[call.inputs[0]], call.outputs)
     for rule in plan.rules:
-        size = sizes[rule.name]
+        size = _sized(sizes[rule.name], rule.spec)
         size.add(size.growth.kept, fixed_bytes(rule.spec))
         size._replace(measure=INSTANCE, factor=1).add(size.growth.kept, _padding_bytes(rule))
     return growths
@@ -95,9 +96,9 @@ def _after(step: Any, size: _Size, result: ColumnType) -> _Size:
         (size := _Size(growth, PIXEL, 1)).add(growth.kept, 3)
         _Size(growth, EDGE, 1).add(growth.passing, RESIZING_BYTES * max(step.size or [0]))
     elif isinstance(step, Decoder):  # It gives the bytes that are there.
-        return (
-            size if not result.shape else _sized(size._replace(factor=size.factor / (fixed_bytes(result) or 1)), result)
-        )
+        if result.dtype in STRINGS and not result.shape:
+            return size
+        size = size._replace(factor=size.factor / (fixed_bytes(result) or 1))
     elif isinstance(step, Resize) and size.measure in (PIXEL, VALUE):
         _Size(growth, EDGE, 1).add(growth.passing, TAP_BYTES)
         if isinstance(step.size, int):

@@ -15,18 +15,22 @@ import numpy as np
 
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError
-from feedline.core.limits import afford, request_budget, spend
+from feedline.core.limits import afford, bytes_left, request_budget, spend
 from feedline.exporting.growth import EDGE, INSTANCE, PIXEL, RESIZED, RESIZING_BYTES, SAMPLE, TAP_BYTES, VALUE, Growth
 from feedline.formats.samples import LARGEST_TERM, filter_bytes
 from feedline.formats.stated_sizes import picture_size, wav_sizes
 from feedline.formats.tensor_proto import message_fields
+from feedline.serving.model import Spec
 from feedline.steps.audio.resample import MOST_SERVED_GROWTH
 from feedline.storage.compression import deflate_wrapper_of, inflate
 
 _AT_ONCE = 10  # The instances that TensorFlow's loop may have under way.
 _IMAGE_OPS = {"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeGif", "DecodeBmp", "DecodeWebP", "DecodeImage"}
 _SPECTRAL_OPS = {"RFFT", "AudioSpectrogram"}
-_EXAMPLE_DEPTH = 6  # From a SequenceExample to one of its strings.
+_EXAMPLE_PATHS = (
+    (1, 1, 2, 1, 1),
+    (2, 1, 2, 1, 1, 1),
+)  # The fields that lead to a string in a feature, or a feature list.
 
 
 class GraphLimit:
@@ -37,29 +41,41 @@ class GraphLimit:
         noted: The growth of each input, if its export tells.
     """
 
-    def __init__(self, scopes: Sequence[Sequence[Any]], inputs: Sequence[str], noted: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, scopes: Sequence[Sequence[Any]], inputs: Mapping[str, Spec], noted: Mapping[str, Any] | None
+    ) -> None:
         ops = {node.op for nodes in scopes for node in nodes}
-        self._growths: dict[str, Growth]
-        if noted is None:
-            self._growths = dict.fromkeys(inputs, growth) if (growth := _guessed(scopes, ops)).kept else {}
-        else:
-            self._growths = {name: Growth(**own) for name, own in noted.items()}
         self._unwrappers = [unwrap for op, unwrap in _UNWRAPPERS.items() if any(re.match(op, each) for each in ops)]
-        if "DecodeCompressed" in ops:
-            self._growths = dict.fromkeys(inputs, Growth()) | self._growths
+        self._inflates = "DecodeCompressed" in ops
+        if noted is not None:
+            self._growths = {name: Growth(**own) for name, own in noted.items()}
+        else:
+            growth = _guessed(scopes, ops)
+            self._growths = {
+                name: growth
+                for name, spec in inputs.items()
+                if (
+                    growth.kept or self._inflates
+                    if spec.dtype == "bytes"
+                    else growth.side and len(spec.shape or ()) > 3
+                )
+            }
 
     def spend_on_instances(self, instances: Sequence[Mapping[str, Array]]) -> None:
-        for name in self._growths:
-            self._spend(name, [instance[name] for instance in instances])
+        for name in self._growths if request_budget() else ():
+            self._spend(name, len(instances), (instance[name] for instance in instances))
 
     def spend_on_tensors(self, inputs: Mapping[str, Array]) -> None:
-        for name in self._growths:
+        for name in self._growths if request_budget() else ():
             tensor = np.atleast_1d(inputs[name])
-            self._spend(name, (tensor[row, ...] for row in range(len(tensor))))
+            self._spend(name, len(tensor), (tensor[row, ...] for row in range(len(tensor))))
 
-    def _spend(self, name: str, values: Iterable[Array]) -> None:
+    def _spend(self, name: str, count: int, values: Iterable[Array]) -> None:
         growth, passing = self._growths[name], list[float]()
-        for number, value in enumerate(values if request_budget() else ()):
+        is_fixed = growth.kept.keys() <= {INSTANCE} and not growth.passing and not self._inflates
+        if is_fixed and (total := count * growth.kept.get(INSTANCE, 0)) <= bytes_left():
+            return spend(total)  # As for the columns of a table, of which there are many.
+        for number, value in enumerate(values):
             try:
                 measures = self._measures(growth, value)
                 spend(sum(size * measures[measure] for measure, size in growth.kept.items()))
@@ -73,7 +89,8 @@ class GraphLimit:
         measures = defaultdict[str, float](float, {INSTANCE: 1, VALUE: sum(map(len, strings)) or value.size})
         is_picture = growth.side and not strings and value.ndim >= 3
         pictures = [(math.prod(value.shape[:-3]), *value.shape[-3:-1])] if is_picture else []
-        for content in (each for string in strings for each in _within(string, self._unwrappers)):
+        files = strings if self._inflates or PIXEL in growth.kept or SAMPLE in growth.kept else []
+        for content in (each for file in files for each in _within(file, self._unwrappers)):
             if PIXEL in growth.kept and (size := picture_size(content)):
                 pictures.append(size)
             if SAMPLE in growth.kept:
@@ -103,13 +120,16 @@ def _within(content: bytes, unwrappers: Sequence[Callable[[bytes], Iterator[byte
             yield from _within(inner, [other for other in unwrappers if other is not unwrap])
 
 
-def _in_example(message: bytes, depth: int = _EXAMPLE_DEPTH) -> Iterator[bytes]:
-    """Its strings lie five or six messages deep. Lists of numbers come along, and are no files."""
+def _in_example(message: bytes) -> Iterator[bytes]:
+    for path in _EXAMPLE_PATHS:
+        yield from _nested(message, path)
+
+
+def _nested(message: bytes, path: Sequence[int]) -> Iterator[bytes]:
     with contextlib.suppress(ValueError, IndexError, KeyError):
-        for _, part in message_fields(message):
-            if isinstance(part, bytes):
-                yield from [part] * (depth <= 2)
-                yield from _in_example(part, depth - 1) if depth > 1 else ()
+        for number, part in message_fields(message):
+            if number == path[0] and isinstance(part, bytes):
+                yield from _nested(part, path[1:]) if path[1:] else [part]
 
 
 def _from_base64(text: bytes) -> Iterator[bytes]:

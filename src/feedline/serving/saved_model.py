@@ -43,7 +43,7 @@ class _GraphSignature(Signature):
         self.padded = note.get("padded", {}).get(name, {})
         graph = function.graph.as_graph_def()
         scopes = [graph.node, *(inner.node_def for inner in graph.library.function)]
-        self._limit = GraphLimit(scopes, list(self.inputs), note.get("growth", {}).get(name))
+        self._limit = GraphLimit(scopes, self.inputs, note.get("growth", {}).get(name))
 
     def run_instances(self, instances: list[Arrays], *, blame: bool = True) -> list[Arrays]:
         self._limit.spend_on_instances(instances)
