@@ -27,7 +27,7 @@ from feedline.exporting.manifest import Preprocessing
 from feedline.exporting.plan import plan_serving
 from feedline.exporting.stored.assets import write_assets
 from feedline.exporting.stored.classes import built_in_steps
-from feedline.exporting.stored.document import read_manifest, read_signatures, user_steps_in, write_manifest
+from feedline.exporting.stored.document import read_manifest, read_signatures, read_user_steps, write_manifest
 from feedline.exporting.stored.values import ValueReader, ValueWriter, json_bytes
 from feedline.storage.store import Store
 
@@ -330,8 +330,8 @@ def test_a_users_steps_come_back(users):
     own["record"] = Case(two.map(users.OfRecord()).select("sum"), pair)
     own["tuple"] = Case(two.map(users.Swap(), "a", "b"), pair)
     own["tokens"] = mapped(users.Words(tokenizer_file()), "c a", "text")
-    write_manifest("out", manifest := manifest_of(own))
-    names = user_steps_in(manifest)
+    write_manifest("out", manifest_of(own))
+    names = read_user_steps("out")
     assert {"users.Outer.Weigh", "users.Halve", "users.Words"} < set(names)
     Path("by.txt").unlink()
     Path("words.json").unlink()

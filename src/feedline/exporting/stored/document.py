@@ -37,11 +37,6 @@ def write_manifest(folder: str, manifest: Manifest) -> None:
     write_file(os.path.join(folder, MANIFEST_FILE), _laid_out(document).encode(), b"\n")
 
 
-def user_steps_in(manifest: Manifest) -> list[str]:
-    """The names that `read_manifest` must be allowed."""
-    return list(_document(StepWriter(), manifest)["user_steps"])
-
-
 def read_manifest(folder: str, allowed_steps: Collection[str] = ()) -> Manifest:
     with _reading(folder, allowed_steps) as (reader, document):
         reader.check_allowed(expected(list, document["user_steps"]))
