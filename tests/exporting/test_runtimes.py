@@ -297,6 +297,35 @@ def test_a_size_may_be_fixed_by_the_model_but_not_by_its_export(torch):
         fl.export(module_of(torch, lambda self, x: x / int(x.shape[1])), "served", data, "x", {"x": "x"})
 
 
+@pytest.mark.parametrize(
+    ("applies", "sizes", "message"),
+    [
+        (lambda size: size > 1, [1, 0], ">= 2"),
+        (lambda size: size > 0, [0], ">= 1"),
+        (lambda size: size != 9, [9], "!= 9"),
+    ],
+    ids=["one", "empty", "other"],
+)
+def test_a_size_that_takes_another_branch_is_refused(torch, applies, sizes, message):
+    model = module_of(torch, lambda self, a, b: a * b if applies(a.shape[1]) else a.sum(1))
+    types, example = "a: float32[?, ?]; b: float32[?, ?]", dict.fromkeys("ab", numbers(1, 5))
+    predict = stored(model, ["a", "b"], types, example)
+    for size in sizes:
+        with pytest.raises(fl.DataError, match=rf"exported for [ab].shape\[1\] {message}"):
+            predict(dict.fromkeys("ab", numbers(1, size)))
+    assert_same(predict(dict.fromkeys("ab", numbers(1, sizes[0] + 1))), numbers(1, sizes[0] + 1) ** 2)
+
+
+def test_a_torch_model_is_not_served_without_its_guards(torch, monkeypatch):
+    arguments = torch.nn.Identity(), "x", "x: float32[?, ?]", {"x": numbers(1, 5)}
+    with pytest.raises(fl.DataError, match="left out the model's conditions on sizes"):
+        eval(compile("stored(*arguments)", "/home/modai/serve.py", "eval"))
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.4.1"))
+    for action in (lambda: stored(*arguments), lambda: runtimes.load("torch", "stored", X)):
+        with pytest.raises((fl.PlanError, fl.DataError), match=r"needs torch 2\.10 or newer, but this is 2\.4\.1"):
+            action()
+
+
 def test_a_torch_module_in_memory_gets_what_to_torch_gives(torch):
     model = module_of(torch, lambda self, rows, words, time: rows.sum(1) + len(words[0]) + time)
     batch = {"rows": fl.Ragged([1.0, 2], [0, 2]), "words": np.array(["abc"], object), "time": np.array([7], "M8[us]")}
@@ -355,7 +384,8 @@ def test_a_jax_function_is_served_but_not_stored(tf):
 
 KERAS_PROGRAM = """
 import sys
-sys.modules["tensorflow"] = None
+# Keras would import all of these, if it could.
+sys.modules.update(dict.fromkeys(["tensorflow", "pandas", "sklearn", "matplotlib", "IPython", "grain", "orbax"]))
 import keras, numpy as np, pytest, feedline as fl
 from keras import layers
 

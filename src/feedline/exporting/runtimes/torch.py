@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import inspect
 import itertools
+import json
 import os
 import re
 import threading
@@ -20,8 +21,9 @@ import numpy as np
 import torch
 
 from feedline.core.dtypes import STRINGS, plain_array
-from feedline.core.errors import PlanError, is_system_fault
+from feedline.core.errors import DataError, PlanError, is_system_fault
 from feedline.core.schema import Schema
+from feedline.exporting.checks import TOLERANCE, difference
 from feedline.exporting.runtimes.calling import (
     USE_PREDICTOR,
     Batch,
@@ -35,7 +37,8 @@ from feedline.exporting.runtimes.calling import (
 from feedline.frameworks.selection import Selection
 from feedline.frameworks.torch.loader import as_tensor
 
-_FILE = "model.pt2"
+_FILE, _SHORTEST = "model.pt2", "shortest"  # The second is an extra file inside the first.
+_OLDEST_TORCH = "2.10"
 
 
 class _Evaluation:
@@ -148,6 +151,7 @@ def _checked_output(name: Any, value: Any) -> Any:
 
 
 def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Batch], folder: str) -> None:
+    _check_release()
     refuse_columns(types, "an exported torch module", STRINGS)
     module = _as_module(model)
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
@@ -157,15 +161,17 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
     arguments = tuple(_traceable(largest[name], types[name].shape).to(device) for name in selection.columns)
     open_sizes = tuple(_open_sizes(types[name].shape) for name in selection.columns)
     try:
-        with _evaluation(module), torch.no_grad(), _any_number_of_time_steps():
-            program = torch.export.export(flat, arguments, dynamic_shapes=(open_sizes,), strict=False)
+        with _evaluation(module), torch.no_grad():
+            with _any_number_of_time_steps():
+                program = torch.export.export(flat, arguments, dynamic_shapes=(open_sizes,), strict=False)
+            shortest = _shortest(program, flat, arguments, selection.columns)
         if device.type != "cpu":
             from torch.export.passes import move_to_device_pass
 
             program = move_to_device_pass(program, "cpu")
         # The file would keep the training record. Loading needs only the arguments' structure, for its guards.
         program.example_inputs = (tuple(torch.zeros(0) for _ in arguments), {})
-        torch.export.save(program, os.path.join(folder, _FILE))
+        torch.export.save(program, os.path.join(folder, _FILE), extra_files={_SHORTEST: json.dumps(shortest)})
     except Exception as error:  # Tracing runs the user's code.
         if isinstance(error, PlanError | OSError) or is_system_fault(error):
             raise
@@ -173,6 +179,49 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
         cause = f"its code makes a constant of {found[1]}, as int() and len() do" if found else gist(error)
         cause = _with_column_names(cause, selection)
         raise PlanError(f"torch.export cannot export the model for {types}: {cause}.\n{USE_PREDICTOR}") from error
+
+
+def _check_release() -> None:
+    """Older releases do not store all of a program's conditions on sizes."""
+    if torch.__version__ < _OLDEST_TORCH:  # It compares as a version does.
+        raise PlanError(
+            f"A stored torch model needs torch {_OLDEST_TORCH} or newer, but this is {torch.__version__}. "
+            "Upgrade it, or serve the module with Predictor.of, or as an ONNX file."
+        )
+
+
+def _shortest(program: Any, module: Any, arguments: Sequence[Any], names: Sequence[str]) -> list[tuple[str, int, int]]:
+    """A column, an axis and its least size, wherever the program is wrong below that.
+
+    Tracing assumes sizes of 2 or more, but the guards let 0 and 1 through. Export's own check covers a batch of one.
+    """
+    traced = [node.meta["val"].shape for node in program.graph.find_nodes(op="placeholder")[-len(names) :]]
+    axes: dict[str, list[tuple[int, int]]] = {}  # By symbol, since sizes that must be equal share one.
+    for number, shape in enumerate(traced):
+        for axis in (axis for axis in range(1, len(shape)) if isinstance(shape[axis], torch.SymInt)):
+            axes.setdefault(str(shape[axis]), []).append((number, axis))
+    exported = program.module() if axes else None
+
+    def is_wrong(places: list[tuple[int, int]], size: int) -> bool:
+        cut = list(arguments)
+        for number, axis in places:
+            cut[number] = cut[number].narrow(axis, 0, size)
+        if not (found := _arrays(exported, cut)):
+            return False
+        expected = _arrays(module, cut)
+        return len(found) != len(expected) or any(map(difference, found, expected, itertools.repeat(TOLERANCE)))
+
+    least = [(places, size + 1) for places in axes.values() for size in (1, 0) if is_wrong(places, size)]
+    return [(names[number], axis, size) for places, size in least for number, axis in places]
+
+
+def _arrays(module: Any, arguments: Sequence[Any]) -> list[Any]:
+    """There are none if it refuses the arguments."""
+    try:
+        result = predicting(lambda _: module(*(each.clone() for each in arguments)), (Exception,))({})
+    except DataError:
+        return []
+    return list(result.values() if isinstance(result, dict) else result if isinstance(result, tuple) else [result])
 
 
 @contextlib.contextmanager
@@ -202,17 +251,21 @@ def _traceable(column: Any, shape: tuple[int | None, ...]) -> Any:
 
 
 def load(folder: str, selection: Selection) -> Predict:
-    path = os.path.join(folder, _FILE)
+    _check_release()
+    path, extra_files = os.path.join(folder, _FILE), {_SHORTEST: ""}
     with zipfile.ZipFile(path) as archive:  # torch reads it without its checksums.
         if damaged := archive.testzip():
             raise ValueError(f"{damaged} does not match its checksum")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
-        program = torch.export.load(path)
+        program = torch.export.load(path, extra_files=extra_files)
     forward, structure = _bare_forward(program.module()), program.call_spec.out_spec
-    places = structure.unflatten(range(structure.num_leaves))
+    places, shortest = structure.unflatten(range(structure.num_leaves)), json.loads(extra_files[_SHORTEST])
 
     def run(columns: Batch) -> Any:
+        for name, axis, size in shortest:
+            if columns[name].shape[axis] < size:
+                raise ValueError(f"it was exported for {name}.shape[{axis}] >= {size}")
         try:
             with torch.inference_mode():
                 flat = forward(*[torch.from_numpy(plain_array(columns[name]).copy()) for name in selection.columns])
@@ -225,6 +278,11 @@ def load(folder: str, selection: Selection) -> Predict:
 
 def _bare_forward(module: Any) -> Any:
     """From flat tensors to flat tensors. It keeps the guards on sizes, but does not look up each weight by its path."""
+    if not module.graph.find_nodes(op="call_module", target="_guards_fn"):
+        raise PlanError(
+            "torch left out the model's conditions on sizes, as it does if the path of a running Python file has "
+            "'executorch', 'modai', 'on_device_ai' or 'torchao' in it. Move that file"
+        )
     for number, node in enumerate(module.graph.find_nodes(op="get_attr")):
         vars(module)[name := f"_state_{number}"] = functools.reduce(getattr, node.target.split("."), module)
         node.target = name
