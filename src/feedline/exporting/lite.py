@@ -21,7 +21,7 @@ from feedline.exporting.checks import TOLERANCE
 from feedline.exporting.each_row import BeforeWindow
 from feedline.exporting.graph import FAILURES, Columns, Function, verify
 from feedline.exporting.lite_graph import LiteGraph
-from feedline.exporting.outputs import KEY, LABEL, check_free
+from feedline.exporting.outputs import KEY
 from feedline.exporting.plan import ServingPlan
 from feedline.exporting.runtimes.tensorflow import save_functions
 from feedline.exporting.samples import Trial, fitted_to_training, instance_of, trials_of
@@ -75,13 +75,9 @@ def _signature(served: Served, graph: LiteGraph) -> Any:
 
     def serve(**inputs: Tensor) -> Columns:
         outputs, _ = graph.run({name: inputs[name] for name in graph.specs}, served)
-        added = {LABEL: served._labels(outputs)} if served._classes else {}
-        added |= {KEY: inputs[KEY]} if served._key else {}
-        for name in added:
-            check_free(outputs, name)
-        return outputs | added
+        return served.with_key(served.with_label(outputs), inputs)
 
-    return _traced(serve, graph, {KEY: tf.TensorSpec([None], tf.string, KEY)} if served._key else {})
+    return _traced(serve, graph, served.key_specs)
 
 
 def _traced(function: Callable[..., Columns], graph: LiteGraph, more_specs: Mapping[str, Any]) -> Any:
@@ -145,8 +141,8 @@ def _step_refusal(call: Call, reason: str) -> PlanError:
 
 
 def _model_refusal(served: Served, plan: ServingPlan, trials: Sequence[Trial], error: _Unfit) -> PlanError:
-    steps = [f"{type(step).__name__} on {name!r}" for name, own in served._outputs.steps.items() for step in own]
-    if steps and not _why_unfit(plan, trials, served._predict, served.model):
+    steps = [f"{type(step).__name__} on {name!r}" for name, own in served.outputs.steps.items() for step in own]
+    if steps and not _why_unfit(plan, trials, served.before_steps, served.model):
         return PlanError(
             f"The steps in outputs= ({', '.join(steps)}) cannot be part of a .tflite file: {error}. "
             "Leave that step to the caller, or export a SavedModel, by naming a folder."

@@ -37,53 +37,52 @@ class Served:
     def __init__(
         self, model: Any, selection: Selection, outputs: Outputs, key: bool, classes: Sequence[Any] | None
     ) -> None:
-        self.model, self._selection, self._outputs, self._key, self._classes = model, selection, outputs, key, classes
+        self.model, self._selection, self.outputs, self._classes = model, selection, outputs, classes
+        self.key_specs = {KEY: tf.TensorSpec([None], tf.string, KEY)} if key else {}
         for steps in outputs.steps.values():
             check_steps(steps)
 
     def __call__(self, columns: Columns) -> Columns:
-        outputs = self._predict(columns)
-        for name, steps in self._outputs.steps.items():
+        outputs = self.before_steps(columns)
+        for name, steps in self.outputs.steps.items():
             for step in steps:
                 outputs |= on_each_row(bound_to_output(step, name, type_of(outputs[name])), Context(), outputs)
         return outputs
 
     def as_trained(self, columns: Columns) -> Columns:
-        outputs = self._predict(columns)
-        stepped = self._outputs.applied(
-            {name: outputs[name].numpy() for name, own in self._outputs.steps.items() if own}
-        )
+        outputs = self.before_steps(columns)
+        stepped = self.outputs.applied({name: outputs[name].numpy() for name, own in self.outputs.steps.items() if own})
         return outputs | {name: tf.constant(value) for name, value in stepped.items()}
 
-    def _predict(self, columns: Columns) -> Columns:
+    def before_steps(self, columns: Columns) -> Columns:
         x = self._selection.arrange(columns)
         result = call_model(self.model, x)
-        return self._outputs.named(tf.nest.map_structure(_widened, result))
+        return self.outputs.named(tf.nest.map_structure(_widened, result))
 
     def signature(self, graph: ServingGraph) -> Traced:
         padded: dict[str, str] = {}
 
-        def labelled(columns: Columns) -> Columns:
-            outputs = self(columns)
-            return _with(outputs, LABEL, self._labels(outputs)) if self._classes else outputs
-
         def serve(**inputs: Tensor) -> Columns:
-            outputs, shapes = graph.run(inputs, labelled)
+            outputs, shapes = graph.run(inputs, lambda columns: self.with_label(self(columns)))
             for name, shape in shapes.items():
                 is_length = outputs[name].shape[2:].is_fully_defined()
                 padded[name] = sizes_name(outputs, name, is_length)
                 outputs[padded[name]] = shape[:, 0] if is_length else shape
-            return _with(outputs, KEY, inputs[KEY]) if self._key else outputs
+            return self.with_key(outputs, inputs)
 
-        specs = graph.specs | ({KEY: tf.TensorSpec([None], tf.string, KEY)} if self._key else {})
-        function = tf.function(serve, autograph=False).get_concrete_function(**specs)
+        function = tf.function(serve, autograph=False).get_concrete_function(**graph.specs | self.key_specs)
         check_stock(function)
         return Traced(function, padded)
 
-    def _labels(self, outputs: Columns) -> Tensor:
-        classes, scores = list(self._classes or ()), next(iter(outputs.values()))
+    def with_label(self, outputs: Columns) -> Columns:
+        if not self._classes:
+            return outputs
+        classes, scores = list(self._classes), next(iter(outputs.values()))
         check_scores([each.shape for each in outputs.values()], classes)
-        return tf.gather(classes, tf.argmax(scores, axis=-1))
+        return _with(outputs, LABEL, tf.gather(classes, tf.argmax(scores, axis=-1)))
+
+    def with_key(self, outputs: Columns, inputs: Columns) -> Columns:
+        return _with(outputs, KEY, inputs[KEY]) if self.key_specs else outputs
 
 
 def _with(outputs: Columns, name: str, value: Tensor) -> Columns:
