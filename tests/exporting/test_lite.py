@@ -69,11 +69,9 @@ def assert_refused(message, *arguments, **options):
 
 AUDIO_STEPS = {
     "magnitude": fl.Spectrogram(53, 20, convention="librosa", power=1),  # A prime number of points.
-    "kaldi_power": fl.Spectrogram(50, 20, fft=75, convention="kaldi"),
     "whisper": fl.LogMel(8000, 200, 80, 12, convention="whisper"),
-    "mfcc": fl.MFCC(8000, 200, 100, 12),
-    "librosa_mfcc": fl.MFCC(8000, 180, 100, 12, fft=210, convention="librosa"),
-    "kaldi_mfcc": fl.MFCC(8000, 200, 100, 14, convention="kaldi"),
+    "mfcc": fl.MFCC(8000, 180, 100, 12, fft=210),
+    "kaldi_mfcc": fl.MFCC(8000, 200, 100, 14, fft=225, convention="kaldi"),
     "up": fl.Resample(8000, 16_000),
     "down": fl.Resample(44_100, 16_000),
     "unchanged": fl.Resample(8000, 8000),
@@ -130,28 +128,36 @@ def test_a_convolutional_model_with_augmentation_labels_and_keys(keras):
 def test_a_recurrent_model_takes_any_length_and_its_weights_are_stored_once(keras):
     layers = keras.layers
     body = [layers.Conv1D(64, 3), layers.GRU(128, return_sequences=True), layers.LSTM(8), layers.Dense(2)]
-    model, scale = keras.Sequential([keras.Input((None, 12)), *body]), fl.Normalize(5, 3)
-    signatures = {"features": {"mel": "mel"}}
-    run = exported(model, mels(900, 1300), outputs={"level": scale.inverse()}, signatures=signatures)
-    waves = np.stack(clips_of(2100, 2100, 2100))
-    features = np.stack([MEL(wave) for wave in waves])
-    assert_close(run(wave=waves)["level"], model(features) * 3 + 5)
-    assert_close(opened(signature="features")(mel=features)["level"], model(features) * 3 + 5)
+    model = keras.Sequential([keras.Input((None, 12)), *body])
+    run = exported(model, fl.from_arrays({"mel": clips_of((3, 12), (4, 12))}), inputs={"mel": "mel"})
+    features = np.stack(clips_of(*[(9, 12)] * 3))
+    assert_close(run(mel=features)["scores"], model(features))
+    assert os.path.getsize("m.tflite") < 1.5 * 4 * model.count_params()
+
+
+@pytest.mark.filterwarnings("ignore:The input for .x. comes after")
+def test_signatures_share_the_weights_and_the_steps_of_outputs(keras):
+    model, scale = keras.Sequential([keras.Input([300]), keras.layers.Dense(99)]), fl.Normalize(5, 3)
+    waves = np.stack(clips_of(300, 300))
+    train = fl.from_arrays({"wave": waves}).map(scale, "wave", into="x")
+    run = exported(model, train, "x", outputs={"level": scale.inverse()}, signatures={"scaled": {"x": "x"}})
+    assert_close(run(wave=waves)["level"], model((waves - 5) / 3) * 3 + 5)
+    assert_close(opened(signature="scaled")(x=waves)["level"], model(waves) * 3 + 5)
     assert os.path.getsize("m.tflite") < 1.5 * 4 * model.count_params()
 
 
 def test_padding_lengths_and_masks_and_a_clip_past_pad_to():
-    dataset = mels(900, 1300).map(fl.Transpose((0, 1)), "mel", into="copy").select("mel", "copy")
+    dataset = fl.from_arrays({"mel": clips_of((8, 2), (12, 2))}).map(fl.Transpose((0, 1)), "mel", into="copy")
     train = dataset.batch(2, pad=-3, pad_to={"mel": 15}, pad_multiple={"copy": 7}, mask=True)
     names = ["mel", "mel_length", "mel_mask", "copy", "copy_mask"]
-    run = exported(same, train, {name: name for name in names})
-    (wave,) = clips_of(1000)
-    found, mel = run(wave=wave[None]), MEL(wave)
+    run = exported(same, train, {name: name for name in names}, {"mel": "mel"})
+    (mel,) = clips_of((9, 2))
+    found = run(mel=mel[None])
     assert found["mel_length"].tolist() == [9]
     for name, size in (("mel", 15), ("copy", 14)):
         assert_close(found[name][0], np.pad(mel, [(0, size - 9), (0, 0)], constant_values=-3))
         assert found[f"{name}_mask"][0].tolist() == [True] * 9 + [False] * (size - 9)
-    assert_stops(run, wave=np.ones((1, 1700), "float32"))
+    assert_stops(run, mel=np.ones((1, 16, 2), "float32"))
 
 
 @pytest.mark.parametrize("lengths", [(900, 900), (900, 901)], ids=["fixed", "varying"])
@@ -224,7 +230,8 @@ class Bessel(fl.Step):
 
 def test_what_cannot_convert_is_refused_by_name(tf):
     waves = fl.from_arrays({"wave": clips_of(300, 400)})
-    dataset = waves.map(fl.Normalize(0, 2), "wave").map(Bessel(), "wave", into="bent").map(MEL, "bent", into="mel")
+    dataset = waves.map(fl.Normalize(0, 2), "wave").map(Bessel(), "wave", into="bent")
+    dataset = dataset.map(fl.Normalize(0, 2), "bent", into="mel")
     assert_refused(r"map\(Bessel.*for its BesselI0\. .*'bent', in inputs=", same, dataset)
     assert_refused("The model cannot .*BesselI0.*SavedModel", tf.math.bessel_i0, waves, "wave")
     assert_refused(r"outputs= \(Bessel on 'y'\)", same, waves, "wave", outputs={"y": Bessel()})

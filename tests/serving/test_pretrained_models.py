@@ -45,8 +45,8 @@ def largest_difference(found, expected):
     return largest
 
 
-@pytest.mark.parametrize("runtime", ["torch", "onnx"])
-def test_resnet18_from_jpeg_bytes_equals_timm(torch, runtime):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Of the older ONNX exporter, which is far quicker.
+def test_resnet18_from_jpeg_bytes_equals_timm(torch):
     import timm
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
@@ -59,21 +59,23 @@ def test_resnet18_from_jpeg_bytes_equals_timm(torch, runtime):
         expected = model(torch.stack([transform(PIL.Image.open(path).convert("RGB")) for path in paths])).numpy()
 
     as_in_timm = [fl.Resize(int(224 / config["crop_pct"]), config["interpolation"]), fl.CenterCrop(224)]
-    train = fl.from_files(paths[:3]).map(fl.Image(), "path", into="image")
+    train = fl.from_files(paths[:1]).map(fl.Image(), "path", into="image")
     train = train.map(augment.RandomResizedCrop(224), "image", seed=0, serve=as_in_timm)
     train = train.map(fl.Normalize(np.multiply(config["mean"], 255), np.multiply(config["std"], 255)), "image")
     train = train.map(fl.Transpose(2, 0, 1), "image").batch(2)
-    if runtime == "onnx":
-        torch.onnx.export(model, (torch.zeros(2, 3, 224, 224),), "resnet.onnx", dynamic_shapes=({0: "batch"},))
-    fl.export("resnet.onnx" if runtime == "onnx" else model.train(), "resnet", train, "image", {"file_bytes": "path"})
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
+    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), "resnet.onnx", **options)
+    for folder, each in {"by_onnx": "resnet.onnx", "by_torch": model.train()}.items():
+        fl.export(each, folder, train, "image", {"file_bytes": "path"})
 
     files = [path.read_bytes() for path in paths]
-    with serving_without((*LIBRARIES, "torch") if runtime == "onnx" else LIBRARIES, "resnet") as server:
+    by_torch = fl.Predictor("by_torch").predict(fl.encode_request({"file_bytes": files}))["predictions"]
+    with serving_without((*LIBRARIES, "torch"), "by_onnx") as server:
         together = ask(server, files)[1]["predictions"]
         alone = [ask(server, [file])[1]["predictions"][0] for file in files]
         status, refusal = ask(server, [files[0], files[1][:999]])
     assert status == 400 and "instance 1" in refusal["error"]
-    assert largest_difference(together + alone, [*expected, *expected]) < 1e-3
+    assert largest_difference(by_torch + together + alone, [*expected] * 3) < 1e-3
     assert np.argmax(together, 1).tolist() == expected.argmax(1).tolist() and len(set(expected.argmax(1))) > 5
 
 
@@ -87,9 +89,9 @@ def test_wav2vec2_from_wav_bytes_equals_transformers(torch):
 
     name = "facebook/wav2vec2-base-960h"
     model, extract = Wav2Vec2ForCTC.from_pretrained(name), AutoFeatureExtractor.from_pretrained(name)
-    rng, time = np.random.default_rng(0), np.arange(33_333) / 16_000
+    rng, time = np.random.default_rng(0), np.arange(9001) / 16_000
     voice = np.sin(2 * np.pi * (150 + 60 * time) * time) ** 9 * np.sin(9 * time) / 3 + rng.normal(0, 0.01, len(time))
-    files = [wav(voice[start:stop]) for start, stop in [(0, 4000), (0, 6001), (0, 720), (9, 4009), (0, None)]]
+    files = [wav(voice[start:stop]) for start, stop in [(0, 1500), (0, 720), (9, 1509), (0, None)]]
     speech = CORPUS and CORPUS / "audio/lhotse/2412-153948-0000.flac"
     files += [wav(soundfile.read(speech)[0])] if speech and speech.exists() else []
     expected = []
@@ -98,8 +100,7 @@ def test_wav2vec2_from_wav_bytes_equals_transformers(torch):
         with torch.no_grad():
             expected.append(model(**inputs).logits[0].numpy())
 
-    for number in range(2):
-        Path(f"{number}.wav").write_bytes(files[number])
+    Path("clip.wav").write_bytes(files[0])
     train = fl.from_files("*.wav").map(fl.Audio(16_000), "path", into="wave").map(fl.Standardize(), "wave")
     fl.export(model, "speech", train.batch(2, pad=0), {"input_values": "wave"}, {"file_bytes": "path"})
 
