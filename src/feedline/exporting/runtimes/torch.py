@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import io
 import itertools
 import json
 import os
@@ -36,6 +37,7 @@ from feedline.exporting.runtimes.calling import (
 )
 from feedline.frameworks.selection import Selection
 from feedline.frameworks.torch.loader import as_tensor
+from feedline.storage.atomic import write_file
 
 _FILE, _SHORTEST = "model.pt2", "shortest"  # The second is an extra file inside the first.
 _OLDEST_TORCH = "2.10"
@@ -171,7 +173,9 @@ def save(model: Any, selection: Selection, types: Schema, examples: Sequence[Bat
             program = move_to_device_pass(program, "cpu")
         # The file would keep the training record. Loading needs only the arguments' structure, for its guards.
         program.example_inputs = (tuple(torch.zeros(0) for _ in arguments), {})
-        torch.export.save(program, os.path.join(folder, _FILE), extra_files={_SHORTEST: json.dumps(shortest)})
+        # Through memory, since torch's writer aborts the process if the disk is full.
+        torch.export.save(program, content := io.BytesIO(), extra_files={_SHORTEST: json.dumps(shortest)})
+        write_file(os.path.join(folder, _FILE), content.getbuffer())
     except Exception as error:  # Tracing runs the user's code.
         if isinstance(error, PlanError | OSError) or is_system_fault(error):
             raise
