@@ -5,6 +5,7 @@ tests/data/stored has a folder manifest-<n> for each version of that format. Tho
 """
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -39,6 +40,14 @@ def test_the_export(folder):
     served = predictor._model.signature(None)
     (listed,) = read_signatures(str(folder / "model/1")).values()
     assert (list(listed["inputs"]), list(listed["outputs"])) == (list(served.inputs), list(served.outputs))
+
+
+def test_one_version_in_a_bucket_and_a_folder_that_is_named_like_a_file(folder, bucket):
+    body = {"instances": [{"text": "c a b", "key": "k"}]}
+    for path in filter(Path.is_file, (folder / "model").rglob("*")):
+        bucket.put(str(path.relative_to(folder)), path.read_bytes())
+    remote = fl.Predictor(f"{bucket.uri}/model/1", storage_options=bucket.options)
+    assert remote.predict(body) == fl.Predictor(shutil.copytree(folder / "model", "net.onnx")).predict(body)
 
 
 def store(folder):

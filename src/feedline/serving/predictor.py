@@ -25,6 +25,7 @@ from feedline.serving.model import Model
 from feedline.serving.requests import check_lists, encode_request
 from feedline.serving.settings import Settings
 from feedline.storage.files import PathLike, path_text
+from feedline.storage.listing import is_folder
 from feedline.storage.store import StorageOptions, Store, is_uri
 
 if TYPE_CHECKING:
@@ -52,14 +53,12 @@ class Predictor:
     ) -> None:
         if callable(dir):
             raise PlanError("Predictor opens an export's folder. For a model in memory, use Predictor.of(model, ...).")
-        if (path := path_text(dir)).endswith((".tflite", ".onnx", ".pt2", ".pt", ".keras")):
-            remedy = "A .tflite file is for LiteRT's interpreter." if path.endswith(".tflite") else "Export it first."
-            raise PlanError(f"Predictor opens a folder that export wrote, not {brief(path, 200)}. {remedy}")
         if not isinstance(allow_steps, Collection) or not all(isinstance(name, str) for name in allow_steps):
             raise PlanError(f"allow_steps lists names, like ['module.Class'], not {brief(allow_steps)}.")
-        self._max_decoded, self._name = _checked_limit(max_decoded), name_of(path)
+        self._max_decoded = _checked_limit(max_decoded)
         with Store.of(storage_options).in_use():
-            version, folder = newest(path)
+            _refuse_model_file(path := path_text(dir))
+            self._name, (version, folder) = name_of(path), newest(path)
             if is_uri(folder):
                 self._copy = local_copy(version, folder)
                 version, folder = newest(self._copy.name)
@@ -137,6 +136,12 @@ class Predictor:
             raise PlanError(f"serve has no option {name!r}.{suggestion(name, known)}")
         own: dict[str, Any] = {"name": self._name, "max_decoded": self._max_decoded or REQUEST_BYTES, "port": port}
         serve(self._model, Settings(**own | options))
+
+
+def _refuse_model_file(path: str) -> None:
+    if path.endswith((".tflite", ".onnx", ".pt2", ".pt", ".keras")) and not is_folder(path):
+        remedy = "A .tflite file is for LiteRT's interpreter." if path.endswith(".tflite") else "Export it first."
+        raise PlanError(f"Predictor opens a folder that export wrote, not {brief(path, 200)}. {remedy}")
 
 
 def _checked_limit(max_decoded: int | None) -> int | None:
