@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from prometheus_client.parser import text_string_to_metric_families
 
 import feedline as fl
 
@@ -70,6 +69,8 @@ class Server:
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
+        from prometheus_client.parser import text_string_to_metric_families  # The Estimator's environment lacks it.
+
         families = text_string_to_metric_families(self.ask("//metrics")[1].decode())
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -335,9 +335,8 @@ def test_a_torch_module_in_memory_gets_what_to_torch_gives(torch):
 def test_a_torch_export_holds_no_pickle_but_its_empty_arguments(torch):
     stored(convolution(torch), "x", "x: float32[?, 2, 9]", {"x": numbers(1, 2, 9)})
     with zipfile.ZipFile("stored/model.pt2") as archive:
-        assert [name for name in archive.namelist() if b".pkl" in archive.read(name)] == [
-            "model/data/sample_inputs/model.pt"
-        ]
+        pickles = [name.partition("/")[2] for name in archive.namelist() if b".pkl" in archive.read(name)]
+    assert pickles == ["data/sample_inputs/model.pt"]
 
 
 def test_a_keras_model_on_tensorflow(tf):
