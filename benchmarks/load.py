@@ -9,7 +9,9 @@ import contextlib
 import io
 import itertools
 import json
+import os
 import re
+import signal
 import socket
 import statistics
 import subprocess
@@ -67,14 +69,14 @@ def server(name, folder):
     else:
         arguments = ["benchmarks.load_peers", name.lower(), folder / "model.keras"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-m", *arguments, str(port)], **quiet) as process:
+    with subprocess.Popen([sys.executable, "-m", *arguments, str(port)], start_new_session=True, **quiet) as process:
         try:
             while not is_open(port):
                 assert process.poll() is None, f"{name} did not start."
                 time.sleep(0.2)
             yield process.pid, port
         finally:
-            process.terminate()
+            os.killpg(process.pid, signal.SIGKILL)  # LitServe's workers outlive their parent.
 
 
 def is_open(port):
