@@ -1,5 +1,6 @@
 """The list of contestants, and the ways of driving a loader that several workloads share."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -25,11 +26,25 @@ def total(value):
 
 
 class Loader(NamedTuple):
-    """`batches` starts one pass. `total` sums a batch's values for the check; None leaves the loader unchecked."""
+    """`batches` starts one pass. `total` sums a batch's values for the check; None leaves the loader unchecked.
+
+    One with a `dataset` is feedline's, and can be run with other numbers of workers.
+    """
 
     batches: Callable[[], Iterable[Any]]
     count: Callable[[Any], int] = len
     total: Callable[[Any], float] | None = total
+    dataset: Any = None
+
+
+def each_epoch(dataset):
+    """So that each pass has its own order and draws."""
+    epochs = itertools.count()
+    return lambda: dataset.iterate(epoch=next(epochs))
+
+
+def feedline_loader(dataset, count, total=total):
+    return Loader(each_epoch(dataset), count, total, dataset)
 
 
 def contestant(name, *workloads):
@@ -68,23 +83,18 @@ def tf_contestant(name, *workloads):
     return register
 
 
-def feedline_contestants(*workloads):
-    """Registers a builder of (dataset, count) in each way that users run a dataset."""
+def feedline_contestants(*workloads, graph=True):
+    """Registers a builder of (dataset, count) alone and through TensorFlow; as a graph too, if it has that form."""
 
     def register(build):
-        def loader(folder, start):
+        def through_tf(folder, **options):
             dataset, *measures = build(folder)
-            return Loader(start(dataset), *measures)
+            return Loader(dataset.to_tf(**options).__iter__, *measures)
 
-        ways = {
-            "feedline": lambda dataset: dataset.iterate,
-            "feedline, one worker": lambda dataset: dataset.options(workers=1).iterate,
-            "feedline to_tf()": lambda dataset: dataset.to_tf().__iter__,
-        }
-        if "frames" not in workloads:  # Frame has no graph form.
-            ways["feedline to_tf(graph=True)"] = lambda dataset: dataset.to_tf(graph=True).__iter__
-        for name, start in ways.items():
-            contestant(name, *workloads)(lambda folder, start=start: loader(folder, start))
+        contestant("feedline", *workloads)(lambda folder: feedline_loader(*build(folder)))
+        contestant("feedline to_tf()", *workloads)(through_tf)
+        if graph:
+            contestant("feedline to_tf(graph=True)", *workloads)(lambda folder: through_tf(folder, graph=True))
         return build
 
     return register

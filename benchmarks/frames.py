@@ -10,6 +10,7 @@ from benchmarks.contestants import (
     Loader,
     contestant,
     feedline_contestants,
+    feedline_loader,
     files,
     groups,
     in_threads,
@@ -31,7 +32,7 @@ def decoded(folder):
     return fl.from_folders(folder, "*.pkl.xz").map(fl.Frame(with_product), "path", into="x").select("x")
 
 
-@feedline_contestants("frames")
+@feedline_contestants("frames", graph=False)
 def _(folder):
     return decoded(folder).batch(BATCH), lambda batch: len(batch["x"])
 
@@ -39,7 +40,7 @@ def _(folder):
 @contestant("feedline, from its cache", "frames")
 def _(folder):
     dataset = decoded(folder).cache(folder.parent / ".frames-cache").shuffle(seed=0).batch(BATCH)
-    return Loader(lambda: dataset.iterate(epoch=0), lambda batch: len(batch["x"]))
+    return feedline_loader(dataset, lambda batch: len(batch["x"]))
 
 
 def read_frame(path):

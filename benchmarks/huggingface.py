@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.contestants import CORES, Loader, contestant
-from benchmarks.sequences import each_epoch, sum_of_tokens
+from benchmarks.contestants import CORES, Loader, contestant, feedline_loader
+from benchmarks.sequences import sum_of_tokens
 
 BATCH = 64
 
@@ -14,16 +14,13 @@ def opened(folder):
     return datasets.load_from_disk(folder, keep_in_memory=False)
 
 
-def ours(dataset, **options):
+@contestant("feedline", "huggingface")
+def _(folder):
     import feedline as fl
     import feedline.sources.huggingface  # A release without it is left out.
 
-    batches = fl.from_huggingface(dataset).shuffle(seed=0).batch(BATCH, pad=0).options(**options)
-    return Loader(each_epoch(batches), lambda batch: len(batch["tokens"]), sum_of_tokens)
-
-
-contestant("feedline", "huggingface")(lambda folder: ours(opened(folder)))
-contestant("feedline, one worker", "huggingface")(lambda folder: ours(opened(folder), workers=1))
+    batches = fl.from_huggingface(opened(folder)).shuffle(seed=0).batch(BATCH, pad=0)
+    return feedline_loader(batches, lambda batch: len(batch["tokens"]), sum_of_tokens)
 
 
 def padded_tensors(rows):

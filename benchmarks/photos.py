@@ -8,7 +8,18 @@ import random
 
 import numpy as np
 
-from benchmarks.contestants import CORES, Loader, contestant, files, groups, in_threads, tf_contestant, torch_batches
+from benchmarks.contestants import (
+    CORES,
+    Loader,
+    contestant,
+    feedline_contestants,
+    feedline_loader,
+    files,
+    groups,
+    in_threads,
+    tf_contestant,
+    torch_batches,
+)
 
 SIDE, BATCH = 224, 64
 
@@ -20,8 +31,7 @@ def augmented(folder, between=lambda images: images, after=lambda images: images
     images = between(fl.from_folders(folder).map(fl.Image(), "path", into="image").select("image", "label"))
     images = images.shuffle(0).map(augment.RandomResizedCrop(SIDE), "image", seed=0)
     batches = after(images.map(augment.RandomFlip(), "image", seed=0)).batch(BATCH)
-    epochs = iter(range(2**31))
-    return Loader(lambda: batches.iterate(epoch=next(epochs)), lambda batch: len(batch["image"]), None)
+    return batches, lambda batch: len(batch["image"]), None
 
 
 def for_torch(images):
@@ -30,9 +40,13 @@ def for_torch(images):
     return images.map(fl.Normalize([124, 116, 104], [58, 57, 57]), "image").map(fl.Transpose(2, 0, 1), "image")
 
 
-contestant("feedline", "photos")(augmented)
-contestant("feedline, cached pixels", "photos")(lambda folder: augmented(folder, lambda images: images.cache()))
-contestant("feedline, to normalized planes", "photos")(lambda folder: augmented(folder, after=for_torch))
+feedline_contestants("photos", graph=False)(augmented)
+contestant("feedline, cached pixels", "photos")(
+    lambda folder: feedline_loader(*augmented(folder, lambda images: images.cache()))
+)
+contestant("feedline, to normalized planes", "photos")(
+    lambda folder: feedline_loader(*augmented(folder, after=for_torch))
+)
 
 
 def random_box(width, height):

@@ -7,6 +7,7 @@ from benchmarks.contestants import (
     Loader,
     contestant,
     feedline_contestants,
+    feedline_loader,
     files,
     groups,
     in_threads,
@@ -37,7 +38,7 @@ def _(folder):
     import feedline as fl
 
     dataset = fl.from_tfrecord(folder / "*").shuffle(seed=0).batch(BATCH, ragged=True)
-    return Loader(lambda: dataset.iterate(epoch=0), count)
+    return feedline_loader(dataset, count)
 
 
 def features(folder):

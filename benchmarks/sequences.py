@@ -4,25 +4,27 @@ tokens: shuffled documents, whole, in rows of 2,048 with segments and positions,
 series: every window of 128 steps of a table, shuffled, as float32[256, 128, 16].
 """
 
-import itertools
-
 import numpy as np
 
-from benchmarks.contestants import Loader, contestant, files, groups, in_threads, tf_contestant, torch_batches
+from benchmarks.contestants import (
+    Loader,
+    contestant,
+    feedline_contestants,
+    feedline_loader,
+    files,
+    groups,
+    in_threads,
+    tf_contestant,
+    torch_batches,
+)
 
 LENGTH, ROWS = 2048, 8
 SIZE, BATCH = 128, 256
 
 
-def each_epoch(dataset):
-    """So that each pass plans its own."""
-    epochs = itertools.count()
-    return lambda: dataset.iterate(epoch=next(epochs))
-
-
 def packed(documents, window=None):
     batches = documents.shuffle(seed=0, window=window).pack("tokens", length=LENGTH).batch(ROWS)
-    return Loader(each_epoch(batches), lambda batch: int(batch["tokens_segment"].max(axis=1).sum()), sum_of_tokens)
+    return feedline_loader(batches, lambda batch: int(batch["tokens_segment"].max(axis=1).sum()), sum_of_tokens)
 
 
 def sum_of_tokens(batch):
@@ -39,11 +41,6 @@ def from_parquet(folder):
 @contestant("feedline", "tokens")
 def _(folder):
     return packed(from_parquet(folder).cache(folder.parent / "tokens-cache"))
-
-
-@contestant("feedline, one worker", "tokens")
-def _(folder):
-    return packed(from_parquet(folder).cache(folder.parent / "tokens-cache").options(workers=1))
 
 
 @contestant("feedline, from Parquet", "tokens")
@@ -77,13 +74,9 @@ def _(folder):
     return Loader(lambda: map(pq.read_table, files(folder)), total=None)
 
 
-def windowed(steps):
-    batches = steps.group().window(size=SIZE).shuffle(seed=0).batch(BATCH)
-    return Loader(each_epoch(batches), lambda batch: len(batch["x"]))
-
-
-contestant("feedline", "series")(lambda folder: windowed(from_parquet(folder)))
-contestant("feedline, one worker", "series")(lambda folder: windowed(from_parquet(folder).options(workers=1)))
+@feedline_contestants("series", graph=False)
+def _(folder):
+    return from_parquet(folder).group().window(size=SIZE).shuffle(seed=0).batch(BATCH), lambda batch: len(batch["x"])
 
 
 def steps_in(folder):

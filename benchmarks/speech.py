@@ -4,7 +4,7 @@ import csv
 import random
 
 from benchmarks.audio import manifest
-from benchmarks.contestants import Loader, contestant, files, groups, in_threads, torch_batches
+from benchmarks.contestants import Loader, contestant, feedline_loader, files, groups, in_threads, torch_batches
 
 BATCH, SPEEDS, SNR = 16, [0.9, 1.0, 1.1], (5, 20)
 
@@ -24,15 +24,12 @@ def whisper_batches(waves, masks=None):
     return mels.map(fl.Transpose(1, 0), "wave").select("wave").batch(BATCH)
 
 
-def whole_files(folder, workers):
+@contestant("feedline", "speech")
+def _(folder):
     import feedline as fl
 
     batches = whisper_batches(fl.from_csv(folder / "manifest.csv").map(fl.Audio(16_000), "path", into="wave"))
-    return Loader(batches.options(workers=workers).iterate, lambda batch: len(batch["wave"]))
-
-
-contestant("feedline", "speech")(lambda folder: whole_files(folder, None))
-contestant("feedline, one worker", "speech")(lambda folder: whole_files(folder, 1))
+    return feedline_loader(batches, lambda batch: len(batch["wave"]))
 
 
 @contestant("torch DataLoader + transformers", "speech")
@@ -74,7 +71,7 @@ def _(folder):
         .map(fl.augment.AddNoise(noises, snr=SNR), "wave", seed=0)
     )
     batches = whisper_batches(waves, fl.augment.SpecAugment())
-    return Loader(lambda: batches.iterate(epoch=0), lambda batch: len(batch["wave"]), None)
+    return feedline_loader(batches, lambda batch: len(batch["wave"]), None)
 
 
 def lhotse_loader(folder, pads):

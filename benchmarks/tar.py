@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.contestants import CORES, Loader, contestant, files, in_threads
+from benchmarks.contestants import CORES, Loader, contestant, feedline_loader, files, in_threads
 
 
 def _count(batch):
@@ -52,11 +52,10 @@ def _feedline(finish):
         if not hasattr(fl, "from_tar"):  # An earlier release runs beside this one.
             raise ModuleNotFoundError(name="a feedline that reads tar shards")
         arrays = fl.from_tar(files(folder)).map(fl.Npy(), "npy").select("npy", "cls")
-        return Loader(finish(arrays).iterate, lambda batch: len(batch["cls"]))
+        return feedline_loader(finish(arrays), lambda batch: len(batch["cls"]))
 
     return build
 
 
 contestant("feedline", "tar_small")(_feedline(lambda data: data.batch(256)))
 contestant("feedline, shuffled", "tar_small")(_feedline(lambda data: data.shuffle(seed=0).batch(256)))
-contestant("feedline, one worker", "tar_small")(_feedline(lambda data: data.batch(256).options(workers=1)))

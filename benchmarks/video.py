@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.contestants import Loader, contestant, files, groups, in_threads
+from benchmarks.contestants import Loader, contestant, feedline_loader, files, groups, in_threads
 
 FRAMES, STRIDE, BATCH = 16, 4, 4
 
@@ -13,7 +13,7 @@ def _(folder):
     import feedline.augment  # A release without it has no Video either, and is left out.
 
     batches = fl.from_files(folder / "*.mp4").map(fl.Video(FRAMES, STRIDE), "path", into="clip").select("clip")
-    return Loader(batches.batch(BATCH).iterate, lambda batch: len(batch["clip"]))
+    return feedline_loader(batches.batch(BATCH), lambda batch: len(batch["clip"]))
 
 
 @contestant("threads + PyAV", "video")

@@ -1,13 +1,15 @@
-"""One contestant in a process of its own, since some cannot share one. It makes a pass for each line it is sent."""
+"""One contestant in a process of its own, since some cannot share one. It answers each command that it is sent."""
 
+import ctypes
 import importlib
 import json
+import mmap
 import os
 import sys
 import time
 from pathlib import Path
 
-from benchmarks.contestants import CONTESTANTS
+from benchmarks.contestants import CONTESTANTS, each_epoch
 
 for module in (
     "audio",
@@ -27,6 +29,8 @@ for module in (
 ):
     importlib.import_module(f"benchmarks.{module}")
 
+LEAST_SECONDS = 0.4  # A pass that is shorter than the machine's hiccups is repeated.
+
 
 def warm_up(loader):
     """Also counts the items and sums their values, for the check."""
@@ -37,10 +41,53 @@ def warm_up(loader):
     return [items, total] if loader.total else None
 
 
-def items_a_second(loader):
+def timed_pass(loader):
     start = time.perf_counter()
     batches = loader.batches()  # Freed off the clock: deleting an autotuned tf.data iterator can take a second.
-    return sum(map(loader.count, batches)) / (time.perf_counter() - start)
+    return sum(map(loader.count, batches)), time.perf_counter() - start
+
+
+def timed_passes(loader):
+    items = seconds = 0
+    while seconds < LEAST_SECONDS:
+        more, longer = timed_pass(loader)
+        items, seconds = items + more, seconds + longer
+    return items, seconds
+
+
+def items_a_second(loader):
+    items, seconds = timed_passes(loader)
+    return items / seconds
+
+
+def with_workers(loader, count):
+    return loader._replace(batches=each_epoch(loader.dataset.options(workers=count)))
+
+
+def gil_share(loader):
+    """Of whole passes on this thread alone, with the loop that takes the batches. It needs gil_clock.c."""
+    without_gil = ctypes.PyDLL(None).seconds_without_gil
+    without_gil.restype = ctypes.c_double
+    before, (_, seconds) = without_gil(), timed_passes(with_workers(loader, 0))
+    return 1 - (without_gil() - before) / seconds
+
+
+def drop_from_page_cache(folder):
+    """All that lies in the workload's folder, or beside it under its name, such as a cache. Mapped pages too."""
+    paths = {path for top in folder.parent.glob(f"*{folder.name}*") for path in (top, *top.rglob("*"))}
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if Path(line.split(maxsplit=5)[-1]) in paths:
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+    for path in filter(Path.is_file, paths):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cold_rate(loader, folder):
+    drop_from_page_cache(folder)
+    items, seconds = timed_pass(loader)
+    return items / seconds
 
 
 def main(folder, workload, name):
@@ -52,11 +99,19 @@ def main(folder, workload, name):
 
     try:
         loader = CONTESTANTS[workload][name](Path(folder))
-        reply({"values": warm_up(loader)})
+        reply({"values": warm_up(loader), "has_dataset": loader.dataset is not None})
     except ModuleNotFoundError as error:
         return reply({"missing": error.name})
-    for _ in sys.stdin:
-        reply(items_a_second(loader))
+    commands = {
+        "rate": lambda: items_a_second(loader),
+        "gil share": lambda: gil_share(loader),
+        "drop": lambda: drop_from_page_cache(Path(folder)),
+        "cold rate": lambda: cold_rate(loader, Path(folder)),
+        "workers": lambda count: items_a_second(with_workers(loader, count)),
+    }
+    for line in sys.stdin:
+        command, *arguments = json.loads(line)
+        reply(commands[command](*arguments))
 
 
 if __name__ == "__main__":
