@@ -65,10 +65,10 @@ def with_workers(loader, count):
 
 
 def gil_share(loader):
-    """Of whole passes on this thread alone, with the loop that takes the batches. It needs gil_clock.c."""
+    """Of whole passes on this thread alone, which only takes the batches. It needs gil_clock.c."""
     without_gil = ctypes.PyDLL(None).seconds_without_gil
     without_gil.restype = ctypes.c_double
-    before, (_, seconds) = without_gil(), timed_passes(with_workers(loader, 0))
+    before, (_, seconds) = without_gil(), timed_passes(with_workers(loader, 0)._replace(count=len))
     return 1 - (without_gil() - before) / seconds
 
 

@@ -1,6 +1,5 @@
 #include "arrays.h"
 
-#include <new>
 #include <numeric>
 
 namespace feedline {
@@ -64,20 +63,13 @@ Buffer<uint8_t> gather(const Spans& spans) {
   return out;
 }
 
-Buffer<uint8_t> pad(const Spans& rows, const int64_t* shapes, const std::vector<int64_t>& target,
-                    const std::string& fill) {
-  size_t total = rows.count * fill.size();
-  for (int64_t size : target) {
-    if (__builtin_mul_overflow(total, size, &total)) throw std::bad_alloc();
-  }
-  Buffer<uint8_t> out(total);
+void pad(const Spans& rows, const int64_t* shapes, const std::vector<int64_t>& target,
+         const std::string& fill, uint8_t* to) {
   Padder padder(target, fill);
-  uint8_t* to = out.data();
   for (size_t i = 0; i < rows.count; ++i) {
     if (i + kRowsAhead < rows.count) prefetch(rows.begin(i + kRowsAhead), rows.size(i + kRowsAhead));
     to = padder.copy(rows.begin(i), shapes + i * target.size(), 0, to);
   }
-  return out;
 }
 
 Buffer<uint8_t> pack(const Spans& pieces, const int64_t* bounds, size_t rows, size_t row_bytes,

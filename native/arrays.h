@@ -13,8 +13,8 @@ Buffer<uint8_t> gather(const Spans& spans);
 
 // Gives each row the target shape: what lies beyond is cut, and what is missing is filled.
 // `shapes` has target.size() numbers a row, and `fill` is one element.
-Buffer<uint8_t> pad(const Spans& rows, const int64_t* shapes, const std::vector<int64_t>& target,
-                    const std::string& fill);
+void pad(const Spans& rows, const int64_t* shapes, const std::vector<int64_t>& target,
+         const std::string& fill, uint8_t* to);
 
 // Row r has the pieces from bounds[r] to bounds[r + 1], which must fit, and then copies of `fill`.
 Buffer<uint8_t> pack(const Spans& pieces, const int64_t* bounds, size_t rows, size_t row_bytes,

@@ -1,6 +1,7 @@
 #include "buffer.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <cstdlib>
 #include <mutex>
@@ -30,6 +31,17 @@ size_t size_class(size_t bytes) {
 }
 
 void free_block(void* memory) { std::free(static_cast<char*>(memory) - kHeader); }
+
+// Fewer faults on first use, and far fewer misses of the TLB, which would also evict the interpreter's
+// entries.
+void ask_for_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(block);
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, end = (start + bytes) & -kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
 
 class Pool {
  public:
@@ -93,6 +105,7 @@ void* allocate(size_t bytes) {
   }
   void* block = nullptr;
   if (posix_memalign(&block, kHeader, kHeader + capacity)) throw std::bad_alloc();
+  ask_for_huge_pages(block, capacity);
   store(static_cast<uint8_t*>(block), capacity);
   return static_cast<uint8_t*>(block) + kHeader;
 }

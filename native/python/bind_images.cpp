@@ -9,7 +9,7 @@
 namespace feedline {
 namespace {
 
-using Out = nb::ndarray<uint8_t, nb::c_contig, nb::device::cpu>;
+using Out = Array<uint8_t>;
 
 constexpr int64_t kLongestSide = 1 << 28;
 

@@ -24,8 +24,8 @@ nb::object length_checksums(Ints lengths) {
 }
 
 size_t count_sound(Bytes data, Ints starts, Ints ends) {
-  Spans payloads = checked_spans(data, starts, ends, kRecordHeader, kRecordFooter);
-  return without_gil([&] { return count_sound_records(payloads); });
+  return without_gil(
+      [&] { return count_sound_records(checked_spans(data, starts, ends, kRecordHeader, kRecordFooter)); });
 }
 
 nb::object frame(Bytes data, Ints starts, Ints ends, size_t limit) {
@@ -48,9 +48,9 @@ nb::tuple to_python(ParsedFeature& feature) {
 }
 
 nb::tuple parse(Bytes data, Ints starts, Ints ends, std::vector<std::string> names, int others) {
-  Spans records = checked_spans(data, starts, ends);
-  ParsedExamples parsed =
-      without_gil([&] { return parse_examples(records, data.size(), names, static_cast<Others>(others)); });
+  ParsedExamples parsed = without_gil([&] {
+    return parse_examples(checked_spans(data, starts, ends), data.size(), names, static_cast<Others>(others));
+  });
   nb::list features, notes;
   for (ParsedFeature& feature : parsed.features) features.append(to_python(feature));
   for (const Note& note : parsed.notes) {

@@ -22,14 +22,14 @@ size_t find_header(Bytes data) {
 
 nb::tuple split(Bytes data, Ints starts, Ints ends, std::vector<nb::bytes> extensions,
                 std::vector<size_t> numbers, size_t count, bool refuses_others, bool dotted_keys) {
-  Spans samples = checked_spans(data, starts, ends);
   require(numbers.size() == extensions.size() && count <= numbers.size(), "each column needs an extension");
   Columns columns{{}, numbers, count, refuses_others};
   for (size_t i = 0; i < numbers.size(); ++i) {
     require(numbers[i] < count, "there is no such column");
     columns.extensions.emplace_back(extensions[i].c_str(), extensions[i].size());
   }
-  Members out = without_gil([&] { return split_samples(samples, columns, dotted_keys); });
+  Members out =
+      without_gil([&] { return split_samples(checked_spans(data, starts, ends), columns, dotted_keys); });
   return nb::make_tuple(to_numpy(out.keys), to_numpy(out.key_bounds), to_numpy(out.starts),
                         to_numpy(out.ends), static_cast<int>(out.fault), out.fault_row,
                         to_bytes(out.fault_extension));

@@ -1,22 +1,19 @@
 // What the bindings share. They check every index that a kernel will trust, and release the GIL.
 #pragma once
 
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-
 #include <stdexcept>
 #include <type_traits>
 
 #include "buffer.h"
+#include "ndarray.h"
 
 namespace feedline {
 
-namespace nb = nanobind;
-
 template <class T>
-using In = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+using In = Array<const T>;
 using Bytes = In<uint8_t>;
 using Ints = In<int64_t>;
+using Values = In<void*>;  // Of any dtype.
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
@@ -28,16 +25,18 @@ auto without_gil(Work work) {
   return work();
 }
 
-// Hands the memory to NumPy, as a flat array of `As`. It is recycled when the last view of it dies.
+// For work of a few cycles a step. Taking the GIL back can cost more than a little of that.
+template <class Work>
+auto without_gil_if_long(size_t steps, Work work) {
+  return steps < 4096 ? work() : without_gil(std::move(work));
+}
+
+// Hands the memory to NumPy, as a flat array of `As`.
 template <class As, class T>
 nb::object to_numpy_as(Buffer<T>& buffer) {
-  size_t size = buffer.size() * sizeof(T) / sizeof(As);
-  T* data = buffer.detach();
-  nb::capsule owner(data, release);
-  nb::object array = nb::ndarray<nb::numpy, As>(data, {size}, owner).cast();
-  // NumPy would take them for `longlong`, which prints otherwise, and whose scalars are no `np.int64`.
-  if constexpr (std::is_same_v<As, int64_t>) return array.attr("view")("int64");
-  return array;
+  static_assert(kDtypeOf<As> != Dtype::kAny);
+  const intptr_t size = buffer.size() * sizeof(T) / sizeof(As);
+  return owning_array(buffer.detach(), &size, 1, kDtypeOf<As>);
 }
 
 template <class T>
@@ -50,7 +49,12 @@ nb::object to_numpy(Buffer<T>&& buffer) {
   return to_numpy_as<T>(buffer);
 }
 
-// Each span must have `before` and `after` more bytes around it.
+inline nb::object to_matrix(Buffer<int64_t>& buffer, intptr_t rows, intptr_t columns) {
+  const intptr_t shape[] = {rows, columns};
+  return owning_array(buffer.detach(), shape, 2, Dtype::kInt64);
+}
+
+// Each span must have `before` and `after` more bytes around it. It needs no GIL.
 inline Spans checked_spans(const Bytes& data, const Ints& starts, const Ints& ends, int64_t before = 0,
                            int64_t after = 0) {
   require(starts.size() == ends.size(), "starts and ends differ in number");
@@ -73,9 +77,13 @@ inline void check_offsets(const Ints& offsets, size_t rows, size_t values) {
 
 void bind_arrays(nb::module_& module);
 void bind_audio(nb::module_& module);
+void bind_batches(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_lookups(nb::module_& module);
+void bind_positions(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_spans(nb::module_& module);
 void bind_tar(nb::module_& module);
 void bind_values(nb::module_& module);
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.columns import Column, Listed, concatenate
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError, RowError
@@ -23,13 +24,12 @@ from feedline.core.values import collect
 
 Types = Mapping[str, ColumnType | None]  # None stands for a column of Python objects.
 
+_RECORDS_AT_ONCE = 512  # As Python objects, which take many times the memory of small values.
+
 
 def mix_keys(keys: Array, numbers: Array) -> Array:
     """New keys, which differ if either input does (but for one chance in 2**64)."""
-    mixed = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(factor)
-    return np.asarray((mixed ^ (mixed >> np.uint64(31))) + numbers.astype(np.uint64)).view(np.int64)
+    return _native.mix_keys(keys, numbers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +64,10 @@ class Origins:
         """As the rows of one of several datasets that are joined."""
         keys = mix_keys(self.keys, np.full(len(self.keys), part))
         return Origins(place, self.ids, self.offsets * parts + part, self.epochs, keys, self.faults)
+
+    def mixed_with(self, numbers: Array) -> Origins:
+        """For rows that are parts of these, which the numbers tell apart."""
+        return Origins(self.place, self.ids, self.offsets, self.epochs, mix_keys(self.keys, numbers), self.faults)
 
     def sound(self) -> Origins:
         return replace(self, faults=None)
@@ -113,6 +117,9 @@ class Chunk:
     def with_error(self, error: BaseException | None) -> Chunk:
         return Chunk(self.columns, self.origins, error, self.peak)
 
+    def placed_by(self, place: Callable[[int, int], str]) -> Chunk:
+        return Chunk(self.columns, Origins(place, *self.origins.arrays, self.origins.faults), self.error, self.peak)
+
     def slice(self, start: int, stop: int) -> Chunk:
         """Some of the rows, without the failure."""
         start, stop = min(start, len(self)), min(stop, len(self))
@@ -128,10 +135,10 @@ class Chunk:
         return self.slice(0, fault.row).with_error(fault.at(self.origins.describe(fault.row)))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        if not self.columns:
-            return ({} for _ in range(len(self)))
-        rows = zip(*(column.rows() for column in self.columns.values()), strict=True)
-        return map(dict, map(zip, itertools.repeat(list(self.columns)), rows))
+        if len(self) > _RECORDS_AT_ONCE:
+            parts = (self.slice(start, start + _RECORDS_AT_ONCE) for start in range(0, len(self), _RECORDS_AT_ONCE))
+            return itertools.chain.from_iterable(map(Chunk.records, parts))
+        return iter(_native.dicts({name: column.rows() for name, column in self.columns.items()}, len(self)))
 
 
 def attempt(chunk: Chunk, work: Callable[[Chunk], dict[str, Column]]) -> Chunk:

@@ -149,9 +149,8 @@ class Jagged(Column):
     __slots__ = ("offsets", "shapes", "values")
 
     def __init__(self, values: Array, shapes: Array, offsets: Array | None = None) -> None:
-        if offsets is None:
-            offsets = offsets_of(shapes[:, 0] if shapes.shape[1] == 1 else shapes.prod(axis=1))
-        self.values, self.shapes, self.offsets = values, shapes, offsets
+        self.values, self.shapes = values, shapes
+        self.offsets = _native.offsets_of_shapes(shapes) if offsets is None else offsets
 
     @classmethod
     def of_lengths(cls, values: Array, lengths: Array, inner: Sequence[int] = ()) -> Jagged:
@@ -197,17 +196,18 @@ class Jagged(Column):
 
     def stretches(self, rows: Array, starts: Array, sizes: Array | int) -> Jagged:
         """Part of the first axis of each of these rows, which must lie within it. Numbers are not yet copied."""
-        shapes = self.shapes.take(rows, axis=0)
-        shapes[:, 0], inner = sizes, math.prod(shapes.T[1:])  # Far quicker than NumPy's, along so short an axis.
+        unit = 1 if self.dtype.hasobject else self.dtype.itemsize
+        data, firsts, step = self._places()
+        begins, ends, shapes = _native.stretches(firsts, step, self.shapes, unit, rows, starts, np.asarray(sizes))
         if self.dtype.hasobject:
-            firsts = self.offsets[rows] + starts * inner
-            return Jagged(gather(self.values, firsts, firsts + sizes * inner), shapes)
-        data, firsts = self._bytes_at(rows)
-        firsts += starts * (row_bytes := inner * self.dtype.itemsize)
-        return Scattered((data, firsts, firsts + sizes * row_bytes), self.dtype, shapes)
+            return Jagged(gather(self.values, begins, ends), shapes)
+        return Scattered((data, begins, ends), self.dtype, shapes)
 
-    def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
-        return self.values.view(np.uint8), self.offsets[rows] * self.values.itemsize
+    def _places(self) -> tuple[Array, Array, int]:
+        """Its bytes; where each row begins; and the bytes in a unit of that. Objects count as one each."""
+        if self.dtype.hasobject:
+            return self.values, self.offsets, 1
+        return self.values.view(np.uint8), self.offsets, self.values.itemsize
 
     def row_of(self, position: int) -> int:
         """The row that holds `values[position]`."""
@@ -216,25 +216,21 @@ class Jagged(Column):
     def padded(self, target: Sequence[int], fill: Any) -> Array:
         """One array of shape [rows, *target]; what lies beyond the target is cut off."""
         if not self.dtype.hasobject:
-            return self.padded_batches([(0, len(self))], [target], fill)[0]
+            return self.padded_batches(np.array([0, len(self)]), np.array([target], np.int64), fill)[0]
         out = np.full((len(self), *target), fill, object)
         for into, row in zip(out, self.rows(), strict=True):
             kept = tuple(slice(min(pair)) for pair in zip(row.shape, target, strict=True))
             into[kept] = row[kept]
         return out
 
-    def padded_batches(
-        self, cuts: Sequence[tuple[int, int]], targets: Sequence[Sequence[int]], fill: Any
-    ) -> list[Array]:
-        """As `padded`, for each of some consecutive cuts. Numbers are copied once, from where they lie."""
-        dtype, pairs = self.dtype, zip(cuts, targets, strict=True)
-        if dtype.hasobject:
+    def padded_batches(self, bounds: Array, targets: Array, fill: Any) -> list[Array]:
+        """As `padded`, for the rows between each two bounds. Numbers are copied once, from where they lie."""
+        if self.dtype.hasobject:
+            pairs = zip(itertools.pairwise(bounds.tolist()), targets.tolist(), strict=True)
             return [self.slice(*cut).padded(target, fill) for cut, target in pairs]
-        (data, starts), element = self._bytes_at(np.arange(len(self))), np.array(fill, dtype).tobytes()
-        ends = starts + np.diff(self.offsets) * dtype.itemsize
-        bounds, shapes = np.array([cuts[0][0], *(stop for _, stop in cuts)]), np.ascontiguousarray(self.shapes)
-        batches = _native.pad(data, starts, ends, shapes, bounds, targets, element)
-        return [np.ndarray((b - a, *to), dtype, batch) for ((a, b), to), batch in zip(pairs, batches, strict=True)]
+        data, firsts, step = self._places()
+        starts = firsts if step == 1 else firsts * step
+        return _native.pad(data, starts[: len(self)], self.shapes, bounds, targets, np.array(fill, self.dtype))
 
 
 class Scattered(Jagged):
@@ -244,7 +240,7 @@ class Scattered(Jagged):
 
     def __init__(self, spans: tuple[Array, Array, Array], dtype: np.dtype[Any], shapes: Array) -> None:
         self.spans, self._dtype, self.shapes = spans, dtype, shapes
-        self.offsets = offsets_of((spans[2] - spans[1]) // dtype.itemsize)
+        self.offsets = _native.offsets_of_shapes(shapes)
 
     def __getattr__(self, name: str) -> Any:
         if name != "values":
@@ -263,8 +259,8 @@ class Scattered(Jagged):
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
 
-    def _bytes_at(self, rows: Array) -> tuple[Array, Array]:
-        return self.spans[0], self.spans[1][rows]
+    def _places(self) -> tuple[Array, Array, int]:
+        return self.spans[0], self.spans[1], 1
 
     def in_place(self) -> tuple[Array, Array]:
         is_aligned = self._dtype.itemsize == 1
@@ -294,7 +290,7 @@ class Strings(Column):
 
     @property
     def nbytes(self) -> int:
-        return int((self.ends - self.starts).sum()) + 16 * len(self)
+        return _native.total_size(self.starts, self.ends) + 16 * len(self)
 
     def contents(self) -> Any:
         return _native.gather(*self.spans), self.ends - self.starts
@@ -309,9 +305,7 @@ class Strings(Column):
         return Strings(self.data, self.starts[start:stop], self.ends[start:stop], self.is_text)
 
     def take(self, rows: Array) -> Strings:
-        starts, ends = self.starts[rows], self.ends[rows]
-        offsets = offsets_of(ends - starts)
-        return Strings(_native.gather(self.data, starts, ends), offsets[:-1], offsets[1:], self.is_text)
+        return Strings(*_native.take_spans(*self.spans, rows), self.is_text)
 
 
 def encode_texts(texts: Sequence[str]) -> list[bytes]:
@@ -370,7 +364,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """Like np.empty, but aligned, and from recycled memory."""
     if dtype.hasobject:
         return np.empty(shape, dtype)
-    return _native.empty(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, _native.empty(math.prod(shape) * dtype.itemsize))
 
 
 def join(arrays: Sequence[Array], dtype: np.dtype[Any]) -> Array:
@@ -380,9 +374,13 @@ def join(arrays: Sequence[Array], dtype: np.dtype[Any]) -> Array:
 
 
 def offsets_of(sizes: Array) -> Array:
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
+    """Zero, and then their running sums."""
+    return _native.offsets_of(sizes)
+
+
+def locate(firsts: Array, rows: Array) -> tuple[Array, Array]:
+    """For parts that begin at `firsts`: the one in which each row lies, and the row's number within that."""
+    return _native.locate(firsts, rows)
 
 
 def gather(values: Array, starts: Array, ends: Array) -> Array:
@@ -390,6 +388,8 @@ def gather(values: Array, starts: Array, ends: Array) -> Array:
     if values.dtype.hasobject:
         offsets = offsets_of(ends - starts)
         return np.asarray(values[np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1])])
+    if values.dtype == np.uint8:
+        return _native.gather(values, starts, ends)
     size = values.dtype.itemsize
     return _native.gather(values.view(np.uint8), starts * size, ends * size).view(values.dtype)
 
@@ -401,6 +401,8 @@ def as_dense(column: Column) -> Dense:
     if isinstance(column, Jagged):
         shape = column.shapes[0] if len(column) else [0] * column.shapes.shape[1]
         return Dense(column.values.reshape(len(column), *shape))
+    if isinstance(column, Strings):
+        return Dense(_native.string_array(*column.spans, column.is_text))
     return Dense(object_array(column.rows()))
 
 
@@ -436,8 +438,7 @@ def as_strings(column: Column, is_text: bool) -> Strings:
 
 def packed_bytes(strings: Strings) -> Array:
     """Their bytes, one after another. If they already lie so, nothing is copied."""
-    data, starts, ends = strings.spans
-    return data[starts[0] : ends[-1]] if np.array_equal(starts[1:], ends[:-1]) else _native.gather(data, starts, ends)
+    return _native.packed(*strings.spans)
 
 
 def concatenate(columns: Sequence[Column]) -> Column:

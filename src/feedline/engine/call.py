@@ -10,7 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.core.chunk import Origins, mix_keys
+from feedline.core import _native
+from feedline.core.chunk import Origins
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, brief
 from feedline.core.rounding import RoundingWatch
@@ -212,7 +213,4 @@ def generators(call: Call, origins: Origins) -> Iterator[np.random.Generator]:
 
 def random_keys(call: Call, origins: Origins) -> Array:
     """A `uint64` for each record, for steps that draw a column at a time. It never depends on the worker."""
-    keys = np.full(len(origins.keys), call.seed or 0, np.uint64)
-    for numbers in (np.full(1, call.stream), origins.epochs, origins.keys, np.zeros(1)):
-        keys = mix_keys(keys, numbers)
-    return keys.view(np.uint64)
+    return _native.random_keys(call.seed or 0, call.stream, origins.epochs, origins.keys)

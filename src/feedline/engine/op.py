@@ -14,8 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, cast
 
-import numpy as np
-
+from feedline.core import _native
 from feedline.core.chunk import Chunk
 from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
@@ -122,6 +121,10 @@ class Op(ABC):
         while pending:
             yield (op := pending.pop())
             pending += reversed(op.upstream if through_caches else op.inputs)
+
+    @cached_property
+    def sources(self) -> list[ColumnSource]:
+        return [op.source for op in self.walk() if op.source]
 
     def walk_rows(self) -> Iterator[Op]:
         """Like `walk` through caches, but only those that bear on which rows it has, and in what order."""
@@ -386,8 +389,9 @@ class Op(ABC):
         return False
 
     @property
-    def has_rows_of_any_size(self) -> bool:
-        return False
+    def most_records(self) -> int:
+        """In a task. Fewer if nothing tells how large its rows will be."""
+        return sizing.MOST_RECORDS
 
     def largest_record(self) -> int:
         """In bytes, as its sources tell."""
@@ -435,8 +439,7 @@ class Scheduler:
 
     def chunks(self, op: Op, epoch: int | None = None) -> Chunks:
         """Computed in parallel, and delivered in order. Nothing starts until the first is asked for."""
-        is_open_ended = any(each.has_rows_of_any_size for each in op.walk())
-        most = sizing.MOST_OPEN_ENDED_RECORDS if is_open_ended else sizing.MOST_RECORDS
+        most = min(each.most_records for each in op.walk())
         own = Scheduler(self.run, (self.epoch if epoch is None else epoch) % 2**64, most)
         yield from self.run.in_order(own.flow(op, 1).jobs())
 
@@ -448,16 +451,17 @@ class Scheduler:
 
     def by_position(self, read: Reader, positions: range, sizer: Sizer) -> Tasks:
         def run(part: range) -> Chunk:
-            return read(np.arange(part.start, part.stop), np.full(len(part), self.epoch, np.uint64))
+            return read(_native.count_from(part.start, len(part)), _native.same_epoch(self.epoch, len(part)))
 
         while positions:
-            size = sizer.next_size()
+            size = sizer.next_size(len(positions))
             yield Task(len(positions[:size]), functools.partial(run, positions[:size]))
             positions = positions[size:]
 
     def sizer(self, op: Op, multiple: int, largest_record: int = 1) -> Sizer:
         records_a_row = next((each.batching.size for each in op.walk(through_caches=True) if each.batching), 1)
-        return Sizer(multiple, min(self.most_records, sizing.WORST_CHUNK_BYTES // largest_record) // records_a_row)
+        most = min(self.most_records, sizing.WORST_CHUNK_BYTES // largest_record) // records_a_row
+        return Sizer(multiple, most, records_a_row, self.run.workers)
 
 
 class RowWise(Op):
@@ -549,7 +553,7 @@ class Regroup(Op):
         """The child's positions for these rows, one row after another, and how many each row has."""
 
     @abstractmethod
-    def combine(self, run: Run) -> Callable[[Chunk, list[int]], Chunk]:
+    def combine(self, run: Run) -> Callable[[Chunk, Array], Chunk]:
         """The result makes row `i` of the chunk's rows from `bounds[i]` to `bounds[i + 1]`."""
 
     def reader(self, run: Run) -> Reader:
@@ -557,7 +561,7 @@ class Regroup(Op):
 
         def read(positions: Array, epochs: Array) -> Chunk:
             rows, sizes = self.groups(positions, epochs)
-            return combine(below(rows, np.repeat(epochs, sizes)), offsets_of(sizes).tolist())
+            return combine(below(rows, _native.repeat_epochs(epochs, sizes)), offsets_of(sizes))
 
         return read
 

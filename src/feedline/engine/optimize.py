@@ -124,7 +124,7 @@ def memoized(work: Callable[[_O, int], _T]) -> Callable[[_O, int], _T]:
     memos: weakref.WeakKeyDictionary[Op, _Memo] = weakref.WeakKeyDictionary()
 
     def versions_of(op: Op) -> list[int]:
-        return [each.source.version for each in op.walk() if each.source]
+        return [source.version for source in op.sources]
 
     def lookup(op: _O, epoch: int) -> _T:
         op = op.original

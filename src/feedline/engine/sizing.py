@@ -8,19 +8,21 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from feedline.core.chunk import Chunk, join_chunks
 from feedline.core.threads import this_thread
 from feedline.engine.run import Chunks, Jobs
 
-CHUNK_BYTES = 16 << 20  # Large enough that the Python around the kernels costs little.
-WORST_CHUNK_BYTES = 32 << 20  # Should every record be as large as the largest.
-CHUNK_SECONDS = 0.02  # Keeps slow steps spread over the workers, and quick to stop.
+# The Python around the kernels takes about half a millisecond a task, and holds the GIL.
+CHUNK_BYTES = 32 << 20
+WORST_CHUNK_BYTES = 64 << 20  # Should every record be as large as the largest.
+CHUNK_SECONDS = 0.04  # Keeps slow steps spread over the workers, and quick to stop.
 FIXED_SHARE = 0.1  # The most of a chunk's time that may go to what does not grow with its rows.
-MOST_RECORDS = 1 << 15
-# For steps whose results have any size: a run of small files says little about the next.
-MOST_OPEN_ENDED_RECORDS = 512
+MOST_RECORDS = 1 << 17
+# A run of small files says little about the next; and less still about what a step expands it to.
+MOST_FILES, MOST_OPEN_ENDED_RECORDS = 2048, 512
+_LEAST_GROWTH, _MOST_GROWTH = 8, 128
 
 Stage = Callable[[Chunk], Chunk]
 
@@ -35,21 +37,31 @@ class Task(NamedTuple):
 Tasks = Generator[Task | None, None, None]  # None says that there is no task just yet.
 
 
+class NextSize(Protocol):
+    def __call__(self, left: int | None = None, /) -> int: ...
+
+
 class Sizer:
     """Starts small, so that the first batch comes soon, and follows what recent chunks cost."""
 
-    def __init__(self, multiple: int, most: int) -> None:
+    def __init__(self, multiple: int, most: int, records_a_row: int = 1, workers: int = 1) -> None:
         self._multiple, self._most, self._rows = multiple, most, multiple
+        self._records_a_row, self._workers = records_a_row, max(workers, 1)
         self._smallest = self._largest = (0, 0.0)  # Rows, and the least seconds that so many took.
 
-    def next_size(self) -> int:
-        return self._rows
+    def next_size(self, left: int | None = None) -> int:
+        """Near the end of the rows that are `left`, tasks shrink, so that the workers finish together."""
+        if left is None or left >= self._rows * self._workers:
+            return self._rows
+        share = max(-(-left // self._workers), self._rows // 4, 1)
+        return -(-share // self._multiple) * self._multiple
 
     def run(self, rows: int, work: Callable[[], Chunk]) -> Chunk:
         start = time.perf_counter() - this_thread.seconds  # Waiting for a network is no reason to ask it for less.
         chunk = work()
         seconds = time.perf_counter() - this_thread.seconds - start
-        cost = max(chunk.peak / CHUNK_BYTES, seconds / self._seconds_to_aim_for(rows, seconds), 1 / 8)
+        growth = min(max(rows * self._records_a_row, _LEAST_GROWTH), _MOST_GROWTH)  # More records tell more.
+        cost = max(chunk.peak / CHUNK_BYTES, seconds / self._seconds_to_aim_for(rows, seconds), 1 / growth)
         rows = min(int(rows / cost), self._most)
         if cost < 1:  # A short chunk at the end of a file is no reason to shrink.
             rows = max(rows, self._rows)

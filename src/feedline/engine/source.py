@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, Literal
 
 from feedline.core.chunk import Chunk
@@ -11,7 +11,7 @@ from feedline.core.dtypes import Array
 from feedline.core.public import public
 from feedline.core.schema import Schema, SchemaLike
 from feedline.engine.run import Run
-from feedline.engine.sizing import Tasks
+from feedline.engine.sizing import NextSize, Tasks
 from feedline.formats.tables.arrow import TableColumn
 from feedline.storage.files import File
 from feedline.storage.store import Store
@@ -135,8 +135,6 @@ class ColumnSource(ABC):
         """None if only reading them would tell. An indexed source with parts knows, and then needs no `scan`."""
         return None
 
-    def scan(
-        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
-    ) -> Tasks:
+    def scan(self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: NextSize, multiple: int) -> Tasks:
         """Each task has about `next_size()` records, and all but the last a multiple of `multiple`."""
         raise NotImplementedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from feedline.core.errors import printable
@@ -63,35 +63,43 @@ class Stats:
     __repr__ = __str__
 
 
+@dataclass(slots=True)
+class _Sums:
+    kind: Kind
+    name: str
+    seconds: float = 0
+    waiting: float = 0
+    rows: int = 0
+
+
 class Recorder:
     def __init__(self) -> None:
         self.skipped, self.waiting = 0, 0.0
         self.first_request = self.last_answer = 0.0
-        self._stages: dict[object, tuple[Kind, StageStats]] = {}
+        self._stages: dict[object, _Sums] = {}
         self._lock = threading.Lock()
 
     def timed(
         self, key: object, name: str, kind: Kind, work: Callable[..., _T], count: Callable[[_T], int]
     ) -> Callable[..., _T]:
-        self._stages.setdefault(key, (kind, StageStats(name)))
+        sums = self._stages.setdefault(key, _Sums(kind, name))
 
         def run(*arguments: object) -> _T:
             started, computed = time.perf_counter(), time.thread_time()
             result = work(*arguments)
-            computed, seconds = time.thread_time() - computed, time.perf_counter() - started
+            computed, seconds, rows = time.thread_time() - computed, time.perf_counter() - started, count(result)
             with self._lock:
-                old = self._stages[key][1]
-                waiting = old.waiting + max(seconds - computed, 0)
-                self._stages[key] = (
-                    kind,
-                    replace(old, seconds=old.seconds + seconds, waiting=waiting, rows=old.rows + count(result)),
-                )
+                sums.seconds += seconds
+                sums.waiting += max(seconds - computed, 0)
+                sums.rows += rows
             return result
 
         return run
 
     def summary(self) -> Stats:
-        stages, seconds = list(self._stages.values()), self.last_answer - self.first_request
+        with self._lock:
+            stages = [(s.kind, StageStats(s.name, s.seconds, s.waiting, s.rows)) for s in list(self._stages.values())]
+        seconds = self.last_answer - self.first_request
         if not stages or self.waiting <= _KEEPS_UP * seconds:
             verdict = "the consumer", "The pipeline keeps up, so making it faster would gain nothing."
         else:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 
 from feedline.core import _native
 from feedline.core.chunk import Chunk, empty_chunk, join_chunks
-from feedline.core.columns import offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import whole_number
 from feedline.engine.run import Chunks
@@ -61,6 +60,19 @@ def each_epoch(epochs: Array, differ: bool = True) -> Iterator[tuple[int, Array 
         yield from ((epoch, np.flatnonzero(epochs == epoch)) for epoch in np.unique(epochs).tolist())
 
 
+def by_epoch(
+    work: Callable[[int, Array], Sequence[Array]], positions: Array, epochs: Array, differ: bool
+) -> Sequence[Array]:
+    """`work` gets an epoch and its positions, and gives some arrays with a number for each."""
+    parts = [(own, work(epoch, positions[own])) for epoch, own in each_epoch(epochs, differ)]
+    if len(parts) == 1:
+        return parts[0][1]
+    results = np.empty((len(parts[0][1]), len(positions)), np.int64)
+    for own, arrays in parts:
+        results[:, own] = arrays
+    return list(results)
+
+
 def numbered(values: Array) -> tuple[Array, Array]:
     """A number for each value, counting the different ones as they first appear; and where each first does."""
     _, firsts, numbers = np.unique(values, return_index=True, return_inverse=True)
@@ -70,8 +82,7 @@ def numbered(values: Array) -> tuple[Array, Array]:
 
 def runs(starts: Array, sizes: Array) -> Array:
     """The numbers from each start on, one run after another."""
-    bounds = offsets_of(sizes)
-    return np.asarray(np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1]))
+    return _native.runs(starts, sizes)
 
 
 def permutation(size: int, seed: int, epoch: int) -> Array:

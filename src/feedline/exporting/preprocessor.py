@@ -94,7 +94,7 @@ class Preprocessor:
 
     def batch(self, records: Chunk) -> Batch:
         """As training would make it."""
-        batches = self._or_raise(make_batches(records, [0, len(records)], self._batching, self._wanted))
+        batches = self._or_raise(make_batches(records, np.array([0, len(records)]), self._batching, self._wanted))
         return {name: column.rows()[0] for name, column in batches.columns.items() if name in self._wanted}
 
     def alike(self, records: Chunk) -> list[Chunk]:

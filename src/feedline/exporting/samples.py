@@ -118,7 +118,7 @@ def _trial(plan: ServingPlan, rows: dict[str, Chunk]) -> Trial:
         for call in plan.calls:
             chunk = applied(call, chunk, run)
     names = {name for rule in plan.rules for name in rule.outputs}
-    chunk = make_batches(chunk, [0, 1], Batching(1, False, plan.rules, ""), names).or_raise()
+    chunk = make_batches(chunk, np.arange(2), Batching(1, False, plan.rules, ""), names).or_raise()
     return Trial(place, values, next(chunk.records()))
 
 

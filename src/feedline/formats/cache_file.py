@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.columns import (
     Column,
     Dense,
@@ -26,6 +27,7 @@ from feedline.core.columns import (
     as_jagged,
     as_strings,
     gather,
+    locate,
     offsets_of,
 )
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, object_array
@@ -106,8 +108,8 @@ class CacheReader:
         self.skipped = content.get("skipped")  # 0.1.0 did not note them.
         segments = np.array(content["segments"], np.int64).reshape(-1, 3 + len(self.schema))
         self._firsts, self._bounds, self._checksums = offsets_of(segments[:, 0]), [0, *segments[:, 1]], segments[:, 2]
-        self._tables = dict(zip(self.schema, segments[:, 3:].T, strict=True))
-        self._verified = np.zeros(len(segments), bool)
+        self._tables = dict(zip(self.schema, segments[:, 3:].T.copy(), strict=True))
+        self._unverified = set(np.flatnonzero(segments[:, 0]).tolist())
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -117,21 +119,25 @@ class CacheReader:
         return int((np.diff(self._bounds) // np.maximum(np.diff(self._firsts), 1)).max(initial=1))
 
     def read(self, rows: Array, names: Iterable[str]) -> dict[str, Column]:
-        segments = np.searchsorted(self._firsts, rows, "right") - 1
-        for number in np.unique(segments[~self._verified[segments]]).tolist():
+        segments, within = locate(self._firsts, rows)
+        if self._unverified:
+            self._verify(segments)
+        return {name: self._column(name, segments, within) for name in names}
+
+    def _verify(self, segments: Array) -> None:
+        for number in self._unverified.intersection(np.unique(segments).tolist()):
             if isal_zlib.crc32(self._data[self._bounds[number] : self._bounds[number + 1]]) != self._checksums[number]:
                 raise DataError("the cache is damaged")
-            self._verified[number] = True
-        return {name: self._column(name, segments, rows - self._firsts[segments]) for name in names}
+            self._unverified.discard(number)
 
     def _column(self, name: str, segments: Array, within: Array) -> Column:
         spec = self.schema[name]
         size, dtype = _row_bytes(spec), NUMPY_DTYPES[spec.dtype]
-        starts = self._tables[name][segments] + within * size
         shape = [axis or 0 for axis in spec.shape]
         if _is_fixed(spec) and size >= LARGE_ROW:  # So that a window copies just its own part.
+            starts = self._tables[name][segments] + within * size
             return Scattered((self._data, starts, starts + size), dtype, np.tile(shape, (len(starts), 1)))
-        raw = gather(self._data, starts, starts + size)
+        raw = _native.table_rows(self._data, self._tables[name], segments, within, size)
         if _is_fixed(spec):
             return Dense(raw.view(dtype).reshape(len(within), *shape))
         table = raw.view(np.int64).reshape(len(within), size // 8)

@@ -111,7 +111,7 @@ class SampleReader(BlockReader):
     def _hand_out(self, found: _Found) -> Block:
         bounds, self._last_key = found.bounds, found.closed_key
         if found.stop != _Stop.REPEATED_KEY:
-            return self._block(Strings(self._left, bounds[:-1], bounds[1:]), bounds[:-1], int(bounds[-1]))
+            return self._block(Strings(self._left, bounds[:-1], bounds[1:]), 0, int(bounds[-1]))
         start = self._offset
         self._advance(int(bounds[-1]))
         remedy = f"{SORTING} No two samples of a shard may have one key."

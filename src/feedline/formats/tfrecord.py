@@ -73,7 +73,7 @@ class RecordReader(BlockReader):
         return None
 
     def _hand_out(self, starts: Array, ends: Array) -> Block:
-        return self._block(Strings(self._left, starts, ends), starts - HEADER, int(ends[-1]) + FOOTER)
+        return self._block(Strings(self._left, starts, ends), HEADER, int(ends[-1]) + FOOTER)
 
     def _pass_over(self, fault: DataError) -> Block:
         start, records = self._offset, 1
@@ -135,7 +135,7 @@ class RecordReader(BlockReader):
             raise self._error("the record's length does not match its checksum", remedy)
         if self._failure:
             raise self._error(self._failure)
-        present = len(self._left) if self._compression else self._file.size - self._offset
+        present = len(self._left) if self._compression else self.bytes_left
         needed = self._next_size() if len(self._left) >= HEADER else HEADER
         if present and needed > present and (self._at_end or not self._compression):
             part = "record" if needed > HEADER else "record's header"

@@ -12,8 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins
-from feedline.core.columns import Column, Jagged, Listed, as_dense, as_jagged, empty, offsets_of, trusted_ragged
+from feedline.core.columns import Column, Jagged, Listed, Ragged, as_dense, as_jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, unknown_column, whole_number
 from feedline.core.limits import PADDED_BYTES, request_budget, spend_rows
@@ -23,12 +24,6 @@ from feedline.engine.op import ENDLESS, Description, Op, Regroup, Scheduler
 from feedline.engine.run import Run
 from feedline.engine.sizing import Flow
 from feedline.engine.source import ColumnSource
-from feedline.engine.streams import runs
-
-Cuts = list[tuple[int, int]]
-
-_ALIGNED_FROM = 64 << 10
-
 
 Sizes = int | Sequence[int] | Mapping[str, int | Sequence[int]] | None
 
@@ -162,10 +157,9 @@ class Batch(Regroup):
         return self.child.length()
 
     def groups(self, positions: Array, epochs: Array) -> tuple[Array, Array]:
-        sizes = np.minimum(self.batching.size, self._records - positions * self.batching.size)
-        return runs(positions * self.batching.size, sizes), sizes
+        return _native.rows_of_batches(positions, self.batching.size, self._records)
 
-    def combine(self, run: Run) -> Callable[[Chunk, list[int]], Chunk]:
+    def combine(self, run: Run) -> Callable[[Chunk, Array], Chunk]:
         work = functools.partial(make_batches, batching=self.batching, wanted=self.wanted)
         return run.timed(id(self.batching), self.label, "built-in", work)
 
@@ -175,7 +169,9 @@ class Batch(Regroup):
 
         def stage(chunk: Chunk) -> Chunk:
             has_short_one = len(chunk) % size and not chunk.error and not self.batching.drop_last
-            return combine(chunk, [*range(0, len(chunk) + 1, size), *[len(chunk)] * bool(has_short_one)])
+            bounds = np.arange(0, len(chunk) + (size if has_short_one else 1), size)
+            bounds[-1] = min(bounds[-1], len(chunk))
+            return combine(chunk, bounds)
 
         return records.then(stage)
 
@@ -279,10 +275,11 @@ def _per_axis(sizes: Sizes, option: str, name: str, axes: tuple[int, ...]) -> tu
     return tuple(whole_number(size, option, 1, 2**31) for size in each)
 
 
-def make_batches(chunk: Chunk, bounds: list[int], batching: Batching, wanted: Set[str]) -> Chunk:
+def make_batches(chunk: Chunk, bounds: Array, batching: Batching, wanted: Set[str]) -> Chunk:
     """Batch `i` has the rows from `bounds[i]` to `bounds[i + 1]`. One that a failure cut short is left out."""
-    cuts = [(start, stop) for start, stop in itertools.pairwise(bounds) if stop <= len(chunk)]
-    if not cuts:
+    if bounds[-1] > len(chunk):
+        bounds = bounds[bounds <= len(chunk)]
+    if len(bounds) < 2:
         return Chunk({}, chunk.origins[:0], chunk.error)
     columns: dict[str, Column] = {}
     peak = chunk.peak
@@ -290,101 +287,80 @@ def make_batches(chunk: Chunk, bounds: list[int], batching: Batching, wanted: Se
         try:
             if rule.how != "pad" and rule.name in wanted:
                 split = _stacked if rule.how == "stack" else _ragged
-                columns[rule.name] = Listed(split(chunk.columns[rule.name], cuts, rule, chunk.origins))
+                columns[rule.name] = Listed(split(chunk.columns[rule.name], bounds, chunk.origins))
             elif (
                 rule.how == "pad"
                 and not wanted.isdisjoint((rule.name, rule.sizes_name, rule.mask_name))
                 and rule.name in chunk.columns
             ):
-                padded = _padded(as_jagged(chunk.columns[rule.name]), cuts, rule, wanted)
-                peak += sum(column.nbytes for column in padded.values())
+                padded = _padded(as_jagged(chunk.columns[rule.name]), bounds, rule, wanted)
+                peak += sum(batch.nbytes for column in padded.values() for batch in column.rows())
                 columns |= padded
         except RowError as fault:
             return make_batches(chunk.until(fault.moved(field=rule.name)), bounds, batching, wanted)
-    return Chunk(columns, chunk.origins[np.array([start for start, _ in cuts])], chunk.error, peak)
+    return Chunk(columns, chunk.origins[bounds[:-1]], chunk.error, peak)
 
 
-def _aligned(batches: list[Array]) -> list[Array]:
-    """TensorFlow copies an array that is not aligned, and far more slowly than this does."""
-    for i, batch in enumerate(batches if batches[0].nbytes >= _ALIGNED_FROM else ()):
-        if batch.ctypes.data % 64 and not batch.dtype.hasobject:
-            batches[i] = empty(batch.shape, batch.dtype)
-            batches[i][...] = batch
-    return batches
-
-
-def _stacked(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[Any]:
+def _stacked(column: Column, bounds: Array, origins: Origins) -> list[Any]:
     if not isinstance(column, Jagged):
-        array = as_dense(column).array
-        return _aligned([array[start:stop] for start, stop in cuts])
-    remedy = "Pad them with batch(..., pad=0), or keep their lengths with batch(..., ragged=True)."
-    _check_alike(column, 0, cuts, origins, remedy)
-    values, offsets, shapes = column.values, column.offsets, column.shapes
-    return _aligned(
-        [values[offsets[start] : offsets[stop]].reshape(stop - start, *shapes[start]) for start, stop in cuts]
-    )
+        return _native.cut(as_dense(column).array, bounds)
+    if isinstance(batches := _native.stack(column.values, column.offsets, column.shapes, bounds), int):
+        remedy = "Pad them with batch(..., pad=0), or keep their lengths with batch(..., ragged=True)."
+        raise _unlike(column, batches, bounds, origins, remedy)
+    return batches
 
 
-def _ragged(column: Column, cuts: Cuts, rule: Rule, origins: Origins) -> list[Any]:
+def _ragged(column: Column, bounds: Array, origins: Origins) -> list[Any]:
     rows = as_jagged(column)
-    values, offsets = rows.values, rows.offsets
-    if rule.spec.rank == 1:
-        return [trusted_ragged(values[offsets[a] : offsets[b]], offsets[a : b + 1] - offsets[a]) for a, b in cuts]
-    _check_alike(rows, 1, cuts, origins, "A Ragged varies only in its first axis. Pad this column instead.")
-    batches = []
-    for start, stop in cuts:
-        own = offsets_of(rows.shapes[start:stop, 0])
-        batches.append(
-            trusted_ragged(values[offsets[start] : offsets[stop]].reshape(own[-1], *rows.shapes[start, 1:]), own)
+    if isinstance(batches := _native.ragged(Ragged, rows.values, rows.offsets, rows.shapes, bounds), int):
+        raise _unlike(
+            rows, batches, bounds, origins, "A Ragged varies only in its first axis. Pad this column instead."
         )
     return batches
 
 
-def _check_alike(column: Jagged, first_axis: int, cuts: Cuts, origins: Origins, remedy: str) -> None:
-    if (column.shapes[1:, first_axis:] == column.shapes[:-1, first_axis:]).all():
-        return
-    firsts = np.repeat([start for start, _ in cuts], [stop - start for start, stop in cuts])
-    shapes = column.shapes[: len(firsts)]
-    differs = (shapes != shapes[firsts])[:, first_axis:].any(axis=1)
-    if differs.any():
-        row = int(differs.argmax())
-        expected = f"{write_shape(shapes[firsts[row]])}, like {origins.describe(firsts[row])} in the same batch"
-        raise RowError(row, f"expected the shape {expected}, found {write_shape(shapes[row])}", remedy=remedy)
+def _unlike(column: Jagged, row: int, bounds: Array, origins: Origins, remedy: str) -> RowError:
+    first = bounds[bounds <= row][-1]
+    expected = f"{write_shape(column.shapes[first])}, like {origins.describe(first)} in the same batch"
+    return RowError(row, f"expected the shape {expected}, found {write_shape(column.shapes[row])}", remedy=remedy)
 
 
-def _padded(column: Jagged, cuts: Cuts, rule: Rule, wanted: Set[str]) -> dict[str, Column]:
-    shapes = column.shapes[: cuts[-1][1]]
-    targets = _targets(shapes, cuts, rule, column.dtype.itemsize)
+def _padded(column: Jagged, bounds: Array, rule: Rule, wanted: Set[str]) -> dict[str, Column]:
+    shapes = column.shapes[: bounds[-1]]
+    targets = _targets(shapes, bounds, rule, column.dtype.itemsize)
     sizes = shapes[:, rule.axes[0]].copy() if len(rule.axes) == 1 else shapes.copy()
-    columns: dict[str, Column] = {rule.sizes_name: Listed([sizes[start:stop] for start, stop in cuts])}
+    columns: dict[str, Column] = {rule.sizes_name: Listed(_native.cut(sizes, bounds))}
     if rule.name in wanted:
-        columns[rule.name] = Listed(column.padded_batches(cuts, targets, rule.fill))
+        columns[rule.name] = Listed(column.padded_batches(bounds, targets, rule.fill))
     if rule.mask and rule.mask_name in wanted:
-        columns[rule.mask_name] = Listed(
-            [_mask(shapes[a:b], to, rule) for (a, b), to in zip(cuts, targets, strict=True)]
-        )
+        pairs = zip(_native.cut(shapes, bounds), targets.tolist(), strict=True)
+        columns[rule.mask_name] = Listed([_mask(own, target, rule) for own, target in pairs])
     return columns
 
 
-def _targets(shapes: Array, cuts: Cuts, rule: Rule, element_bytes: int) -> list[list[int]]:
+def _targets(shapes: Array, bounds: Array, rule: Rule, element_bytes: int) -> Array:
     """The shape to which each batch's records are padded."""
     if rule.pad_to and (over := (shapes[:, rule.axes] > rule.pad_to).any(axis=1)).any():
         found = write_shape(shapes[over.argmax(), rule.axes])
         fact = f"expected at most {write_shape(rule.pad_to)}, as in pad_to, found {found}"
         raise RowError(over.argmax(), fact, remedy="Raise pad_to, or cut the values with FixLength.")
-    targets: list[list[int]] = np.maximum.reduceat(shapes, [start for start, _ in cuts]).tolist()
-    most = PADDED_BYTES.value
-    for (start, stop), target in zip(cuts, targets, strict=True):
-        for i, axis in enumerate(rule.axes):
-            target[axis] = rule.padded_size(i, target[axis]) or 0
-        if (stop - start) * math.prod(target) * element_bytes > most:
+    targets = _native.longest(shapes, bounds)
+    for i, axis in enumerate(rule.axes if rule.pad_to or rule.pad_multiple else ()):
+        targets[:, axis] = [rule.padded_size(i, longest) for longest in targets[:, axis].tolist()]
+    if math.prod(map(max, targets.T.tolist())) * len(shapes) * element_bytes > PADDED_BYTES.value:
+        _check_padded_sizes(shapes, bounds, targets, element_bytes)
+    if request_budget():  # Only the padding is new. A mask has a value even where a row has none.
+        padded = np.repeat(np.maximum(targets, 1).prod(axis=1, dtype=float), np.diff(bounds))
+        spend_rows((padded - shapes.prod(axis=1))[:, None], element_bytes)
+    return targets
+
+
+def _check_padded_sizes(shapes: Array, bounds: Array, targets: Array, element_bytes: int) -> None:
+    for (start, stop), target in zip(itertools.pairwise(bounds.tolist()), targets.tolist(), strict=True):
+        if (stop - start) * math.prod(target) * element_bytes > PADDED_BYTES.value:
             error = PADDED_BYTES.passed(f"padding its batch to {write_shape(target)} would take")
             row = start + shapes[start:stop].max(axis=1).argmax()
             raise RowError(row, error.fact, remedy=f"Use smaller batches, or ragged=True. {error.remedy}")
-    if request_budget():  # Only the padding is new. A mask has a value even where a row has none.
-        padded = np.repeat(np.maximum(targets, 1).prod(axis=1, dtype=float), [stop - start for start, stop in cuts])
-        spend_rows((padded - shapes.prod(axis=1))[:, None], element_bytes)
-    return targets
 
 
 def _mask(shapes: Array, target: list[int], rule: Rule) -> Array:

@@ -177,12 +177,12 @@ def arrange(op: Bucket, buckets: Array) -> tuple[Array, Array]:
     return order[runs(starts[turns], sizes[turns])], offsets_of(sizes[turns])
 
 
-def bucketed(op: Bucket, chunks: Chunks, stage: Callable[[Chunk, list[int]], Chunk]) -> Chunks:
+def bucketed(op: Bucket, chunks: Chunks, stage: Callable[[Chunk, Array], Chunk]) -> Chunks:
     held: list[list[Chunk]] = [[] for _ in op.edges]
 
     def batch(bucket: int) -> Chunk:
         records, held[bucket] = join_chunks(held[bucket]), []
-        return stage(records, [0, len(records)])
+        return stage(records, np.array([0, len(records)]))
 
     def fill(chunk: Chunk, buckets: Array) -> Chunks:
         finished = []

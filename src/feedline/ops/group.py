@@ -94,7 +94,7 @@ class Group(Op):
         def read(positions: Array, epochs: Array) -> Chunk:
             firsts = self.bounds[positions]
             heads = first_rows(self.rows[firsts], epochs).only(self.wanted - series)
-            heads = replace(heads, origins=replace(heads.origins, place=self.place))
+            heads = heads.placed_by(self.place)
             if not series:
                 return heads
             sizes = self.bounds[positions + 1] - firsts

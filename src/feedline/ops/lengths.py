@@ -163,4 +163,4 @@ def equally_long(chunk: Chunk, names: Sequence[str]) -> Chunk:
         check_equally_long({name: lengths_of(rows, name) for name in names})
         return rows.columns
 
-    return attempt(chunk, check)
+    return attempt(chunk, check) if len(names) > 1 else chunk

@@ -16,6 +16,7 @@ from feedline.core.dtypes import NUMPY_DTYPES
 from feedline.core.errors import PlanError, brief, warn, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike, without_formats
 from feedline.core.threads import Exclusive, Lock
+from feedline.engine import sizing
 from feedline.engine.apply import flat_map_stage, map_stage
 from feedline.engine.call import Call, misfit_of, stated_type
 from feedline.engine.inference import first_rows, infer_outputs, keeps_numbering
@@ -84,11 +85,13 @@ class _Writing(RowWise):
         return replace(self, call=replace(self.call, tolerant=True))
 
     @property
-    def has_rows_of_any_size(self) -> bool:
+    def most_records(self) -> int:
+        """A source bounds the bytes that it gives, but not the files that it names."""
         step = self.call.function
-        if isinstance(step, Decoder):  # A source bounds the bytes that it gives, but not the files that it names.
-            return step._expands or self.call.input_types[0].dtype == "path"
-        return not self.call.is_built_in
+        if not self.call.is_built_in or (isinstance(step, Decoder) and step._expands):
+            return sizing.MOST_OPEN_ENDED_RECORDS
+        reads_files = isinstance(step, Decoder) and self.call.input_types[0].dtype == "path"
+        return min(sizing.MOST_FILES, sizing.MOST_RECORDS) if reads_files else sizing.MOST_RECORDS
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.chunk import Chunk, empty_chunk, join_chunks, mix_keys
+from feedline.core.chunk import Chunk, empty_chunk, join_chunks
 from feedline.core.columns import Column, Dense, Scattered, as_jagged
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array
 from feedline.core.errors import PlanError, RowError, plural, unknown_column, warn, whole_number
@@ -110,8 +110,7 @@ class Pack(Op):
                 numbers = _native.number_pieces(pieces.sizes, pieces.bounds, self.row_length, by_position)
                 columns[name] = Dense(numbers.reshape(-1, self.row_length))
         origins = chunk.origins[pieces.records[firsts := pieces.bounds[:-1]]]
-        origins = replace(origins, keys=mix_keys(origins.keys, pieces.starts[firsts]))
-        return Chunk({}, origins, chunk.error).with_columns(columns)
+        return Chunk({}, origins.mixed_with(pieces.starts[firsts]), chunk.error).with_columns(columns)
 
     def _lay(self, run: Run) -> Lay:
         return run.timed(id(self.original), self.label, "built-in", self._laid_out)
@@ -121,16 +120,17 @@ class Pack(Op):
 
         def read(positions: Array, epoch: int) -> Chunk:
             pieces = _planned(self, epoch).pieces(positions)
-            rows, firsts = numbered(pieces.records)  # A long record is read once for all its pieces.
-            chunk = equally_long(below(pieces.records[firsts], np.full(len(firsts), epoch, np.uint64)), self._packed)
+            # A long record is read once for all its pieces.
+            rows, firsts = numbered(pieces.records) if self.split else [np.arange(len(pieces.records))] * 2
+            chunk = equally_long(below(pieces.records[firsts], _native.same_epoch(epoch, len(firsts))), self._packed)
             pieces = pieces._replace(records=rows)
             if len(chunk) < len(firsts):
                 pieces = pieces.first(int(np.searchsorted(pieces.bounds, firsts[len(chunk)], "right")) - 1)
             return lay(chunk, pieces) if len(pieces.records) else empty_chunk(chunk.error)
 
         def read_all(positions: Array, epochs: Array) -> Chunk:
-            places = np.arange(len(positions))
-            return interleave([(places[own], read(positions[own], epoch)) for epoch, own in each_epoch(epochs)])
+            parts = [(own, read(positions[own], epoch)) for epoch, own in each_epoch(epochs)]
+            return parts[0][1] if len(parts) == 1 else interleave(cast(list[tuple[Array, Chunk]], parts))
 
         return read_all
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import offsets_of
+from feedline.core.columns import locate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.engine.streams import runs
 
@@ -49,26 +49,24 @@ class BestFit:
         self.counts, self.length = counts, length
         patterns = list(_patterns(counts, length))
         entries = [(size, times, rows) for rows, pattern in patterns for size, times in pattern]
-        self._sizes, self._times, rows = np.array(entries, np.int64).reshape(-1, 3).T
+        sizes, times, rows = np.array(entries, np.int64).reshape(-1, 3).T
         self._first_rows = offsets_of(np.array([rows for rows, _ in patterns], np.int64))
         self._first_entries = offsets_of(np.array([len(pattern) for _, pattern in patterns], np.int64))
         # Sorted by length, the records are dealt to the entries in turn.
-        order, self._first_ranks = np.argsort(self._sizes, kind="stable"), np.empty_like(rows)
-        self._first_ranks[order] = offsets_of((rows * self._times)[order])[:-1] + counts[:1].sum()
+        order, first_ranks = np.argsort(sizes, kind="stable"), np.empty_like(rows)
+        first_ranks[order] = offsets_of((rows * times)[order])[:-1] + counts[:1].sum()
+        self._entries = np.column_stack([sizes, times, first_ranks])  # As Entry in native/python/bind_lookups.cpp.
 
     def __len__(self) -> int:
         return int(self._first_rows[-1])
 
     def pieces(self, rows: Array, by_length: Array) -> Pieces:
         """`by_length` has the records' positions, sorted by length. Within a row they keep their order."""
-        patterns = np.searchsorted(self._first_rows, rows, "right") - 1
-        entry_counts = self._first_entries[patterns + 1] - self._first_entries[patterns]
-        entries = runs(self._first_entries[patterns], entry_counts)
-        times, repeats = self._times[entries], np.repeat(rows - self._first_rows[patterns], entry_counts)
-        records = by_length[runs(self._first_ranks[entries] + repeats * times, times)].astype(np.int64)
-        bounds = offsets_of(times)[offsets_of(entry_counts)]
-        order = np.argsort(np.repeat(np.arange(len(rows)) * len(by_length), np.diff(bounds)) + records)
-        return Pieces(records[order], np.zeros_like(records), np.repeat(self._sizes[entries], times)[order], bounds)
+        ranks, sizes, bounds = _native.ranks_in_rows(
+            self._first_entries, self._entries, *locate(self._first_rows, rows)
+        )
+        records, sizes = _native.sorted_within(by_length[ranks], sizes, bounds)
+        return Pieces(records, np.zeros(len(records), np.int64), sizes, bounds)
 
 
 def _patterns(counts: Array, length: int) -> Iterator[tuple[int, list[tuple[int, int]]]]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, hole, join_chunks, past_faults
-from feedline.core.columns import offsets_of
+from feedline.core.columns import locate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError
 from feedline.core.schema import Schema
@@ -187,8 +187,8 @@ def _by_position(scheduler: Scheduler, read: Reader, bounds: Array, parts: Array
     firsts, own = bounds[parts], offsets_of(bounds[parts + 1] - bounds[parts])
 
     def read_own(positions: Array, epochs: Array) -> Chunk:
-        numbers = np.searchsorted(own, positions, "right") - 1
-        return read(firsts[numbers] + positions - own[numbers], epochs)
+        numbers, within = locate(own, positions)
+        return read(firsts[numbers] + within, epochs)
 
     return scheduler.by_position(read_own, range(own[-1]), sizer)
 

@@ -22,7 +22,7 @@ from feedline.engine.op import Op
 from feedline.engine.optimize import all_origins, in_blocks, memoized, optimize
 from feedline.engine.run import Run
 from feedline.engine.sizing import Stage
-from feedline.engine.streams import each_epoch, numbered
+from feedline.engine.streams import by_epoch, numbered
 from feedline.formats.cache_file import LARGE_ROW
 from feedline.ops.lengths import Trace, for_any_length, lengths_in
 
@@ -96,9 +96,7 @@ def _by_records(plan: Op, name: str, run: Run) -> Callable[[Stretches], Chunk]:
 
 def held_stretches(op: Op, column: Jagged, wanted: Stretches) -> Jagged:
     """From what `held` gave."""
-    rows = np.empty_like(wanted.positions)
-    for epoch, own in each_epoch(wanted.epochs, op.shuffled):
-        rows[own] = _records(op, epoch)[wanted.positions[own]]
+    (rows,) = by_epoch(lambda epoch, own: [_records(op, epoch)[own]], wanted.positions, wanted.epochs, op.shuffled)
     return column.stretches(rows, wanted.starts, wanted.size)
 
 

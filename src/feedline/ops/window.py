@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, empty_chunk, mix_keys, side_by_side
-from feedline.core.columns import Column, Jagged, as_dense, as_jagged, offsets_of
+from feedline.core.chunk import Chunk, empty_chunk, side_by_side
+from feedline.core.columns import Column, Jagged, as_dense, as_jagged, locate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, RowError, plural, warn, whole_number
 from feedline.core.schema import Schema
@@ -18,7 +18,7 @@ from feedline.engine.op import Classes, Description, Op, Reader, Scheduler
 from feedline.engine.optimize import memoized, optimize, place_at
 from feedline.engine.run import Chunks, Run
 from feedline.engine.sizing import CHUNK_BYTES
-from feedline.engine.streams import each_epoch
+from feedline.engine.streams import by_epoch
 from feedline.ops.lengths import (
     OF_A_HOLE,
     check_equally_long,
@@ -132,14 +132,14 @@ class Window(Op):
 
     def _windows(self, heads: Chunk, spans: Mapping[str, Jagged], starts: Array) -> Chunk:
         """`heads` has the columns that are repeated. Each value is copied only here, to where a batch will view it."""
-        rows, columns = np.arange(len(heads)), dict[str, Column]()
-        for name, (old, start, size) in self.cuts.items() if len(heads) else ():
+        count, columns = len(heads), dict[str, Column]()
+        for name, (old, start, size) in self.cuts.items() if count else ():
             if name in self.wanted:
-                is_all = size == self.span and len(spans[old]) == len(rows)
-                own = spans[old] if is_all else spans[old].stretches(rows, np.full(len(rows), start), size)
+                is_all = size == self.span and len(spans[old]) == count
+                own = spans[old] if is_all else spans[old].stretches(np.arange(count), np.full(count, start), size)
                 columns[name] = Jagged(own.values, own.shapes) if None in self.schema[name].shape else as_dense(own)
-        origins = replace(heads.origins, keys=mix_keys(heads.origins.keys, starts[: len(heads)]))
-        return replace(heads, origins=origins).with_columns(heads.columns | columns)
+        origins = heads.origins.mixed_with(starts[:count])
+        return Chunk(heads.columns, origins, heads.error, heads.peak).with_columns(heads.columns | columns)
 
     def reader(self, run: Run) -> Reader:
         child, repeated = self.original.child, self.wanted - self.cuts.keys()
@@ -162,12 +162,10 @@ class Window(Op):
         return read
 
     def _located(self, positions: Array, epochs: Array) -> Stretches:
-        records, numbers = np.empty_like(positions), np.empty_like(positions)
-        for epoch, own in each_epoch(epochs, self.shuffled):
-            bounds = _bounds(self, epoch)
-            records[own] = np.searchsorted(bounds, positions[own], "right") - 1
-            numbers[own] = positions[own] - bounds[records[own]]
-        return Stretches(records, epochs, numbers * self.step, self.span)
+        records, numbers = by_epoch(
+            lambda epoch, own: locate(_bounds(self, epoch), own), positions, epochs, self.shuffled
+        )
+        return Stretches(records, epochs, numbers if self.step == 1 else numbers * self.step, self.span)
 
     def stream(self, scheduler: Scheduler) -> Chunks:
         short, seen, first = 0, 0, ""
@@ -192,9 +190,8 @@ class Window(Op):
         chunk = replace(chunk, columns=chunk.columns | {name: as_jagged(chunk.columns[name]) for name in self._cut})
         heads, done, most = replace(chunk.only(self.wanted - self.cuts.keys()), peak=0), 0, 1
         while done < bounds[-1]:
-            numbers = np.arange(done, min(done + most, bounds[-1]))
-            rows = np.searchsorted(bounds, numbers, "right") - 1
-            starts = (numbers - bounds[rows]) * self.step
+            rows, numbers = locate(bounds, np.arange(done, min(done + most, bounds[-1])))
+            starts = numbers * self.step
             spans = {name: stretches_of(chunk, name, self.schema[name], rows, starts, self.span) for name in self._cut}
             yield (windows := self._windows(heads.take(rows), spans, starts))
             size = sum(column.nbytes for column in windows.columns.values()) // len(windows) + 256

@@ -128,7 +128,9 @@ def _other_sizes(plan: ServingPlan, trials: Sequence[Trial]) -> Iterator[Trial]:
             sizes = zip(row.shape, rule.spec.shape, strict=True)
             row = np.resize(row, [fixed or math.ceil(size * factor) for size, fixed in sizes])
             chunk = Chunk({rule.name: collect([row], rule.spec, True)}, instance_origins(1))
-            batch |= next(make_batches(chunk, [0, 1], Batching(1, False, (rule,), ""), rule.outputs.keys()).records())
+            batch |= next(
+                make_batches(chunk, np.arange(2), Batching(1, False, (rule,), ""), rule.outputs.keys()).records()
+            )
         yield Trial(f"{smallest.place} at {wording} its size", {}, batch)
 
 

@@ -8,24 +8,27 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk
-from feedline.core.columns import Column, Strings, offsets_of
+from feedline.core.columns import Column, Strings, locate, offsets_of
 from feedline.core.display import progress
 from feedline.core.dtypes import Array, object_array
 from feedline.core.errors import DataError
+from feedline.engine.sizing import NextSize
 from feedline.engine.source import RECORD_BITS
-from feedline.formats.blocks import BLOCK_BYTES, RECORD, Block, BlockReader
+from feedline.formats.blocks import BLOCK_BYTES, RECORD, Arena, Block, BlockReader
 from feedline.formats.index import Damage, record_bounds
 from feedline.storage.compression import Compression
 from feedline.storage.files import File, range_reader
 from feedline.storage.store import for_each_path
 
 _Files = TypeVar("_Files", bound="RecordFiles")
+
+_FULL = 0.95  # Of a block, which leaves room to read a little more than is expected.
 
 _indexing = threading.Lock()
 
@@ -42,9 +45,11 @@ class _Index:
 
 
 class Group(NamedTuple):
-    """Records, in the parts in which they were read; and the next file, if it is compressed."""
+    """Blocks with the numbers of their files; the failure after them; and the next file, if it is compressed."""
 
-    parts: list[Chunk]
+    blocks: list[tuple[int, Block]]
+    rows: int
+    error: DataError | None
     reader: BlockReader | None = None
     following: BlockReader | None = None
 
@@ -101,7 +106,7 @@ class RecordFiles(ABC):
 
     def read(self, rows: Array, epochs: Array) -> Chunk:
         index = self.index
-        numbers = np.searchsorted(index.firsts, rows, "right") - 1
+        numbers, within = locate(index.firsts, rows)
         offsets = index.bounds.take(at := rows + numbers)
         sizes = index.bounds[1:].take(at) - offsets
 
@@ -109,41 +114,64 @@ class RecordFiles(ABC):
             framed = index.reader.read(numbers[: len(chunk)], offsets[: len(chunk)], sizes[: len(chunk)])
             return {RECORD: Strings(framed.data, framed.starts + self.framing[0], framed.ends - self.framing[1])}
 
-        ids = (numbers << RECORD_BITS) + rows - index.firsts[numbers]
+        ids = (numbers << RECORD_BITS) + within
         chunk = Chunk({}, Origins.of(self.place, ids, offsets, epochs))
         for row in range(len(rows) if index.is_damaged else 0):
             if fault := index.damage[numbers[row]].get(offsets[row]):
                 return attempt(chunk.slice(0, row).with_error(fault), load)
         return attempt(chunk, load)
 
-    def chunk_of(self, number: int, block: Block, epoch: int) -> Chunk:
-        first = (number << RECORD_BITS) + block.first_record
-        epochs = np.full(len(block), epoch, np.uint64)
-        origins = Origins.of(self.place, np.arange(first, first + len(block)), block.offsets, epochs)
-        origins = replace(origins, faults=object_array([block.fault])) if block.fault else origins
-        return Chunk({RECORD: block.payloads}, origins, peak=block.nbytes)
+    def chunk_of(self, blocks: Sequence[tuple[int, Block]], epoch: int) -> Chunk:
+        """Of blocks that lie in one memory, each with the number of its file."""
+        own = [block for _, block in blocks]
+        payloads, starts = own[0].payloads, [block.payloads.starts for block in own]
+        if len(own) > 1:
+            ends, places = [block.payloads.ends for block in own], [block.at for block in own]
+            spans = _native.join_shifted(starts, places), _native.join_shifted(ends, places)
+            payloads = Strings(cast(Array, own[0].memory), *spans)
+        firsts = [(number << RECORD_BITS) + block.first_record for number, block in blocks]
+        ids = _native.runs(np.array(firsts), np.array(list(map(len, own))))
+        offsets = _native.join_shifted(starts, [block.shift for block in own])
+        faults = object_array([own[0].fault]) if own[0].fault else None
+        origins = Origins(self.place, ids, offsets, _native.same_epoch(epoch, len(ids)), ids, faults)
+        return Chunk({RECORD: payloads}, origins, peak=sum(block.nbytes for block in own))
 
-    def scan(
-        self, numbers: Sequence[int], epoch: int, next_size: Callable[[], int], multiple: int
-    ) -> Generator[Group, None, None]:
+    def chunks_of(self, group: Group, epoch: int) -> list[Chunk]:
+        """Just one, unless there is damage or the records were larger than expected."""
+        runs = itertools.groupby(group.blocks, lambda pair: id(pair[1] if pair[1].fault else pair[1].memory))
+        chunks = [self.chunk_of(list(run), epoch) for _, run in runs]
+        return [*chunks, empty_chunk(group.error)] if group.error else chunks
+
+    def scan(self, numbers: Sequence[int], next_size: NextSize, multiple: int) -> Generator[Group, None, None]:
         """Groups of records, as `ColumnSource.scan` describes them."""
-        parts: list[Chunk] = []
-        needed = next_size()
+        blocks, error, arena = list[tuple[int, Block]](), None, Arena()
+        is_compressed = any(self.compressions[number] for number in numbers)
+        later = sum(self.files[number].size for number in numbers)  # The bytes in files that are not yet open.
+
+        def begin(bytes_left: int) -> int:
+            fitting = max(int(_FULL * BLOCK_BYTES / arena.typical) // multiple, 1) * multiple
+            count = min(next_size(None if is_compressed else int(bytes_left / arena.typical)), fitting)
+            arena.renew(int(min(count * arena.typical, BLOCK_BYTES) * 1.125) + 8192)
+            return count
+
+        needed, rows, size = begin(later), 0, 0
         try:
             with contextlib.closing(self._readers(numbers)) as readers:
                 for number, reader, following in readers:
+                    reader.arena, later = arena, later - self.files[number].size
                     while block := reader.read(needed):
-                        parts.append(self.chunk_of(number, block, epoch))
-                        needed -= len(block)
-                        if sum(part.peak for part in parts) >= BLOCK_BYTES:
+                        blocks.append((number, block))
+                        needed, rows, size = needed - len(block), rows + len(block), size + block.nbytes
+                        if size >= _FULL * BLOCK_BYTES:
                             needed %= multiple  # The records are larger than expected.
                         if needed == 0:
-                            yield Group(parts, reader, following)
-                            parts, needed = [], next_size()
-        except DataError as error:
-            parts.append(empty_chunk(error))
-        if parts:
-            yield Group(parts)
+                            yield Group(blocks, rows, None, reader, following)
+                            arena.typical = max(size / rows, 1)
+                            blocks, needed, rows, size = [], begin(later + reader.bytes_left), 0, 0
+        except DataError as fault:
+            error = fault
+        if blocks or error:
+            yield Group(blocks, rows, error)
 
     def _readers(self, numbers: Sequence[int]) -> Generator[tuple[int, BlockReader, BlockReader | None], None, None]:
         """Each file's, and the next one's too if that is worth starting early."""

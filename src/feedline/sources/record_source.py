@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from feedline.core.chunk import Chunk, join_chunks, leaving_holes
 from feedline.core.dtypes import Array
 from feedline.core.schema import Schema
-from feedline.engine.sizing import Task, Tasks
+from feedline.engine.sizing import NextSize, Task, Tasks
 from feedline.engine.source import ColumnSource
 from feedline.formats.example.decode import only
 from feedline.sources.record_files import Group, RecordFiles
@@ -54,18 +54,16 @@ class RecordSource(ColumnSource, Generic[_Files]):
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
         return self._decoded(self.records.read(rows, epochs), only(self.schema, wanted))
 
-    def scan(
-        self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: Callable[[], int], multiple: int
-    ) -> Tasks:
+    def scan(self, parts: Sequence[int], epoch: int, wanted: Set[str], next_size: NextSize, multiple: int) -> Tasks:
         schema = only(self.schema, wanted)
         decode = functools.partial(self._decoded, schema=schema)
         stage = leaving_holes(decode, schema) if self.records.is_salvaging else decode
 
         def run(group: Group) -> Chunk:
-            chunk = join_chunks(list(map(stage, group.parts)))
+            chunk = join_chunks(list(map(stage, self.records.chunks_of(group, epoch))))
             group.work_ahead()
             return chunk
 
-        with contextlib.closing(self.records.scan(parts, epoch, next_size, multiple)) as groups:
+        with contextlib.closing(self.records.scan(parts, next_size, multiple)) as groups:
             for group in groups:
-                yield Task(sum(map(len, group.parts)), functools.partial(run, group))
+                yield Task(group.rows, functools.partial(run, group))

@@ -13,18 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, attempt
 from feedline.core.columns import Column, Strings, as_strings, concatenate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, unknown_column
-from feedline.core.lazy import pa, pc
 from feedline.core.schema import ColumnType, Schema
 from feedline.engine.source import ColumnSource
-from feedline.formats.tables.arrow import TableColumn, arrow_strings, to_arrow
+from feedline.formats.tables.arrow import TableColumn
 from feedline.formats.tables.cells import Cells
 from feedline.formats.tables.slices import by_slices
 from feedline.storage.files import File, PathLike, absolute, path_text
-from feedline.storage.store import URI
 
 PathColumns = str | Iterable[str] | None
 _PATH_NAME = re.compile(r"(?:^|[^a-z])(?:file|(?:file[^a-z]?|f)name|(?:file|f)?path)s?[^a-z]?\d*$")
@@ -230,13 +229,5 @@ def as_paths(name: str, column: TableColumn, root: str | None) -> TableColumn:
 
 
 def _rooted(root: str, paths: Column) -> Column:
-    cells = to_arrow(as_strings(paths, True))
-    data, _, ends = arrow_strings(cells, True).spans
-    content = data[: ends.max(initial=0)].tobytes()  # One search of them all is quicker than one a cell.
-    cells = pc.replace_substring(cells, "\\", "/") if b"\\" in content else cells  # Manifests often come from Windows.
-    folder, nothing = (pa.scalar(os.fsencode(text), pa.large_binary()) for text in (os.path.join(root, ""), ""))
-    is_complete = pc.or_(pc.starts_with(cells, "/"), pc.equal(cells, nothing))
-    if b":" in content:
-        is_complete = pc.or_(is_complete, pc.match_substring_regex(cells, f"^{URI}"))
-    starts = pc.if_else(is_complete, nothing, folder) if pc.any(is_complete).as_py() else folder
-    return arrow_strings(pc.binary_join_element_wise(starts, cells, nothing), True)
+    """Backslashes become slashes, since manifests often come from Windows."""
+    return Strings(*_native.rooted(*as_strings(paths, True).spans, os.fsencode(os.path.join(root, ""))), True)

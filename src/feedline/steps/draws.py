@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import mix_keys
+from feedline.core import _native
 from feedline.core.dtypes import Array
 from feedline.core.errors import PlanError, brief
 
@@ -16,8 +16,7 @@ Range = tuple[float, float]
 
 def uniforms(keys: Array, count: int) -> Array:
     """`count` arrays, each with a number from 0 to just below 1 for each key. Seeded results depend on this."""
-    bits = mix_keys(mix_keys(keys[None], np.arange(count)[:, None]), np.zeros(1)).view(np.uint64)
-    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+    return _native.uniforms(keys, count).reshape(count, len(keys))
 
 
 def between(uniform: Array, low: Any, high: Any) -> Array:

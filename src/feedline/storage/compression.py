@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
+import numpy as np
+
 from feedline.core.errors import DataError
 from feedline.core.lazy import pa
 from feedline.core.limits import INFLATED_BYTES, request_budget, spend
@@ -26,7 +28,7 @@ _SIGNATURES: dict[Compression, bytes] = {
     "xz": rb"\xfd7zXZ\x00",
     "zstd": rb"\x28\xb5\x2f\xfd",
 }
-FIRST_BYTES = b"\x1fB\xfd\x28"
+FIRST_BYTES = b"\x1f\x8b", b"BZ", b"\xfd7", b"\x28\xb5"
 SIGNATURE_SIZE = 10
 
 
@@ -157,7 +159,8 @@ class Inflater:
     def readinto(self, buffer: memoryview) -> int:
         self._left = self._left or memoryview(self._next_piece())
         size = min(len(buffer), len(self._left))
-        buffer[:size], self._left = self._left[:size], self._left[size:]
+        np.asarray(buffer)[:size] = np.asarray(self._left)[:size]  # NumPy copies without the GIL.
+        self._left = self._left[size:]
         return size
 
 

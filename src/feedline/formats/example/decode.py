@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Set
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column, Dense, Jagged, Strings, concatenate, gather
+from feedline.core.columns import Column, Dense, Jagged, Strings, as_dense, concatenate, gather
 from feedline.core.dtypes import NUMPY_DTYPES, STRINGS, Array, cast, cast_times, decode_texts, object_array, plain_dtype
 from feedline.core.errors import PlanError, RowError, map_rows, plural, suggestion
 from feedline.core.limits import request_budget, spend
@@ -32,6 +33,7 @@ from feedline.formats.example.features import (
 Decoded = tuple[dict[str, Column], list[tuple[int, bytes]]]
 
 
+@functools.cache
 def list_kind(dtype: str) -> int | None:
     """The list of an Example from which this dtype can be read."""
     return BYTES if dtype in STRINGS else {"f": FLOAT, "c": None}.get(NUMPY_DTYPES[dtype].kind, INT)
@@ -143,7 +145,9 @@ class _Decoder:
         return Dense(self._values().reshape(rows, *(size or 0 for size in self.spec.shape)))
 
     def plain_lists(self) -> Column:
-        return Jagged(self._values(), np.full(len(self.records), self.feature.counts, np.int64)[:, None])
+        counts = self.feature.counts
+        counts = np.full(len(self.records), counts, np.int64) if isinstance(counts, int) else counts
+        return Jagged(self._values(), counts[:, None])
 
     def any_shape(self) -> Column:
         kinds = np.broadcast_to(self.feature.kinds, len(self.records))
@@ -179,7 +183,8 @@ class _Decoder:
         wanted = list_kind(self.spec.dtype) or FLOAT
         try:
             if wanted == BYTES:
-                return _as_strings(self.feature.strings(self.records.data).rows(), self.spec.dtype)
+                strings, dtype = self.feature.strings(self.records.data), self.spec.dtype
+                return as_dense(strings).array if dtype == "bytes" else _as_strings(strings.rows(), dtype)
             if self.spec.dtype == "datetime":
                 return cast_times(self.feature.numbers(wanted).view(NUMPY_DTYPES["datetime"]))
             return cast(self.feature.numbers(wanted), self.spec.dtype, rounding=True)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.core.columns import Column, Dense, Jagged, Strings, as_dense, as_jagged, concatenate, gather, offsets_of
+from feedline.core import _native
+from feedline.core.columns import Column, Dense, Jagged, Strings, as_dense, as_jagged, concatenate, offsets_of
 from feedline.core.dtypes import NUMPY_DTYPES, Array, decode_texts
 from feedline.core.errors import RowError, brief, plural
 from feedline.core.limits import spend_rows
 from feedline.core.schema import write_shape
-from feedline.formats.layout.fields import REST, Fields, Group, Value, evaluate, fixed_size, schema_of
+from feedline.formats.layout.fields import REST, Fields, Group, Operation, Value, evaluate, fixed_size, schema_of
 
 _REPETITION_BYTES = 64  # For its place, owner and shape, while it is read.
 FOR_EXTRA_BYTES = "If the file holds many records, use from_records. To ignore the bytes, pass allow_extra=True."
@@ -57,13 +58,12 @@ def read_layout(
     columns = _read_fields(header, _Cursor(*headers.spans, known))
     cursor = _Cursor(*bodies.spans, known, is_own)
     columns |= _read_fields(fields[len(header) :], cursor)
-    if not allow_extra and (spare := cursor.ends - cursor.at).any():
-        row, last = int(spare.astype(bool).argmax()), fields[-1]
-        remedy = ""
+    if not allow_extra and (row := _native.first_difference(cursor.at, cursor.ends)) >= 0:
+        spare, last, remedy = cursor.ends[row] - cursor.at[row], fields[-1], ""
         if isinstance(last, Value) and last.name in columns:
             used = np.size(columns[last.name].slice(row, row + 1).rows()[0])
-            remedy = _other_dtype(last, used, used * last.stored_dtype.itemsize + spare[row])
-        fact = f"expected the data to end here, found {plural(spare[row], 'more byte')}"
+            remedy = _other_dtype(last, used, used * last.stored_dtype.itemsize + spare)
+        fact = f"expected the data to end here, found {plural(spare, 'more byte')}"
         raise RowError(row, fact, field=last.name, remedy=remedy or FOR_EXTRA_BYTES)
     return columns
 
@@ -96,8 +96,8 @@ def _read_fields(fields: Fields, cursor: _Cursor) -> dict[str, Column]:
 
 
 def _read_value(field: Value, cursor: _Cursor, kept_back: int) -> Column:
-    shapes, sizes = _measure(field, cursor, kept_back)
-    starts, cursor.at = cursor.at, cursor.at + sizes
+    starts = cursor.at
+    shapes, cursor.at = _measure_plain(field, cursor, kept_back) or _measure(field, cursor, kept_back)
     if field.is_string:
         column = _strings(field, Strings(cursor.data, starts, cursor.at))
     else:
@@ -116,12 +116,18 @@ def _read_value(field: Value, cursor: _Cursor, kept_back: int) -> Column:
     return column
 
 
+def _measure_plain(field: Value, cursor: _Cursor, kept_back: int) -> tuple[Array, Array] | None:
+    """As `_measure`, if its sizes are numbers or names and nothing is wrong."""
+    if any(size == REST or isinstance(size, Operation) for size in field.dims):
+        return None
+    dims = [cursor.known[size] if isinstance(size, str) else np.array(size) for size in field.dims]
+    return _native.measure_field(cursor.at, cursor.ends, kept_back, dims, field.stored_dtype.itemsize, _MOST_ELEMENTS)
+
+
 def _measure(field: Value, cursor: _Cursor, kept_back: int) -> tuple[Array, Array]:
-    """Each record's shape and bytes, checked against what is there before anything is allocated."""
+    """Each record's shape and where it ends, checked against what is there before anything is allocated."""
     count, itemsize = len(cursor.at), field.stored_dtype.itemsize
     present = np.maximum(cursor.ends - cursor.at - kept_back, 0)
-    if field.fixed_size and present.min(initial=field.fixed_size) >= field.fixed_size:
-        return np.full((count, len(field.dims)), field.dims, np.int64), np.full(count, field.fixed_size)
     shapes = np.ones((count, len(field.dims)))
     for axis, size in enumerate(field.dims):
         shapes[:, axis] = 1 if size == REST else evaluate(size, cursor.known, count)
@@ -137,7 +143,7 @@ def _measure(field: Value, cursor: _Cursor, kept_back: int) -> tuple[Array, Arra
         fact = f"expected {plural(needed, 'byte')} for {field.dtype}{write_shape(shape)}, found {present[row]:,}"
         remedy = _other_dtype(field, needed // itemsize, present[row]) if field.dims else ""
         raise RowError(row, fact if needed else f"the shape {write_shape(shape)} is too large", remedy=remedy or _SHORT)
-    return shapes.astype(np.int64), sizes.astype(np.int64)
+    return shapes.astype(np.int64), cursor.at + sizes.astype(np.int64)
 
 
 def _how_many_fit(present: Array, each: Array) -> Array:
@@ -151,10 +157,8 @@ def _how_many_fit(present: Array, each: Array) -> Array:
 
 def _numbers(field: Value, cursor: _Cursor, starts: Array) -> Array:
     dtype, stops = field.stored_dtype, cursor.at
-    if cursor.is_own and len(starts) and starts[0] == 0 and (starts[1:] == stops[:-1]).all():
-        raw = cursor.data[: stops[-1]]
-    else:
-        raw = gather(cursor.data, starts, stops)
+    may_view = cursor.is_own and len(starts) and starts[0] == 0  # Elsewhere it might not be aligned.
+    raw = (_native.packed if may_view else _native.gather)(cursor.data, starts, stops)
     if field.dtype == "bool" and (raw > 1).any():
         row = np.searchsorted(np.cumsum(stops - starts), (raw > 1).argmax(), "right")
         raise RowError(row, f"expected 0 or 1, found {raw[(raw > 1).argmax()]}", remedy="Read it as uint8.")

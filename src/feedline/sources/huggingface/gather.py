@@ -6,12 +6,13 @@ Arrow's own `take` joins the chunks first, or visits each, and a mapped dataset 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import Scattered, offsets_of
+from feedline.core.columns import Scattered, locate, offsets_of
 from feedline.core.dtypes import Array
 from feedline.core.errors import RowError
 from feedline.core.lazy import pa
@@ -31,12 +32,11 @@ class Gatherer:
         return self._top.take(self._runs(rows))
 
     def in_place(self, rows: Array, dtype: np.dtype[Any]) -> Scattered | None:
-        """For a column of lists of these numbers. It copies nothing. None if there are nulls or structs."""
-        return self._top.in_place(self._runs(rows), dtype) if isinstance(self._top, _Lists) else None
+        """For a column of lists of these numbers. It copies nothing. None if there are nulls, structs or damage."""
+        return self._top.in_place(*locate(self._firsts, rows), dtype) if isinstance(self._top, _Lists) else None
 
     def _runs(self, rows: Array) -> _Runs:
-        chunks = np.searchsorted(self._firsts, rows, "right") - 1
-        starts = rows - self._firsts[chunks]
+        chunks, starts = locate(self._firsts, rows)
         return _Runs(np.arange(len(rows)), chunks, starts, starts + 1)
 
 
@@ -82,14 +82,14 @@ class _Buffers:
         self.sizes = np.array([0 if each is None else each.size for each in buffers], np.int64)
         addresses = np.array([0 if each is None else each.address for each in buffers], np.int64)
         lowest = min(addresses[self.sizes > 0].tolist(), default=0)
-        self._firsts = np.where(self.sizes > 0, addresses - lowest, 0)
-        extent = int((self._firsts + self.sizes).max(initial=0))
-        self._memory = np.frombuffer(pa.foreign_buffer(lowest, extent, buffers) if extent else b"", np.uint8)
+        self.firsts = np.where(self.sizes > 0, addresses - lowest, 0)
+        extent = int((self.firsts + self.sizes).max(initial=0))
+        self.memory = np.frombuffer(pa.foreign_buffer(lowest, extent, buffers) if extent else b"", np.uint8)
 
     def spans(self, spans: _Runs) -> tuple[Array, Array, Array]:
         spans.check_within(self.sizes)  # What lies between the buffers is not ours, and may not be mapped.
-        firsts = self._firsts[spans.chunks]
-        return self._memory, firsts + spans.starts, firsts + spans.ends
+        firsts = self.firsts[spans.chunks]
+        return self.memory, firsts + spans.starts, firsts + spans.ends
 
     def read(self, spans: _Runs) -> Array:
         return _native.gather(*self.spans(spans))
@@ -157,21 +157,29 @@ class _Lists(_Level):
         items = self._below.take(inner := self._held_by(own))
         return pa.Array.from_buffers(pa.large_list(items.type), own.size, [valid, inner.offsets()], children=[items])
 
-    def in_place(self, wanted: _Runs, dtype: np.dtype[Any]) -> Scattered | None:
-        below = self._below
-        if (
-            type(below) is not _Level
-            or below._type != pa.from_numpy_dtype(dtype)
-            or self._has_nulls
-            or below._has_nulls
-        ):
+    def in_place(self, chunks: Array, rows: Array, dtype: np.dtype[Any]) -> Scattered | None:
+        if self._plain is None or self._plain[0] != dtype:
             return None
-        inner = below._own(self._held_by(self._own(wanted)))
-        spans = below._buffers[1].spans(inner.times(dtype.itemsize))
-        return Scattered(spans, dtype, (inner.ends - inner.starts)[:, None])
+        offsets, values = self._buffers[1].memory, cast(_Level, self._below)._buffers[1].memory
+        found = _native.arrow_lists(offsets, self._offset_bytes, dtype.itemsize, self._plain[1], chunks, rows)
+        return found and Scattered((values, found[0], found[1]), dtype, found[2])
+
+    @cached_property
+    def _plain(self) -> tuple[np.dtype[Any], Array] | None:
+        """For lists of whole numbers without nulls: their dtype, and a ListChunk of bind_lookups.cpp for each chunk."""
+        below = self._below
+        if type(below) is not _Level or not pa.types.is_integer(below._type) or self._has_nulls or below._has_nulls:
+            return None
+        offsets, values = self._buffers[1], below._buffers[1]
+        table = self._shifts, offsets.firsts, offsets.sizes, below._lengths, below._shifts, values.firsts, values.sizes
+        return np.dtype(str(below._type)), np.column_stack(table)
+
+    @cached_property
+    def _offset_bytes(self) -> int:
+        return 8 if str(self._type).startswith("large_") else 4
 
     def _held_by(self, own: _Runs) -> _Runs:
-        width, items = 8 if str(self._type).startswith("large_") else 4, own.one_by_one()
+        width, items = self._offset_bytes, own.one_by_one()
         pairs = self._buffers[1].read(items.at(items.starts, items.ends + 1).times(width))
         bounds = pairs.view(f"i{width}").astype(np.int64)
         return items.at(bounds[::2], bounds[1::2])

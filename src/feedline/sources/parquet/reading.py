@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, Origins, attempt
-from feedline.core.columns import Column, concatenate, offsets_of
+from feedline.core.columns import Column, concatenate, locate, offsets_of
 from feedline.core.dtypes import STRINGS, Array
 from feedline.core.errors import RowError, warn
 from feedline.core.lazy import pa
@@ -212,8 +212,7 @@ class ParquetSource(ColumnSource):
         return longest
 
     def take(self, rows: Array, epochs: Array, wanted: Set[str]) -> Chunk:
-        groups = np.searchsorted(self._firsts, rows, "right") - 1
-        within = rows - self._firsts[groups]
+        groups, within = locate(self._firsts, rows)
         names = tuple(name for name in self.schema if name in wanted and name not in self._partitions)
 
         def load(chunk: Chunk) -> dict[str, Column]:

@@ -122,22 +122,13 @@ def _typed(name: str, spec: ColumnType, files: Strings) -> Column:
     """A number is read as in a cell of a CSV file."""
     if spec.dtype == "bytes":
         return files
-    if spec.dtype == "int64" and (labels := _plain_counts(files)) is not None:
+    if spec.dtype == "int64" and (labels := _native.plain_counts(*files.spans)) is not None:  # Arrow is far slower.
         return Dense(labels)
     texts = _texts(files)
     if spec.dtype == "text":
         return arrow_strings(texts, True)
     column = Cells("the shard", name, texts, pc.utf8_trim_whitespace(texts), None, warn).typed(spec)
     return column.values if column.bad is None else column.take(np.arange(len(files)))
-
-
-def _plain_counts(files: Strings) -> Array | None:
-    """If they are all a few digits and nothing else. Arrow would take a sixth of the time of small samples."""
-    sizes, digits = files.ends - files.starts, _native.gather(*files.spans) - np.uint8(ord("0"))
-    if not 0 < sizes.min() <= sizes.max() <= 18 or digits.max() > 9:
-        return None
-    ends = sizes.cumsum()
-    return np.add.reduceat(digits * 10 ** (ends.repeat(sizes) - np.arange(1, len(digits) + 1)), ends - sizes)
 
 
 def _texts(files: Strings) -> Any:

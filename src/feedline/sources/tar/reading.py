@@ -6,7 +6,6 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from feedline.core.errors import DataError, PlanError, brief, printable, suggest
 from feedline.core.public import detected_as, with_remedies
 from feedline.core.schema import ColumnType, Schema, SchemaLike
 from feedline.dataset import Dataset, dataset_of
-from feedline.formats.blocks import BLOCK_BYTES, RECORD
+from feedline.formats.blocks import RECORD
 from feedline.sources.record_source import RecordSource
 from feedline.sources.tar.columns import DOTS, KEY, Splitter, usual_type
 from feedline.sources.tar.shards import Shards
@@ -28,6 +27,7 @@ from feedline.storage.store import StorageOptions, Store, concurrently
 
 _ENDINGS = r"tar|t[gx]z|tbz2?|tzst"
 _SHARD_NAME = rf"\.({_ENDINGS})(\.(gz|bz2|xz|zstd?))?$"  # Not a.tar.idx or a.tar.bak.
+_SURVEYED_BYTES = 8 << 20
 _SURVEYED_SHARDS, _SURVEYED_SAMPLES, _MOST_EXTENSIONS = 4, 256, 128
 
 
@@ -108,9 +108,7 @@ class TarSource(RecordSource[Shards]):
 
     def _keyed(self, chunk: Chunk, ids: Array, key_of: Callable[[int], memoryview]) -> Chunk:
         """Messages then name the key of a sample that is still at hand, even if its shard is compressed."""
-        return replace(
-            chunk, origins=replace(chunk.origins, place=functools.partial(_place, self.records, ids, key_of))
-        )
+        return chunk.placed_by(functools.partial(_place, self.records, ids, key_of))
 
 
 def _place(shards: Shards, ids: Array, key_of: Callable[[int], memoryview], record_id: int, offset: int) -> str:
@@ -162,10 +160,10 @@ def _first_members(shards: Shards, number: int) -> tuple[list[tuple[str, str]], 
     with contextlib.closing(shards.blocks(number, _SURVEYED_SAMPLES)) as blocks:
         for block in blocks:
             # Blocks end anywhere, but the columns must not depend on that.
-            kept = int(np.searchsorted(block.offsets[: _SURVEYED_SAMPLES - samples], BLOCK_BYTES))
+            kept = int(np.searchsorted(block.offsets[: _SURVEYED_SAMPLES - samples], _SURVEYED_BYTES))
             members += shards.members(block, kept)
             fault, samples, size = fault or block.fault, samples + len(block), size + block.nbytes
-            if samples >= _SURVEYED_SAMPLES or size >= BLOCK_BYTES:
+            if samples >= _SURVEYED_SAMPLES or size >= _SURVEYED_BYTES:
                 break
     return members, fault
 

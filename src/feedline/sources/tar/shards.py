@@ -12,7 +12,7 @@ from feedline.core import _native
 from feedline.core.errors import DataError
 from feedline.engine.source import RECORD_BITS
 from feedline.formats import tar
-from feedline.formats.blocks import BLOCK_BYTES, Block
+from feedline.formats.blocks import SEARCHED_BYTES, Block
 from feedline.sources.record_files import RecordFiles
 from feedline.storage.compression import Compression
 from feedline.storage.files import File
@@ -52,7 +52,7 @@ class Shards(RecordFiles):
     def blocks(self, number: int, most: int) -> Generator[Block, None, None]:
         """From the start of a shard, and past any damage that is not long."""
         with self.salvaging().reader(number) as reader:
-            reader.most_searched = BLOCK_BYTES
+            reader.most_searched = SEARCHED_BYTES // 2
             yield from iter(lambda: reader.read(most), None)
 
     def members(self, block: Block, samples: int) -> list[tuple[str, str]]:

@@ -194,7 +194,7 @@ def _sample(files: TFRecordFiles, number: int, records: int, size: int) -> Chunk
     with files.salvaging().reader(number) as reader:
         reader.most_searched = _SAMPLE_BYTES
         while records > 0 and size > 0 and (block := reader.read(records)):
-            parts.append(checked(files.chunk_of(number, block, 0)))
+            parts.append(checked(files.chunk_of([(number, block)], 0)))
             records, size = records - len(block), size - block.nbytes
     sample = join_chunks(parts or [empty_chunk()])
     if sample.origins.faults is None:

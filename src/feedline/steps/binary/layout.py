@@ -12,8 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from feedline.core import _native
 from feedline.core.columns import Column, Jagged, Strings
-from feedline.core.dtypes import NUMBERS, STRINGS, Array
+from feedline.core.dtypes import NUMBERS, STRINGS
 from feedline.core.errors import DataError, PlanError, RowError, one_of, warn
 from feedline.core.public import public
 from feedline.core.schema import ColumnType, Schema
@@ -52,7 +53,6 @@ _PLAIN_PATH = r"(?:[\w .:/-]{2,}/[\w .-]+|[\w.]?/[\w .-]{2,})\.[a-z][a-z0-9]{2,4
 
 ByteOrder = Literal["little", "big"]
 
-_MAY_BEGIN_A_STREAM = np.array([byte in FIRST_BYTES for byte in range(256)])
 _IS_BASE64 = np.array([re.fullmatch(rb"[\w+/-]", bytes([byte])) is not None for byte in range(256)])
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "%": operator.mod}
 _BASE64 = r"(?:[\w+/-]{14,}={0,2}|[\w+/-]{10,}=|[\w+/-]{6,}==|(?:[\w+/-]{16,}\r?\n)+[\w+/-]*={0,2})\s*"
@@ -62,6 +62,8 @@ class _Binary(Decoder):
     byte_order: ByteOrder
     compression: Literal["auto", "none"]
     _fields: Fields
+
+    _expands = False
 
     def _check_options(self) -> None:
         one_of(self.byte_order, "byte_order", ("little", "big"))
@@ -102,17 +104,9 @@ class _Binary(Decoder):
             return {name: tf.identity(value) for name, value in values.items()}
 
 
-def _first_bytes(strings: Strings) -> Array:
-    """Zero for an empty string."""
-    filled = strings.ends > strings.starts
-    firsts = np.zeros(len(strings), np.uint8)
-    firsts[filled] = strings.data[strings.starts[filled]]
-    return firsts
-
-
 def _any_compressed(headers: Strings, bodies: Strings) -> bool:
-    firsts = _first_bytes(headers if (headers.ends > headers.starts).any() else bodies)
-    for row in np.flatnonzero(_MAY_BEGIN_A_STREAM[firsts]).tolist():
+    beginnings = headers if _native.total_size(headers.starts, headers.ends) else bodies
+    for row in _native.may_begin_with(*beginnings.spans, FIRST_BYTES):
         if compression_of(bytes(headers.view(row)[:SIGNATURE_SIZE]) + bytes(bodies.view(row)[:SIGNATURE_SIZE])):
             return True
     return False

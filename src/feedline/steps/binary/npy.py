@@ -52,7 +52,9 @@ class Npy(Sampled):
 
     def _decode(self, contents: Strings) -> Output:
         """Files that are the first one but for their numbers need no parsing of their own."""
-        if len(contents) < 2 or (start := _shared_header_size(contents)) is None:
+        if len(contents) < 2 or not (head := bytes(contents.view(0)[:12])).startswith(b"\x93NUMPY"):
+            return super()._decode(contents)
+        if (numbers := _native.after_shared_header(*contents.spans, start := _header_size(head))) is None:
             return super()._decode(contents)
         first = super()._decode(contents.slice(0, 1))
         shape, is_fortran, dtype = _header(bytes(contents.view(0)[:start]))
@@ -60,7 +62,6 @@ class Npy(Sampled):
             return super()._decode(contents)
         if (value := first.rows()[0]).dtype != dtype or value.shape != shape:  # It is converted.
             return super()._decode(contents)
-        numbers = _native.gather(contents.data, contents.starts + start, contents.ends)
         return Dense(numbers.view(dtype).reshape(len(contents), *shape))
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
@@ -101,15 +102,6 @@ class Npy(Sampled):
 def _header_size(content: bytes) -> int:
     width = 2 if content[6:7] == b"\1" else 4
     return 8 + width + int.from_bytes(content[8 : 8 + width], "little")
-
-
-def _shared_header_size(contents: Strings) -> int | None:
-    """If they are .npy files of one size, with one header."""
-    first, sizes = bytes(contents.view(0)[:12]), contents.ends - contents.starts
-    if not first.startswith(b"\x93NUMPY") or (size := _header_size(first)) > sizes[0] or (sizes != sizes[0]).any():
-        return None
-    headers = _native.gather(contents.data, contents.starts, contents.starts + size)
-    return size if np.array_equal(headers[size:], headers[:-size]) else None
 
 
 @functools.lru_cache(4096)
