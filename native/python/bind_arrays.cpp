@@ -50,7 +50,8 @@ nb::object pack_rows(Bytes data, Ints starts, Ints ends, Ints bounds, size_t row
     require(pieces.size(i) % element.size() == 0, "a piece is not whole elements");
     return pieces.size(i);
   });
-  return to_numpy(without_gil([&] { return pack(pieces, bounds.data(), rows, row_bytes, element); }));
+  const Fill padding(static_cast<const uint8_t*>(fill.data()), fill.size());
+  return to_numpy(without_gil([&] { return pack(pieces, bounds.data(), rows, row_bytes, padding); }));
 }
 
 nb::object number(Ints sizes, Ints bounds, size_t length, bool by_position) {

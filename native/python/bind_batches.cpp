@@ -169,36 +169,37 @@ nb::list pad_batches(Bytes data, Ints starts, Ints shapes, Ints bounds, Ints tar
     }
     return size;
   };
-  const std::string element(fill.bytes(), fill.bytes() + fill.itemsize());
   std::vector<size_t> firsts{0};
   Buffer<uint8_t> block;
   without_gil([&] {
     Buffer<int64_t> ends(starts.size());
     for (size_t i = 0; i < starts.size(); ++i) {
       require(static_cast<size_t>(starts[i]) <= data.size(), "a row lies outside its data");
-      ends[i] = starts[i] + bytes_of(&shapes[i * rank], element.size());
+      ends[i] = starts[i] + bytes_of(&shapes[i * rank], fill.itemsize());
       require(static_cast<size_t>(ends[i]) <= data.size(), "a row lies outside its data");
     }
     for (size_t i = 0; i < count; ++i) {
-      size_t size = bytes_of(&targets[i * rank], (bounds[i + 1] - bounds[i]) * element.size());
+      size_t size = bytes_of(&targets[i * rank], (bounds[i + 1] - bounds[i]) * fill.itemsize());
       firsts.push_back(firsts[i] + (size + kAlignment - 1) / kAlignment * kAlignment);
       if (firsts.back() >> 56) throw std::bad_alloc();
     }
     block.extend(firsts.back());
+    const Fill padding(fill.bytes(), fill.itemsize());
     for (size_t i = 0; i < count; ++i) {
       const size_t at = bounds[i], rows = bounds[i + 1] - at;
+      Writer out(block.data() + firsts[i], block.size());
       pad({data.data(), starts.data() + at, ends.data() + at, rows}, shapes.data() + at * rank,
-          {&targets[i * rank], &targets[i * rank] + rank}, element, block.data() + firsts[i]);
+          &targets[i * rank], rank, padding, out);
     }
   });
-  const intptr_t size = firsts.back() / element.size();
+  const intptr_t size = firsts.back() / fill.itemsize();
   const Values all = nb::cast<Values>(fill.like(block.detach(), &size, 1));
   nb::list batches;
   Shape shape(1 + rank);
   for (size_t i = 0; i < count; ++i) {
     shape[0] = bounds[i + 1] - bounds[i];
     std::copy_n(&targets[i * rank], rank, shape.begin() + 1);
-    batches.append(all.view(firsts[i] / element.size(), shape.data(), shape.size()));
+    batches.append(all.view(firsts[i] / fill.itemsize(), shape.data(), shape.size()));
   }
   return batches;
 }

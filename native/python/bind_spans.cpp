@@ -118,10 +118,11 @@ nb::object after_shared_header(Bytes data, Ints starts, Ints ends, size_t size) 
     for (size_t i = 0; i < spans.count; ++i) {
       if (spans.size(i) != spans.size(0) || spans.size(i) < size) return false;
     }
-    bodies.room(spans.count ? spans.count * (spans.size(0) - size) : 0);
+    bodies.extend(spans.count ? spans.count * (spans.size(0) - size) : 0);
+    Writer out(bodies.data(), bodies.size());
     for (size_t i = 0; i < spans.count; ++i) {
       if (!std::equal(spans.begin(0), spans.begin(0) + size, spans.begin(i))) return false;
-      std::copy(spans.begin(i) + size, spans.end(i), bodies.extend(spans.size(i) - size));
+      out.copy(spans.begin(i) + size, spans.size(i) - size);
     }
     return true;
   });
