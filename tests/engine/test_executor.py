@@ -95,7 +95,7 @@ def test_chunks_grow_until_a_fixed_cost_is_a_small_share(monkeypatch, fixed, rat
     assert 0.09 < ratio / (ratio + sizes[-1]) < 0.15
 
 
-@pytest.mark.parametrize(("each", "expected"), [(1, 1), (0.05, 1), (0.0019, 10), (1e-7, 4096)])
+@pytest.mark.parametrize(("each", "expected"), [(1, 1), (0.05, 1), (0.0039, 10), (1e-7, 4096)])
 @pytest.mark.parametrize("warming_up", [0, 3])
 def test_without_a_fixed_cost_chunks_stay_short(monkeypatch, each, expected, warming_up):
     assert sizes_chosen(monkeypatch, lambda rows, call: rows * each + warming_up * (call == 1))[-1] == expected

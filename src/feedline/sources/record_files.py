@@ -8,40 +8,32 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, attempt, empty_chunk
-from feedline.core.columns import Column, Strings, locate, offsets_of
+from feedline.core.columns import Column, Strings, locate
 from feedline.core.display import progress
 from feedline.core.dtypes import Array, object_array
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, RowError
 from feedline.engine.sizing import NextSize
 from feedline.engine.source import RECORD_BITS
 from feedline.formats.blocks import BLOCK_BYTES, RECORD, Arena, Block, BlockReader
 from feedline.formats.index import Damage, record_bounds
+from feedline.sources.record_index import RecordIndex, Stretch
 from feedline.storage.compression import Compression
-from feedline.storage.files import File, range_reader
+from feedline.storage.files import File
 from feedline.storage.store import for_each_path
 
 _Files = TypeVar("_Files", bound="RecordFiles")
 
+_MOST_REMEMBERED = 1 << 24  # Records, in an index that nobody asked for.
 _FULL = 0.95  # Of a block, which leaves room to read a little more than is expected.
 
 _indexing = threading.Lock()
-
-
-class _Index:
-    def __init__(self, files: Sequence[File], found: Sequence[tuple[Array, Damage]]) -> None:
-        bounds, self.damage = zip(*found, strict=True)
-        self.is_damaged = any(self.damage)
-        self.firsts = offsets_of(np.array([len(part) - 1 for part in bounds]))
-        # Each file has one more bound than records, so record r of file f has bound firsts[f] + r + f.
-        self.bounds = np.concatenate(bounds) if len(bounds) > 1 else bounds[0]
-        self.largest = max(int(np.diff(part).max(initial=1)) for part in bounds)
-        self.reader = range_reader(files)
 
 
 class Group(NamedTuple):
@@ -72,7 +64,7 @@ class RecordFiles(ABC):
     def __init__(self, paths: Sequence[str]) -> None:
         self.files = for_each_path(File.at, paths)
         self.compressions = for_each_path(self.compression_in, self.files)
-        self._built: _Index | None = None
+        self._built: RecordIndex | None = None
         self.is_salvaging = False
 
     @abstractmethod
@@ -90,16 +82,18 @@ class RecordFiles(ABC):
         return other
 
     @property
-    def index(self) -> _Index:
+    def index(self) -> RecordIndex:
         if self._built is None:
             with _indexing:
                 self._built = self._built or self._indexed()
         return self._built
 
-    def _indexed(self) -> _Index:
+    def _indexed(self) -> RecordIndex:
         numbers = {file: number for number, file in enumerate(self.files)}
         with progress("Indexing", sum(file.size for file in self.files)) as advance:
-            return _Index(self.files, for_each_path(lambda file: self.bounds(numbers[file], advance), self.files, 4))
+            return RecordIndex(
+                self.files, for_each_path(lambda file: self.bounds(numbers[file], advance), self.files, 4)
+            )
 
     def bounds(self, number: int, advance: Callable[[int], None] = lambda _: None) -> tuple[Array, Damage]:
         return record_bounds(self.files[number], self.index_magic, lambda: self.reader(number), advance)
@@ -129,12 +123,44 @@ class RecordFiles(ABC):
             ends, places = [block.payloads.ends for block in own], [block.at for block in own]
             spans = _native.join_shifted(starts, places), _native.join_shifted(ends, places)
             payloads = Strings(cast(Array, own[0].memory), *spans)
-        firsts = [(number << RECORD_BITS) + block.first_record for number, block in blocks]
-        ids = _native.runs(np.array(firsts), np.array(list(map(len, own))))
         offsets = _native.join_shifted(starts, [block.shift for block in own])
-        faults = object_array([own[0].fault]) if own[0].fault else None
-        origins = Origins(self.place, ids, offsets, _native.same_epoch(epoch, len(ids)), ids, faults)
+        origins = self._origins([(number, block.first_record, len(block)) for number, block in blocks], offsets, epoch)
+        origins = replace(origins, faults=object_array([own[0].fault])) if own[0].fault else origins
         return Chunk({RECORD: payloads}, origins, peak=sum(block.nbytes for block in own))
+
+    def _origins(self, runs: Sequence[tuple[int, int, int]], offsets: Array, epoch: int) -> Origins:
+        """Each run is a file's number, that of a record in it, and how many follow from there."""
+        ids = _native.runs(*np.array([((number << RECORD_BITS) + first, count) for number, first, count in runs]).T)
+        return Origins.of(self.place, ids, offsets, _native.same_epoch(epoch, len(ids)))
+
+    @property
+    def can_skip_the_scan(self) -> bool:
+        """A scan is serial. With an index at hand, each worker can read its own records."""
+        return self._built is not None and self._are_plain
+
+    @property
+    def _are_plain(self) -> bool:
+        return not (self.is_salvaging or any(self.compressions) or any(file.remote for file in self.files))
+
+    def read_stretches(self, stretches: Sequence[Stretch], epoch: int) -> Chunk:
+        """As a scan would give them, also if a file has changed."""
+        try:
+            payloads = self.index.read(stretches, self.framing)
+        except RowError as fault:
+            before = self.read_stretches(stretches[: fault.row], epoch) if fault.row else empty_chunk()
+            return before.with_error(before.error or self._why_unreadable(stretches[fault.row], fault))
+        offsets = _native.join_shifted([each.bounds[:-1] for each in stretches], [0] * len(stretches))
+        origins = self._origins([(each.number, each.first_record, each.rows) for each in stretches], offsets, epoch)
+        return Chunk({RECORD: payloads}, origins, peak=len(payloads.data))
+
+    def _why_unreadable(self, stretch: Stretch, fault: RowError) -> DataError:
+        try:
+            with self.files[stretch.number].reading():
+                return fault.at(
+                    self.place((stretch.number << RECORD_BITS) + stretch.first_record, int(stretch.bounds[0]))
+                )
+        except DataError as error:
+            return error
 
     def chunks_of(self, group: Group, epoch: int) -> list[Chunk]:
         """Just one, unless there is damage or the records were larger than expected."""
@@ -143,7 +169,21 @@ class RecordFiles(ABC):
         return [*chunks, empty_chunk(group.error)] if group.error else chunks
 
     def scan(self, numbers: Sequence[int], next_size: NextSize, multiple: int) -> Generator[Group, None, None]:
-        """Groups of records, as `ColumnSource.scan` describes them."""
+        """Groups of records, as `ColumnSource.scan` describes them. A scan of all files leaves an index in memory."""
+        is_whole = self._are_plain and list(numbers) == list(range(len(self.files)))
+        offsets, room = [list[Array]() for _ in self.files] if is_whole else [], _MOST_REMEMBERED
+        with contextlib.closing(self._groups(numbers, next_size, multiple)) as groups:
+            for group in groups:
+                room -= group.rows
+                offsets = [] if group.error or room < 0 else offsets
+                for number, block in group.blocks if offsets else ():
+                    offsets[number].append(block.offsets)
+                yield group
+        if offsets:
+            found = [(np.concatenate([*offsets.pop(), [file.size]]), Damage()) for file in reversed(self.files)]
+            self._built = self._built or RecordIndex(self.files, found[::-1])
+
+    def _groups(self, numbers: Sequence[int], next_size: NextSize, multiple: int) -> Generator[Group, None, None]:
         blocks, error, arena = list[tuple[int, Block]](), None, Arena()
         is_compressed = any(self.compressions[number] for number in numbers)
         later = sum(self.files[number].size for number in numbers)  # The bytes in files that are not yet open.

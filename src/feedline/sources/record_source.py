@@ -18,6 +18,7 @@ from feedline.engine.sizing import NextSize, Task, Tasks
 from feedline.engine.source import ColumnSource
 from feedline.formats.example.decode import only
 from feedline.sources.record_files import Group, RecordFiles
+from feedline.sources.record_index import Stretch
 
 _Files = TypeVar("_Files", bound=RecordFiles)
 
@@ -64,6 +65,13 @@ class RecordSource(ColumnSource, Generic[_Files]):
             group.work_ahead()
             return chunk
 
+        def run_indexed(stretches: list[Stretch]) -> Chunk:
+            return decode(self.records.read_stretches(stretches, epoch))
+
+        if self.records.can_skip_the_scan:
+            for stretches in self.records.index.tasks(parts, next_size, multiple):
+                yield Task(sum(each.rows for each in stretches), functools.partial(run_indexed, stretches))
+            return
         with contextlib.closing(self.records.scan(parts, next_size, multiple)) as groups:
             for group in groups:
                 yield Task(group.rows, functools.partial(run, group))
