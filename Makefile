@@ -8,6 +8,8 @@ NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders e
 NATIVE_TESTS += tests/ops/test_pack.py
 NATIVE_TESTS += $(addprefix tests/steps/test_segments.py::test_,the_resampler_gives_scipys_bits a_large_file_is_read_in_blocks)
 NATIVE_TESTS += $(addprefix tests/steps/test_speech_features.py::test_,kaldis_features fusing_changes_no_value)
+# It is loaded with LD_PRELOAD, which is for Linux.
+GIL_CLOCK := $(if $(filter Linux,$(shell uname)),build/gil_clock.so)
 MAKEFLAGS += --jobs=2
 # Modules are compiled when first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
@@ -74,8 +76,12 @@ format: .venv-check/installed
 	.venv-check/bin/ruff format .
 	.venv-check/bin/clang-format -i $(filter native/%,$(SOURCES)) fuzz/native/*
 
-bench: .venv-bench/installed .venv-tfx/installed .venv-release/$(RELEASE)
-	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python --release-python .venv-release/bin/python $(ARGS)
+bench: .venv-bench/installed .venv-tfx/installed .venv-release/$(RELEASE) $(GIL_CLOCK)
+	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python --release-python .venv-release/bin/python \
+		$(addprefix --gil-clock=,$(GIL_CLOCK)) $(ARGS)
+
+build/gil_clock.so: benchmarks/gil_clock.c
+	mkdir -p build && $(CC) -O2 -shared -fPIC $< -o $@ -ldl
 
 load: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.load $(ARGS)

@@ -5,8 +5,10 @@ import importlib
 import json
 import mmap
 import os
+import re
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS, each_epoch
@@ -21,6 +23,7 @@ for module in (
     "records",
     "request",
     "sequences",
+    "spdl_peers",
     "speech",
     "strings",
     "tar",
@@ -69,12 +72,18 @@ def gil_share(loader):
     without_gil = ctypes.PyDLL(None).seconds_without_gil
     without_gil.restype = ctypes.c_double
     before, (_, seconds) = without_gil(), timed_passes(with_workers(loader, 0)._replace(count=len))
+    assert without_gil() > before, "This Python is not linked to libpython. Pass GIL_CLOCK= to make."
     return 1 - (without_gil() - before) / seconds
 
 
 def drop_from_page_cache(folder):
     """All that lies in the workload's folder, or beside it under its name, such as a cache. Mapped pages too."""
-    paths = {path for top in folder.parent.glob(f"*{folder.name}*") for path in (top, *top.rglob("*"))}
+    paths = {
+        path
+        for top in folder.parent.glob(f"*{folder.name}*")
+        if folder.name in re.split("[.-]", top.name)
+        for path in (top, *top.rglob("*"))
+    }
     for line in Path("/proc/self/maps").read_text().splitlines():
         if Path(line.split(maxsplit=5)[-1]) in paths:
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
@@ -84,8 +93,10 @@ def drop_from_page_cache(folder):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def cold_rate(loader, folder):
-    drop_from_page_cache(folder)
+def first_pass(build, before=lambda: None):
+    """Over a new dataset, which knows nothing of its files yet."""
+    loader = build()
+    before()
     items, seconds = timed_pass(loader)
     return items / seconds
 
@@ -97,16 +108,18 @@ def main(folder, workload, name):
     def reply(value):
         print(json.dumps(value), file=replies, flush=True)
 
+    build, drop = partial(CONTESTANTS[workload][name], Path(folder)), partial(drop_from_page_cache, Path(folder))
     try:
-        loader = CONTESTANTS[workload][name](Path(folder))
+        loader = build()
         reply({"values": warm_up(loader), "has_dataset": loader.dataset is not None})
     except ModuleNotFoundError as error:
         return reply({"missing": error.name})
     commands = {
         "rate": lambda: items_a_second(loader),
         "gil share": lambda: gil_share(loader),
-        "drop": lambda: drop_from_page_cache(Path(folder)),
-        "cold rate": lambda: cold_rate(loader, Path(folder)),
+        "drop": drop,
+        "first pass": lambda: first_pass(build),
+        "cold rate": lambda: first_pass(build if loader.dataset is not None else lambda: loader, drop),
         "workers": lambda count: items_a_second(with_workers(loader, count)),
     }
     for line in sys.stdin:
