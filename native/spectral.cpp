@@ -40,14 +40,18 @@ void SpectralPlan::plan_transform() {
   }
 }
 
+// The real part of the bin's point. The last bin of an even size has no point, and shares the first.
+size_t SpectralPlan::place_of_power(size_t bin) const { return bin == points_ ? 1 : 2 * places_[bin]; }
+
 void SpectralPlan::keep_nonzero(const float* filters) {
   size_t bins = fft_size_ / 2 + 1;
   band_offsets_.push_back(0);
+  for (size_t bin = 0; !bands_ && bin < bins; ++bin) powers_.push_back(place_of_power(bin));
   for (size_t band = 0; band < bands_; ++band, filters += bins) {
     size_t first = 0, last = bins;
     while (first < last && filters[first] == 0) ++first;
     while (first < last && filters[last - 1] == 0) --last;
-    band_starts_.push_back(first);
+    for (size_t bin = first; bin < last; ++bin) powers_.push_back(place_of_power(bin));
     band_weights_.insert(band_weights_.end(), filters + first, filters + last);
     band_offsets_.push_back(band_weights_.size());
   }
@@ -80,7 +84,7 @@ Spectra SpectralPlan::run(const float* samples, const int64_t* offsets, const in
                               sines_.data(),
                               places_.data(),
                               bands_,
-                              band_starts_.data(),
+                              powers_.data(),
                               band_offsets_.data(),
                               band_weights_.data(),
                               framing_.emphasis,

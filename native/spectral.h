@@ -41,11 +41,12 @@ class SpectralPlan {
   };
 
   void plan_transform();
+  size_t place_of_power(size_t bin) const;
   void keep_nonzero(const float* filters);
   const float* frame_at(const Sound& sound, int64_t start, float* spare) const;
 
   std::vector<float> window_, cosines_, sines_, band_weights_;
-  std::vector<size_t> radixes_, places_, band_starts_, band_offsets_;
+  std::vector<size_t> radixes_, places_, powers_, band_offsets_;
   size_t fft_size_, points_, bands_;
   Framing framing_;
 };

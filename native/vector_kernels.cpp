@@ -24,74 +24,104 @@ struct Complex {
 Complex operator+(const Complex& a, const Complex& b) { return {a.re + b.re, a.im + b.im}; }
 Complex operator-(const Complex& a, const Complex& b) { return {a.re - b.re, a.im - b.im}; }
 
-// Multiplies by exp(-2 pi i k / fft_size).
-Complex rotate(const Complex& a, const SpectralTables& tables, size_t k) {
-  float cosine = tables.cosines[k], sine = tables.sines[k];
-  return {a.re * cosine - a.im * sine, a.re * sine + a.im * cosine};
+#define INLINE __attribute__((always_inline)) inline
+
+// exp(-2 pi i k / fft_size). They are passed by value, since any store of a vector might change the tables.
+struct Turn {
+  float cosine, sine;
+};
+
+struct Turns {
+  const float *cosines, *sines;
+  size_t fft_size;
+
+  Turn operator[](size_t k) const { return {cosines[k], sines[k]}; }
+};
+
+INLINE Complex operator*(const Complex& a, Turn turn) {
+  return {a.re * turn.cosine - a.im * turn.sine, a.re * turn.sine + a.im * turn.cosine};
 }
 
-// Each pass splits a transform of `size` points, in place, into `radix` smaller ones.
+// Each pass splits every transform of `size` points between `x` and `end`, in place, into `radix` smaller
+// ones.
 
-void pass_of_2(const SpectralTables& tables, Complex* x, size_t size) {
-  size_t part = size / 2, step = tables.fft_size / size;
+void pass_of_2(Turns turns, Complex* x, Complex* end, size_t size) {
+  const size_t part = size / 2, step = turns.fft_size / size;
   for (size_t j = 0; j < part; ++j) {
-    Complex a = x[j], b = x[j + part];
-    x[j] = a + b;
-    x[j + part] = rotate(a - b, tables, j * step);
+    const Turn turn = turns[j * step];
+    for (Complex* at = x + j; at < end; at += size) {
+      const Complex a = at[0], b = at[part];
+      at[0] = a + b;
+      at[part] = (a - b) * turn;
+    }
   }
 }
 
-void pass_of_4(const SpectralTables& tables, Complex* x, size_t size) {
-  size_t part = size / 4, step = tables.fft_size / size;
-  for (size_t j = 0; j < part; ++j) {
-    Complex a = x[j], b = x[j + part], c = x[j + 2 * part], d = x[j + 3 * part];
-    Complex even = a + c, odd = b + d, across = a - c, turned = {b.im - d.im, d.re - b.re};
-    Complex first = across + turned, second = even - odd, third = across - turned;
-    x[j] = even + odd;
-    x[j + part] = j ? rotate(first, tables, j * step) : first;
-    x[j + 2 * part] = j ? rotate(second, tables, 2 * j * step) : second;
-    x[j + 3 * part] = j ? rotate(third, tables, 3 * j * step) : third;
+template <class... Factor>
+INLINE void butterfly_of_4(Complex* at, size_t part, Factor... turn) {
+  const Complex a = at[0], b = at[part], c = at[2 * part], d = at[3 * part];
+  const Complex even = a + c, odd = b + d, across = a - c, turned = {b.im - d.im, d.re - b.re};
+  const Complex results[] = {across + turned, even - odd, across - turned};
+  at[0] = even + odd;
+  if constexpr (sizeof...(turn)) {
+    const Turn turns[] = {turn...};
+    for (size_t i = 0; i < 3; ++i) at[(i + 1) * part] = results[i] * turns[i];
+  } else {
+    for (size_t i = 0; i < 3; ++i) at[(i + 1) * part] = results[i];
+  }
+}
+
+void pass_of_4(Turns turns, Complex* x, Complex* end, size_t size) {
+  const size_t part = size / 4, step = turns.fft_size / size;
+  for (Complex* block = x; block != end; block += size) {
+    butterfly_of_4(block, part);
+    for (size_t j = 1, k = step; j < part; ++j, k += step) {
+      butterfly_of_4(block + j, part, turns[k], turns[2 * k], turns[3 * k]);
+    }
   }
 }
 
 // Inputs r and radix - r meet conjugate factors, as do outputs q and radix - q: that saves three quarters.
-void pass_of_odd(const SpectralTables& tables, Complex* x, size_t size, size_t radix, Complex* spare) {
-  size_t part = size / radix, step = tables.fft_size / size, turn = tables.fft_size / radix, half = radix / 2;
-  for (size_t j = 0; j < part; ++j) {
-    Complex first = x[j], total = first;
-    for (size_t r = 1; r <= half; ++r) {
-      spare[r] = x[j + r * part] + x[j + (radix - r) * part];
-      spare[radix - r] = x[j + r * part] - x[j + (radix - r) * part];
-      total = total + spare[r];
-    }
-    x[j] = total;
-    for (size_t q = 1; q <= half; ++q) {
-      Complex even = first, odd = {};
-      for (size_t r = 1, k = q; r <= half; ++r, k += k + q >= radix ? q - radix : q) {
-        float cosine = tables.cosines[k * turn], sine = tables.sines[k * turn];
-        even = even + Complex{spare[r].re * cosine, spare[r].im * cosine};
-        odd = odd + Complex{spare[radix - r].im * -sine, spare[radix - r].re * sine};
+INLINE void pass_of_odd(Turns turns, Complex* x, Complex* end, size_t size, size_t radix, Complex* spare) {
+  const size_t part = size / radix, step = turns.fft_size / size, whole = turns.fft_size / radix,
+               half = radix / 2;
+  for (Complex* block = x; block != end; block += size) {
+    for (size_t j = 0; j < part; ++j) {
+      Complex *at = block + j, first = *at, total = first;
+      for (size_t r = 1; r <= half; ++r) {
+        spare[r] = at[r * part] + at[(radix - r) * part];
+        spare[radix - r] = at[r * part] - at[(radix - r) * part];
+        total = total + spare[r];
       }
-      x[j + q * part] = rotate(even + odd, tables, q * j * step);
-      x[j + (radix - q) * part] = rotate(even - odd, tables, (radix - q) * j * step);
+      *at = total;
+      for (size_t q = 1; q <= half; ++q) {
+        Complex even = first, odd = {};
+        for (size_t r = 1, k = q; r <= half; ++r, k += k + q >= radix ? q - radix : q) {
+          const auto [cosine, sine] = turns[k * whole];
+          even = even + Complex{spare[r].re * cosine, spare[r].im * cosine};
+          odd = odd + Complex{spare[radix - r].im * -sine, spare[radix - r].re * sine};
+        }
+        at[q * part] = (even + odd) * turns[q * j * step];
+        at[(radix - q) * part] = (even - odd) * turns[(radix - q) * j * step];
+      }
     }
   }
 }
 
-void fft(const SpectralTables& tables, Complex* x, Complex* spare) {
-  size_t size = tables.points;
-  for (size_t level = 0; level < tables.radix_count; ++level) {
-    size_t radix = tables.radixes[level];
-    for (Complex* block = x; block != x + tables.points; block += size) {
-      if (radix == 4) {
-        pass_of_4(tables, block, size);
-      } else if (radix == 2) {
-        pass_of_2(tables, block, size);
-      } else {
-        pass_of_odd(tables, block, size, radix, spare);
-      }
+void fft(const SpectralTables& tables, Turns turns, Complex* x, Complex* spare) {
+  Complex* const end = x + tables.points;
+  for (size_t level = 0, size = tables.points; level < tables.radix_count; size /= tables.radixes[level++]) {
+    const size_t radix = tables.radixes[level];
+    if (radix == 4) {
+      pass_of_4(turns, x, end, size);
+    } else if (radix == 2) {
+      pass_of_2(turns, x, end, size);
+    } else if (radix == 5) {  // As in 400 points. Knowing it, the compiler keeps all in registers.
+      Complex own[5];
+      pass_of_odd(turns, x, end, size, 5, own);
+    } else {
+      pass_of_odd(turns, x, end, size, radix, spare);
     }
-    size /= radix;
   }
 }
 
@@ -107,7 +137,26 @@ Vector interleave(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
 }
 
 // Turns a square of values, so that each row becomes a lane.
-__attribute__((always_inline)) inline void transpose(Vector (&rows)[LANES]) {
+#if defined(__AVX2__) && LANES == 8
+// AVX2 has no one instruction for `interleave`, since most of its shuffles stay within a half.
+INLINE void transpose(Vector (&rows)[LANES]) {
+  __m256 pairs[8], quads[8];
+  for (int i = 0; i < 8; i += 2) {
+    pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+    pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+  }
+  for (int i = 0; i < 4; ++i) {
+    const int from = i / 2 * 4 + i % 2;
+    quads[2 * i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+    quads[2 * i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+  }
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+  }
+}
+#else
+INLINE void transpose(Vector (&rows)[LANES]) {
   constexpr auto lanes = std::make_integer_sequence<int, LANES>{};
 #pragma GCC unroll 4
   for (int round = 1; round < LANES; round *= 2) {
@@ -121,6 +170,13 @@ __attribute__((always_inline)) inline void transpose(Vector (&rows)[LANES]) {
     for (int i = 0; i < LANES; ++i) rows[i] = mixed[i];
   }
 }
+#endif
+
+// By `memcpy`, GCC would move a vector of AVX2 in two halves, through the stack.
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE Vector vector_at(const float* at) { return *reinterpret_cast<const Unaligned*>(at); }
+INLINE void put(float* at, Vector values) { *reinterpret_cast<Unaligned*>(at) = values; }
 
 // As Kaldi does, and in its order. Gives the energy.
 Vector emphasize(const SpectralTables& tables, Vector* x, size_t stride) {
@@ -144,11 +200,12 @@ Vector load_frames(const SpectralTables& tables, const float* const* frames, Vec
   __builtin_memset(x + first_zero, 0, (2 * tables.points - first_zero) * sizeof(Vector));
   const float* window = tables.emphasis ? nullptr : tables.window;
   size_t n = 0;
-  for (; n + LANES <= tables.window_size; n += LANES) {
+  for (const size_t size = tables.window_size; n + LANES <= size; n += LANES) {
     Vector square[LANES];
-    for (int lane = 0; lane < LANES; ++lane)
-      __builtin_memcpy(&square[lane], frames[lane] + n, sizeof(Vector));
+#pragma GCC unroll 16
+    for (int lane = 0; lane < LANES; ++lane) square[lane] = vector_at(frames[lane] + n);
     transpose(square);
+#pragma GCC unroll 16
     for (int i = 0; i < LANES; ++i) x[(n + i) * stride] = window ? square[i] * window[n + i] : square[i];
   }
   for (; n < tables.window_size; ++n) {
@@ -159,47 +216,54 @@ Vector load_frames(const SpectralTables& tables, const float* const* frames, Vec
   return window ? Vector{} : emphasize(tables, x, stride);
 }
 
-Complex bin(const SpectralTables& tables, const Complex* x, size_t k) {
-  if (tables.points == tables.fft_size) return x[tables.places[k]];
-  // Separates the transforms of the even and the odd samples, and joins them.
-  Complex a = x[tables.places[k == tables.points ? 0 : k]], b = x[tables.places[k ? tables.points - k : 0]];
-  Complex twice = Complex{a.re + b.re, a.im - b.im} + rotate({a.im + b.im, b.re - a.re}, tables, k);
-  return {twice.re * 0.5f, twice.im * 0.5f};
+Vector power_of(const Complex& value) { return value.re * value.re + value.im * value.im; }
+
+// From the transform of the even samples and that of the odd ones, at a point and at its mirror image.
+INLINE Vector power_of(const Complex& a, const Complex& b, Turn turn) {
+  Complex twice = Complex{a.re + b.re, a.im - b.im} + Complex{a.im + b.im, b.re - a.re} * turn;
+  return power_of({twice.re * 0.5f, twice.im * 0.5f});
 }
 
-Vector band(const SpectralTables& tables, const Vector* power, size_t number) {
-  Vector sum = {};
-  power += tables.band_starts[number];
-  for (size_t i = tables.band_offsets[number]; i < tables.band_offsets[number + 1]; ++i) {
-    sum += *power++ * tables.band_weights[i];
+// Each bin's power takes the place of a point that it came from, so that all stays in the first-level cache.
+// `SpectralTables::powers` says where.
+void take_powers(const SpectralTables& tables, Turns turns, Complex* x) {
+  const size_t points = tables.points, *places = tables.places;
+  if (points == tables.fft_size) {
+    for (size_t k = 0; k <= points / 2; ++k) x[places[k]].re = power_of(x[places[k]]);
+    return;
   }
-  return sum;
+  x[0] = {power_of(x[0], x[0], turns[0]), power_of(x[0], x[0], turns[points])};
+  for (size_t k = 1; k <= points / 2; ++k) {
+    Complex *low = x + places[k], *high = x + places[points - k], a = *low, b = *high;
+    low->re = power_of(a, b, turns[k]);
+    high->re = power_of(b, a, turns[points - k]);
+  }
 }
 
 void transform_frames(const SpectralTables& tables, const float* const* frames, size_t count, float* scratch,
                       float* out) {
+  const Turns turns{tables.cosines, tables.sines, tables.fft_size};
   Complex* x = reinterpret_cast<Complex*>(scratch);
-  Complex* spare = x + tables.points;
-  Vector* power = reinterpret_cast<Vector*>(spare);
-  Vector energy = load_frames(tables, frames, reinterpret_cast<Vector*>(x));
-  fft(tables, x, spare);
+  const Vector* vectors = reinterpret_cast<Vector*>(scratch);
+  const Vector energy = load_frames(tables, frames, reinterpret_cast<Vector*>(x));
+  fft(tables, turns, x, x + tables.points);
+  take_powers(tables, turns, x);
 
-  size_t bins = tables.fft_size / 2 + 1, width = tables.bands ? tables.bands + tables.with_energy : bins;
-  for (size_t k = 0; k < bins; ++k) {
-    Complex value = bin(tables, x, k);
-    power[k] = value.re * value.re + value.im * value.im;
-  }
-  auto result = [&](size_t column) {
-    return !tables.bands ? power[column] : column < tables.bands ? band(tables, power, column) : energy;
+  const size_t bands = tables.bands, width = bands ? bands + tables.with_energy : tables.fft_size / 2 + 1;
+  auto result = [=, powers = tables.powers, offsets = tables.band_offsets,
+                 weights = tables.band_weights](size_t column) {
+    if (!bands) return vectors[powers[column]];
+    if (column == bands) return energy;
+    Vector sum = {};
+    for (size_t i = offsets[column]; i < offsets[column + 1]; ++i) sum += vectors[powers[i]] * weights[i];
+    return sum;
   };
   size_t column = 0;
   for (; column + LANES <= width; column += LANES) {
     Vector square[LANES];
     for (int i = 0; i < LANES; ++i) square[i] = result(column + i);
     transpose(square);
-    for (size_t lane = 0; lane < count; ++lane) {
-      __builtin_memcpy(out + lane * width + column, &square[lane], sizeof(Vector));
-    }
+    for (size_t lane = 0; lane < count; ++lane) put(out + lane * width + column, square[lane]);
   }
   for (; column < width; ++column) {
     Vector values = result(column);
@@ -294,6 +358,8 @@ size_t decode_base64(const uint8_t* text, size_t size, uint8_t* out) {
       in_each_half(_mm_setr_epi8(2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12, -1, -1, -1, -1));
   size_t done = 0;
   for (; size - done >= sizeof(Chars); done += sizeof(Chars), out += sizeof(Chars) / 4 * 3) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(text) + done + 2048));
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(out) + 2048), 1);
     Chars c = *reinterpret_cast<const Chars*>(text + done), column = c & 15, row = Chars(Quads(c) >> 4) & 15;
     if (overlap(look_up(rows, row), look_up(gaps, column))) break;
     Chars values = c + look_up(shifts, c == '_' ? 0 : row == 2 ? column : row);
@@ -347,8 +413,7 @@ void resample_tile(const ResamplingTables& tables, const float* input, float* sc
   Vector* x = reinterpret_cast<Vector*>(scratch);
   for (size_t n = 0; n < tables.span; n += LANES) {
     Vector square[LANES];
-    for (int lane = 0; lane < LANES; ++lane)
-      __builtin_memcpy(&square[lane], input + lane * tables.step + n, sizeof(Vector));
+    for (int lane = 0; lane < LANES; ++lane) square[lane] = vector_at(input + lane * tables.step + n);
     transpose(square);
     for (int i = 0; i < LANES; ++i) x[n + i] = square[i];
   }
@@ -366,8 +431,7 @@ void resample_tile(const ResamplingTables& tables, const float* input, float* sc
       for (size_t i = 0; i < kOutputsAtOnce; ++i) square[group + i] = sums[i];
     }
     transpose(square);
-    for (int lane = 0; lane < LANES; ++lane)
-      __builtin_memcpy(out + lane * tables.run + first, &square[lane], sizeof(Vector));
+    for (int lane = 0; lane < LANES; ++lane) put(out + lane * tables.run + first, square[lane]);
   }
 }
 
@@ -376,11 +440,9 @@ void transpose_matrix(const float* values, size_t rows, size_t columns, float* o
   for (size_t column = 0; column < whole_columns; column += LANES) {
     for (size_t row = 0; row < whole_rows; row += LANES) {
       Vector square[LANES];
-      for (int i = 0; i < LANES; ++i)
-        __builtin_memcpy(&square[i], values + (row + i) * columns + column, sizeof(Vector));
+      for (int i = 0; i < LANES; ++i) square[i] = vector_at(values + (row + i) * columns + column);
       transpose(square);
-      for (int i = 0; i < LANES; ++i)
-        __builtin_memcpy(out + (column + i) * stride + row, &square[i], sizeof(Vector));
+      for (int i = 0; i < LANES; ++i) put(out + (column + i) * stride + row, square[i]);
     }
   }
   for (size_t column = 0; column < columns; ++column)

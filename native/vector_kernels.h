@@ -20,7 +20,8 @@ struct SpectralTables {
   const float *cosines, *sines;  // exp(-2 pi i k / fft_size)
   const size_t* places;          // Where the transform leaves each of its results.
   size_t bands;                  // Zero for a plain spectrogram.
-  const size_t *band_starts, *band_offsets;
+  const size_t* powers;  // For each weight, or without bands for each bin: the vector that holds its power.
+  const size_t* band_offsets;
   const float* band_weights;
   float emphasis;    // If not zero, each frame loses its mean, and each sample this much of the one before.
   bool with_energy;  // Adds a column: the frame's energy without its mean.
