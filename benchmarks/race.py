@@ -99,9 +99,9 @@ def measures_for(workers):
 
 
 def cannot_win(name, medians):
-    """A peer under half the rate of a better one of its kind need not go on. tf.data is also a kind by itself."""
+    """A peer under a third of the rate of a better one of its kind need not go on. tf.data is also a kind by itself."""
     kind = [other for other in medians if is_peer(other) and (other.startswith("tf.data") or "tf.data" not in name)]
-    return is_peer(name) and medians[name] < medians[fastest(medians, kind)] / 2
+    return is_peer(name) and medians[name] < medians[fastest(medians, kind)] / 3
 
 
 def cold_rates(workers, names):
@@ -121,7 +121,7 @@ def race(folder, options):
         measures = measures_for(workers)
         for number in range(options.rounds):
             for name, (worker, *command) in measures.items():
-                if number < 2 or not cannot_win(name, medians_of(figures)):
+                if not number or not cannot_win(name, medians_of(figures)):
                     figures[name].append(worker.ask(*command))
         if "feedline" + FIRST_PASS in measures and hasattr(os, "posix_fadvise"):
             peer = fastest(medians_of(figures), filter(is_peer, figures))

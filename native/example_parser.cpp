@@ -25,6 +25,13 @@ __attribute__((always_inline)) inline void each(Wire message, uint32_t field_tag
   }
 }
 
+uint32_t high_bits_of_16(const uint8_t* at) {
+  auto of_8 = [](const uint8_t* word) {
+    return ((load<uint64_t>(word) & kHighBits) * 0x0002040810204081u) >> 56;
+  };
+  return of_8(at) | of_8(at + 8) << 8;
+}
+
 struct Values {
   Kind kind = kMissing;
   int64_t count = 0;
@@ -87,6 +94,37 @@ class ValueReader {
                       : kind == kFloat ? read_floats(list, out.floats)
                                        : read_spans(list, out.spans);
     }
+  }
+
+  // For the usual short feature: one list, of one packed run of up to 16 bytes. `at` is at its length, which
+  // must be `size`. False, with nothing added, for any other.
+  __attribute__((always_inline)) bool read_plain(const uint8_t* at, size_t size, ParsedFeature& out,
+                                                 Values& values) const {
+    if (size - 5 >= 16 || !can_read(at, 32)) return false;
+    const uint64_t head = load<uint64_t>(at) & 0xffffffffff, length = size - 4;
+    const uint64_t lengths = size | (size - 2) << 16 | uint64_t{kFirst} << 24 | length << 32;
+    const uint8_t* run = at + 5;
+    if (head == (lengths | kSecond << 8) && length == 4) {
+      out.floats.push(load<float>(run));
+      values = {kFloat, 1};
+      return true;
+    }
+    if (head != (lengths | kThird << 8)) return false;
+    const uint32_t inside = (1u << length) - 1, continued = high_bits_of_16(run) & inside;
+    uint32_t ends = ~continued & inside, long_runs = continued;
+    for (int shift = 1; shift < 8; shift *= 2) long_runs &= long_runs >> shift;
+    if (long_runs || continued >> (length - 1)) return false;
+    int64_t *const first = out.ints.room(16), *next = first;
+    if (!continued) {
+      for (size_t i = 0; i < length; ++i) *next++ = run[i];
+    } else {
+      for (size_t start = 0; ends; start = __builtin_ctz(ends) + 1, ends &= ends - 1) {
+        *next++ = first_varint(load<uint64_t>(run + start));
+      }
+    }
+    out.ints.commit(next - first);
+    values = {kInt, next - first};
+    return true;
   }
 
   bool can_read(const uint8_t* at, ptrdiff_t bytes) const { return readable_ - at >= bytes; }
@@ -223,7 +261,13 @@ class Parser {
     Slot* slot = previous->successor;
     if (slot && !is_list && entry.size() > slot->opening_size && reader_.can_read(entry.at, 16) &&
         slot->opens(entry.at) && slot->rows <= row_) {
-      Wire rest{entry.at + slot->opening_size, entry.end}, feature = rest.delimited();
+      const uint8_t* value = entry.at + slot->opening_size;
+      if (Values values;
+          slot->wanted && reader_.read_plain(value, entry.end - value - 1, slot->out, values)) {
+        account(*slot, values);
+        return slot;
+      }
+      Wire rest{value, entry.end}, feature = rest.delimited();
       if (rest.done()) {
         if (!slot->wanted) return slot;
         Values values;

@@ -69,16 +69,36 @@ class File {
     }
   }
 
-  // From the start of the file, with one system call if it can be.
-  void read(iovec first, iovec second) {
+  // With one system call if it can be. It calls `before_waiting` if some of that is not in the page cache.
+  template <class BeforeWaiting>
+  void read(iovec first, iovec second, int64_t offset, BeforeWaiting before_waiting) {
+    if (fault) return;
     iovec parts[] = {first, second};
-    size_t got = fault ? 0 : std::max<ssize_t>(readv(descriptor_, parts, 2), 0), offset = 0;
+#ifdef RWF_NOWAIT
+    ssize_t result = preadv2(descriptor_, parts, 2, offset, RWF_NOWAIT);
+    if (result < 0 ? errno == EAGAIN : static_cast<size_t>(result) < first.iov_len + second.iov_len)
+      before_waiting();
+#else
+    ssize_t result = 0;
+    static_cast<void>(before_waiting);
+#endif
+    size_t got = std::max<ssize_t>(result, 0);
     for (const iovec& part : parts) {
       size_t done = std::min(got, part.iov_len);
       read(static_cast<uint8_t*>(part.iov_base) + done, offset + done, part.iov_len - done);
       got -= done;
       offset += part.iov_len;
     }
+  }
+
+  // Asks the system to fetch this much meanwhile.
+  void read_ahead([[maybe_unused]] int64_t offset, [[maybe_unused]] size_t size) const {
+#ifdef POSIX_FADV_WILLNEED
+    constexpr size_t kAtOnce = 512 << 10;  // Linux cuts a larger request to about this.
+    for (size_t done = 0; done < size && !fault; done += kAtOnce) {
+      posix_fadvise(descriptor_, offset + done, std::min(size - done, kAtOnce), POSIX_FADV_WILLNEED);
+    }
+#endif
   }
 
   int fault = 0;
@@ -116,6 +136,38 @@ class Folder {
   int descriptor_ = -1, repeats_ = 0;
 };
 
+std::string_view path_at(const Spans& paths, size_t i) {
+  return {reinterpret_cast<const char*>(paths.begin(i)), paths.size(i)};
+}
+
+// A disk answers many requests at once about as soon as one. So once a file was not in the page cache, those
+// after it are asked for ahead of their turn. That opens each twice, which warm files are spared.
+class ReadAhead {
+ public:
+  explicit ReadAhead(const Spans& paths) : paths_(paths) {}
+
+  void start(size_t row) {
+    next_ = std::max(next_, row), is_on_ = true;
+    keep_up(row);
+  }
+
+  void keep_up(size_t row) {
+    if (!is_on_ || next_ > row + kFilesAhead / 2) return;
+    for (; next_ < std::min(row + kFilesAhead, paths_.count); ++next_) {
+      File file = folder_.open_file(path_at(paths_, next_));
+      file.read_ahead(0, std::min(file.size(), kBytesOfEach));
+    }
+  }
+
+ private:
+  static constexpr size_t kFilesAhead = 64, kBytesOfEach = 4 << 20;
+
+  const Spans paths_;
+  Folder folder_;
+  size_t next_ = 0;
+  bool is_on_ = false;
+};
+
 constexpr size_t kMostMapped = 4096;  // A process may have about 65,000 mappings.
 
 // Whether they are small, and few of them follow one another.
@@ -138,8 +190,11 @@ std::vector<size_t> in_file_order(const Ranges& ranges) {
   return order;
 }
 
-// Reads the given rows, which are all of one file and in its order, onto the end of the data.
-void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t* last, FileBytes& out) {
+// Reads the given rows, which are all of one file and in its order, onto the end of the data. Once it must
+// wait for one, it asks for the whole blocks around all that are left.
+void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t* last, int64_t block,
+               FileBytes& out) {
+  const size_t* fetched = row;
   while (row != last) {
     int64_t offset = ranges.offsets[*row], size = 0;
     for (; row != last && ranges.offsets[*row] == offset + size; ++row) {
@@ -147,7 +202,15 @@ void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t
       size += ranges.sizes[*row];
       out.ends[*row] = out.data.size() + size;
     }
-    file.read(out.data.extend(size), offset, size);
+    file.read({out.data.extend(size), static_cast<size_t>(size)}, {}, offset, [&] {
+      file.read_ahead(offset, size);
+      for (int64_t done = 0; fetched != last; ++fetched) {
+        const int64_t start = std::max(ranges.offsets[*fetched] / block * block, done);
+        done =
+            std::max((ranges.offsets[*fetched] + ranges.sizes[*fetched] + block - 1) / block * block, start);
+        if (fetched >= row) file.read_ahead(start, done - start);
+      }
+    });
   }
 }
 
@@ -156,15 +219,17 @@ void read_rows(File& file, const Ranges& ranges, const size_t* row, const size_t
 FileBytes read_files(const Spans& paths, size_t header, size_t limit, FileBytes& headers) {
   FileBytes out;
   Folder folder;
+  ReadAhead ahead(paths);
   for (size_t i = 0; i < paths.count && !out.fault; ++i) {
-    File file = folder.open_file({reinterpret_cast<const char*>(paths.begin(i)), paths.size(i)});
+    ahead.keep_up(i);
+    File file = folder.open_file(path_at(paths, i));
     if (file.size() > limit) file.fault = kFileTooLarge;
     // Neighbouring files tend to be alike, so the first gives a guess at the total.
     if (i == 0) out.data.room(std::min<size_t>(file.size() * paths.count, 64 << 20));
     size_t head = std::min(header, file.size()), body = file.size() - head;
     headers.starts.push(headers.data.size());
     out.starts.push(out.data.size());
-    file.read({headers.data.extend(head), head}, {out.data.extend(body), body});
+    file.read({headers.data.extend(head), head}, {out.data.extend(body), body}, 0, [&] { ahead.start(i); });
     headers.ends.push(headers.data.size());
     out.ends.push(out.data.size());
     out.fault = file.fault;
@@ -176,6 +241,9 @@ FileBytes read_files(const Spans& paths, size_t header, size_t limit, FileBytes&
 RangeReader::RangeReader(const Spans& paths, const Stamp* stamps)
     : stamps_(stamps, stamps + paths.count), mappings_(paths.count) {
   for (size_t i = 0; i < paths.count; ++i) paths_.emplace_back(paths.begin(i), paths.end(i));
+  auto add = [](double sum, const Stamp& stamp) { return sum + stamp.size; };
+  const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  fits_in_memory_ = std::accumulate(stamps_.begin(), stamps_.end(), 0.0, add) < memory / 8;
 }
 
 RangeReader::~RangeReader() {
@@ -198,7 +266,7 @@ const uint8_t* RangeReader::mapping_of(size_t number) {
   void* made =
       file.fault ? MAP_FAILED : mmap(nullptr, file.size(), PROT_READ, MAP_SHARED, file.descriptor(), 0);
   if (made == MAP_FAILED) return nullptr;
-  madvise(made, file.size(), MADV_RANDOM);
+  if (!fits_in_memory_) madvise(made, file.size(), MADV_RANDOM);
   uint8_t* none = nullptr;
   if (!mappings_[number].compare_exchange_strong(none, static_cast<uint8_t*>(made)))
     munmap(made, file.size());
@@ -253,7 +321,7 @@ FileBytes RangeReader::read_in_file_order(const Ranges& ranges) const {
     int64_t number = ranges.files[*row];
     const size_t* last = std::find_if(row, end, [&](size_t r) { return ranges.files[r] != number; });
     File file(paths_[number]);
-    read_rows(file, ranges, row, last, out);
+    read_rows(file, ranges, row, last, fits_in_memory_ ? 256 << 10 : 1, out);
     file.expect(stamps_[number]);
     if (file.fault && *std::min_element(row, last) < out.fault_row) {
       out.fault = file.fault;

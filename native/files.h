@@ -55,6 +55,9 @@ class RangeReader {
   std::vector<std::string> paths_;
   std::vector<Stamp> stamps_;
   std::vector<std::atomic<uint8_t*>> mappings_;
+  // Then a shuffle's other records will still be in the page cache when they are wanted, so they are fetched
+  // too.
+  bool fits_in_memory_;
 };
 
 }  // namespace feedline

@@ -71,7 +71,7 @@ const float* SpectralPlan::frame_at(const Sound& sound, int64_t start, float* sp
   return spare;
 }
 
-Spectra SpectralPlan::run(const float* samples, const int64_t* offsets, const int64_t* lengths,
+Spectra SpectralPlan::run(const SamplesOf& samples_of, const int64_t* offsets, const int64_t* lengths,
                           const int64_t* frames, size_t clips) const {
   const VectorKernels& kernels = vector_kernels();
   const SpectralTables tables{window_.data(),
@@ -88,19 +88,18 @@ Spectra SpectralPlan::run(const float* samples, const int64_t* offsets, const in
                               band_offsets_.data(),
                               band_weights_.data(),
                               framing_.emphasis,
-                              framing_.with_energy};
+                              framing_.with_energy,
+                              framing_.added};
   int64_t hop = framing_.hop, lead = framing_.lead;
   Spectra out;
-  std::vector<Sound> sounds;
-  for (size_t clip = 0; clip < clips; ++clip) {
-    Sound sound{samples + offsets[clip], std::min(offsets[clip + 1] - offsets[clip], lengths[clip]),
-                lengths[clip]};
-    while (sound.size && sound.samples[sound.size - 1] == 0) --sound.size;
-    sounds.push_back(sound);
-    out.counts.push(std::min(frames[clip], (sound.size + lead + hop - 1) / hop + 1));
-  }
+  auto size_of = [&](size_t clip) { return std::min(offsets[clip + 1] - offsets[clip], lengths[clip]); };
+  auto rows_of = [&](size_t clip, int64_t size) {
+    return std::min(frames[clip], (size + lead + hop - 1) / hop + 1);
+  };
+  size_t most_rows = 0;
+  for (size_t clip = 0; clip < clips; ++clip) most_rows += rows_of(clip, size_of(clip));
   Buffer<float> scratch(4 * fft_size_ * kernels.lanes), edges(window_.size() * kernels.lanes);
-  out.rows.room(std::accumulate(out.counts.data(), out.counts.data() + clips, size_t{0}) * width());
+  out.rows.room(most_rows * width());
 
   // Lanes are filled across the ends of clips, so short clips waste nothing.
   const float* waiting[kMostLanes];
@@ -111,8 +110,15 @@ Spectra SpectralPlan::run(const float* samples, const int64_t* offsets, const in
     count = 0;
   };
   for (size_t clip = 0; clip < clips; ++clip) {
+    for (size_t lane = 0; lane < count; ++lane) {  // The next clip may take the place of theirs.
+      float* spare = edges.data() + lane * window_.size();
+      if (waiting[lane] != spare) std::copy_n(std::exchange(waiting[lane], spare), window_.size(), spare);
+    }
+    Sound sound{samples_of(clip), size_of(clip), lengths[clip]};
+    while (sound.size && sound.samples[sound.size - 1] == 0) --sound.size;
+    out.counts.push(rows_of(clip, sound.size));
     for (int64_t frame = 0; frame < out.counts[clip]; ++frame) {
-      waiting[count] = frame_at(sounds[clip], frame * hop - lead, edges.data() + count * window_.size());
+      waiting[count] = frame_at(sound, frame * hop - lead, edges.data() + count * window_.size());
       if (++count == kernels.lanes) flush();
     }
   }

@@ -1,6 +1,7 @@
 // Short-time power spectra of any FFT size, optionally summed into bands.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "buffer.h"
@@ -11,8 +12,9 @@ namespace feedline {
 struct Framing {
   size_t hop, lead;
   bool reflects;   // Whether a clip is mirrored at its ends. Otherwise it has zeros around it.
-  float emphasis;  // This and the next are as in SpectralTables.
+  float emphasis;  // This and the next two are as in SpectralTables.
   bool with_energy;
+  float added;
 };
 
 // Where a clip ends in zeros, only the first frame of those has a row. `spread_frames` repeats it.
@@ -29,10 +31,13 @@ class SpectralPlan {
 
   size_t width() const { return bands_ ? bands_ + framing_.with_energy : fft_size_ / 2 + 1; }
 
-  // Clip i is the samples from offsets[i] to offsets[i + 1], cut or padded to lengths[i], and has frames[i]
-  // frames.
-  Spectra run(const float* samples, const int64_t* offsets, const int64_t* lengths, const int64_t* frames,
-              size_t clips) const;
+  // Gives a clip's samples, which need only last until the next clip's are asked for.
+  using SamplesOf = std::function<const float*(size_t clip)>;
+
+  // Clip i has as many samples as lie between offsets[i] and offsets[i + 1]. It is cut or padded to
+  // lengths[i], and has frames[i] frames.
+  Spectra run(const SamplesOf& samples_of, const int64_t* offsets, const int64_t* lengths,
+              const int64_t* frames, size_t clips) const;
 
  private:
   struct Sound {

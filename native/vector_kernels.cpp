@@ -249,6 +249,7 @@ void transform_frames(const SpectralTables& tables, const float* const* frames, 
   fft(tables, turns, x, x + tables.points);
   take_powers(tables, turns, x);
 
+  const float added = tables.added;
   const size_t bands = tables.bands, width = bands ? bands + tables.with_energy : tables.fft_size / 2 + 1;
   auto result = [=, powers = tables.powers, offsets = tables.band_offsets,
                  weights = tables.band_weights](size_t column) {
@@ -256,7 +257,7 @@ void transform_frames(const SpectralTables& tables, const float* const* frames, 
     if (column == bands) return energy;
     Vector sum = {};
     for (size_t i = offsets[column]; i < offsets[column + 1]; ++i) sum += vectors[powers[i]] * weights[i];
-    return sum;
+    return sum + added;
   };
   size_t column = 0;
   for (; column + LANES <= width; column += LANES) {
@@ -269,6 +270,11 @@ void transform_frames(const SpectralTables& tables, const float* const* frames, 
     Vector values = result(column);
     for (size_t lane = 0; lane < count; ++lane) out[lane * width + column] = values[lane];
   }
+}
+
+// The processor does not fetch across pages by itself. The place may lie past the data.
+void prefetch(const void* at, size_t bytes_ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + bytes_ahead));
 }
 
 uint64_t word_at(const uint8_t* at) {
@@ -303,6 +309,8 @@ size_t decode_varints(const uint8_t** at, const uint8_t* end, int64_t* out) {
     if (continued || !ends) break;
     // Eight at a time, whether or not there are so many, because a loop of uneven length is mispredicted.
     size_t found = __builtin_popcountll(ends);
+    for (size_t i = 0; i < 32; i += 8) prefetch(out + count + i, 2048);
+    prefetch(block, 1024);
     uint64_t starts = ends << 1 | 1;
     for (size_t done = 0; done < found; done += 8) {
       for (size_t i = 0; i < 8; ++i, starts &= starts - 1) {
@@ -358,8 +366,8 @@ size_t decode_base64(const uint8_t* text, size_t size, uint8_t* out) {
       in_each_half(_mm_setr_epi8(2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12, -1, -1, -1, -1));
   size_t done = 0;
   for (; size - done >= sizeof(Chars); done += sizeof(Chars), out += sizeof(Chars) / 4 * 3) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(text) + done + 2048));
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(out) + 2048), 1);
+    prefetch(text + done, 2048);
+    prefetch(out, 2048);
     Chars c = *reinterpret_cast<const Chars*>(text + done), column = c & 15, row = Chars(Quads(c) >> 4) & 15;
     if (overlap(look_up(rows, row), look_up(gaps, column))) break;
     Chars values = c + look_up(shifts, c == '_' ? 0 : row == 2 ? column : row);

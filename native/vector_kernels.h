@@ -25,6 +25,7 @@ struct SpectralTables {
   const float* band_weights;
   float emphasis;    // If not zero, each frame loses its mean, and each sample this much of the one before.
   bool with_energy;  // Adds a column: the frame's energy without its mean.
+  float added;       // To each band.
 };
 
 // Each lane makes `run` outputs from `span` inputs, which begin `step` after those of the lane before.

@@ -1,5 +1,7 @@
 #include <nanobind/stl/vector.h>
 
+#include <tuple>
+
 #include "convert.h"
 #include "flac.h"
 #include "samples.h"
@@ -45,23 +47,33 @@ void check_clip(const Clip& clip, int64_t size, int64_t channel, int64_t resampl
           "a position is out of range");
 }
 
-nb::object convert(Bytes data, Ints table, int64_t channel, std::vector<const Resampler*> resamplers) {
+using Resamplers = std::vector<const Resampler*>;
+
+std::pair<const Clip*, size_t> checked_clips(const Bytes& data, const Ints& table, int64_t channel,
+                                             const Resamplers& resamplers) {
   const Clip* clips = reinterpret_cast<const Clip*>(table.data());
   size_t count = table.nbytes() / sizeof(Clip);
   for (const Resampler* filter : resamplers) require(filter, "a filter is missing");
   for (size_t i = 0; i < count; ++i) check_clip(clips[i], data.size(), channel, resamplers.size());
+  return {clips, count};
+}
+
+nb::object convert(Bytes data, Ints table, int64_t channel, Resamplers resamplers) {
+  const Clip* clips;
+  size_t count;
+  std::tie(clips, count) = checked_clips(data, table, channel, resamplers);
   return to_numpy(
       without_gil([&] { return convert_clips(data.data(), clips, count, channel, resamplers.data()); }));
 }
 
 void make_plan(SpectralPlan* plan, In<float> window, size_t fft_size, size_t hop, size_t lead,
-               In<float> filters, bool reflects, float emphasis, bool with_energy) {
+               In<float> filters, bool reflects, float emphasis, bool with_energy, float added) {
   size_t bins = fft_size / 2 + 1;
   require(window.size() && window.size() <= fft_size && filters.size() % bins == 0,
           "sizes do not fit the FFT");
   require(hop && (!with_energy || (emphasis && filters.size())), "the options do not go together");
   new (plan) SpectralPlan({window.data(), window.data() + window.size()}, fft_size, filters.data(),
-                          filters.size() / bins, {hop, lead, reflects, emphasis, with_energy});
+                          filters.size() / bins, {hop, lead, reflects, emphasis, with_energy, added});
 }
 
 void check_counts(const Ints& counts, size_t size) {
@@ -70,14 +82,35 @@ void check_counts(const Ints& counts, size_t size) {
           "a count is out of range");
 }
 
-nb::tuple run_plan(const SpectralPlan& plan, In<float> samples, Ints offsets, Ints lengths, Ints frames) {
-  size_t clips = frames.size();
-  check_offsets(offsets, clips, samples.size());
-  check_counts(lengths, clips);
-  check_counts(frames, clips);
+nb::tuple transformed(const SpectralPlan& plan, const SpectralPlan::SamplesOf& samples_of,
+                      const int64_t* offsets, const Ints& lengths, const Ints& frames) {
+  check_counts(lengths, frames.size());
+  check_counts(frames, frames.size());
   Spectra spectra = without_gil(
-      [&] { return plan.run(samples.data(), offsets.data(), lengths.data(), frames.data(), clips); });
+      [&] { return plan.run(samples_of, offsets, lengths.data(), frames.data(), frames.size()); });
   return nb::make_tuple(to_numpy(spectra.rows), to_numpy(spectra.counts));
+}
+
+nb::tuple run_plan(const SpectralPlan& plan, In<float> samples, Ints offsets, Ints lengths, Ints frames) {
+  check_offsets(offsets, frames.size(), samples.size());
+  return transformed(
+      plan, [&](size_t clip) { return samples.data() + offsets[clip]; }, offsets.data(), lengths, frames);
+}
+
+// As `convert` and then `run_plan`, a clip at a time, so that its samples stay in the processor's cache.
+nb::tuple run_on_frames(const SpectralPlan& plan, Bytes data, Ints table, int64_t channel,
+                        Resamplers resamplers, Ints lengths, Ints frames) {
+  const auto clips = checked_clips(data, table, channel, resamplers);
+  require(clips.second == frames.size() && channel != kAllChannels, "one track a clip is needed");
+  std::vector<int64_t> offsets{0};
+  for (size_t i = 0; i < clips.second; ++i) offsets.push_back(offsets[i] + clips.first[i].count);
+  Buffer<float> samples;
+  auto samples_of = [&](size_t clip) {
+    samples = {};  // So that its memory is the next to be used.
+    samples = convert_clips(data.data(), clips.first + clip, 1, channel, resamplers.data());
+    return samples.data();
+  };
+  return transformed(plan, samples_of, offsets.data(), lengths, frames);
 }
 
 nb::object spread(In<float> rows, size_t width, Ints counts, Ints frames, bool transposed) {
@@ -101,7 +134,10 @@ void bind_audio(nb::module_& module) {
   module.def("convert_clips", convert);
   module.def("spread_frames", spread);
   nb::class_<Resampler>(module, "Resampler").def("__init__", make_resampler);
-  nb::class_<SpectralPlan>(module, "SpectralPlan").def("__init__", make_plan).def("run", run_plan);
+  nb::class_<SpectralPlan>(module, "SpectralPlan")
+      .def("__init__", make_plan)
+      .def("run", run_plan)
+      .def("run_on_frames", run_on_frames);
 }
 
 }  // namespace feedline

@@ -133,8 +133,19 @@ class SpectralPlan:
         reflects: bool,
         emphasis: float,
         with_energy: bool,
+        added: float,
         /,
     ) -> None: ...
     def run(self, samples: _Array, offsets: _Array, lengths: _Array, frames: _Array, /) -> tuple[_Array, _Array]: ...
+    def run_on_frames(
+        self,
+        data: _Array,
+        clips: _Array,
+        channel: int,
+        resamplers: Sequence[Resampler],
+        lengths: _Array,
+        frames: _Array,
+        /,
+    ) -> tuple[_Array, _Array]: ...
 
 def join_lists(lists: list[Any]) -> tuple[_Array, _Array] | None: ...

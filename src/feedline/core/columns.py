@@ -233,19 +233,18 @@ class Jagged(Column):
         return _native.pad(data, starts[: len(self)], self.shapes, bounds, targets, np.array(fill, self.dtype))
 
 
-class Scattered(Jagged):
-    """Rows that lie here and there in a larger block. They are copied together only if `values` is asked for."""
+class Deferred(Jagged):
+    """Rows whose `values` are made only if they are asked for, since some kernels can do without."""
 
-    __slots__ = ("_dtype", "spans")
+    __slots__ = ()
 
-    def __init__(self, spans: tuple[Array, Array, Array], dtype: np.dtype[Any], shapes: Array) -> None:
-        self.spans, self._dtype, self.shapes = spans, dtype, shapes
-        self.offsets = _native.offsets_of_shapes(shapes)
+    @abstractmethod
+    def _made(self) -> Array: ...
 
     def __getattr__(self, name: str) -> Any:
         if name != "values":
             raise AttributeError(name)
-        self.values = _native.gather(*self.spans).view(self._dtype)
+        self.values = self._made()
         return self.values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -253,7 +252,20 @@ class Scattered(Jagged):
 
     @property
     def nbytes(self) -> int:
-        return int(self.offsets[-1]) * self._dtype.itemsize + self.shapes.nbytes
+        return int(self.offsets[-1]) * self.dtype.itemsize + self.shapes.nbytes
+
+
+class Scattered(Deferred):
+    """Rows that lie here and there in a larger block."""
+
+    __slots__ = ("_dtype", "spans")
+
+    def __init__(self, spans: tuple[Array, Array, Array], dtype: np.dtype[Any], shapes: Array) -> None:
+        self.spans, self._dtype, self.shapes = spans, dtype, shapes
+        self.offsets = _native.offsets_of_shapes(shapes)
+
+    def _made(self) -> Array:
+        return _native.gather(*self.spans).view(self._dtype)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import Jagged
+from feedline.core.columns import Deferred, Jagged
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, RowError, plural
 from feedline.core.lazy import LazyModule
@@ -69,6 +70,27 @@ def no_such_channel(channel: int, channels: int) -> DataError:
     return DataError(fact, remedy="Channels count from 0.")
 
 
+class Unconverted(Deferred):
+    """Clips that are still PCM or float frames. `frames` has the arguments of the kernel that converts them."""
+
+    __slots__ = ("frames",)
+
+    def __init__(self, frames: tuple[Array, Array, int, list[_native.Resampler]], shapes: Array) -> None:
+        self.frames, self.shapes, self.offsets = frames, shapes, _native.offsets_of_shapes(shapes)
+
+    def _made(self) -> Array:
+        return _native.convert_clips(*self.frames)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
+
+
+def converted(clips: Jagged) -> Jagged:
+    """Here and now, so that the work falls on this thread, and the frames are freed."""
+    return Jagged(clips.values, clips.shapes, clips.offsets)
+
+
 def convert(data: Array, forms: Array, channel: int, rates: Array, to_rates: Array | int) -> Jagged:
     """Whole clips. `forms` has each one's first byte, frames, channels, sample size, and whether it is float."""
     frames, channels = forms[:, 1], forms[:, 2]
@@ -77,9 +99,9 @@ def convert(data: Array, forms: Array, channel: int, rates: Array, to_rates: Arr
     clips = np.zeros((len(forms), 9), np.int64)  # As Clip in native/samples.h.
     clips[:, :5], clips[:, 5], clips[:, 8] = forms, -1, frames
     filters: list[_native.Resampler] = []
-    to_rates, left = np.broadcast_to(to_rates, len(rates)), rates != to_rates
+    left = rates != to_rates
     while left.any():
-        row = left.argmax()
+        row, to_rates = left.argmax(), np.broadcast_to(to_rates, len(rates))
         own = (rates == rates[row]) & (to_rates == to_rates[row])
         try:
             up, down = ratio(int(rates[row]), int(to_rates[row]))
@@ -88,11 +110,11 @@ def convert(data: Array, forms: Array, channel: int, rates: Array, to_rates: Arr
             raise error._in_row(row) from None
         clips[own, 5], clips[own, 8], left = len(filters), -(-frames[own] * up // down), left & ~own
         filters.append(_resampler(up, down))
-    shapes = np.column_stack([clips[:, 8], channels] if channel == ALL else [clips[:, 8]])
+    shapes = (clips[:, [8, 2]] if channel == ALL else clips[:, 8:]).copy()
     if filters and (is_huge := (clips[:, 5] >= 0) & (shapes.prod(axis=1) > DECODED_VALUES.value)).any():
-        raise _too_long(to_rates[is_huge.argmax()]).moved(is_huge.argmax())
+        raise _too_long(np.asarray(to_rates)[is_huge.argmax()]).moved(is_huge.argmax())
     spend_rows(shapes, 4)
-    return Jagged(_native.convert_clips(data, clips, channel, filters), shapes)
+    return Unconverted((data, clips, channel, filters), shapes)
 
 
 def _too_long(rate: int) -> RowError:
@@ -105,7 +127,7 @@ def resample(clips: Jagged, from_rates: Array | int, to_rates: Array | int) -> J
     forms = np.ones((len(clips), 5), np.int64)
     forms[:, 0], forms[:, 1 : 2 + has_channels], forms[:, 3] = 4 * clips.offsets[:-1], clips.shapes, 4
     rates = np.broadcast_to(from_rates, len(clips))
-    return convert(values.view(np.uint8), forms, ALL if has_channels else MEAN, rates, to_rates)
+    return converted(convert(values.view(np.uint8), forms, ALL if has_channels else MEAN, rates, to_rates))
 
 
 def resample_stretch(samples: Array, origin: int, stretch: range, from_rate: int, to_rate: int) -> Array:

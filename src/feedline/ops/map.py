@@ -12,12 +12,13 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, holes_in, with_faults
 from feedline.core.columns import Dense, Strings
-from feedline.core.dtypes import NUMPY_DTYPES
+from feedline.core.dtypes import NUMPY_DTYPES, STRINGS
 from feedline.core.errors import PlanError, brief, warn, whole_number
 from feedline.core.schema import ColumnType, Schema, SchemaLike, without_formats
 from feedline.core.threads import Exclusive, Lock
 from feedline.engine import sizing
 from feedline.engine.apply import flat_map_stage, map_stage
+from feedline.engine.budget import fixed_bytes
 from feedline.engine.call import Call, misfit_of, stated_type
 from feedline.engine.inference import first_rows, infer_outputs, keeps_numbering
 from feedline.engine.op import VALID, Classes, Description, Fills, Op, RowWise, store_of
@@ -88,10 +89,13 @@ class _Writing(RowWise):
     def most_records(self) -> int:
         """A source bounds the bytes that it gives, but not the files that it names."""
         step = self.call.function
-        if not self.call.is_built_in or (isinstance(step, Decoder) and step._expands):
+        if not isinstance(step, Kernel):
             return sizing.MOST_OPEN_ENDED_RECORDS
-        reads_files = isinstance(step, Decoder) and self.call.input_types[0].dtype == "path"
-        return min(sizing.MOST_FILES, sizing.MOST_RECORDS) if reads_files else sizing.MOST_RECORDS
+        if isinstance(step, Decoder) and not step._expands:
+            is_bounded = self.call.input_types[0].dtype != "path"
+            return sizing.MOST_RECORDS if is_bounded else min(sizing.MOST_FILES, sizing.MOST_RECORDS)
+        is_fused_decoder = step._spends and self.call.input_types[0].dtype in ("path", "bytes")
+        return sizing.MOST_OPEN_ENDED_RECORDS if isinstance(step, Decoder) or is_fused_decoder else sizing.MOST_RECORDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +169,23 @@ class Map(_Writing):
             warn_if_apart(self, wanted)
         return super().copy_to_run(inputs, wanted, **changes)
 
+    @property
+    def _reads_in_place(self) -> bool:
+        """Whether it gives rows of one size from those in a cache, which then take no memory of their own."""
+        step, kept = self.call.function, [self.schema[name] for name in self.wanted]
+        are_alike = not any(None in spec.shape or spec.dtype in STRINGS for spec in kept)
+        is_cached = all(op.cached if op.source else op.keeps_values for op in self.child.walk())
+        return isinstance(step, Kernel) and step._reads_in_place and are_alike and is_cached
+
+    def largest_record(self) -> int:
+        if self._reads_in_place:
+            return max(sum(fixed_bytes(self.schema[name]) for name in self.wanted), 1)
+        return super().largest_record()
+
     def stage(self, run: Run) -> Stage:
+        if self._reads_in_place:
+            in_place = map_stage(self.call, self.wanted, run)
+            return lambda chunk: in_place(Chunk(chunk.columns, chunk.origins, chunk.error))
         if self.once and self.child.indexed:
             work = map_stage(self.call, self.writes, run)
             return lambda chunk: _results(self, 0).added_to(chunk, work) if len(chunk) else chunk

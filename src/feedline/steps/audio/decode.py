@@ -6,13 +6,13 @@ import copy
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from feedline.core.columns import Column, Jagged, Strings, as_strings
+from feedline.core.columns import Column, Jagged, Strings, as_jagged, as_strings
 from feedline.core.dtypes import Array
-from feedline.core.errors import PlanError, warn, whole_number
+from feedline.core.errors import PlanError, RowError, warn, whole_number
 from feedline.core.limits import RECORD_BYTES
 from feedline.core.public import detected_as, public
 from feedline.core.schema import ColumnType
@@ -20,9 +20,10 @@ from feedline.engine.call import Call
 from feedline.engine.step import ANY_FILE_NAME, Decoder, Kernel, Output, Rows, naming_files
 from feedline.formats.audio import decode_audio
 from feedline.formats.recordings import Recording, are_small, for_each_recording
-from feedline.formats.samples import ALL, MEAN, resampled_length
+from feedline.formats.samples import ALL, MEAN, converted, resampled_length
 from feedline.steps.audio.resample import MOST_SERVED_GROWTH, resampled_in_graph
 from feedline.steps.audio.segments import doubt_about_times, is_time, segment, segment_in_graph
+from feedline.steps.audio.spectral import Features
 from feedline.steps.audio.wav_graph import any_wav, plain_wav_or
 from feedline.steps.graph import Context, Tensor, shape_of, tf
 from feedline.steps.table.random_clip import Clip
@@ -115,9 +116,13 @@ class Audio(Decoder):
         return samples
 
     def _apply(self, rows: Rows) -> Output:
+        return converted(self._clips(rows))
+
+    def _clips(self, rows: Rows) -> Jagged:
+        """They may not be converted yet."""
         samples = self._stretches(rows) if len(rows.columns) > 1 else Decoder._apply(self, rows)
         self._share_rate(rows)
-        return samples
+        return as_jagged(cast(Column, samples))
 
     def _from_files(self, paths: Strings, rows: Rows) -> Column:
         if (contents := read_unless_large(paths, _LARGE_BYTES)) is None:
@@ -155,6 +160,8 @@ class Audio(Decoder):
         return replace(self, sample_rate=min(self._rates)) if len(self._rates) == 1 else self
 
     def _fused(self, own: Call, later: Call) -> Kernel | None:
+        if isinstance(later.function, Features):
+            return _Featured(self, later.function, later.inputs[0])
         return _Clipped(self, later.function) if isinstance(later.function, Clip) else None
 
     def _graph(self, context: Context, data: Tensor, *times: Tensor) -> Tensor:
@@ -203,6 +210,31 @@ class _Clipped(Kernel):
         clips = self.audio._stretches(rows, self.clip._cut(rows))
         self.audio._share_rate(rows)
         return self.clip._padded(clips, spec)
+
+
+@dataclass(frozen=True)
+class _Featured(Kernel):
+    """Audio and its spectral features as one step, which converts each clip only when its turn has come."""
+
+    audio: Audio
+    features: Kernel
+    wave: str
+
+    _spends = True
+
+    def output_type(self, *_: Any, **__: Any) -> ColumnType:
+        raise NotImplementedError("It is made after the plan's types are known.")
+
+    def _apply(self, rows: Rows) -> Output:
+        clips = self.audio._clips(rows)
+        try:
+            return self.features._run(clips, self.audio._decoded_type())
+        except RowError as error:
+            raise error.moved(field=self.wave) from None
+
+    def _fused(self, own: Call, later: Call) -> Kernel | None:
+        features = self.features._fused(own, later)
+        return features and replace(self, features=features)
 
 
 def _files_of(rows: Rows) -> list[Any]:

@@ -22,6 +22,7 @@ from feedline.core.public import public
 from feedline.core.schema import ColumnType
 from feedline.engine.call import Call
 from feedline.engine.step import Kernel
+from feedline.formats.samples import Unconverted
 from feedline.steps.audio import lite_forms
 from feedline.steps.audio.conventions import Convention, Framing, framing, mel_filters, usual_fft, window_weights
 from feedline.steps.audio.resample import check_mono, check_rate
@@ -65,6 +66,11 @@ class _Spectral(Kernel):
         return False
 
     @property
+    def _added(self) -> float:
+        """What the kernel adds to each band, for a logarithm."""
+        return 0
+
+    @property
     @abstractmethod
     def _width(self) -> int: ...
 
@@ -99,9 +105,12 @@ class _Spectral(Kernel):
         lengths = np.ascontiguousarray(clips.shapes[:, 0]) if length is None else np.full(len(clips), length, np.int64)
         frames, (plan, width, _) = self._frames(lengths), _plan(self)
         spend_rows(frames[:, None], 4 * width)
-        power, counts = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, lengths, frames)
+        if isinstance(clips, Unconverted):
+            power, counts = plan.run_on_frames(*clips.frames, lengths, frames)
+        else:
+            power, counts = plan.run(clips.values.astype(np.float32, copy=False), clips.offsets, lengths, frames)
         rows = self._finish(power.reshape(-1, width), counts).reshape(-1)
-        if is_transposed or (counts < frames).any():
+        if is_transposed or _native.first_difference(counts, frames) >= 0:
             rows = _native.spread_frames(rows, self._width, counts, frames, is_transposed)
         shapes = np.full((len(clips), 2), self._width, np.int64)
         shapes[:, int(is_transposed)] = frames
@@ -154,7 +163,9 @@ class _Plan(NamedTuple):
 def _plan(step: _Spectral) -> _Plan:
     filters, weights = step._filters(), window_weights(step.convention, step.window)
     lead, _, reflects, emphasis = step._framing
-    plan = _native.SpectralPlan(weights, step._fft, step.hop, lead, filters, reflects, emphasis, step._needs_energy)
+    plan = _native.SpectralPlan(
+        weights, step._fft, step.hop, lead, filters, reflects, emphasis, step._needs_energy, step._added
+    )
     return _Plan(plan, (filters.shape[0] or filters.shape[1]) + step._needs_energy, int((~filters.any(axis=1)).sum()))
 
 
@@ -177,6 +188,9 @@ class _Fused(Kernel):
     def _fused(self, own: Call, later: Call) -> Kernel | None:
         swaps = type(later.function) is Transpose and later.function.axes == (1, 0)
         return replace(self, is_transposed=not self.is_transposed) if swaps else None
+
+
+Features = _Spectral | _Fused
 
 
 @public
@@ -269,8 +283,6 @@ class _Mel(_Spectral):
     def _log(self, mel: Array) -> Array:
         if self.convention == "kaldi":
             np.maximum(mel, np.float32(_KALDI_FLOOR), out=mel)
-        else:
-            mel += np.float32(_LOG_OFFSET)
         return np.log(mel, out=mel)
 
     def _graph_log(self, mel: Tensor) -> Tensor:
@@ -292,6 +304,10 @@ class LogMel(_Mel):
     @property
     def _width(self) -> int:
         return self.bands
+
+    @property
+    def _added(self) -> float:
+        return 0 if self.convention in ("kaldi", "whisper") else _LOG_OFFSET
 
     def _finish(self, power: Array, counts: Array) -> Array:
         if self.convention != "whisper":
@@ -336,6 +352,10 @@ class MFCC(_Mel):
     @property
     def _needs_energy(self) -> bool:
         return self.convention == "kaldi"
+
+    @property
+    def _added(self) -> float:
+        return _LOG_OFFSET if self.convention == "tensorflow" else 0
 
     @property
     def _lifter(self) -> Array:

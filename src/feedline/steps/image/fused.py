@@ -45,7 +45,7 @@ class Fused(Kernel):
     scaling: tuple[float, ...] = ()
     is_planar: bool = False
 
-    _spends = True
+    _spends = _reads_in_place = True
 
     def output_type(self, *_: Any, **__: Any) -> ColumnType:
         raise NotImplementedError("It is made after the plan's types are known.")
