@@ -191,14 +191,13 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-@contextlib.contextmanager
-def letting_others_in() -> Iterator[None]:
+def letting_others_in(wait: Callable[[], _T]) -> _T:
     """For a thread inside an Exclusive that waits for another pipeline, which may need to enter one of its own."""
     depth, _held.depth = _held.depth, 0
     for _ in range(depth):
         _shared.release()
     try:
-        yield
+        return wait()
     finally:
         for _ in range(depth):
             _shared.acquire()

@@ -70,8 +70,7 @@ class ChunkIterator:
         stats, asked = self.stats, time.perf_counter()
         stats.first_request = stats.first_request or asked
         try:
-            with letting_others_in():
-                return self._next_chunk()
+            return letting_others_in(self._next_chunk)
         finally:
             stats.last_answer = time.perf_counter()
             stats.waiting += stats.last_answer - asked

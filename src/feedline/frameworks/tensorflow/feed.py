@@ -193,19 +193,19 @@ def feed(epochs: Epochs, selection: Selection, sparse: set[str], next_pass: Call
     plan = epochs.plan
     packing = _Packing(selection.schema_in(plan), set(plan.batch_columns), sparse)
 
-    def start() -> Array:
-        return _registry.open(epochs.open(epochs.position(next_pass())), packing)
+    def next_group(token: Array) -> list[Array]:
+        if token[0] >= 0:
+            return _registry.next_group(token[0])
+        # The first call only opens the pass. If it also read, a failure would lose the token.
+        return [_registry.open(epochs.open(epochs.position(next_pass())), packing), *packing.end()]
 
-    def fetch(token: Any) -> tuple[Any, ...]:
-        count, *arrays = tf.numpy_function(_registry.next_group, [token[0]], packing.tf_dtypes, name="feedline")
-        return tf.ensure_shape(count, []), *arrays
+    def fetch(token: Any, _: Any) -> tuple[Any, tuple[Any, ...]]:
+        token, count, *arrays = tf.numpy_function(next_group, [token], [tf.int64, *packing.tf_dtypes], name="feedline")
+        return tf.ensure_shape(token, [1]), (tf.ensure_shape(count, []), *arrays)
 
-    def one_pass(_: Any) -> Any:
-        token = tf.ensure_shape(tf.numpy_function(start, [], tf.int64, name="feedline_start"), [1])
-        groups = tf.data.Dataset.from_tensors(token).repeat().map(as_written(fetch))
-        return groups.take_while(as_written(lambda count, *_: count > 0))
-
-    groups = tf.data.Dataset.from_tensors(0).flat_map(as_written(one_pass))
+    # Each function here costs every pass a run of TensorFlow's graph optimizer, so they are few.
+    groups = tf.data.Dataset.from_tensors(0).repeat().scan(tf.constant([-1], tf.int64), as_written(fetch))
+    groups = groups.skip(1).take_while(as_written(lambda count, *_: count > 0))
     elements = groups.flat_map(as_written(lambda *group: packing.unpack(group, selection.arrange)))
     elements = _with_length(_with_shard_policy(elements, plan), epochs)
     elements.stats = epochs.stats
@@ -251,8 +251,8 @@ class _StartOfFit:
 
 
 class _Feed:
-    def __init__(self, chunks: ChunkIterator, packing: _Packing) -> None:
-        self.chunks, self.packing = chunks, packing
+    def __init__(self, chunks: ChunkIterator, packing: _Packing, token: Array) -> None:
+        self.chunks, self.packing, self.token = chunks, packing, weakref.ref(token)
         self._groups: Iterator[list[Array]] = iter(())
 
     def next_group(self) -> list[Array]:
@@ -280,19 +280,20 @@ class _Registry:
     def open(self, chunks: ChunkIterator, packing: _Packing) -> Array:
         token = empty([1], np.dtype(np.int64)).view()
         token[0] = number = next(self._numbers)
-        self._feeds[number] = _Feed(chunks, packing)
+        self._feeds[number] = _Feed(chunks, packing, token)
         weakref.finalize(token, self._feeds.pop, number, None).atexit = False
         self._last_call = time.monotonic()
         _stop_at_exit()
         return token
 
-    def next_group(self, number: Any) -> list[Array]:
+    def next_group(self, number: Any) -> list[Any]:
+        """After the token itself, which the iterator goes on holding."""
         feed = self._feeds[int(number)]
         try:
-            return feed.packing.end() if self._exiting else feed.next_group()
+            return [feed.token(), *(feed.packing.end() if self._exiting else feed.next_group())]
         except Exception as error:
             if self._exiting:
-                return feed.packing.end()
+                return [feed.token(), *feed.packing.end()]
             feed.chunks.close(error)
             raise _for_tensorflow(error) from None
         finally:

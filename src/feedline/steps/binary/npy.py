@@ -13,16 +13,18 @@ from typing import Any, cast
 import numpy as np
 
 from feedline.core import _native
-from feedline.core.columns import Dense, Jagged, Strings
+from feedline.core.columns import Dense, Strings
 from feedline.core.dtypes import NUMBERS, NUMPY_DTYPES, Array
 from feedline.core.errors import DataError, PlanError, brief, plural
 from feedline.core.limits import afford
 from feedline.core.public import detected_as, public
-from feedline.core.schema import ColumnType, Schema, write_shape
+from feedline.core.schema import ColumnType, Schema, fits, write_shape
 from feedline.engine.step import ANY_FILE_NAME, Output
 from feedline.steps.graph import Context, Tensor, decoded_numbers, inflated, length_of, little_endian, piece, tf
 from feedline.steps.sampled import Sampled
 from feedline.storage.compression import zip_members
+
+_PLAIN_STARTS = b"\x93NUMPY\1\0", b"\x93NUMPY\2\0"
 
 
 @public
@@ -51,18 +53,26 @@ class Npy(Sampled):
         return found[self.name]
 
     def _decode(self, contents: Strings) -> Output:
-        """Files that are the first one but for their numbers need no parsing of their own."""
-        if len(contents) < 2 or not (head := bytes(contents.view(0)[:12])).startswith(b"\x93NUMPY"):
+        """Files that have one header, which states the expected type, need no parsing of their own."""
+        shape, start = self._plain_form(contents.view(0)) if len(contents) > 1 else (None, 0)
+        if shape is None or (numbers := _native.after_shared_header(*contents.spans, start)) is None:
             return super()._decode(contents)
-        if (numbers := _native.after_shared_header(*contents.spans, start := _header_size(head))) is None:
-            return super()._decode(contents)
-        first = super()._decode(contents.slice(0, 1))
-        shape, is_fortran, dtype = _header(bytes(contents.view(0)[:start]))
-        if not isinstance(first, Dense | Jagged) or is_fortran or dtype.kind not in "iufc":
-            return super()._decode(contents)
-        if (value := first.rows()[0]).dtype != dtype or value.shape != shape:  # It is converted.
-            return super()._decode(contents)
-        return Dense(numbers.view(dtype).reshape(len(contents), *shape))
+        return Dense(np.ndarray((len(contents), *shape), cast(ColumnType, self._expected).dtype, numbers))
+
+    def _plain_form(self, content: memoryview) -> tuple[tuple[int, ...] | None, int]:
+        """Its shape and the size of its header, if what follows that is just the numbers that are expected."""
+        spec, head = self._expected, bytes(content[:12])
+        if not isinstance(spec, ColumnType) or self.name is not None or head[:8] not in _PLAIN_STARTS:
+            return None, 0
+        try:
+            shape, is_fortran, dtype = _header(bytes(content[: (start := _header_size(head))]))
+        except Exception:  # The usual way words it.
+            return None, 0
+        is_plain = (
+            dtype.kind in "iufc" and dtype == NUMPY_DTYPES[spec.dtype] and spec.dtype in NUMBERS and not is_fortran
+        )
+        is_whole = 0 < len(content) - start == math.prod(shape) * dtype.itemsize and min(shape, default=1) > 0
+        return shape if is_plain and is_whole and fits(shape, spec.shape) else None, start
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
         spec = self._expected
