@@ -72,6 +72,7 @@ class File {
   // With one system call if it can be. It calls `before_waiting` if some of that is not in the page cache.
   template <class BeforeWaiting>
   void read(iovec first, iovec second, int64_t offset, BeforeWaiting before_waiting) {
+    if (!fault && offset < 0) fault = EINVAL;  // `preadv2` would take -1 for the file's own position.
     if (fault) return;
     iovec parts[] = {first, second};
 #ifdef RWF_NOWAIT

@@ -55,8 +55,8 @@ class RangeReader {
   std::vector<std::string> paths_;
   std::vector<Stamp> stamps_;
   std::vector<std::atomic<uint8_t*>> mappings_;
-  // Then a shuffle's other records will still be in the page cache when they are wanted, so they are fetched
-  // too.
+  // If the files do, what lies around a record is fetched with it, and is still cached when a shuffle wants
+  // it.
   bool fits_in_memory_;
 };
 

@@ -111,7 +111,8 @@ nb::object ragged(nb::type_object type, Values values, Ints offsets, Ints shapes
   int64_t unlike = without_gil_if_long(shapes.size(), [&] {
     int64_t* to = sums.extend(bounds[rows.batches] - bounds[0] + rows.batches);
     for (size_t i = 0; i < rows.batches; ++i) {
-      uint64_t sum = *to++ = 0;
+      uint64_t sum = 0;
+      *to++ = 0;
       for (int64_t row = bounds[i]; row < bounds[i + 1]; ++row) *to++ = sum += *rows.shape(row);
     }
     return rows.first_unlike(1);

@@ -23,8 +23,10 @@ nb::tuple stretches(Ints firsts, uint64_t unit, Ints shapes, uint64_t itemsize, 
     for (size_t i = 0; i < count; ++i) {
       require(is_below(rows[i], shapes.shape(0)), "there is no such row");
       uint64_t entry = itemsize;
-      for (size_t axis = 1; axis < rank; ++axis)
-        entry *= own[i * rank + axis] = shapes[rows[i] * rank + axis];
+      for (size_t axis = 1; axis < rank; ++axis) {
+        own[i * rank + axis] = shapes[rows[i] * rank + axis];
+        entry *= own[i * rank + axis];
+      }
       own[i * rank] = sizes[sizes.size() == 1 ? 0 : i];
       begins[i] = firsts[rows[i]] * unit + starts[i] * entry;
       ends[i] = begins[i] + own[i * rank] * entry;
@@ -55,6 +57,13 @@ struct ListChunk {
   int64_t items, items_shift, values_at, values_size;
 };
 
+// Whether `count` items lie within `size` bytes, after `shift` others. A damaged file may give any numbers.
+bool lie_within(int64_t count, int64_t shift, int64_t itemsize, int64_t size) {
+  int64_t end;
+  return count >= 0 && shift >= 0 && !__builtin_add_overflow(count, shift, &end) &&
+         !__builtin_mul_overflow(end, itemsize, &end) && end <= size;
+}
+
 // The bytes at which these lists begin and end, and their shapes. None if an offset points outside its data.
 nb::object arrow_lists(Bytes offsets, int64_t width, int64_t itemsize, Ints table, Ints chunks, Ints within) {
   const size_t count = chunks.size(), known = table.nbytes() / sizeof(ListChunk);
@@ -64,15 +73,14 @@ nb::object arrow_lists(Bytes offsets, int64_t width, int64_t itemsize, Ints tabl
     for (size_t i = 0; i < count; ++i) {
       if (!is_below(chunks[i], known)) return false;
       const ListChunk& chunk = reinterpret_cast<const ListChunk*>(table.data())[chunks[i]];
-      const int64_t row = within[i] + chunk.shift, place = chunk.offsets_at + row * width;
-      if (row < 0 || (row + 2) * width > chunk.offsets_size ||
-          !is_below(place + 2 * width - 1, offsets.size()))
-        return false;
+      if (!lie_within(within[i], chunk.shift, width, chunk.offsets_size - 2 * width)) return false;
+      const int64_t place = chunk.offsets_at + (within[i] + chunk.shift) * width;
+      if (!lie_within(2 * width, place, 1, offsets.size())) return false;
       const uint8_t* at = offsets.data() + place;
       const int64_t first = width == 4 ? load<int32_t>(at) : load<int64_t>(at);
       const int64_t last = width == 4 ? load<int32_t>(at + 4) : load<int64_t>(at + 8);
       if (first < 0 || last < first || last > chunk.items ||
-          (last + chunk.items_shift) * itemsize > chunk.values_size) {
+          !lie_within(last, chunk.items_shift, itemsize, chunk.values_size)) {
         return false;
       }
       sizes[i] = last - first;

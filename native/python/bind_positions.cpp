@@ -34,13 +34,13 @@ nb::object offsets_of(Ints sizes) {
 // The sums of the products of the rows, from zero.
 nb::object offsets_of_shapes(Ints shapes) {
   require(shapes.ndim() == 2, "one shape a row is needed");
+  auto size_of = [&, rank = shapes.shape(1)](size_t row) {
+    uint64_t size = 1;
+    for (size_t axis = 0; axis < rank; ++axis) size *= shapes[row * rank + axis];
+    return size;
+  };
   return made_of<int64_t>(shapes.shape(0) + 1,
-                          [&, sum = uint64_t{0}, rank = shapes.shape(1)](size_t i) mutable {
-                            uint64_t size = i > 0;
-                            for (size_t axis = 0; i && axis < rank; ++axis)
-                              size *= shapes[(i - 1) * rank + axis];
-                            return sum += size;
-                          });
+                          [&, sum = uint64_t{0}](size_t i) mutable { return sum += i ? size_of(i - 1) : 0; });
 }
 
 // For each row: the last part that begins at or before it, and its own number within that.
@@ -136,10 +136,10 @@ nb::object random_keys(uint64_t seed, uint64_t stream, In<uint64_t> epochs, Ints
 
 // The first for each key, then the second for each, and so on.
 nb::object uniforms(In<uint64_t> keys, size_t count) {
-  require(count >> 20 == 0, "too many numbers");
-  return made_of<double>(count * keys.size(), [&](size_t i) {
-    return (mix(mix(keys[i % keys.size()], i / keys.size()), 0) >> 11) * 0x1p-53;
-  });
+  size_t total;
+  if (__builtin_mul_overflow(count, keys.size(), &total)) throw std::bad_alloc();
+  return made_of<double>(
+      total, [&](size_t i) { return (mix(mix(keys[i % keys.size()], i / keys.size()), 0) >> 11) * 0x1p-53; });
 }
 
 nb::object permute_positions(Ints positions, In<uint64_t> epochs, uint64_t size, uint64_t seed) {

@@ -59,30 +59,33 @@ nb::tuple parse(Bytes data, Ints starts, Ints ends, std::vector<std::string> nam
   return nb::make_tuple(features, notes, static_cast<int>(parsed.fault), parsed.fault_row);
 }
 
-// The tuple keeps its arrays alive, so none may be converted on the way.
-template <class Array>
-Array item(nb::handle tuple, size_t i) {
-  return nb::cast<Array>(tuple[i], /*convert=*/false);
+// An array may be a converted copy, which only `kept` keeps alive.
+template <class T>
+In<T> item(nb::handle tuple, size_t i, std::vector<nb::object>& kept) {
+  In<T> array = nb::cast<In<T>>(tuple[i]);
+  kept.push_back(array.object());
+  return array;
 }
 
 // From (name, kind, offsets, values), or for bytes (name, kind, offsets, data, starts, ends).
-FeatureToWrite from_python(nb::handle tuple, size_t count) {
+FeatureToWrite from_python(nb::handle tuple, size_t count, std::vector<nb::object>& kept) {
   FeatureToWrite feature{};
   feature.name = nb::cast<std::string>(tuple[0]);
   feature.kind = static_cast<Kind>(nb::cast<int>(tuple[1]));
   size_t values;
   if (feature.kind == kInt) {
-    feature.ints = item<Ints>(tuple, 3).data();
-    values = item<Ints>(tuple, 3).size();
+    const Ints ints = item<int64_t>(tuple, 3, kept);
+    feature.ints = ints.data(), values = ints.size();
   } else if (feature.kind == kFloat) {
-    feature.floats = item<In<float>>(tuple, 3).data();
-    values = item<In<float>>(tuple, 3).size();
+    const In<float> floats = item<float>(tuple, 3, kept);
+    feature.floats = floats.data(), values = floats.size();
   } else {
     require(feature.kind == kBytes, "unknown kind");
-    feature.strings = checked_spans(item<Bytes>(tuple, 3), item<Ints>(tuple, 4), item<Ints>(tuple, 5));
+    feature.strings = checked_spans(item<uint8_t>(tuple, 3, kept), item<int64_t>(tuple, 4, kept),
+                                    item<int64_t>(tuple, 5, kept));
     values = feature.strings.count;
   }
-  Ints offsets = item<Ints>(tuple, 2);
+  const Ints offsets = item<int64_t>(tuple, 2, kept);
   check_offsets(offsets, count, values);
   feature.offsets = offsets.data();
   return feature;
@@ -90,7 +93,8 @@ FeatureToWrite from_python(nb::handle tuple, size_t count) {
 
 nb::object write(nb::list columns, size_t count, std::string note, size_t limit) {
   std::vector<FeatureToWrite> features;
-  for (nb::handle column : columns) features.push_back(from_python(column, count));
+  std::vector<nb::object> kept;
+  for (nb::handle column : columns) features.push_back(from_python(column, count, kept));
   return to_numpy(without_gil([&] { return write_examples(features, count, note, limit); }));
 }
 

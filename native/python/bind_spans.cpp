@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <charconv>
+#include <string>
 #include <string_view>
 
 #include "arrays.h"
@@ -67,7 +68,7 @@ size_t total_size(Ints starts, Ints ends) {
   });
 }
 
-// An array of `bytes` or `str` objects, or a list of them.
+// Hands `put` the number of each span, and a new reference to it as `bytes` or `str`.
 template <class Put>
 void make_strings(const Spans& spans, bool is_text, Put put) {
   for (size_t i = 0; i < spans.count; ++i) {
