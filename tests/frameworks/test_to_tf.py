@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from helpers import column, numbers, plain, rows, run_python, wait_until
@@ -117,6 +119,28 @@ def test_dropping_an_iterator_stops_its_threads(tf, new_threads):
         assert new_threads()
         break
     wait_until(have_stopped)
+
+
+def test_two_iterators_at_once_have_a_pass_each():
+    dataset = numbers(40).shuffle(seed=0).batch(4)
+    elements = dataset.to_tf()
+    pairs = [(a["n"].numpy().tolist(), b["n"].numpy().tolist()) for a, b in zip(elements, elements, strict=True)]
+    assert pairs == list(zip(column(dataset, epoch=0), column(dataset, epoch=1), strict=True))
+
+
+def test_a_pass_that_failed_is_freed_with_its_iterator(tf):
+    from feedline.frameworks.tensorflow.feed import _registry
+
+    def is_freed():
+        tf.add(1, 1)
+        return _registry._feeds.keys() <= before
+
+    before = set(_registry._feeds)
+    iterator = iter(numbers(9).map(lambda n: 1 // (5 - int(n)), "n").to_tf())
+    with contextlib.suppress(tf.errors.InvalidArgumentError):
+        list(iterator)
+    del iterator
+    wait_until(is_freed, 10)
 
 
 def test_a_clean_exit_with_unfinished_iterators():

@@ -172,10 +172,15 @@ class Map(_Writing):
     @property
     def _reads_in_place(self) -> bool:
         """Whether it gives rows of one size from those in a cache, which then take no memory of their own."""
-        step, kept = self.call.function, [self.schema[name] for name in self.wanted]
-        are_alike = not any(None in spec.shape or spec.dtype in STRINGS for spec in kept)
-        is_cached = all(op.cached if op.source else op.keeps_values for op in self.child.walk())
-        return isinstance(step, Kernel) and step._reads_in_place and are_alike and is_cached
+        step = self.call.function
+        if not isinstance(step, Kernel) or not step._reads_in_place:
+            return False
+        if any(None in self.schema[name].shape or self.schema[name].dtype in STRINGS for name in self.wanted):
+            return False
+        # Streams, and operations with several inputs, copy rows to join them.
+        return self.child.indexed and all(
+            op.cached if op.source else op.keeps_values and len(op.inputs) == 1 for op in self.child.walk()
+        )
 
     def largest_record(self) -> int:
         if self._reads_in_place:

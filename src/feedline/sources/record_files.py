@@ -64,6 +64,7 @@ class RecordFiles(ABC):
     def __init__(self, paths: Sequence[str]) -> None:
         self.files = for_each_path(File.at, paths)
         self.compressions = for_each_path(self.compression_in, self.files)
+        self._are_local_and_bare = not any(self.compressions) and not any(file.remote for file in self.files)
         self._built: RecordIndex | None = None
         self.is_salvaging = False
 
@@ -140,7 +141,8 @@ class RecordFiles(ABC):
 
     @property
     def _are_plain(self) -> bool:
-        return not (self.is_salvaging or any(self.compressions) or any(file.remote for file in self.files))
+        """Shuffled parts ask once for each file, so this must not look at them all."""
+        return self._are_local_and_bare and not self.is_salvaging
 
     def read_stretches(self, stretches: Sequence[Stretch], epoch: int) -> Chunk:
         """As a scan would give them, also if a file has changed."""
@@ -154,11 +156,11 @@ class RecordFiles(ABC):
         return Chunk({RECORD: payloads}, origins, peak=len(payloads.data))
 
     def _why_unreadable(self, stretch: Stretch, fault: RowError) -> DataError:
+        """If the file is gone or has changed, that is said of the file, and not of a record."""
+        record_id = (stretch.number << RECORD_BITS) + stretch.first_record
         try:
             with self.files[stretch.number].reading():
-                return fault.at(
-                    self.place((stretch.number << RECORD_BITS) + stretch.first_record, int(stretch.bounds[0]))
-                )
+                return fault.at(self.place(record_id, int(stretch.bounds[0])))
         except DataError as error:
             return error
 
@@ -170,7 +172,7 @@ class RecordFiles(ABC):
 
     def scan(self, numbers: Sequence[int], next_size: NextSize, multiple: int) -> Generator[Group, None, None]:
         """Groups of records, as `ColumnSource.scan` describes them. A scan of all files leaves an index in memory."""
-        is_whole = self._are_plain and list(numbers) == list(range(len(self.files)))
+        is_whole = self._are_plain and len(numbers) == len(self.files) == len(set(numbers))
         offsets, room = [list[Array]() for _ in self.files] if is_whole else [], _MOST_REMEMBERED
         with contextlib.closing(self._groups(numbers, next_size, multiple)) as groups:
             for group in groups:

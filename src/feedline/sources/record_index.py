@@ -47,8 +47,11 @@ class RecordIndex:
         stretches, needed, room = list[Stretch](), next_size(left), BLOCK_BYTES
         for number in numbers:
             bounds, at = self._bounds_in(number), 0
+            if len(bounds) == 1:  # Reading none of it still shows whether it has changed.
+                stretches.append(Stretch(number, 0, bounds))
             while count := min(needed, len(bounds) - 1 - at):
                 if bounds[at + count] - bounds[at] > room:
+                    # The task ends at the first multiple from where it is full.
                     fitting = max(int(bounds.searchsorted(bounds[at] + room)) - at, 1)
                     needed = fitting + (needed - fitting) % multiple
                     count = min(count, needed)

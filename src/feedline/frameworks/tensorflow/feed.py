@@ -193,14 +193,16 @@ def feed(epochs: Epochs, selection: Selection, sparse: set[str], next_pass: Call
     plan = epochs.plan
     packing = _Packing(selection.schema_in(plan), set(plan.batch_columns), sparse)
 
-    def next_group(token: Array) -> list[Array]:
-        if token[0] >= 0:
-            return _registry.next_group(token[0])
+    def next_group(number: Array) -> list[Array]:
+        if number[0] >= 0:
+            return _registry.next_group(number[0])
         # The first call only opens the pass. If it also read, a failure would lose the token.
         return [_registry.open(epochs.open(epochs.position(next_pass())), packing), *packing.end()]
 
     def fetch(token: Any, _: Any) -> tuple[Any, tuple[Any, ...]]:
-        token, count, *arrays = tf.numpy_function(next_group, [token], [tf.int64, *packing.tf_dtypes], name="feedline")
+        # A pass keeps its failure, whose traceback keeps the arguments. Were the token one, it would never be freed.
+        number = tf.cast(token, tf.int32)
+        token, count, *arrays = tf.numpy_function(next_group, [number], [tf.int64, *packing.tf_dtypes], name="feedline")
         return tf.ensure_shape(token, [1]), (tf.ensure_shape(count, []), *arrays)
 
     # Each function here costs every pass a run of TensorFlow's graph optimizer, so they are few.

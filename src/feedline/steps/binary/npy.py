@@ -68,11 +68,10 @@ class Npy(Sampled):
             shape, is_fortran, dtype = _header(bytes(content[: (start := _header_size(head))]))
         except Exception:  # The usual way words it.
             return None, 0
-        is_plain = (
-            dtype.kind in "iufc" and dtype == NUMPY_DTYPES[spec.dtype] and spec.dtype in NUMBERS and not is_fortran
-        )
-        is_whole = 0 < len(content) - start == math.prod(shape) * dtype.itemsize and min(shape, default=1) > 0
-        return shape if is_plain and is_whole and fits(shape, spec.shape) else None, start
+        is_expected = spec.dtype in NUMBERS and dtype == NUMPY_DTYPES[spec.dtype] and fits(shape, spec.shape)
+        has_sizes = all(type(size) is int and size > 0 for size in shape)  # NumPy's parser lets True through.
+        is_whole = has_sizes and len(content) - start == math.prod(shape) * dtype.itemsize
+        return (shape, start) if is_expected and is_whole and dtype.kind in "iufc" and not is_fortran else (None, 0)
 
     def _graph(self, context: Context, data: Tensor) -> Tensor:
         spec = self._expected
