@@ -2,9 +2,11 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/python/*.*)
 CLANG ?= clang++
+# A Python without the GIL, for `make test-free-threaded` and `make bench`.
+FREE_THREADED ?= $(shell command -v python3.14t)
 # The commit that `make bench` runs beside the working tree.
 RELEASE ?= 560380f
-NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example flac fuzz_targets geometry hash jpeg layout requests tar tfrecord_writing))
+NATIVE_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,audio batch decoders example flac fuzz_targets geometry hash jpeg kernels layout requests tar tfrecord_writing))
 NATIVE_TESTS += tests/ops/test_pack.py
 NATIVE_TESTS += $(addprefix tests/steps/test_segments.py::test_,the_resampler_gives_scipys_bits a_large_file_is_read_in_blocks)
 NATIVE_TESTS += $(addprefix tests/steps/test_speech_features.py::test_,kaldis_features fusing_changes_no_value)
@@ -22,7 +24,7 @@ export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
 PYTEST := pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo check test test-core test-frameworks test-estimator lint sanitize docs dist format fuzz bench load
+.PHONY: demo check test test-core test-frameworks test-estimator test-free-threaded lint sanitize docs dist format fuzz bench load
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -31,7 +33,7 @@ demo: .venv-demo/installed
 check: lint test-core
 
 # The sanitizers are loaded into Python with LD_PRELOAD, which is for Linux.
-test: check docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator test-frameworks
+test: check docs $(if $(filter Linux,$(shell uname)),sanitize) test-estimator test-free-threaded test-frameworks
 
 test-core: .venv-check/installed
 	.venv-check/bin/$(PYTEST) -m "not framework"
@@ -43,6 +45,12 @@ test-estimator: .venv-estimator/installed
 	@if .venv-estimator/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; \
 	then .venv-estimator/bin/pytest tests/exporting/test_estimator.py; \
 	else echo "The Estimator test cannot run: TensorFlow 2.15 needs Python 3.11 or older."; test -z "$$CI"; fi
+
+FREE_THREADED_TESTS := tests/test_free_threading.py tests/test_pinned_orders.py tests/sources/test_later_passes.py
+FREE_THREADED_TESTS += $(patsubst %,tests/*/test_%.py,batch executor kernels map skip_errors stats)
+test-free-threaded: $(if $(FREE_THREADED),.venv-free-threaded/installed)
+	@if test -n "$(FREE_THREADED)"; then .venv-free-threaded/bin/pytest -m "not framework" $(FREE_THREADED_TESTS); \
+	else echo "The tests without the GIL cannot run: name such a Python with FREE_THREADED=."; test -z "$$CI"; fi
 
 lint: .venv-check/installed
 	.venv-check/bin/ruff check .
@@ -76,9 +84,10 @@ format: .venv-check/installed
 	.venv-check/bin/ruff format .
 	.venv-check/bin/clang-format -i $(filter native/%,$(SOURCES)) fuzz/native/*
 
-bench: .venv-bench/installed .venv-tfx/installed .venv-release/$(RELEASE) $(GIL_CLOCK)
+bench: .venv-bench/installed .venv-tfx/installed .venv-release/$(RELEASE) $(GIL_CLOCK) \
+		$(if $(FREE_THREADED),.venv-free-threaded/installed)
 	.venv-bench/bin/python -m benchmarks --tfx-python .venv-tfx/bin/python --release-python .venv-release/bin/python \
-		$(addprefix --gil-clock=,$(GIL_CLOCK)) $(ARGS)
+		$(addprefix --gil-clock=,$(GIL_CLOCK)) $(if $(FREE_THREADED),--free-threaded-python .venv-free-threaded/bin/python) $(ARGS)
 
 build/gil_clock.so: benchmarks/gil_clock.c
 	mkdir -p build && $(CC) -O2 -shared -fPIC $< -o $@ -ldl
@@ -96,6 +105,8 @@ $(UV):
 		--config-settings-package feedline:build-dir=.venv-$*/build
 	$(AFTER_$*)
 	touch $@
+
+.venv-free-threaded/installed: private PYTHON = $(FREE_THREADED)
 
 # These ask for the package tensorflow, which would overwrite the CPU build.
 AFTER_test = $(UV) pip install --quiet --python .venv-test --no-deps tf_keras tensorflow-serving-api && $(TORCHVISION_ON_CPU)

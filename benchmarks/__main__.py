@@ -32,6 +32,7 @@ def parsed_options():
     parser.add_argument("--only", action="append", help="only contestants with this in their name")
     parser.add_argument("--tfx-python", type=absolute, default=sys.executable)
     parser.add_argument("--release-python", type=absolute, help="one with an earlier feedline, to run beside")
+    parser.add_argument("--free-threaded-python", type=absolute, help="one without the GIL")
     parser.add_argument("--gil-clock", type=absolute, help="gil_clock.c as a shared library")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):

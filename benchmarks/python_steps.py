@@ -15,6 +15,7 @@ def values(size):
     return {"v": np.arange(size * 8, dtype="f4").reshape(size, 8) % 100}
 
 
+@contestant("feedline, free-threaded", "trivial_step")
 @contestant("feedline", "trivial_step")
 def _(folder):
     import feedline as fl
@@ -44,5 +45,7 @@ def slow_loader(workers, processes):
 
 
 contestant("feedline", "slow_step")(lambda folder: slow_loader(2, True))
+contestant("feedline, one thread, free-threaded", "slow_step")(lambda folder: slow_loader(1, False))
+contestant("feedline, two threads, free-threaded", "slow_step")(lambda folder: slow_loader(2, False))
 contestant("one thread", "slow_step")(lambda folder: slow_loader(1, False))
 contestant("two threads", "slow_step")(lambda folder: slow_loader(2, False))

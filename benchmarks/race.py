@@ -70,7 +70,9 @@ def started(stack, folder, options):
     for name in CONTESTANTS[folder.name]:
         if options.only and not any(word in name for word in options.only):
             continue
-        workers.append(Worker(stack, folder, name, python=options.tfx_python if name == "tfx-bsl" else sys.executable))
+        python = options.tfx_python if name == "tfx-bsl" else sys.executable
+        if python := options.free_threaded_python if name.endswith("free-threaded") else python:
+            workers.append(Worker(stack, folder, name, python=python))
         if name in rows:
             workers.append(Worker(stack, folder, name, AVX2, FEEDLINE_SIMD="avx2"))
         if name in rows and options.gil_clock:

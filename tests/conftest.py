@@ -26,7 +26,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 if settings.default.derandomize and hasattr(providers, "_get_local_constants"):
     providers._get_local_constants = providers.Constants
 
-collect_ignore = ["exporting/test_estimator.py"]  # It needs an environment of its own, where it is run by name.
+# Each needs an environment of its own, where it is run by name.
+collect_ignore = ["exporting/test_estimator.py", "test_free_threading.py"]
 
 
 @pytest.hookimpl(tryfirst=True)

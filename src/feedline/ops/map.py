@@ -170,12 +170,17 @@ class Map(_Writing):
         return super().copy_to_run(inputs, wanted, **changes)
 
     @property
+    def _kept(self) -> list[ColumnType]:
+        """A shard that has moved before it adds a wanted column that its schema lacks."""
+        return [spec for name, spec in self.schema.items() if name in self.wanted]
+
+    @property
     def _reads_in_place(self) -> bool:
         """Whether it gives rows of one size from those in a cache, which then take no memory of their own."""
         step = self.call.function
         if not isinstance(step, Kernel) or not step._reads_in_place:
             return False
-        if any(None in self.schema[name].shape or self.schema[name].dtype in STRINGS for name in self.wanted):
+        if any(None in spec.shape or spec.dtype in STRINGS for spec in self._kept):
             return False
         # Streams, and operations with several inputs, copy rows to join them.
         return self.child.indexed and all(
@@ -184,7 +189,7 @@ class Map(_Writing):
 
     def largest_record(self) -> int:
         if self._reads_in_place:
-            return max(sum(fixed_bytes(self.schema[name]) for name in self.wanted), 1)
+            return max(sum(map(fixed_bytes, self._kept)), 1)
         return super().largest_record()
 
     def stage(self, run: Run) -> Stage:
