@@ -1,4 +1,4 @@
-"""What size does: start-up, time and memory at ten times the data, and a cold page cache. For Linux.
+"""What size does: start-up, and time and memory at ten times the data. For Linux.
 
 It repeats the files of the workloads, and needs about 9 GB of disk. Each figure is from a new process.
 """
@@ -35,11 +35,10 @@ def files_of(folder):
     return sorted(str(path) for path in folder.rglob("*") if path.is_file() and path.suffix != ".csv")
 
 
-def pipeline(workload, paths, is_shuffled):
+def pipeline(workload, paths):
     import feedline as fl
 
     source = (fl.from_tfrecord if workload.startswith("records") else fl.from_files)(paths)
-    source = source.shuffle(0) if is_shuffled else source
     if workload.startswith("records"):
         return source.batch(256, ragged=True)
     if workload == "audio":
@@ -70,7 +69,7 @@ def watch_memory(first):
     return peak
 
 
-def one_pass(workload, folder, times, is_shuffled=False, is_cold=False):
+def one_pass(workload, folder, times):
     """Seconds, and the peak of anonymous memory above the imports."""
     import feedline
 
@@ -79,11 +78,8 @@ def one_pass(workload, folder, times, is_shuffled=False, is_cold=False):
     if workload == "frames":
         import pandas  # noqa: F401
     paths, before = files_of(Path(folder)), anonymous_mb()
-    dataset = pipeline(workload, paths * times, is_shuffled)
+    dataset = pipeline(workload, paths * times)
     dataset.head(1)
-    for path in paths if is_cold else ():
-        with open(path) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     peak, start = watch_memory(before), time.perf_counter()
     for _ in dataset:
         pass
@@ -248,15 +244,12 @@ def main():
     for name in ("*.tfrecord", "manifest.csv"):
         in_order, shuffled = (apart(first_batch, str(root / "large" / name), order) for order in (False, True))
         print(f"first batch of {name}: {in_order:.2f} s in order, {shuffled:.2f} s shuffled")
-    print(f"{'':16}{'seconds':>9}{'10x data':>9}{'MB':>7}{'10x data':>9}{'30x data':>9}{'cold':>7}{'shuffled':>9}")
+    print(f"{'':16}{'seconds':>9}{'10x data':>9}{'MB':>7}{'10x data':>9}{'30x data':>9}")
     for workload in WORKLOADS:
         where = workload, str(root / workload)
         (short, small), (long, large) = apart(one_pass, *where, 1), apart(one_pass, *where, 10, rounds=1)
-        cold = [
-            apart(one_pass, *where, 1, order and "gzip" not in workload, True, rounds=1)[0] for order in (False, True)
-        ]
         largest = apart(one_pass, *where, 30, rounds=1)[1]  # A short pass ends before its buffers have all been made.
-        figures = f"{short:9.2f}{long:9.2f}{small:7.0f}{large:9.0f}{largest:9.0f}{cold[0]:7.2f}{cold[1]:9.2f}"
+        figures = f"{short:9.2f}{long:9.2f}{small:7.0f}{large:9.0f}{largest:9.0f}"
         print(f"{workload:16}{figures}", flush=True)
 
 

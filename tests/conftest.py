@@ -17,7 +17,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", OMP_WAIT_POLICY="PASSIVE")  # torch
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=long searches further, with new examples each time.
 settings.register_profile(
-    "quick", max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=45, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -40,7 +40,8 @@ def test_real_files_equal_tensorflow_and_protobuf(tf, path):
         for name, value in record.items():
             lists = [getattr(step, step.WhichOneof("kind") or "bytes_list").value for step in steps.get(name, [])]
             found = [value] if isinstance(value, bytes) else value.ravel().tolist()
-            np.testing.assert_equal(found, [item for values in lists for item in values])
+            if found != (expected := [item for values in lists for item in values]):
+                np.testing.assert_equal(found, expected)  # It lets NaN equal NaN, but is slow on lists.
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
