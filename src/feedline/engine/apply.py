@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Origins, Types, attempt, holes_in, leaving_holes, mix_keys
+from feedline.core.chunk import Chunk, Origins, Types, attempt, holes_in, leaving_holes
 from feedline.core.columns import Column, Dense, Listed, as_dense, offsets_of
 from feedline.core.dtypes import Array, describe
 from feedline.core.errors import DataError, RowError, is_system_fault, map_rows
@@ -98,9 +98,9 @@ def flat_map_stage(call: Call, wanted: Set[str], run: Run) -> Stage:
         counts = np.array(list(map(len, results)), np.int64)
         owners = np.repeat(np.arange(len(counts)), counts)
         others = chunk.only(wanted - call.outputs.keys()).take(owners)
-        keys = mix_keys(others.origins.keys, np.arange(len(owners)) - offsets_of(counts)[owners])
+        origins = others.origins.mixed_with(np.arange(len(owners)) - offsets_of(counts)[owners])
         columns = others.columns | {_RESULTS: Listed([item for each in results for item in each])}
-        return typed(replace(others, columns=columns, origins=replace(others.origins, keys=keys))).only(wanted)
+        return typed(replace(others, columns=columns, origins=origins)).only(wanted)
 
     return run.timed(id(call), call.label("flat_map"), "python", stage)
 

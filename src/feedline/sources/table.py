@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.core import _native
 from feedline.core.chunk import Chunk, Origins, attempt
-from feedline.core.columns import Column, Strings, as_strings, concatenate, offsets_of
+from feedline.core.columns import Column, Strings, as_strings, concatenate, offsets_of, packed_bytes
 from feedline.core.dtypes import Array
 from feedline.core.errors import DataError, PlanError, RowError, unknown_column
 from feedline.core.schema import ColumnType, Schema
@@ -166,9 +166,7 @@ def take_cells(
 
 def _contents(column: Column) -> Any:
     """As `Column.contents`, but without a copy of strings that lie in a row already."""
-    if isinstance(column, Strings) and len(column) and np.array_equal(column.starts[1:], column.ends[:-1]):
-        return column.data[column.starts[0] : column.ends[-1]], column.ends - column.starts
-    return column.contents()
+    return (packed_bytes(column), column.ends - column.starts) if isinstance(column, Strings) else column.contents()
 
 
 def _file_names(column: TableColumn) -> Any:
