@@ -2,6 +2,7 @@
 
 import io
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +126,16 @@ def test_layouts_with_plain_sizes(monkeypatch, count, rest):
     fast = outcomes()
     monkeypatch.setattr(read, "_measure_plain", lambda *_: None)
     assert outcomes() == fast
+
+
+def test_a_layouts_cache_is_found_again_after_the_layout_has_been_used():
+    fields = "w: int32; g: {a: int16}[w]; x: float32[w]"
+    Path("0.bin").write_bytes(fl.Layout(fields).encode({"g.a": [1, 2], "x": [1.0, 2.0]}))
+
+    def files_after_caching(dataset):
+        assert len(list(dataset.cache("cache"))) == 1
+        return {path: path.stat().st_mtime_ns for path in Path("cache").rglob("*") if path.is_file()}
+
+    used, fresh = (fl.from_files("*.bin").map(fl.Layout(fields), "path") for _ in range(2))
+    first = files_after_caching(used)
+    assert first and files_after_caching(used) == files_after_caching(fresh) == first
